@@ -1,0 +1,6 @@
+"""Click matrices and file readers."""
+
+from testbed.data.cells import Factored
+from testbed.data.observed import ClickNoise, Observed
+
+__all__ = ["ClickNoise", "Factored", "Observed"]

@@ -1,0 +1,105 @@
+"""A number for every user–item cell (θ, γ or a score) that need not be stored as a dense matrix."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+
+import numpy as np
+from numba import njit
+from numpy.typing import ArrayLike
+
+from testbed.arrays import Array
+
+
+class CellValues(ABC):
+    @abstractmethod
+    def grid(self, users: Array, items: Array) -> Array:
+        """Values for these users × these items. A single row stands for all users."""
+
+    @abstractmethod
+    def pairs(self, users: Array, items: Array) -> Array:
+        """Values for (users[n], items[n])."""
+
+
+@dataclass(frozen=True)
+class Stored(CellValues):
+    """A users × items matrix, or one row that all users share."""
+
+    matrix: Array
+
+    def grid(self, users: Array, items: Array) -> Array:
+        return (self.matrix if len(self.matrix) == 1 else self.matrix[users]).take(items, axis=1)
+
+    def pairs(self, users: Array, items: Array) -> Array:
+        return self.matrix[0 if len(self.matrix) == 1 else users, items]
+
+
+@dataclass(frozen=True)
+class Factored(CellValues):
+    """The products of user and item factors."""
+
+    user_factors: Array
+    item_factors: Array
+
+    def grid(self, users: Array, items: Array) -> Array:
+        return self.user_factors[users] @ self.item_factors[items].T
+
+    def pairs(self, users: Array, items: Array) -> Array:
+        return _pair_products(self.user_factors, self.item_factors, users, items)
+
+
+@dataclass(frozen=True)
+class Clipped(CellValues):
+    """Other values, held between a floor and 1."""
+
+    values: CellValues
+    floor: float
+
+    def grid(self, users: Array, items: Array) -> Array:
+        return np.clip(self.values.grid(users, items), self.floor, 1)
+
+    def pairs(self, users: Array, items: Array) -> Array:
+        return np.clip(self.values.pairs(users, items), self.floor, 1)
+
+
+@dataclass(frozen=True)
+class Listed(CellValues):
+    """Values for some cells, by sorted `user × items + item`; the other cells take their item's fallback."""
+
+    keys: Array
+    values: Array
+    fallback: Array
+
+    def grid(self, users: Array, items: Array) -> Array:
+        return self.pairs(users[:, None], items[None, :])
+
+    def pairs(self, users: Array, items: Array) -> Array:
+        wanted = cell_keys(users, items, len(self.fallback))
+        if not len(self.keys):
+            return np.broadcast_to(self.fallback[items], wanted.shape)
+        found = np.minimum(np.searchsorted(self.keys, wanted), len(self.keys) - 1)
+        return np.where(self.keys[found] == wanted, self.values[found], self.fallback[items])
+
+
+def cell_keys(users: Array, items: Array, item_count: int) -> Array:
+    return users.astype(np.int64) * item_count + items
+
+
+def as_cell_values(values: CellValues | ArrayLike, shape: tuple[int, int], source: str) -> CellValues:
+    if isinstance(values, CellValues):
+        return values
+    matrix = np.atleast_2d(np.asarray(values, dtype=float))
+    if matrix.shape not in (shape, (1, shape[1])):
+        raise ValueError(f"{source} gave shape {np.shape(values)}. Give {shape}, or one value per item.")
+    return Stored(matrix)
+
+
+@njit(cache=True, nogil=True, fastmath={"reassoc", "contract"})
+def _pair_products(user_factors: Array, item_factors: Array, users: Array, items: Array) -> Array:
+    products = np.zeros(len(users), user_factors.dtype)
+    for pair in range(len(users)):
+        left, right = user_factors[users[pair]], item_factors[items[pair]]
+        total = products[pair]
+        for factor in range(len(left)):
+            total += left[factor] * right[factor]
+        products[pair] = total
+    return products

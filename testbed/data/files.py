@@ -1,0 +1,120 @@
+"""An input file, known by its content so that results are never reused for a changed file."""
+
+import gzip
+import hashlib
+import io
+import zlib
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Annotated, Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from pydantic import PlainValidator, ValidationInfo
+from scipy import sparse
+
+from testbed.errors import InputError
+
+# On a cluster's worker: the content of each input, by digest.
+shipped: dict[str, bytes] = {}
+
+WHERE_TO_OBTAIN = {
+    ("coat", ".ascii"): "Coat is at https://www.cs.cornell.edu/~schnabts/mnar/",
+    ("ml-", "movielens", "u.data"): "MovieLens is at https://grouplens.org/datasets/movielens/",
+    ("yahoo", "ydata-ymusic"): "Yahoo! R3 needs a signed agreement with Yahoo's Webscope programme",
+}
+
+
+@dataclass(frozen=True)
+class InputFile:
+    name: str
+    digest: str
+    path: Path | None = field(default=None, compare=False)
+    content: bytes | None = field(default=None, compare=False, repr=False)
+
+    def __str__(self) -> str:
+        return self.name
+
+    @property
+    def suffix(self) -> str:
+        return Path(self.name.lower().removesuffix(".gz")).suffix
+
+    def stored_bytes(self) -> bytes:
+        if self.path is None or self.digest in shipped:
+            return self.content or shipped[self.digest]
+        content = self.path.read_bytes()
+        if hashlib.sha256(content).hexdigest() != self.digest:
+            raise InputError(f"{self.name} changed during the run. Run again.")
+        return content
+
+    def read_bytes(self) -> bytes:
+        if not self.name.lower().endswith(".gz"):
+            return self.stored_bytes()
+        try:
+            return gzip.decompress(self.stored_bytes())
+        except (OSError, EOFError, zlib.error) as error:
+            raise InputError(f"{self.name} is not a whole gzip file ({error}). Copy or compress it again.") from None
+
+
+def decode(content: bytes, name: str) -> str:
+    try:
+        text = content.decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = content.count(b"\n", 0, error.start) + 1
+        raise InputError(f"{name}, line {line}: this is not UTF-8 text. Save the file as UTF-8.") from None
+    if (position := text.find("\0")) >= 0:
+        line = text.count("\n", 0, position) + 1
+        raise InputError(f"{name}, line {line}: a zero byte, so this is not UTF-8 text. Save the file as UTF-8.")
+    return text
+
+
+def as_input(source: Any, folder: Path | None = None) -> InputFile:
+    """A path, or from Python an array, a SciPy matrix or a DataFrame, which then passes as the file it would make."""
+    if isinstance(source, InputFile):
+        return source
+    if isinstance(source, str | Path):
+        return _locate(str(source), folder or Path.cwd())
+    buffer = io.BytesIO()
+    if isinstance(source, pd.DataFrame):
+        name = "DataFrame.parquet"
+        try:
+            source.rename(columns=str).to_parquet(buffer, index=False)
+        except (pa.ArrowException, ValueError) as error:
+            raise InputError(f"The DataFrame needs distinct column names and one type a column: {error}") from None
+    elif sparse.issparse(source):
+        name = "matrix.npz"
+        sparse.save_npz(buffer, sparse.csr_array(source), compressed=False)
+    elif isinstance(source, np.ndarray):
+        name = "array.npy"
+        np.save(buffer, source, allow_pickle=False)
+    else:
+        raise InputError(f"Expected the path of a file, but got {source!r:.60}.")
+    return InputFile(name, hashlib.sha256(buffer.getvalue()).hexdigest(), content=buffer.getvalue())
+
+
+def _locate(name: str, folder: Path) -> InputFile:
+    try:
+        path = (folder / Path(name).expanduser()).absolute()
+        with path.open("rb") as stream:
+            return InputFile(name, hashlib.file_digest(stream, "sha256").hexdigest(), path)
+    except FileNotFoundError:
+        hints = [f" {hint}" for words, hint in WHERE_TO_OBTAIN.items() if any(word in name.lower() for word in words)]
+        cure = "Correct the path; a scenario's paths start at --data-dir, or else at its own folder."
+        raise InputError(f"There is no file {path}. {cure}{''.join(hints[:1])}") from None
+    except (OSError, RuntimeError, ValueError) as error:
+        raise InputError(f"Cannot read '{name}': {getattr(error, 'strerror', error)}. Name a readable file.") from None
+
+
+def _validate(source: Any, info: ValidationInfo) -> InputFile:
+    context = info.context or {}
+    if not isinstance(source, str):
+        return as_input(source, context.get("data_folder"))
+    # Each point of a sweep names the same files; hash them once.
+    located = context.setdefault("located", {})
+    if source not in located:
+        located[source] = as_input(source, context.get("data_folder"))
+    return located[source]
+
+
+File = Annotated[InputFile, PlainValidator(_validate, json_schema_input_type=str)]

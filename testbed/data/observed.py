@@ -1,0 +1,75 @@
+"""What a learner may see. Relevance and test data are not part of it."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+import pandas as pd
+from pydantic import model_validator
+from scipy import sparse
+
+from testbed.arrays import Array
+from testbed.data.cells import CellValues
+from testbed.kinds import Options, Probability
+
+
+class ClickNoise(Options):
+    """The chance that an exposed item is clicked."""
+
+    relevant: Probability = 1.0
+    """If it is relevant (ε⁺)."""
+    irrelevant: Probability = 0.0
+    """If it is not (ε⁻)."""
+
+    @model_validator(mode="after")
+    def _informative(self) -> Self:
+        if self.relevant <= self.irrelevant:
+            raise ValueError("`relevant` must be above `irrelevant`, or clicks say nothing for relevance.")
+        return self
+
+
+@dataclass(frozen=True)
+class Observed:
+    """Clicks as a users × items CSR array of ones, with the propensities if any are known."""
+
+    clicks: sparse.csr_array
+    user_ids: pd.Index
+    item_ids: pd.Index
+    theta: CellValues | None = None
+    click_noise: ClickNoise = field(default_factory=ClickNoise)
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.clicks.shape
+
+    @cached_property
+    def clicked_cells(self) -> tuple[Array, Array]:
+        """The user and the item of every click, in row order."""
+        users = np.repeat(np.arange(self.shape[0], dtype=np.int32), np.diff(self.clicks.indptr))
+        return users, self.clicks.indices.astype(np.int32, copy=False)
+
+    def propensities(self) -> CellValues:
+        if self.theta is None:
+            raise ValueError("These observations have no propensities. Set `uses_propensity = True` on the model.")
+        return self.theta
+
+
+@dataclass(frozen=True, kw_only=True)
+class Revealed(Observed):
+    """Observations together with the true relevance, for the oracle alone."""
+
+    gamma: CellValues
+
+
+def click_matrix(users: Array, items: Array, shape: tuple[int, int]) -> sparse.csr_array:
+    """Ones at the given cells, however often each is repeated."""
+    matrix = sparse.csr_array(
+        (np.ones(len(users), np.float32), (users.astype(np.int32), items.astype(np.int32))), shape
+    )
+    matrix.data[:] = 1
+    return matrix
+
+
+def item_clicks(clicks: sparse.csr_array) -> Array:
+    return np.bincount(clicks.indices, minlength=clicks.shape[1])

@@ -1,0 +1,26 @@
+"""Estimators of the ideal loss, and the propensities that they use."""
+
+from testbed.estimators.base import Cells, Estimator, PairwiseEstimator, PointwiseEstimator
+from testbed.estimators.losses import LocalLosses
+from testbed.estimators.pairwise import BPR, UBPR, UPL
+from testbed.estimators.pointwise import IPS, WMF, AffineIPS, ClippedIPS, ExpoMF, Naive, NonNegativeIPS
+from testbed.estimators.propensities import EstimatedPropensity
+
+__all__ = [
+    "BPR",
+    "IPS",
+    "UBPR",
+    "UPL",
+    "WMF",
+    "AffineIPS",
+    "Cells",
+    "ClippedIPS",
+    "EstimatedPropensity",
+    "Estimator",
+    "ExpoMF",
+    "LocalLosses",
+    "Naive",
+    "NonNegativeIPS",
+    "PairwiseEstimator",
+    "PointwiseEstimator",
+]

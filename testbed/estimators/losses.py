@@ -1,0 +1,28 @@
+"""Local losses: what a prediction costs if the item is relevant (δ¹) and if it is not (δ⁰)."""
+
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from testbed.arrays import Array, softplus
+
+LossName = Literal["log", "squared"]
+
+
+class LocalLosses(NamedTuple):
+    if_relevant: Array
+    if_irrelevant: Array
+
+
+def local_losses(loss: LossName, prediction: Array) -> LocalLosses:
+    if loss == "log":
+        return LocalLosses(-np.log(prediction), -np.log1p(-prediction))
+    return LocalLosses((1 - prediction) ** 2, prediction**2)
+
+
+def pair_losses(prediction: Array) -> Array:
+    """ℓᵢⱼ = −log σ(sᵢ − sⱼ) for one user, where s = logit(prediction). The diagonal is no pair and holds 0."""
+    scores = np.log(prediction) - np.log1p(-prediction)
+    losses = softplus(scores[None, :] - scores[:, None])
+    np.fill_diagonal(losses, 0)
+    return losses

@@ -1,0 +1,163 @@
+"""Where an estimator's θ comes from: the truth, a distortion of it, or the clicks."""
+
+from abc import abstractmethod
+from typing import Annotated, Any, ClassVar
+
+import numpy as np
+from numpy.typing import ArrayLike
+from pydantic import Field
+from scipy import sparse
+
+from testbed.arrays import Array, indices, row_blocks
+from testbed.data.cells import CellValues, Clipped, Factored, Stored, as_cell_values
+from testbed.data.observed import Observed, item_clicks
+from testbed.errors import InputError
+from testbed.kinds import Part, Positive, PositiveProbability, Power, Probability
+from testbed.seeds import Seed
+
+
+class Propensity(Part, family="propensity"):
+    @abstractmethod
+    def resolve(self, observed: Observed, seed: Seed) -> CellValues:
+        """θ for every cell. `seed` is the same in every replication."""
+
+
+class KnownPropensity(Propensity):
+    """A function of the true θ, and so independent of the clicks."""
+
+    def distort(self, theta: Array, rows: slice, seed: Seed) -> Array:
+        return theta
+
+    def resolve(self, observed: Observed, seed: Seed) -> CellValues:
+        if observed.theta is None:
+            raise InputError("The true propensities are not known for this data. Use `propensity: popularity`.")
+        return observed.theta
+
+
+class Auto(KnownPropensity, kind="auto"):
+    """The true θ in a world, the logged one where a log has it, and otherwise the popularity estimate."""
+
+    def resolve(self, observed: Observed, seed: Seed) -> CellValues:
+        return observed.theta or PopularityEstimate().resolve(observed, seed)
+
+
+class Truth(KnownPropensity, kind="true"):
+    """The true θ, or the logged one."""
+
+
+class Distorted(KnownPropensity, kind="distorted"):
+    """θ̂ = min(1, scale × θ^power × exp(noise·z)), with one standard normal z per cell for the whole run."""
+
+    noise: Annotated[float, Field(ge=0, le=10)] = 0.0
+    """The standard deviation of the error in log θ."""
+    scale: Positive = 1.0
+    """A constant factor."""
+    power: Power = 1.0
+    """Below 1 flattens θ; above 1 sharpens it."""
+
+    def distort(self, theta: Array, rows: slice, seed: Seed) -> Array:
+        distorted = self.scale * theta**self.power
+        if self.noise:
+            errors = seed.generator("distortion", rows.start).standard_normal((rows.stop - rows.start, theta.shape[1]))
+            distorted = distorted * np.exp(self.noise * errors)
+        return np.minimum(distorted, 1)
+
+    def resolve(self, observed: Observed, seed: Seed) -> CellValues:
+        truth, items = super().resolve(observed, seed), np.arange(observed.shape[1])
+        if isinstance(truth, Stored) and not self.noise:
+            return Stored(self.distort(truth.matrix, slice(0, len(truth.matrix)), seed))
+        distorted = np.empty(observed.shape)
+        for rows in row_blocks(*observed.shape):
+            distorted[rows] = self.distort(truth.grid(indices(rows), items), rows, seed)
+        return Stored(distorted)
+
+
+class EstimatedPropensity(Propensity):
+    """θ estimated from the clicks, anew in each replication."""
+
+    @abstractmethod
+    def estimate(self, clicks: sparse.csr_array) -> CellValues | ArrayLike:
+        """One value per item, or a users × items matrix: above 0 and at most 1."""
+
+    def resolve(self, observed: Observed, seed: Seed) -> CellValues:
+        theta = as_cell_values(self.estimate(observed.clicks), observed.shape, f"Propensity '{self.name}'")
+        if isinstance(theta, Stored) and not (theta.matrix.min() > 0 and theta.matrix.max() <= 1):
+            raise ValueError(f"Propensity '{self.name}' must stay above 0 and at most 1. Give it a floor.")
+        return theta
+
+
+class PopularityEstimate(EstimatedPropensity, kind="popularity"):
+    """The paper's θ̂ = (item's clicks / most clicks)^eta. An item without clicks counts as having one."""
+
+    eta: Annotated[float, Field(ge=0, le=10)] = 0.5
+    """The power η."""
+    floor: Probability = 0.0
+    """The smallest θ̂."""
+
+    def from_counts(self, counts: Array) -> Array:
+        """Items run along the first axis."""
+        return np.maximum(_relative(counts) ** self.eta, self.floor)
+
+    def estimate(self, clicks: sparse.csr_array) -> CellValues | ArrayLike:
+        return self.from_counts(item_clicks(clicks))
+
+
+class UserItemEstimate(EstimatedPropensity, kind="user_item"):
+    """θ̂ = (item's clicks / most)^eta × (user's clicks / most)^user_eta, each count taken as at least one."""
+
+    eta: Annotated[float, Field(ge=0, le=10)] = 0.5
+    """The power for items."""
+    user_eta: Annotated[float, Field(ge=0, le=10)] = 0.5
+    """The power for users."""
+    floor: Probability = 0.0
+    """The smallest θ̂."""
+
+    def estimate(self, clicks: sparse.csr_array) -> CellValues | ArrayLike:
+        users, items = _relative(np.diff(clicks.indptr)) ** self.user_eta, _relative(item_clicks(clicks)) ** self.eta
+        return Clipped(Factored(users[:, None], items[:, None]), self.floor)
+
+
+class LowRankEstimate(EstimatedPropensity, kind="low_rank"):
+    """θ̂ = a low-rank fit to the clicks, divided by an assumed average relevance: clicks reveal only θγ."""
+
+    rank: Annotated[int, Field(ge=1, le=200)] = 2
+    """The rank of the truncated SVD."""
+    relevance: PositiveProbability = 0.25
+    """The assumed average γ."""
+    floor: PositiveProbability = 0.01
+    """The smallest θ̂."""
+
+    def estimate(self, clicks: sparse.csr_array) -> CellValues | ArrayLike:
+        # Subspace iteration, because ARPACK refuses tiny and empty matrices.
+        basis = Seed(0).generator("low rank").standard_normal((clicks.shape[1], self.rank + 4))
+        for _ in range(8):
+            basis = np.linalg.svd(clicks.T @ (clicks @ basis), full_matrices=False)[0]
+        basis = np.ascontiguousarray(basis[:, : self.rank])
+        return Clipped(Factored(clicks @ basis / self.relevance, basis), self.floor)
+
+
+class Informed(Part):
+    """A part that declares what it is told beyond the clicks, so that reports can mark privileged knowledge."""
+
+    uses_propensity: ClassVar[bool] = True
+    uses_relevance: ClassVar[bool] = False
+
+    propensity: Propensity = Auto()
+    """Where θ comes from."""
+
+    @classmethod
+    def options(cls) -> dict[str, Any]:
+        return {name: field for name, field in super().options().items() if name != "propensity" or cls.uses_propensity}
+
+    def needs(self) -> tuple[Propensity | None, bool]:
+        """The source of θ if it uses one, and whether it sees γ."""
+        return (self.propensity if self.uses_propensity else None), self.uses_relevance
+
+    def privileges(self) -> str:
+        propensity, relevance = self.needs()
+        return " and ".join(["true θ"] * isinstance(propensity, KnownPropensity) + ["true γ"] * relevance)
+
+
+def _relative(counts: Array) -> Array:
+    at_least_one = np.maximum(counts, 1)
+    return at_least_one / at_least_one.max(axis=0)

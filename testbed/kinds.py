@@ -1,0 +1,208 @@
+"""One rule for every part of a scenario: a bare name, or `{kind: name, label: ..., options}`."""
+
+import inspect
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Annotated, Any, ClassVar, get_args, get_origin
+
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    ValidationError,
+    ValidationInfo,
+    ValidatorFunctionWrapHandler,
+    field_validator,
+    model_validator,
+)
+from pydantic_core import InitErrorDetails, PydanticCustomError
+
+from testbed import plugins
+from testbed.errors import InputError, suggest
+
+Count = Annotated[int, Field(ge=1, le=10**9)]
+Probability = Annotated[float, Field(ge=0, le=1)]
+PositiveProbability = Annotated[float, Field(gt=0, le=1)]
+Positive = Annotated[float, Field(gt=0, le=1e12)]
+NonNegative = Annotated[float, Field(ge=0, le=1e12)]
+Power = Annotated[float, Field(ge=0, le=50)]
+Label = Annotated[str, Field(min_length=1, max_length=200, pattern=r"^[^\x00-\x1f\x7f]*$")]
+
+
+def mistake(place: tuple[str | int, ...], message: str) -> InitErrorDetails:
+    return {"type": PydanticCustomError("testbed", "{text}", {"text": message}), "loc": place, "input": None}
+
+
+def refuse(mistakes: list[InitErrorDetails]) -> None:
+    """Raise from a validator, each mistake with its place below the value being validated."""
+    if mistakes:
+        raise ValidationError.from_exception_data("options", mistakes)
+
+
+class Options(BaseModel):
+    """Typed, documented and immutable options."""
+
+    model_config = ConfigDict(
+        extra="forbid",
+        frozen=True,
+        allow_inf_nan=False,
+        use_attribute_docstrings=True,
+        arbitrary_types_allowed=True,
+        coerce_numbers_to_str=True,
+    )
+
+    @classmethod
+    def options(cls) -> dict[str, Any]:
+        """The fields that a scenario may set."""
+        return dict(cls.model_fields)
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _as_typed(cls, value: Any, info: ValidationInfo) -> Any:
+        annotation = cls.model_fields[info.field_name or ""].annotation
+        if isinstance(value, bool) and {int, float} & _leaf_types(annotation):
+            raise ValueError(f"Expected a number, not {str(value).lower()}.")
+        if get_origin(annotation) is list and not isinstance(value, list | tuple | None):
+            return [value]
+        return value
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _name_unknown_keys(cls, value: Any, handler: ValidatorFunctionWrapHandler, info: ValidationInfo) -> Any:
+        if not isinstance(value, Mapping):
+            return handler(value)
+        known = cls.options()
+        mistakes = [mistake((str(key),), f"Unknown key. {suggest(key, known)}") for key in value if key not in known]
+        if not mistakes:
+            return handler(value)
+        try:
+            handler({key: entry for key, entry in value.items() if key in known})
+        except ValidationError as error:
+            mistakes += [mistake(found["loc"], explain(found)) for found in error.errors()]
+        return refuse(mistakes)
+
+
+class Part(Options):
+    """Something chosen by its kind. A subclass with `family=` starts a family; one with `kind=` joins it."""
+
+    family: ClassVar[str]
+    kinds: ClassVar[dict[str, type["Part"]]]
+    default_kind: ClassVar[str | None] = None
+    kind: ClassVar[str]
+    source_digest: ClassVar[str | None] = None
+
+    label: Label | None = None
+    """The name in tables and figures; by default the kind."""
+
+    def __init_subclass__(cls, family: str | None = None, kind: str | None = None, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        cls.kind = kind or f"{cls.__module__}:{cls.__name__}"
+        if family:
+            cls.family, cls.kinds = family, {}
+        if kind:
+            cls.kinds[kind] = cls
+
+    @property
+    def name(self) -> str:
+        return self.label or self.kind
+
+    @classmethod
+    def summary(cls) -> str:
+        """The first paragraph of the docstring, on one line."""
+        return " ".join((cls.__doc__ or "").strip().split("\n\n")[0].split())
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _choose_kind(cls, value: Any, handler: ValidatorFunctionWrapHandler, info: ValidationInfo) -> Any:
+        if not inspect.isabstract(cls) or isinstance(value, Part):
+            return handler(value)
+        options = dict(value) if isinstance(value, Mapping) else {"kind": value}
+        try:
+            chosen = cls._lookup(options.pop("kind", cls.default_kind), (info.context or {}).get("folder", Path.cwd()))
+        except InputError as error:
+            return refuse([mistake(("kind",) if isinstance(value, Mapping) else (), str(error))])
+        return chosen.model_validate(options, context=info.context)
+
+    @classmethod
+    def _lookup(cls, kind: object, folder: Path) -> type["Part"]:
+        allowed = {name: part for name, part in cls.kinds.items() if issubclass(part, cls)}
+        if not isinstance(kind, str | bool):
+            raise InputError(f"Give a name, or {{kind: name, ...}}. Choose from: {', '.join(allowed)}.")
+        if isinstance(kind, str) and ":" in kind:
+            return cls._load_plugin(kind, folder)
+        # YAML reads `propensity: true` as a boolean.
+        name = str(kind).strip().lower()
+        if name not in allowed:
+            raise InputError(f"Unknown {cls.family} '{kind}'. {suggest(name, allowed)}")
+        return allowed[name]
+
+    @classmethod
+    def _load_plugin(cls, reference: str, folder: Path) -> type["Part"]:
+        found, digest = plugins.load(reference, folder)
+        if not (isinstance(found, type) and issubclass(found, cls)):
+            package = cls.__module__.rpartition(".")[0]
+            raise InputError(f"'{reference}' must be a class derived from {package}.{cls.__name__}.")
+        if inspect.isabstract(found):
+            raise InputError(f"'{reference}' must define: {', '.join(sorted(found.__abstractmethods__))}.")
+        found.source_digest = digest
+        return found
+
+
+def explain(error: Mapping[str, Any]) -> str:
+    """One of pydantic's errors as a sentence."""
+    if error["type"] == "missing":
+        return "This key is required."
+    if error["type"] == "value_error":
+        return str(error["ctx"]["error"])
+    if error["type"] == "testbed":
+        return error["msg"]
+    given = "nothing" if error["input"] is None else f"{error['input']!r:.60}"
+    if error["type"] in ("model_type", "dict_type"):
+        return f"Expected 'key: value' entries, but got {given}."
+    if error["type"] == "string_pattern_mismatch":
+        return f"Expected one line of plain text, but got {given}."
+    return f"{error['msg']}, but got {given}."
+
+
+def require_distinct_labels(parts: list[Any]) -> list[Any]:
+    names = [part.name for part in parts]
+    refuse(
+        [
+            mistake((index,), f"'{name}' is listed twice. Remove one, or give each its own `label`.")
+            for index, name in enumerate(names)
+            if name in names[:index]
+        ]
+    )
+    return parts
+
+
+def walk(value: object) -> Iterator[object]:
+    """The value and everything nested in it."""
+    yield value
+    if isinstance(value, Options):
+        value = [getattr(value, name) for name in value.options()]
+    if isinstance(value, Mapping):
+        value = list(value.values())
+    if isinstance(value, list | tuple):
+        for entry in value:
+            yield from walk(entry)
+
+
+def as_written(value: object) -> Any:
+    """Options as a scenario would give them, with every default filled in."""
+    if isinstance(value, Options):
+        options = {name: getattr(value, name) for name in value.options()}
+        kind = {"kind": value.kind} if isinstance(value, Part) else {}
+        return kind | {name: as_written(entry) for name, entry in options.items() if entry is not None}
+    if isinstance(value, Mapping):
+        return {str(key): as_written(entry) for key, entry in value.items()}
+    if isinstance(value, list | tuple):
+        return [as_written(entry) for entry in value]
+    return value if isinstance(value, bool | int | float | None) else str(value)
+
+
+def _leaf_types(annotation: Any) -> set[Any]:
+    if get_origin(annotation) is Annotated:
+        return _leaf_types(get_args(annotation)[0])
+    arguments = get_args(annotation)
+    return set().union(*map(_leaf_types, arguments)) if arguments else {annotation}

@@ -1,0 +1,112 @@
+"""DCG, nDCG, recall and AP for each user. Tied scores get the exact average over all their orders."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
+
+import numpy as np
+from numba import njit
+
+from testbed.arrays import Array
+from testbed.metrics.names import Metric
+
+Convention = Literal["standard", "saito2020"]
+SAITO_GAIN_FLOOR = 0.001
+
+
+def discounts(k: int, convention: Convention = "standard") -> Array:
+    ranks = np.arange(1, k + 1)
+    return 1 / np.log2(np.maximum(ranks, 2) if convention == "saito2020" else ranks + 1)
+
+
+@dataclass(frozen=True)
+class Ranking:
+    """Users × items arrays; each user's candidates are ranked by score, down to rank `depth`."""
+
+    scores: Array
+    gains: Array
+    candidates: Array
+    depth: int
+    convention: Convention = "standard"
+
+    @cached_property
+    def _gains(self) -> Array:
+        gains = np.ascontiguousarray(self.gains, dtype=float)
+        return SAITO_GAIN_FLOOR + (1 - SAITO_GAIN_FLOOR) * gains if self.convention == "saito2020" else gains
+
+    def _ranked_by(self, scores: Array) -> tuple[Array, Array, Array]:
+        full = np.ascontiguousarray(np.broadcast_to(scores, self._gains.shape), dtype=float)
+        return _rank(full, self._gains, np.ascontiguousarray(self.candidates), min(self.depth, full.shape[1]))
+
+    @cached_property
+    def _ranked(self) -> tuple[Array, Array, Array]:
+        return self._ranked_by(self.scores)
+
+    @cached_property
+    def _best_gains(self) -> Array:
+        return self._ranked_by(self._gains)[0]
+
+    @property
+    def total_gain(self) -> Array:
+        return self._ranked[2]
+
+    def unnormalised(self, metric: Metric) -> Array:
+        gains, precisions = self._ranked[0][:, : metric.k], self._ranked[1][:, : metric.k]
+        if metric.measure == "map":
+            return precisions @ (1 / np.arange(1, gains.shape[1] + 1))
+        return gains.sum(axis=1) if metric.measure == "recall" else gains @ discounts(gains.shape[1], self.convention)
+
+    def per_user(self, metric: Metric) -> Array:
+        """NaN for a user with nothing to gain."""
+        scale: Array | float = self.total_gain
+        if metric.measure == "ndcg":
+            best = self._best_gains[:, : metric.k]
+            scale = best @ discounts(best.shape[1], self.convention)
+        elif metric.measure == "dcg" or (metric.measure == "map" and self.convention == "saito2020"):
+            scale = 1.0
+        values = self.unnormalised(metric)
+        return np.divide(values, scale, out=np.full(len(values), np.nan), where=self.total_gain > 0)
+
+
+@njit(cache=True, nogil=True)
+def _rank(scores: Array, gains: Array, candidates: Array, depth: int) -> tuple[Array, Array, Array]:
+    """For each user and rank j, the expected gⱼ and gⱼ(1 + the gains above it); and each user's total gain."""
+    users, items = scores.shape
+    expected, precision, totals = np.zeros((users, depth)), np.zeros((users, depth)), np.zeros(users)
+    # The best distinct scores so far, each with its count and its sums of gains and of squared gains.
+    level, count, gain_sum, square_sum = np.empty(depth), np.empty(depth), np.empty(depth), np.empty(depth)
+    for user in range(users):
+        levels, total, bar = 0, 0.0, -np.inf
+        for item in range(items):
+            if not candidates[user, item]:
+                continue
+            score, gain = scores[user, item], gains[user, item]
+            total += gain
+            if score < bar:
+                continue
+            place = levels
+            while place > 0 and level[place - 1] <= score:
+                place -= 1
+            if place == levels or level[place] != score:
+                levels = min(levels + 1, depth)
+                for lower in range(levels - 1, place, -1):
+                    level[lower], count[lower] = level[lower - 1], count[lower - 1]
+                    gain_sum[lower], square_sum[lower] = gain_sum[lower - 1], square_sum[lower - 1]
+                level[place], count[place], gain_sum[place], square_sum[place] = score, 0, 0, 0
+                if levels == depth:
+                    bar = level[depth - 1]
+            count[place] += 1
+            gain_sum[place] += gain
+            square_sum[place] += gain * gain
+        totals[user] = total
+        rank, above = 0, 0.0
+        for place in range(levels):
+            size = count[place]
+            mean = gain_sum[place] / size
+            product = (gain_sum[place] ** 2 - square_sum[place]) / max(size * (size - 1), 1)
+            for tied_above in range(min(int(size), depth - rank)):
+                expected[user, rank] = mean
+                precision[user, rank] = mean * (1 + above) + tied_above * product
+                rank += 1
+            above += gain_sum[place]
+    return expected, precision, totals

@@ -1,0 +1,32 @@
+"""Recommenders. Each is its options; `fit` returns a `Fitted` and changes nothing."""
+
+from testbed.models.base import Model
+from testbed.models.baselines import IPSPopularity, Popularity, Random
+from testbed.models.expomf import ExpoMF
+from testbed.models.fitted import Fitted, load_model
+from testbed.models.likelihood import LikelihoodMF
+from testbed.models.mfdu import MFDU
+from testbed.models.pairwise import BPR, UBPR, UPL
+from testbed.models.pointwise import MF, WMF, ClippedRelMF, NaiveMF, RelMF
+from testbed.models.scores import Scores
+
+__all__ = [
+    "BPR",
+    "MF",
+    "MFDU",
+    "UBPR",
+    "UPL",
+    "WMF",
+    "ClippedRelMF",
+    "ExpoMF",
+    "Fitted",
+    "IPSPopularity",
+    "LikelihoodMF",
+    "Model",
+    "NaiveMF",
+    "Popularity",
+    "Random",
+    "RelMF",
+    "Scores",
+    "load_model",
+]

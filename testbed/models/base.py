@@ -1,0 +1,35 @@
+"""What every model is: observations in, a score for each cell out."""
+
+from abc import abstractmethod
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from testbed.data.cells import CellValues, Listed, as_cell_values
+from testbed.data.observed import Observed, Revealed
+from testbed.errors import FitError, InputError
+from testbed.estimators.propensities import Informed
+from testbed.models.fitted import Fitted, Learned
+from testbed.seeds import Seed, as_seed
+
+
+class Model(Informed, family="model"):
+    @abstractmethod
+    def learn(self, observed: Observed, seed: Seed) -> Learned | CellValues | ArrayLike:
+        """Scores: a users × items matrix, one per item, or `Factored`. `observed.theta` follows `propensity`."""
+
+    def fit(self, observed: Observed, seed: int | Seed = 0) -> Fitted:
+        propensity, sees_relevance = self.needs()
+        if sees_relevance and not isinstance(observed, Revealed):
+            raise InputError(f"'{self.name}' needs the true relevance, which only a benchmark on a world provides.")
+        seed = as_seed(seed)
+        theta = propensity.resolve(observed, Seed(seed.root)) if propensity else None
+        learned = self.learn(replace(observed, theta=theta), seed)
+        if not isinstance(learned, Learned):
+            learned = Learned(as_cell_values(learned, observed.shape, f"Model '{self.name}'"))
+        # Listed scores leave the cells that they do not cover as NaN.
+        arrays = [] if isinstance(learned.values, Listed) else vars(learned.values).values()
+        if not all(np.isfinite(array).all() for array in arrays):
+            raise FitError("The fit diverged: some scores are not finite.")
+        return Fitted(learned, observed.clicks, observed.user_ids, observed.item_ids)

@@ -1,0 +1,42 @@
+"""ExpoMF, which learns each item's exposure together with the factors."""
+
+from collections.abc import Iterator
+from typing import Annotated, Literal
+
+import numpy as np
+from pydantic import Field
+
+from testbed.data.cells import Factored
+from testbed.data.observed import Observed
+from testbed.models.regions import Region
+from testbed.models.solvers.exposure_em import ExposureEM
+from testbed.models.solvers.least_squares import random_factors
+from testbed.models.tuning import TunedModel
+from testbed.seeds import Seed
+
+PriorCount = Annotated[float, Field(ge=1, le=1e9)]
+
+
+class ExpoMF(TunedModel, kind="expomf"):
+    """MF with latent exposure, by EM (Liang et al. 2016). It ranks by uᵀv."""
+
+    uses_propensity = False
+
+    precision: Annotated[float, Field(gt=0, le=1e6)] = 1.0
+    """λ, the inverse variance of an exposed cell's click around its score."""
+    exposure: Annotated[float, Field(gt=0, lt=1)] = 0.1
+    """Every item's μ at the start."""
+    alpha: PriorCount = 1.0
+    """The first shape of the Beta prior on μ."""
+    beta: PriorCount = 1.0
+    """The second shape."""
+    select: Literal["ranking"] = "ranking"
+    """Always by held-out DCG@10: its likelihood mixes a density with a probability."""
+
+    def noise_level(self, observed: Observed, region: Region) -> float:
+        return float(np.sqrt(region.clicks_of(observed).clicks.nnz) * sum(size**-0.5 for size in observed.shape))
+
+    def train(self, observed: Observed, region: Region, l2: float, seed: Seed) -> Iterator[Factored]:
+        solver = ExposureEM(observed, region, l2, self.precision, (self.alpha, self.beta))
+        start = Factored(*random_factors(observed.shape, self.factors, l2, seed))
+        return (model for model, _ in solver.iterations(start, np.full(observed.shape[1], self.exposure)))

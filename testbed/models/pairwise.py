@@ -1,0 +1,160 @@
+"""Matrix factorisation on pairs: a clicked item against another of the same user."""
+
+from abc import abstractmethod
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Annotated, NamedTuple
+
+import numpy as np
+from numba import njit
+from pydantic import Field
+
+from testbed.arrays import Array, sigmoid, softplus
+from testbed.data.cells import Factored
+from testbed.data.observed import Observed, Revealed
+from testbed.estimators import pairwise as estimators
+from testbed.estimators.base import PairwiseEstimator
+from testbed.kinds import NonNegative
+from testbed.models.fitted import Learned
+from testbed.models.pointwise import LearningRate, RelMF
+from testbed.models.regions import Region
+from testbed.models.solvers.adam import adam_rounds
+from testbed.models.tuning import Judge, TunedModel
+from testbed.seeds import Seed
+
+HELD_OUT_SAMPLES = 16
+
+
+class Pairs(NamedTuple):
+    user: Array
+    first: Array
+    second: Array
+    weight: Array
+
+    def margins(self, model: Factored) -> Array:
+        return model.pairs(self.user, self.first) - model.pairs(self.user, self.second)
+
+
+class PairObjective:
+    """Σ over clicks of the mean loss against the user's other items in the region, estimated by sampling those."""
+
+    def __init__(self, estimator: PairwiseEstimator, observed: Observed, region: Region, floor: float) -> None:
+        self.estimator, self.observed, self.floor = estimator, region.clicks_of(observed), floor
+        rectangles = region.rectangles()
+        self.choices = np.concatenate([columns for _, columns in rectangles]).astype(np.int32)
+        self.start, self.count = np.zeros((2, observed.shape[0]), np.int64)
+        start = 0
+        for rows, columns in rectangles:
+            self.start[rows], self.count[rows] = start, len(columns)
+            start += len(columns)
+
+    def sample(self, per_click: int, generator: np.random.Generator) -> Pairs:
+        users, firsts = (np.repeat(part, per_click) for part in self.observed.clicked_cells)
+        seconds = self.choices[self.start[users] + (generator.random(len(users)) * self.count[users]).astype(int)]
+        clicks = self.observed.clicks
+        clicked = _is_click(clicks.indptr, clicks.indices, users, seconds)
+        weight = self._weights(1.0, users, firsts)[0] * self._weights(clicked, users, seconds)[1]
+        return Pairs(users, firsts, seconds, (weight * (firsts != seconds)).astype(np.float32))
+
+    def value(self, model: Factored, pairs: Pairs) -> float:
+        return float(np.maximum(pairs.weight * softplus(-pairs.margins(model)), self.floor).sum(dtype=float))
+
+    def gradient(self, model: Factored, pairs: Pairs) -> tuple[Array, Array]:
+        margins = pairs.margins(model)
+        slopes = -pairs.weight * sigmoid(-margins) * (pairs.weight * softplus(-margins) > self.floor)
+        return _spread(model.user_factors, model.item_factors, pairs.user, pairs.first, pairs.second, slopes)
+
+    def _weights(self, click: Array | float, users: Array, items: Array) -> tuple[Array | float, Array | float]:
+        observed = self.observed
+        theta = np.ones(1) if observed.theta is None else observed.theta.pairs(users, items)
+        # For UPL, `gamma` holds the logits of a first model.
+        gamma = sigmoid(observed.gamma.pairs(users, items)) if isinstance(observed, Revealed) else None
+        return self.estimator.weights(click, self.estimator.cells(theta, gamma, observed.click_noise))
+
+
+class PairwiseMF(TunedModel):
+    learning_rate: LearningRate = 0.1
+    """Adam's first step size."""
+    samples: Annotated[int, Field(ge=1, le=1000)] = 2
+    """Other items drawn for each click in each step."""
+
+    @abstractmethod
+    def objective(self, observed: Observed, region: Region) -> PairObjective:
+        """The loss over a region."""
+
+    def held_out_loss(self, observed: Observed, region: Region, seed: Seed) -> Judge:
+        objective = self.objective(observed, region)
+        pairs = objective.sample(HELD_OUT_SAMPLES, seed.generator("held-out pairs"))
+        return lambda model: objective.value(model, pairs)
+
+    def noise_level(self, observed: Observed, region: Region) -> float:
+        pairs = self.objective(observed, region).sample(1, Seed(0).generator())
+        return float(np.linalg.norm(pairs.weight.astype(float)) * sum(size**-0.5 for size in observed.shape) / 4)
+
+    def train(self, observed: Observed, region: Region, l2: float, seed: Seed) -> Iterator[Factored]:
+        objective = self.objective(observed, region)
+
+        def gradient(model: Factored, step: int) -> tuple[Array, Array]:
+            return objective.gradient(model, objective.sample(self.samples, seed.generator("pairs", step)))
+
+        return adam_rounds(gradient, observed.shape, self.factors, l2 * self.samples, self.learning_rate, 0.0, seed)
+
+
+class BPR(PairwiseMF, kind="bpr"):
+    """Bayesian personalised ranking (Rendle et al. 2009)."""
+
+    uses_propensity = False
+
+    def objective(self, observed: Observed, region: Region) -> PairObjective:
+        return PairObjective(estimators.BPR(), observed, region, -np.inf)
+
+
+class UBPR(PairwiseMF, kind="ubpr"):
+    """BPR on the unbiased pairwise loss, each term floored at −beta (Saito 2020)."""
+
+    beta: NonNegative = 0.0
+    """How far below zero a pair's term may go; large values approach the unbiased loss."""
+
+    def objective(self, observed: Observed, region: Region) -> PairObjective:
+        return PairObjective(estimators.UBPR(), observed, region, -self.beta)
+
+
+class UPL(PairwiseMF, kind="upl"):
+    """Unbiased pairwise learning (Ren et al. 2023), with γ̂ from a Rel-MF that is fitted first."""
+
+    def learn(self, observed: Observed, seed: Seed) -> Learned:
+        shared = {name: getattr(self, name) for name in ("factors", "rounds", "trials", "holdout")}
+        # Without a refit the first model never trains on the cells that judge the second.
+        first = RelMF(**shared, refit=False).learn(observed, seed)
+        known = {name: getattr(observed, name) for name in Observed.__dataclass_fields__}
+        learned = super().learn(Revealed(**known, gamma=first.values), seed)
+        return replace(learned, trials=learned.trials + first.trials)
+
+    def objective(self, observed: Observed, region: Region) -> PairObjective:
+        return PairObjective(estimators.UPL(), observed, region, -np.inf)
+
+
+@njit(cache=True, nogil=True)
+def _is_click(indptr: Array, indices: Array, users: Array, items: Array) -> Array:
+    """Pairs come user by user, so mark each user's clicks once."""
+    found = np.zeros(len(users))
+    last_clicker = np.full(max(items.max(), indices.max()) + 1 if len(users) else 0, -1)
+    for pair in range(len(users)):
+        user = users[pair]
+        if pair == 0 or user != users[pair - 1]:
+            for entry in range(indptr[user], indptr[user + 1]):
+                last_clicker[indices[entry]] = user
+        found[pair] = last_clicker[items[pair]] == user
+    return found
+
+
+@njit(cache=True, nogil=True)
+def _spread(users: Array, items: Array, user: Array, first: Array, second: Array, slopes: Array) -> tuple[Array, Array]:
+    for_users, for_items = np.zeros_like(users), np.zeros_like(items)
+    for pair in range(len(slopes)):
+        who, better, worse, slope = user[pair], first[pair], second[pair], slopes[pair]
+        for factor in range(users.shape[1]):
+            for_users[who, factor] += slope * (items[better, factor] - items[worse, factor])
+            for_items[better, factor] += slope * users[who, factor]
+            for_items[worse, factor] -= slope * users[who, factor]
+    return for_users, for_items

@@ -1,0 +1,177 @@
+"""Matrix factorisation on a loss that is a sum over cells."""
+
+from abc import abstractmethod
+from collections.abc import Iterator
+from typing import Annotated, Any, Self
+
+import numpy as np
+from pydantic import Field, model_validator
+
+from testbed.data.cells import Factored
+from testbed.data.observed import Observed, Revealed
+from testbed.estimators import pointwise as estimators
+from testbed.estimators.base import PointwiseEstimator
+from testbed.estimators.losses import LossName
+from testbed.estimators.propensities import Propensity
+from testbed.kinds import PositiveProbability
+from testbed.models.objective import CellLoss, Link, Lookup, Objective, WeightedTerms
+from testbed.models.regions import Region
+from testbed.models.solvers.adam import adam_rounds
+from testbed.models.solvers.least_squares import als_sweeps
+from testbed.models.tuning import Judge, TunedModel
+from testbed.seeds import Seed
+
+LearningRate = Annotated[float, Field(gt=0, le=10)]
+
+
+class PointwiseMF(TunedModel):
+    learning_rate: LearningRate = 0.1
+    """Adam's first step size; least squares has none."""
+
+    @abstractmethod
+    def cell_loss(self, observed: Observed) -> CellLoss:
+        """The loss of any cells, given their click."""
+
+    @property
+    def link_function(self) -> Link:
+        return "sigmoid"
+
+    @property
+    def gives_logits(self) -> bool:
+        return self.link_function == "sigmoid"
+
+    def held_out_loss(self, observed: Observed, region: Region, seed: Seed) -> Judge:
+        return Objective(self.cell_loss(observed), observed, region).value
+
+    def noise_level(self, observed: Observed, region: Region) -> float:
+        objective = Objective(self.cell_loss(observed), observed, region)
+        return objective.noise_level(objective.constant_score("sigmoid") if self.link_function == "sigmoid" else 0)
+
+    def train(self, observed: Observed, region: Region, l2: float, seed: Seed) -> Iterator[Factored]:
+        objective = Objective(self.cell_loss(observed), observed, region)
+        if self.link_function == "sigmoid":
+            offset, rate = objective.constant_score("sigmoid"), self.learning_rate
+            return adam_rounds(objective.gradient, observed.shape, self.factors, l2, rate, offset, seed)
+        unclicked, clicked, count = objective.unclicked, objective.clicked, objective.observed.clicks.nnz
+        # With every unclicked cell at weight 1 and target 0, least squares never needs the dense matrix.
+        if np.ndim(unclicked.total) == 0 and unclicked.total == 1 and np.all(unclicked.relevant == 0):
+            targets, extra = (np.full(count, part, np.float32) for part in (clicked.relevant, clicked.total - 1))
+            if np.all(extra >= 0):
+                return als_sweeps(objective.pattern, targets, extra, region, self.factors, l2, seed)
+        # Scores on the scale of probabilities need shorter steps than logits do.
+        return adam_rounds(objective.gradient, observed.shape, self.factors, l2, self.learning_rate / 2, None, seed)
+
+
+class WeightedMF(PointwiseMF):
+    loss: LossName = "log"
+    """The local loss."""
+    link: Link = "sigmoid"
+    """`sigmoid`: r = σ(uᵀv + biases). `identity`: r = uᵀv, for the squared loss."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _pair_loss_and_link(cls, value: Any) -> Any:
+        if isinstance(value, dict) and value.get("link") == "identity":
+            return {"loss": "squared"} | value
+        return {"link": "sigmoid"} | value if isinstance(value, dict) and value.get("loss") == "log" else value
+
+    @model_validator(mode="after")
+    def _log_needs_probabilities(self) -> Self:
+        if self.loss == "log" and self.link == "identity":
+            raise ValueError("The log loss needs predictions between 0 and 1. Use `link: sigmoid` or `loss: squared`.")
+        return self
+
+    @property
+    def link_function(self) -> Link:
+        return self.link
+
+
+class EstimatorMF(WeightedMF):
+    """These models differ in their estimator alone."""
+
+    @abstractmethod
+    def trained_on(self) -> PointwiseEstimator:
+        """The estimator to minimise."""
+
+    def cell_loss(self, observed: Observed) -> CellLoss:
+        estimator = self.trained_on()
+
+        def terms(click: float, lookup: Lookup) -> WeightedTerms:
+            theta = np.ones(1) if observed.theta is None else lookup(observed.theta)
+            gamma = lookup(observed.gamma) if isinstance(observed, Revealed) else None
+            weights = estimator.weights(click, estimator.cells(theta, gamma, observed.click_noise))
+            return WeightedTerms.of(*weights, self.loss, self.link)
+
+        return terms
+
+
+class MF(EstimatorMF, kind="mf"):
+    """MF on any pointwise estimator, your own included."""
+
+    uses_propensity = False
+
+    estimator: PointwiseEstimator = estimators.IPS()
+    """The estimator to minimise, with its own `propensity`."""
+
+    def needs(self) -> tuple[Propensity | None, bool]:
+        return self.estimator.needs()
+
+    def trained_on(self) -> PointwiseEstimator:
+        return self.estimator
+
+
+class NaiveMF(EstimatorMF, kind="naive_mf"):
+    """MF that takes clicks for relevance."""
+
+    uses_propensity = False
+
+    def trained_on(self) -> PointwiseEstimator:
+        return estimators.Naive()
+
+
+class WMF(EstimatorMF, kind="wmf"):
+    """Weighted MF by alternating least squares (Hu, Koren and Volinsky 2008)."""
+
+    uses_propensity = False
+
+    weight: estimators.ClickWeight = 5.0
+    """The weight c of a click."""
+    loss: LossName = "squared"
+    """The local loss."""
+    link: Link = "identity"
+    """`sigmoid`: r = σ(uᵀv + biases). `identity`: r = uᵀv, for the squared loss."""
+
+    def trained_on(self) -> PointwiseEstimator:
+        return estimators.WMF(weight=self.weight)
+
+
+class RelMF(EstimatorMF, kind="relmf"):
+    """MF on the IPS loss (Saito et al. 2020)."""
+
+    def trained_on(self) -> PointwiseEstimator:
+        return estimators.IPS()
+
+
+class ClippedRelMF(EstimatorMF, kind="clipped_relmf"):
+    """MF on the clipped IPS loss."""
+
+    floor: PositiveProbability = 0.1
+    """Propensities below this are raised to it."""
+
+    def trained_on(self) -> PointwiseEstimator:
+        return estimators.ClippedIPS(floor=self.floor)
+
+
+class Oracle(WeightedMF, kind="oracle"):
+    """MF on the ideal loss itself. It sees γ, so it shows the best that this model class can do."""
+
+    uses_propensity = False
+    uses_relevance = True
+
+    def cell_loss(self, observed: Observed) -> CellLoss:
+        assert isinstance(observed, Revealed)
+
+        def terms(click: float, lookup: Lookup) -> WeightedTerms:
+            return WeightedTerms(lookup(observed.gamma).astype(np.float32), np.float32(1), self.loss, self.link)
+
+        return terms

@@ -1,0 +1,72 @@
+"""Cells for training and for validation.
+
+Users and items are each dealt at random into ten groups, and a cell lies on diagonal (user's group − item's group)
+mod 10. Holding out diagonals ignores the clicks, so a held-out IPS loss is unbiased. And all users of a group keep
+the same items, so sparse solvers still share one Gram matrix per group.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy import sparse
+
+from testbed.arrays import Array, row_blocks
+from testbed.data.observed import Observed
+from testbed.seeds import Seed
+
+GROUPS = 10
+
+Rectangle = tuple[Array, Array]
+
+
+@dataclass(frozen=True)
+class Region:
+    row_group: Array
+    column_group: Array
+    diagonals: tuple[int, ...] = tuple(range(GROUPS))
+
+    @classmethod
+    def everything(cls, shape: tuple[int, int], seed: Seed) -> "Region":
+        generator = seed.generator("groups")
+        rows, columns = (((generator.permutation(size) + generator.integers(GROUPS)) % GROUPS) for size in shape)
+        return cls(rows.astype(np.int8), columns.astype(np.int8))
+
+    def only(self, diagonals: tuple[int, ...]) -> "Region":
+        return replace(self, diagonals=diagonals)
+
+    def split(self, held_out_share: float) -> tuple["Region", "Region"]:
+        """Training and validation."""
+        held = round(held_out_share * GROUPS)
+        return self.only(self.diagonals[held:]), self.only(self.diagonals[:held])
+
+    def transposed(self) -> "Region":
+        return Region(self.column_group, self.row_group, tuple(-diagonal % GROUPS for diagonal in self.diagonals))
+
+    def contains(self, rows: Array, columns: Array) -> Array:
+        inside = np.isin(np.arange(GROUPS), self.diagonals)
+        return inside[(self.row_group[rows] - self.column_group[columns]) % GROUPS]
+
+    def rectangles(self) -> list[Rectangle]:
+        """Sets of rows, each with the columns that all of them have here."""
+        columns = np.arange(len(self.column_group))
+        if len(self.diagonals) == GROUPS:
+            return [(np.arange(len(self.row_group)), columns)]
+        groups = [rows for group in range(GROUPS) if len(rows := np.flatnonzero(self.row_group == group))]
+        return [(rows, columns[self.contains(rows[:1], columns)]) for rows in groups]
+
+    def strips(self) -> list[Rectangle]:
+        """The rectangles, cut small enough to hold as dense arrays."""
+        return [
+            (rows[block], columns)
+            for rows, columns in self.rectangles()
+            if len(columns)
+            for block in row_blocks(len(rows), min(len(columns), 2**11))
+        ]
+
+    def clicks_of(self, observed: Observed) -> Observed:
+        if len(self.diagonals) == GROUPS:
+            return observed
+        inside = self.contains(*observed.clicked_cells)
+        indptr = np.append(0, np.cumsum(inside))[observed.clicks.indptr].astype(observed.clicks.indptr.dtype)
+        layout = observed.clicks.data[inside], observed.clicks.indices[inside], indptr
+        return replace(observed, clicks=sparse.csr_array(layout, observed.shape))

@@ -1,0 +1,57 @@
+"""Scores made by any other library."""
+
+from functools import lru_cache
+from typing import Self
+
+import numpy as np
+from pydantic import model_validator
+
+from testbed.data.cells import Listed, cell_keys
+from testbed.data.events import Events, LogFormat, read_events
+from testbed.data.files import File, InputFile
+from testbed.data.observed import Observed
+from testbed.errors import InputError
+from testbed.models.base import Model
+from testbed.seeds import Seed
+
+
+class Scores(Model, LogFormat, kind="scores"):
+    """Evaluates `user,item,score` rows from another library. They need to cover only the candidates."""
+
+    uses_propensity = False
+
+    path: File
+    """The file of scores, with the same ids as the data."""
+
+    @model_validator(mode="after")
+    def _readable(self) -> Self:
+        _read(self.path, self.log_format())
+        return self
+
+    def learn(self, observed: Observed, seed: Seed) -> Listed:
+        return self.listed(observed)
+
+    def listed(self, observed: Observed) -> Listed:
+        events = _read(self.path, self.log_format())
+        users = observed.user_ids.get_indexer(events.user_ids)[events.users]
+        items = observed.item_ids.get_indexer(events.item_ids)[events.items]
+        known = (users >= 0) & (items >= 0)
+        keys, first = np.unique(cell_keys(users[known], items[known], observed.shape[1]), return_index=True)
+        if events.is_matrix and (len(events.user_ids), len(events.item_ids)) != observed.shape:
+            raise InputError(f"{self.path} must be {observed.shape[0]} × {observed.shape[1]}, like the data.")
+        unlisted = np.full(observed.shape[1], 0.0 if events.is_matrix else np.nan)
+        return Listed(keys, np.asarray(events.values)[known][first], unlisted)
+
+
+@lru_cache(maxsize=4)
+def _read(file: InputFile, form: LogFormat) -> Events:
+    events = read_events(file, form)
+    if events.values is None:
+        raise InputError(f"{file} has no column of scores. Name it with `columns.value`.")
+    keys = cell_keys(events.users, events.items, len(events.item_ids))
+    order = np.argsort(keys)
+    clashes = order[1:][(np.diff(keys[order]) == 0) & (np.diff(events.values[order]) != 0)]
+    if len(clashes):
+        user, item = events.user_ids[events.users[clashes[0]]], events.item_ids[events.items[clashes[0]]]
+        raise InputError(f"{file} gives user '{user}' and item '{item}' two different scores. Keep one.")
+    return events

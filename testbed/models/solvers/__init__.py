@@ -1,0 +1,1 @@
+"""Optimisers, apart from the models that use them."""

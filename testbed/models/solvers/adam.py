@@ -1,0 +1,65 @@
+"""Adam (Kingma and Ba 2015) on user and item factors, for any loss with a gradient."""
+
+from collections.abc import Callable, Iterator
+from itertools import count
+
+import numpy as np
+from numba import njit
+
+from testbed.arrays import Array
+from testbed.data.cells import Factored
+from testbed.seeds import Seed
+
+Gradient = Callable[[Factored, int], tuple[Array, Array]]
+
+STEPS_PER_ROUND = 5
+MOMENTUM, MEMORY = 0.8, 0.99
+# A bias is one number fitted to a whole row or column, so it needs less shrinking than factors do.
+BIAS_L2_SHARE = 0.1
+START_SCALE = 0.05
+
+
+def adam_rounds(
+    gradient: Gradient,
+    shape: tuple[int, int],
+    factors: int,
+    l2: float,
+    learning_rate: float,
+    offset: float | None,
+    seed: Seed,
+) -> Iterator[Factored]:
+    """Minimise loss + l2·Σfactors², yielding after each round. With an `offset` to start from, biases are added.
+
+    Biases are two more columns: users hold (u, bias, 1) and items (v, 1, bias). They shrink towards their own
+    mean, which leaves the overall level free.
+    """
+    generator = seed.generator("start")
+    tables = [START_SCALE * generator.standard_normal((size, factors), dtype=np.float32) for size in shape]
+    penalty = np.full(factors, 2 * l2, np.float32)
+    rates = [np.ones(factors, np.float32)] * 2
+    if offset is not None:
+        extra = np.array([[0, 1], [1, offset]], np.float32)
+        tables = [np.hstack([table, np.tile(row, (len(table), 1))]) for table, row in zip(tables, extra, strict=True)]
+        penalty = np.append(penalty, penalty[:1].repeat(2) * np.float32(BIAS_L2_SHARE))
+        rates = [np.append(rates[0], movable) for movable in np.eye(2, dtype=np.float32)]
+    moments = [np.zeros((2, *table.shape), np.float32) for table in tables]
+    model = Factored(*tables)
+    for step in count(1):
+        rate = learning_rate / np.sqrt(1 + step / 20) * np.sqrt(1 - MEMORY**step) / (1 - MOMENTUM**step)
+        for table, slope, moment, movable in zip(tables, gradient(model, step), moments, rates, strict=True):
+            centre = np.append(np.zeros(factors, np.float32), [column.mean() for column in table.T[factors:]])
+            _update(table, slope, moment[0], moment[1], penalty, centre.astype(np.float32), np.float32(rate) * movable)
+        if step % STEPS_PER_ROUND == 0:
+            yield Factored(*(table.copy() for table in tables))
+
+
+@njit(cache=True, nogil=True, error_model="numpy")
+def _update(table: Array, slope: Array, mean: Array, square: Array, penalty: Array, centre: Array, rate: Array) -> None:
+    momentum, memory, one, tiny = np.float32(MOMENTUM), np.float32(MEMORY), np.float32(1), np.float32(1e-8)
+    for row in range(len(table)):
+        for column in range(table.shape[1]):
+            full = slope[row, column] + penalty[column] * (table[row, column] - centre[column])
+            first = momentum * mean[row, column] + (one - momentum) * full
+            second = memory * square[row, column] + (one - memory) * full * full
+            mean[row, column], square[row, column] = first, second
+            table[row, column] -= rate[column] * first / (np.sqrt(second) + tiny)

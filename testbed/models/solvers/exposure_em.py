@@ -1,0 +1,95 @@
+"""EM for ExpoMF (Liang, Charlin, McInerney and Blei, WWW 2016).
+
+An unclicked cell's posterior of exposure is largest at score 0, where it depends on the item alone. Bounding the
+M-step's weights by that value gives all rows one Gram matrix, so a step costs O(cells × k), not O(cells × k²), and
+still never lowers the objective.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from testbed.arrays import Array, Values
+from testbed.data.cells import Factored
+from testbed.data.observed import Observed, item_clicks
+from testbed.models.regions import Rectangle, Region
+from testbed.models.solvers.least_squares import RowProblems
+from testbed.models.solvers.sparse_products import Pattern, times
+from testbed.parallel import ordered_map
+
+CONJUGATE_GRADIENT_STEPS = 12
+
+
+def posterior(scores: Array, exposure: Values, precision: float) -> Array:
+    """P(exposed | no click) = μφ/(μφ + 1 − μ), with φ the normal density of 0 around the score."""
+    odds = np.square(scores)
+    odds *= -precision / 2
+    np.exp(odds, out=odds)
+    odds *= np.asarray(np.sqrt(precision / (2 * np.pi)) * exposure / (1 - exposure), scores.dtype)
+    odds /= odds + 1
+    return odds
+
+
+@dataclass
+class ExposureEM:
+    """Maximises log P(clicks | factors, μ) + log Beta(μ; prior) − precision·l2·Σfactors²/2 over a region."""
+
+    observed: Observed
+    region: Region
+    l2: float
+    precision: float
+    prior: tuple[float, float]
+
+    def __post_init__(self) -> None:
+        self.observed = self.region.clicks_of(self.observed)
+        self.pattern, self.strips = Pattern(self.observed.clicks), self.region.strips()
+
+    def iterations(self, model: Factored, exposure: Array) -> Iterator[tuple[Factored, Array]]:
+        """The factors and each item's μ after each iteration. An E-step precedes each of the three updates."""
+        while True:
+            model = Factored(self._update_factors(model, exposure, for_users=True), model.item_factors)
+            model = Factored(model.user_factors, self._update_factors(model, exposure, for_users=False))
+            exposure = self._update_exposure(model, exposure)
+            yield model, exposure
+
+    def _update_factors(self, model: Factored, exposure: Array, for_users: bool) -> Array:
+        users, items = model.user_factors, model.item_factors
+        bound = posterior(np.zeros(len(items), items.dtype), exposure, self.precision)
+
+        def slack(scores: Array, columns: Array) -> Array:
+            excess = posterior(scores, exposure[columns], self.precision)
+            np.subtract(bound[columns], excess, out=excess)
+            excess *= scores
+            return excess
+
+        def strip_pull(strip: Rectangle) -> Array:
+            left, right = users[strip[0]], items[strip[1]] if len(strip[1]) < len(items) else items
+            excess = slack(left @ right.T, strip[1])
+            return excess @ right if for_users else excess.T @ left
+
+        clicked_users, clicked_items = self.observed.clicked_cells
+        targets = 1 - slack(model.pairs(clicked_users, clicked_items), clicked_items)
+        arrange = self.pattern.by_user if for_users else self.pattern.by_item
+        current, other = (users, items) if for_users else (items, users)
+        pull = times(arrange(targets), other)
+        for strip, part in zip(self.strips, ordered_map(strip_pull, self.strips), strict=True):
+            pull[strip[0 if for_users else 1]] += part
+        rectangles = (self.region if for_users else self.region.transposed()).rectangles()
+        weights = (None, bound) if for_users else (bound, None)
+        extra = arrange(1 - bound[clicked_items])
+        return RowProblems(rectangles, self.l2, extra, *weights, CONJUGATE_GRADIENT_STEPS).solve(current, other, pull)
+
+    def _update_exposure(self, model: Factored, exposure: Array) -> Array:
+        def strip_sum(strip: Rectangle) -> Array:
+            return posterior(model.grid(*strip), exposure[strip[1]], self.precision).sum(axis=0, dtype=float)
+
+        users, items = self.observed.clicked_cells
+        at_clicks = posterior(model.pairs(users, items), exposure[items], self.precision)
+        exposed = item_clicks(self.observed.clicks) - np.bincount(items, at_clicks, len(exposure)).astype(float)
+        cells = np.zeros(len(exposure))
+        for (rows, columns), part in zip(self.strips, ordered_map(strip_sum, self.strips), strict=True):
+            exposed[columns] += part
+            cells[columns] += len(rows)
+        alpha, beta = self.prior
+        return np.clip((alpha + exposed - 1) / np.maximum(alpha + beta + cells - 2, 1e-9), 1e-9, 1 - 1e-6)

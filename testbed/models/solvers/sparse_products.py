@@ -1,0 +1,55 @@
+"""Products of factors with values that sit on the clicks."""
+
+from functools import cached_property
+
+import numpy as np
+from numba import njit
+from scipy import sparse
+
+from testbed.arrays import Array, row_blocks
+from testbed.data.cells import Factored
+from testbed.parallel import for_each
+
+
+class Pattern:
+    """Where the clicks are. Values come separately, in the clicks' row order."""
+
+    def __init__(self, clicks: sparse.csr_array) -> None:
+        self.clicks = clicks
+
+    @cached_property
+    def _by_column(self) -> sparse.csr_array:
+        places = np.arange(self.clicks.nnz, dtype=self.clicks.indptr.dtype)
+        return sparse.csr_array((places, self.clicks.indices, self.clicks.indptr), self.clicks.shape).T.tocsr()
+
+    def by_user(self, values: Array) -> sparse.csr_array:
+        return sparse.csr_array((values, self.clicks.indices, self.clicks.indptr), self.clicks.shape)
+
+    def by_item(self, values: Array) -> sparse.csr_array:
+        turned = self._by_column
+        return sparse.csr_array((values[turned.data], turned.indices, turned.indptr), turned.shape)
+
+    def gradients(self, slopes: Array, model: Factored) -> tuple[Array, Array]:
+        """For the user and item factors, of a loss with these slopes at the clicks."""
+        return times(self.by_user(slopes), model.item_factors), times(self.by_item(slopes), model.user_factors)
+
+
+def times(matrix: sparse.csr_array, factors: Array) -> Array:
+    """`matrix @ factors`, over several threads."""
+    result = np.zeros((matrix.shape[0], factors.shape[1]), factors.dtype)
+
+    def fill(rows: slice) -> None:
+        _add_rows(matrix.indptr[rows.start : rows.stop + 1], matrix.indices, matrix.data, factors, result[rows])
+
+    for_each(fill, row_blocks(len(result), matrix.nnz // len(result), 2**15))
+    return result
+
+
+@njit(cache=True, nogil=True, fastmath={"contract"})
+def _add_rows(indptr: Array, indices: Array, values: Array, factors: Array, result: Array) -> None:
+    for row in range(len(result)):
+        total = result[row]
+        for entry in range(indptr[row], indptr[row + 1]):
+            value, other = values[entry], factors[indices[entry]]
+            for factor in range(len(total)):
+                total[factor] += value * other[factor]

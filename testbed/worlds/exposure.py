@@ -1,0 +1,110 @@
+"""Exposure θ: the chance that a user sees an item."""
+
+from abc import abstractmethod
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+
+from testbed.arrays import Array, Values
+from testbed.kinds import Count, Part, PositiveProbability, Power, Probability
+
+
+@dataclass(frozen=True)
+class Audience:
+    """A block of users. Ranks count from 1, as a column for users and a row for items, so they broadcast."""
+
+    gamma: Array
+    user_rank: Array
+    item_rank: Array
+    generator: np.random.Generator
+
+
+class Exposure(Part, family="exposure"):
+    default_kind = "popularity"
+    shows_slates: ClassVar[bool] = False
+
+    @abstractmethod
+    def theta(self, audience: Audience) -> Values:
+        """θ for the block, in any shape that broadcasts to `audience.gamma`."""
+
+
+class Uniform(Exposure, kind="uniform"):
+    """The control: every cell has the same θ, so clicks are missing completely at random."""
+
+    level: Probability = 0.5
+    """θ in every cell."""
+
+    def theta(self, audience: Audience) -> Values:
+        return self.level
+
+
+class Popularity(Exposure, kind="popularity"):
+    """θ = level × item rank^−power. The rank has nothing to do with the item's quality."""
+
+    power: Power = 0.5
+    """How steep the long tail is; 0 is uniform."""
+    level: Probability = 1.0
+    """The largest θ."""
+
+    def theta(self, audience: Audience) -> Values:
+        return self.level * audience.item_rank**-self.power
+
+
+class PopularityActivity(Popularity, kind="popularity_activity"):
+    """θ = level × item rank^−power × user rank^−activity."""
+
+    activity: Power = 0.25
+    """How much more the most active users see."""
+
+    def theta(self, audience: Audience) -> Values:
+        return super().theta(audience) * audience.user_rank**-self.activity
+
+
+class Correlated(Popularity, kind="correlated"):
+    """θ = level × item rank^−power × γ^strength: users see more of what they like, which alone does not bias IPS."""
+
+    strength: Power = 0.5
+    """How closely exposure follows relevance."""
+
+    def theta(self, audience: Audience) -> Values:
+        return super().theta(audience) * audience.gamma**self.strength
+
+
+class LogUniform(Exposure, kind="log_uniform"):
+    """θ drawn for each cell, log-uniform between a floor and 1: the heaviest tail of weights."""
+
+    floor: PositiveProbability = 1e-3
+    """The smallest θ."""
+
+    def theta(self, audience: Audience) -> Values:
+        return self.floor ** audience.generator.random(audience.gamma.shape)
+
+
+class Slates(Exposure, kind="slates"):
+    """A logging policy ranks by a noisy view of relevance and shows each user exactly k items."""
+
+    shows_slates = True
+
+    k: Count = 10
+    """Items shown to each user."""
+    noise: Power = 1.0
+    """The standard deviation of the policy's error in log γ."""
+    decay: Power = 1.0
+    """The chance of being shown falls as position^−decay."""
+    exploration: Probability = 0.1
+    """The share of exposure spread evenly over all items."""
+
+    def theta(self, audience: Audience) -> Values:
+        gamma, items = audience.gamma, audience.gamma.shape[1]
+        view = np.log(np.maximum(gamma, 1e-300)) + self.noise * audience.generator.standard_normal(gamma.shape)
+        position = np.argsort(np.argsort(-view, axis=1), axis=1)
+        return (1 - self.exploration) * self._by_position(items)[position] + self.exploration * self.k / items
+
+    def _by_position(self, items: int) -> Array:
+        """Chances that sum to k. No chance can pass 1, so the top positions hand their excess down."""
+        share = np.arange(1.0, items + 1) ** -self.decay
+        certain = 0
+        while (scale := (self.k - certain) / share[certain:].sum()) * share[certain] > 1 + 1e-12:
+            certain += 1
+        return np.minimum(scale * share, 1)

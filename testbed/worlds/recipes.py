@@ -1,0 +1,116 @@
+"""The kinds of world that a scenario can name."""
+
+from abc import abstractmethod
+from collections.abc import Callable
+from typing import Annotated, Self
+
+import numpy as np
+from pydantic import Field, model_validator
+
+from testbed.arrays import Array, indices
+from testbed.data.files import File
+from testbed.data.matrices import read_probabilities, require_shape
+from testbed.data.observed import ClickNoise
+from testbed.kinds import Count, Part
+from testbed.seeds import Seed, as_seed
+from testbed.worlds.exposure import Audience, Exposure, Popularity, Slates
+from testbed.worlds.relevance import LowRank, Relevance
+from testbed.worlds.world import World
+
+MAX_CELLS = 10**11
+Source = Callable[[slice], tuple[Array, Array]]
+
+
+class Recipe(Part, family="world"):
+    default_kind = "synthetic"
+
+    click_noise: ClickNoise = ClickNoise()
+    """Missed and accidental clicks."""
+    confounding: Annotated[float, Field(ge=1, le=1e12)] = 1.0
+    """How many times likelier a relevant item is to be seen than an irrelevant one, unknown to the learner."""
+    no_support: Annotated[float, Field(ge=0, lt=1)] = 0.0
+    """The share of cells, chosen at random, that are never exposed."""
+
+    @abstractmethod
+    def shape(self) -> tuple[int, int]:
+        """Users and items, found without building the world."""
+
+    @abstractmethod
+    def source(self, seed: Seed) -> Source:
+        """A function from a block's rows to its θ and γ."""
+
+    @property
+    def shows_slates(self) -> bool:
+        return False
+
+    def build(self, seed: int | Seed = 0) -> World:
+        own = as_seed(seed).child("world")
+        users, items = self.shape()
+        breaches = self.click_noise, self.confounding, self.no_support, self.shows_slates
+        return World(users, items, self.source(own), own, *breaches)
+
+
+class Synthetic(Recipe, kind="synthetic"):
+    """Generated relevance and exposure."""
+
+    users: Annotated[Count, Field(le=10**7)] = 1000
+    """The number of users."""
+    items: Annotated[Count, Field(le=10**6)] = 300
+    """The number of items."""
+    relevance: Relevance = LowRank()
+    """How γ is made."""
+    exposure: Exposure = Popularity()
+    """How θ is made."""
+
+    @model_validator(mode="after")
+    def _possible(self) -> Self:
+        if self.users * self.items > MAX_CELLS:
+            raise ValueError(f"users × items is {self.users * self.items:,}. The limit is {MAX_CELLS:,} cells.")
+        if isinstance(self.exposure, Slates) and self.exposure.k > self.items:
+            raise ValueError(f"A slate of {self.exposure.k} needs at least as many items. Lower `exposure.k`.")
+        if self.shows_slates and self.confounding != 1:
+            raise ValueError("A slate's size is fixed, so it cannot depend on relevance. Remove `confounding`.")
+        return self
+
+    @property
+    def shows_slates(self) -> bool:
+        return self.exposure.shows_slates
+
+    def shape(self) -> tuple[int, int]:
+        return self.users, self.items
+
+    def source(self, seed: Seed) -> Source:
+        relevance = self.relevance.prepare(self.users, self.items, seed.child("relevance"))
+        item_rank = np.arange(1.0, self.items + 1)[None, :]
+
+        def block(rows: slice) -> tuple[Array, Array]:
+            gamma = relevance(rows)
+            audience = Audience(gamma, indices(rows)[:, None] + 1.0, item_rank, seed.generator("exposure", rows.start))
+            theta = np.atleast_2d(np.asarray(self.exposure.theta(audience), dtype=float))
+            if not (theta.min() >= 0 and theta.max() <= 1):
+                raise ValueError(f"Exposure '{self.exposure.name}' gave a θ outside 0 to 1.")
+            return np.broadcast_to(theta, (1, self.items) if len(theta) == 1 else gamma.shape), gamma
+
+        return block
+
+
+class Arrays(Recipe, kind="arrays"):
+    """Your own θ and γ, each a users × items matrix in CSV or .npy."""
+
+    theta: File
+    """Exposure."""
+    gamma: File
+    """Relevance."""
+
+    @model_validator(mode="after")
+    def _same_shape(self) -> Self:
+        require_shape(self.theta, read_probabilities(self.theta), self.shape(), self.gamma.name)
+        return self
+
+    def shape(self) -> tuple[int, int]:
+        users, items = read_probabilities(self.gamma).shape
+        return users, items
+
+    def source(self, seed: Seed) -> Source:
+        theta, gamma = read_probabilities(self.theta), read_probabilities(self.gamma)
+        return lambda rows: (theta[rows], gamma[rows])

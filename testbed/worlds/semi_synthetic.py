@@ -1,0 +1,79 @@
+"""The world of Saito et al. (2020), section 5, fitted to real ratings."""
+
+from functools import lru_cache
+from typing import Annotated, Self
+
+import numpy as np
+import pandas as pd
+from pydantic import Field, model_validator
+from scipy import sparse
+
+from testbed.arrays import Array, indices, sigmoid
+from testbed.data.cells import Factored
+from testbed.data.events import LogFormat, read_events
+from testbed.data.files import File, InputFile
+from testbed.errors import InputError
+from testbed.kinds import Count, Power
+from testbed.seeds import Seed
+from testbed.worlds.factorise import fit_presence, fit_ratings
+from testbed.worlds.recipes import Recipe, Source
+
+RATING_L2 = 15.0
+PRESENCE_L2 = 4.0
+
+
+class SemiSynthetic(Recipe, LogFormat, kind="semi_synthetic"):
+    """γ = σ(R̂ − epsilon) and θ = Ô^power, where R̂ predicts real ratings and Ô predicts which cells were rated."""
+
+    ratings: File
+    """Ratings up to 5, such as MovieLens's ratings.csv or u.data."""
+    epsilon: Annotated[float, Field(ge=-50, le=50)] = 5.0
+    """The higher, the rarer relevance is."""
+    power: Power = 1.0
+    """The paper's p: the higher, the more skewed exposure is."""
+    rank: Annotated[int, Field(ge=1, le=200)] = 20
+    """Factors in both fitted models."""
+    min_item_ratings: Count = 10
+    """Items with fewer ratings are left out."""
+
+    @model_validator(mode="after")
+    def _readable(self) -> Self:
+        self.shape()
+        return self
+
+    def shape(self) -> tuple[int, int]:
+        return _read_ratings(self.ratings, self.log_format(), self.min_item_ratings).shape
+
+    def source(self, seed: Seed) -> Source:
+        rating, presence = _fit(self.ratings, self.log_format(), self.min_item_ratings, self.rank, seed)
+        items = np.arange(len(rating.item_factors))
+
+        def block(rows: slice) -> tuple[Array, Array]:
+            theta = sigmoid(presence.grid(indices(rows), items)) ** self.power
+            return theta, sigmoid(np.clip(rating.grid(indices(rows), items), 1, 5) - self.epsilon)
+
+        return block
+
+
+@lru_cache(maxsize=2)
+def _read_ratings(file: InputFile, form: LogFormat, min_item_ratings: int) -> sparse.csr_array:
+    events = read_events(file, form)
+    if events.values is None or not len(events.values) or events.values.min() < 0 or events.values.max() > 5:
+        raise InputError(f"{file} needs a column of ratings between 0 and 5. Name it with `columns.value`.")
+    table = pd.DataFrame({"user": events.users, "item": events.items, "rating": events.values})
+    table = table.groupby(["user", "item"], as_index=False).mean()
+    table = table[table.groupby("item").rating.transform("size") >= min_item_ratings]
+    if table.empty:
+        raise InputError(f"{file} has no item with {min_item_ratings} ratings. Lower `min_item_ratings`.")
+    users, items = (np.unique(table[column], return_inverse=True)[1] for column in ("user", "item"))
+    return sparse.csr_array((table.rating.to_numpy(), (users, items)))
+
+
+@lru_cache(maxsize=2)
+def _fit(file: InputFile, form: LogFormat, min_item_ratings: int, rank: int, seed: Seed) -> tuple[Factored, Factored]:
+    ratings = _read_ratings(file, form, min_item_ratings)
+    present = sparse.csr_array((np.ones(ratings.nnz), ratings.indices, ratings.indptr), ratings.shape)
+    return (
+        fit_ratings(ratings, rank, RATING_L2, seed.child("ratings")),
+        fit_presence(present, rank, PRESENCE_L2, seed.child("presence")),
+    )

@@ -1,0 +1,115 @@
+"""A world: known exposure θ and relevance γ for every cell, handed out in blocks of users."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from testbed.arrays import Array, row_blocks
+from testbed.data.cells import Stored
+from testbed.data.events import numbered_ids
+from testbed.data.observed import ClickNoise, Observed, click_matrix
+from testbed.errors import InputError
+from testbed.parallel import ordered_map
+from testbed.seeds import Seed, as_seed
+from testbed.worlds.sampling import Clicks, independent_clicks, slate_clicks
+
+
+@dataclass(frozen=True)
+class Block:
+    """Some users × all items. `theta` is a single row where all these users share it."""
+
+    rows: slice
+    theta: Array
+    gamma: Array
+    click_chance: Array
+    slates: bool
+
+    def draw(self, replications: int, seed: Seed) -> Clicks:
+        """The clicks of several replications, in chunks. The same arguments replay the same clicks."""
+        generator = seed.generator(self.rows.start)
+        if self.slates:
+            return slate_clicks(self.theta, self.click_chance, replications, generator)
+        return independent_clicks(self.click_chance, replications, generator)
+
+
+@dataclass(frozen=True)
+class World:
+    users: int
+    items: int
+    source: Callable[[slice], tuple[Array, Array]]
+    seed: Seed = field(default_factory=lambda: Seed(0))
+    click_noise: ClickNoise = field(default_factory=ClickNoise)
+    confounding: float = 1.0
+    no_support: float = 0.0
+    slates: bool = False
+
+    @classmethod
+    def from_arrays(cls, theta: ArrayLike, gamma: ArrayLike, click_noise: ClickNoise | None = None) -> "World":
+        exposure, relevance = np.array(theta, dtype=float), np.array(gamma, dtype=float)
+        if exposure.ndim != 2 or exposure.shape != relevance.shape or not exposure.size:
+            raise InputError(f"θ has shape {exposure.shape} and γ {relevance.shape}. Give both as users × items.")
+        if not all(((matrix >= 0) & (matrix <= 1)).all() for matrix in (exposure, relevance)):
+            raise InputError("θ and γ are probabilities. Every cell must lie between 0 and 1.")
+        users, items = exposure.shape
+        noise = click_noise or ClickNoise()
+        return cls(users, items, lambda rows: (exposure[rows], relevance[rows]), click_noise=noise)
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.users, self.items
+
+    @property
+    def cells(self) -> int:
+        return self.users * self.items
+
+    @property
+    def row_blocks(self) -> list[slice]:
+        return row_blocks(self.users, self.items)
+
+    def block(self, rows: slice) -> Block:
+        """One of `row_blocks`. Under confounding its θ is the average over relevance, all a learner could know."""
+        theta, gamma = self.source(rows)
+        if self.no_support:
+            theta = theta * (self.seed.generator("support", rows.start).random(gamma.shape) >= self.no_support)
+        click_chance = theta * gamma
+        if self.confounding != 1 or self.click_noise != ClickNoise():
+            seen_irrelevant = theta / self.confounding * (1 - gamma)
+            if self.confounding != 1:
+                theta = np.minimum(click_chance + seen_irrelevant, 1)
+            click_chance = self.click_noise.relevant * click_chance + self.click_noise.irrelevant * seen_irrelevant
+        return Block(rows, theta, gamma, click_chance, self.slates)
+
+    def theta(self) -> Array:
+        """The whole users × items matrix."""
+        return np.broadcast_to(self._stack_theta(), self.shape)
+
+    def gamma(self) -> Array:
+        """The whole users × items matrix."""
+        return np.vstack([self.block(rows).gamma for rows in self.row_blocks])
+
+    @cached_property
+    def item_click_rates(self) -> Array:
+        sums = ordered_map(lambda rows: self.block(rows).click_chance.sum(axis=0), self.row_blocks)
+        return sum(sums, np.zeros(self.items)) / self.users
+
+    def observe(self, seed: int | Seed = 0, with_theta: bool = True) -> Observed:
+        """Draw clicks once."""
+
+        def draw(rows: slice) -> Array:
+            chunks = self.block(rows).draw(1, as_seed(seed).child("clicks"))
+            return np.concatenate([chunk.cell.astype(np.int64) for chunk in chunks]) + rows.start * self.items
+
+        users, items = np.divmod(np.concatenate(list(ordered_map(draw, self.row_blocks))), self.items)
+        theta = Stored(self._stack_theta()) if with_theta else None
+        ids = numbered_ids(self.users), numbered_ids(self.items)
+        return Observed(click_matrix(users, items, self.shape), *ids, theta, self.click_noise)
+
+    def _stack_theta(self) -> Array:
+        parts = list(ordered_map(lambda rows: self.block(rows).theta, self.row_blocks))
+        if all(len(part) == 1 and np.array_equal(part, parts[0]) for part in parts):
+            return parts[0]
+        heights = [rows.stop - rows.start for rows in self.row_blocks]
+        return np.vstack([np.broadcast_to(p, (h, self.items)) for p, h in zip(parts, heights, strict=True)])
