@@ -1,0 +1,39 @@
+"""Is a debiasing loss unbiased, what does it cost in variance, and does its model rank better?"""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from testbed.errors import FitError, InputError
+
+if TYPE_CHECKING:
+    from testbed.runs.results import Results
+
+__all__ = ["FitError", "InputError", "run"]
+
+
+def run(
+    scenario: str | Path | Mapping[str, Any],
+    *,
+    out: str | Path | None = None,
+    jobs: int | None = None,
+    overrides: Mapping[str, Any] | None = None,
+    data_dir: str | Path | None = None,
+    scheduler: str | None = None,
+) -> "Results":
+    """Run a scenario and return its tables. Reports and stored results are written only if `out` is given.
+
+    Bad input raises `InputError`. Failed tasks are listed in the result's `problems`, and raise a warning.
+    """
+    # Imported here so that `testbed --help` starts at once.
+    import warnings
+
+    from testbed.runs.results import Results
+    from testbed.runs.runner import run_study
+    from testbed.scenario.study import load
+
+    study = load(scenario, overrides, data_dir)
+    results = Results(run_study(study, Path(out).expanduser() if out else None, jobs, scheduler))
+    if "failures" in results:
+        warnings.warn(f"{results.problems[0]} See the table `failures`.", stacklevel=2)
+    return results

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Annotated, Any, ClassVar, get_args, get_origin
 
 from pydantic import (
+    AfterValidator,
     BaseModel,
     ConfigDict,
     Field,
@@ -19,6 +20,8 @@ from pydantic_core import InitErrorDetails, PydanticCustomError
 
 from testbed import plugins
 from testbed.errors import InputError, suggest
+
+MAX_LIST = 100
 
 Count = Annotated[int, Field(ge=1, le=10**9)]
 Probability = Annotated[float, Field(ge=0, le=1)]
@@ -96,7 +99,7 @@ class Part(Options):
 
     def __init_subclass__(cls, family: str | None = None, kind: str | None = None, **options: Any) -> None:
         super().__init_subclass__(**options)
-        cls.kind = kind or f"{cls.__module__}:{cls.__name__}"
+        cls.kind, cls.source_digest = kind or f"{cls.__module__}:{cls.__name__}", None
         if family:
             cls.family, cls.kinds = family, {}
         if kind:
@@ -164,8 +167,10 @@ def explain(error: Mapping[str, Any]) -> str:
     return f"{error['msg']}, but got {given}."
 
 
-def require_distinct_labels(parts: list[Any]) -> list[Any]:
-    names = [part.name for part in parts]
+def _distinct(parts: list[Any]) -> list[Any]:
+    if not 1 <= len(parts) <= MAX_LIST:
+        raise ValueError(f"List from 1 to {MAX_LIST} entries, or remove the key.")
+    names = [getattr(part, "name", part) for part in parts]
     refuse(
         [
             mistake((index,), f"'{name}' is listed twice. Remove one, or give each its own `label`.")
@@ -174,6 +179,9 @@ def require_distinct_labels(parts: list[Any]) -> list[Any]:
         ]
     )
     return parts
+
+
+Distinct = AfterValidator(_distinct)
 
 
 def walk(value: object) -> Iterator[object]:

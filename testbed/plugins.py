@@ -16,8 +16,8 @@ from testbed.errors import InputError, suggest
 _loaded: dict[str, str] = {}
 
 
-def load(reference: str, folder: Path) -> tuple[object, str]:
-    """The named object and a digest of its source. A module in `folder` comes before an installed one."""
+def load(reference: str, folder: Path) -> tuple[object, str | None]:
+    """The named object and a digest of its source, if it has any. A module in `folder` comes before an installed one."""
     module_name, _, attribute = reference.partition(":")
     if not all(part.isidentifier() for part in [*module_name.split("."), attribute]):
         raise InputError(f"'{reference}' should read my_module:MyClass, with no folder and no '.py'.")
@@ -44,7 +44,7 @@ def load(reference: str, folder: Path) -> tuple[object, str]:
     if not hasattr(module, attribute):
         classes = [name for name, value in vars(module).items() if isinstance(value, type)]
         raise InputError(f"Module '{module_name}' has no '{attribute}'. {suggest(attribute, classes)}")
-    return getattr(module, attribute), digest
+    return getattr(module, attribute), digest if sources else None
 
 
 def _local_sources(module_name: str, folder: Path) -> dict[str, Path]:

@@ -1,0 +1,1 @@
+"""Do the fitted models rank better?"""

@@ -1,6 +1,7 @@
 """Click matrices and file readers."""
 
 from testbed.data.cells import Factored
+from testbed.data.logs import read_log
 from testbed.data.observed import ClickNoise, Observed
 
-__all__ = ["ClickNoise", "Factored", "Observed"]
+__all__ = ["ClickNoise", "Factored", "Observed", "read_log"]

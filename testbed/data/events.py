@@ -3,6 +3,7 @@
 import io
 import zipfile
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Annotated, Literal
 
 import numpy as np
@@ -77,6 +78,7 @@ def sorted_ids(ids: pd.Index) -> pd.Index:
     return pd.Index(sorted(ids, key=lambda text: (len(text), text)), dtype=object)
 
 
+@lru_cache(maxsize=4)
 def numbered_ids(count: int) -> pd.Index:
     return pd.Index(map(str, range(count)), dtype=object)
 

@@ -4,6 +4,7 @@ import gzip
 import hashlib
 import io
 import zlib
+from collections import ChainMap
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any
@@ -16,8 +17,8 @@ from scipy import sparse
 
 from testbed.errors import InputError
 
-# On a cluster's worker: the content of each input, by digest.
-shipped: dict[str, bytes] = {}
+# On a cluster's worker: the content of each input, by digest, with one map for each run.
+shipped: ChainMap[str, bytes] = ChainMap()
 
 WHERE_TO_OBTAIN = {
     ("coat", ".ascii"): "Coat is at https://www.cs.cornell.edu/~schnabts/mnar/",
@@ -40,9 +41,15 @@ class InputFile:
     def suffix(self) -> str:
         return Path(self.name.lower().removesuffix(".gz")).suffix
 
+    @property
+    def size(self) -> int:
+        return self.path.stat().st_size if self.path else len(self.content or b"")
+
     def stored_bytes(self) -> bytes:
-        if self.path is None or self.digest in shipped:
-            return self.content or shipped[self.digest]
+        if self.digest in shipped:
+            return shipped[self.digest]
+        if self.path is None:
+            return self.content or b""
         content = self.path.read_bytes()
         if hashlib.sha256(content).hexdigest() != self.digest:
             raise InputError(f"{self.name} changed during the run. Run again.")

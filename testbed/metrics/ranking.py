@@ -56,14 +56,17 @@ class Ranking:
             return precisions @ (1 / np.arange(1, gains.shape[1] + 1))
         return gains.sum(axis=1) if metric.measure == "recall" else gains @ discounts(gains.shape[1], self.convention)
 
+    def available(self, metric: Metric) -> Array:
+        """What normalises the metric: the best order's DCG for nDCG, and otherwise the total gain."""
+        if metric.measure != "ndcg":
+            return self.total_gain
+        best = self._best_gains[:, : metric.k]
+        return best @ discounts(best.shape[1], self.convention)
+
     def per_user(self, metric: Metric) -> Array:
         """NaN for a user with nothing to gain."""
-        scale: Array | float = self.total_gain
-        if metric.measure == "ndcg":
-            best = self._best_gains[:, : metric.k]
-            scale = best @ discounts(best.shape[1], self.convention)
-        elif metric.measure == "dcg" or (metric.measure == "map" and self.convention == "saito2020"):
-            scale = 1.0
+        raw = metric.measure == "dcg" or (metric.measure == "map" and self.convention == "saito2020")
+        scale = 1.0 if raw else self.available(metric)
         values = self.unnormalised(metric)
         return np.divide(values, scale, out=np.full(len(values), np.nan), where=self.total_gain > 0)
 

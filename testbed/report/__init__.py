@@ -1,0 +1,1 @@
+"""Tables in; figures, HTML and PDF out."""

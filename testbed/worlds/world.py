@@ -84,11 +84,18 @@ class World:
 
     def theta(self) -> Array:
         """The whole users × items matrix."""
-        return np.broadcast_to(self._stack_theta(), self.shape)
+        return self.stack(lambda block: block.theta)
 
     def gamma(self) -> Array:
         """The whole users × items matrix."""
-        return np.vstack([self.block(rows).gamma for rows in self.row_blocks])
+        return self.stack(lambda block: block.gamma)
+
+    def stack(self, part: Callable[[Block], Array]) -> Array:
+        """A whole users × items matrix from its blocks."""
+        whole = np.empty(self.shape)
+        for rows in self.row_blocks:
+            whole[rows] = part(self.block(rows))
+        return whole
 
     @cached_property
     def item_click_rates(self) -> Array:
@@ -103,13 +110,12 @@ class World:
             return np.concatenate([chunk.cell.astype(np.int64) for chunk in chunks]) + rows.start * self.items
 
         users, items = np.divmod(np.concatenate(list(ordered_map(draw, self.row_blocks))), self.items)
-        theta = Stored(self._stack_theta()) if with_theta else None
+        theta = Stored(self._compact_theta()) if with_theta else None
         ids = numbered_ids(self.users), numbered_ids(self.items)
         return Observed(click_matrix(users, items, self.shape), *ids, theta, self.click_noise)
 
-    def _stack_theta(self) -> Array:
-        parts = list(ordered_map(lambda rows: self.block(rows).theta, self.row_blocks))
-        if all(len(part) == 1 and np.array_equal(part, parts[0]) for part in parts):
-            return parts[0]
-        heights = [rows.stop - rows.start for rows in self.row_blocks]
-        return np.vstack([np.broadcast_to(p, (h, self.items)) for p, h in zip(parts, heights, strict=True)])
+    def _compact_theta(self) -> Array:
+        """One row if all users share it."""
+        first = self.block(self.row_blocks[0]).theta
+        shared = len(first) == 1 and all(np.array_equal(self.block(rows).theta, first) for rows in self.row_blocks[1:])
+        return first if shared else self.theta()

@@ -1,0 +1,26 @@
+# The paper's claim in one run: as exposure gets more skewed, IPS stays unbiased while WMF and ExpoMF do not.
+name: quickstart
+seed: 0
+world:
+  users: 1000
+  items: 300
+  relevance: {kind: low_rank, rank: 8, mean: 0.25}
+  exposure: {kind: popularity}                  # θ = popularity rank ^ -power
+sweep:
+  world.exposure.power: [0.1, 0.25, 0.5]
+audit:                                          # are the losses unbiased, and how noisy?
+  replications: 2000
+  losses: [log, squared]
+  predictions: [noisy_truth, popularity]
+  estimators:
+    - naive
+    - {kind: wmf, weight: 5}
+    - expomf
+    - ips
+    - {kind: clipped_ips, floor: 0.1}
+    - {kind: ips, propensity: popularity, label: ips_estimated}
+  expect: {ips: unbiased, wmf: biased, expomf: biased}
+benchmark:                                      # do the fitted models rank better?
+  replications: 3
+  models: [popularity, ips_popularity, oracle, naive_mf, wmf, expomf, relmf, clipped_relmf]
+  metrics: [ndcg@10, dcg@5, recall@5, map@5, log_loss]

@@ -1,0 +1,92 @@
+"""The audit of one world: send each estimator down the fastest route that is exact for it."""
+
+import numpy as np
+import pandas as pd
+
+from testbed.arrays import Array
+from testbed.audit.exact import Moments
+from testbed.audit.monte_carlo import Batch, batches
+from testbed.audit.options import Audit
+from testbed.audit.outcomes import Knowledge
+from testbed.audit.pairwise import ideal_pair_loss, pair_sums
+from testbed.audit.pointwise import PointwisePass, has_fixed_weights, has_item_weights, sums_over_cells
+from testbed.audit.replay import Request, replay_draws
+from testbed.audit.rows import Row, row_tables
+from testbed.estimators.base import Estimator, PairwiseEstimator, PointwiseEstimator
+from testbed.seeds import Seed
+from testbed.worlds.world import World
+
+POPULARITY_GROUPS = 5
+
+
+def needs_whole_matrix(estimator: Estimator) -> bool:
+    by_weights = sums_over_cells(estimator) or isinstance(estimator, PairwiseEstimator)
+    return not (by_weights and (has_fixed_weights(estimator) or has_item_weights(estimator)))
+
+
+def audit_losses(world: World, audit: Audit, seed: Seed) -> dict[str, pd.DataFrame]:
+    """Exact facts and raw draws. Every estimator sees the same clicks."""
+    knowledge = Knowledge.gather(world, [estimator.propensity for estimator in audit.estimators], seed)
+    drawn = batches(audit.replications, seed)
+    rows, by_popularity = _pointwise_rows(knowledge, audit, drawn)
+    tables = row_tables(rows + _pairwise_rows(knowledge, audit, drawn), "audit")
+    return tables | ({"popularity_split": pd.concat(by_popularity, ignore_index=True)} if by_popularity else {})
+
+
+def _pointwise_rows(knowledge: Knowledge, audit: Audit, drawn: list[Batch]) -> tuple[list[Row], list[pd.DataFrame]]:
+    world = knowledge.world
+    estimators = [estimator for estimator in audit.estimators if not isinstance(estimator, PairwiseEstimator)]
+    if not estimators:
+        return [], []
+    sums, draws = PointwisePass(knowledge, audit.predictions, audit.losses, estimators).run(drawn)
+    requests: list[Request] = [(p, loss, e) for p in audit.predictions for loss in audit.losses for e in estimators]
+    if slow := [request for request in requests if needs_whole_matrix(request[2])]:
+        for (prediction, loss, estimator), values in zip(slow, replay_draws(knowledge, slow, drawn), strict=True):
+            draws[(prediction.name, loss), estimator.name] = values
+    rows, by_popularity = [], []
+    for prediction, loss, estimator in requests:
+        target = prediction.name, loss
+        ideal, moments = sums.ideal[target], sums.moments[target, estimator.name]
+        exact = isinstance(estimator, PointwiseEstimator) and has_fixed_weights(estimator)
+        names = {"prediction": prediction.name, "loss": loss, "estimator": estimator.name}
+        facts = moments.facts(world.cells, exact, exact and not world.slates)
+        facts |= {"ideal": ideal.sum() / world.cells}
+        facts |= {"max_weight_error": sums.weight_error[estimator.name] if exact else np.nan}
+        rows.append(Row(names, {**facts, "privileges": estimator.privileges()}, draws[target, estimator.name]))
+        if exact:
+            by_popularity.append(_split_by_popularity(world, sums.expected_clicks, moments, ideal).assign(**names))
+    return rows, by_popularity
+
+
+def _pairwise_rows(knowledge: Knowledge, audit: Audit, drawn: list[Batch]) -> list[Row]:
+    world, rows = knowledge.world, []
+    pairs = world.cells * (world.items - 1)
+    estimators = [estimator for estimator in audit.estimators if isinstance(estimator, PairwiseEstimator)]
+    for prediction in audit.predictions if estimators else []:
+        ideal = ideal_pair_loss(knowledge, prediction) / pairs
+        for estimator in estimators:
+            moments, totals = pair_sums(knowledge, prediction, estimator, drawn)
+            draws = totals / pairs
+            if needs_whole_matrix(estimator):
+                draws = replay_draws(knowledge, [(prediction, "log", estimator)], drawn)[0]
+            # In a slate even the mean is void: it multiplies two cells' expectations.
+            exact = has_fixed_weights(estimator) and not world.slates
+            facts = moments.facts(pairs, exact, exact) | {"ideal": ideal, "max_weight_error": np.nan}
+            names = {"prediction": prediction.name, "loss": "pairwise", "estimator": estimator.name}
+            rows.append(Row(names, {**facts, "privileges": estimator.privileges()}, draws))
+    return rows
+
+
+def _split_by_popularity(world: World, expected_clicks: Array, moments: Moments, ideal: Array) -> pd.DataFrame:
+    """Each fifth of the items' share of the exact bias and variance. Group 1 gets the most clicks."""
+    groups = np.array_split(np.argsort(-expected_clicks, kind="stable"), min(POPULARITY_GROUPS, world.items))
+    return pd.DataFrame(
+        {
+            "group": number,
+            "items": len(items),
+            "ideal": ideal[items].sum() / world.cells,
+            "exact_bias": (moments.mean - ideal)[items].sum() / world.cells,
+            "exact_variance": np.nan if world.slates else moments.variance[items].sum() / world.cells**2,
+        }
+        for number, items in enumerate(groups, 1)
+    )

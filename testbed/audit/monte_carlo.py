@@ -1,0 +1,121 @@
+"""Losses of drawn clicks. Nothing here knows the click probabilities or an exact mean."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from numba import njit
+
+from testbed.arrays import Array
+from testbed.audit.outcomes import OutcomeWeights
+from testbed.estimators.base import WeightedEstimator
+from testbed.estimators.losses import LocalLosses
+from testbed.estimators.propensities import PopularityEstimate
+from testbed.parallel import for_each, ordered_map
+from testbed.seeds import Seed
+from testbed.worlds.sampling import Chunk, Clicks
+from testbed.worlds.world import Block, World
+
+BATCH_REPLICATIONS = 1000
+REPLAY_BYTES = 2**26
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Replications that are drawn together, and can be replayed."""
+
+    size: int
+    seed: Seed
+
+    def draw(self, block: Block) -> Clicks:
+        return block.draw(self.size, self.seed)
+
+
+def batches(replications: int, seed: Seed) -> list[Batch]:
+    starts = range(0, replications, BATCH_REPLICATIONS)
+    return [Batch(min(BATCH_REPLICATIONS, replications - start), seed.child("draws", start)) for start in starts]
+
+
+def add_jumps(totals: Array, jump: Array, chunk: Chunk) -> None:
+    _add_jumps(totals, jump.ravel(), chunk.cell, chunk.replication)
+
+
+def count_item_clicks(world: World, batch: Batch) -> Array:
+    """Items × replications."""
+
+    def count(blocks: list[slice]) -> Array:
+        counts = np.zeros((world.items, batch.size), np.int32)
+        for rows in blocks:
+            for chunk in batch.draw(world.block(rows)):
+                _count(counts, chunk.item, chunk.replication)
+        return counts
+
+    blocks = world.row_blocks
+    runs = [blocks[start : start + 16] for start in range(0, len(blocks), 16)]
+    return sum(ordered_map(count, runs), np.zeros((world.items, batch.size), np.int32))
+
+
+class ItemWeights:
+    """An estimator's weights for every item and replication, under the θ̂ of that replication's own clicks."""
+
+    def __init__(self, estimator: WeightedEstimator, counts: Array, world: World) -> None:
+        assert isinstance(estimator.propensity, PopularityEstimate)
+        cells = estimator.cells(estimator.propensity.from_counts(counts), None, world.click_noise)
+        weights = OutcomeWeights.of(estimator, cells, counts.shape)
+        self.unclicked = weights[:2]
+        self.jumps = np.empty((*counts.shape, 2))
+        for side in (0, 1):
+            self.jumps[..., side] = weights[side + 2] - weights[side]
+
+    def without_clicks(self, losses: LocalLosses) -> Array:
+        """Replications × (relevant part, irrelevant part)."""
+        parts = []
+        for weight, local in zip(self.unclicked, losses, strict=True):
+            by_item = local.sum(axis=0)
+            parts.append(by_item @ weight if len(weight) > 1 else by_item.sum() * weight[0])
+        return np.column_stack(parts)
+
+    def add_clicks(self, totals: Array, losses: LocalLosses, chunk: Chunk) -> None:
+        _add_weighted(totals, self.jumps, losses.if_relevant.ravel(), losses.if_irrelevant.ravel(), *chunk)
+
+
+def dense_clicks(world: World, batch: Batch) -> Iterator[Array]:
+    """Each replication's whole click matrix: the same clicks that the sparse sums see."""
+    group = max(1, REPLAY_BYTES // world.cells)
+    for start in range(0, batch.size, group):
+        yield from _replay(world, batch, start, min(start + group, batch.size))
+
+
+def _replay(world: World, batch: Batch, start: int, stop: int) -> Array:
+    clicks = np.zeros((stop - start, world.cells), bool)
+
+    def fill(rows: slice) -> None:
+        own = clicks[:, rows.start * world.items :]
+        for chunk in batch.draw(world.block(rows)):
+            wanted = (chunk.replication >= start) & (chunk.replication < stop)
+            own[chunk.replication[wanted] - start, chunk.cell[wanted]] = True
+
+    for_each(fill, world.row_blocks)
+    return clicks.reshape(-1, *world.shape)
+
+
+@njit(cache=True, nogil=True)
+def _add_jumps(totals: Array, jump: Array, cells: Array, replications: Array) -> None:
+    for click in range(len(cells)):
+        totals[replications[click]] += jump[cells[click]]
+
+
+@njit(cache=True, nogil=True)
+def _count(counts: Array, items: Array, replications: Array) -> None:
+    for click in range(len(items)):
+        counts[items[click], replications[click]] += 1
+
+
+@njit(cache=True, nogil=True)
+def _add_weighted(
+    totals: Array, jumps: Array, if_relevant: Array, if_irrelevant: Array, cells: Array, items: Array, drawn: Array
+) -> None:
+    for click in range(len(cells)):
+        cell, item, replication = cells[click], items[click], drawn[click]
+        totals[replication, 0] += jumps[item, replication, 0] * if_relevant[cell]
+        totals[replication, 1] += jumps[item, replication, 1] * if_irrelevant[cell]

@@ -1,0 +1,110 @@
+"""A cell has two outcomes, click or none. Exact moments and Monte Carlo both start from its loss under each."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from numba import njit
+
+from testbed.arrays import Array, Values, indices
+from testbed.data.cells import CellValues
+from testbed.estimators.base import Cells, Estimator, WeightedEstimator
+from testbed.estimators.losses import LocalLosses
+from testbed.estimators.propensities import KnownPropensity, Propensity
+from testbed.seeds import Seed
+from testbed.worlds.world import Block, World
+
+
+class OutcomeWeights(NamedTuple):
+    """w¹ and w⁰ without and with a click. Each has the full shape, or one row that stands for all."""
+
+    relevant_unclicked: Array
+    irrelevant_unclicked: Array
+    relevant_clicked: Array
+    irrelevant_clicked: Array
+
+    @classmethod
+    def of(cls, estimator: WeightedEstimator, cells: Cells, shape: tuple[int, ...]) -> "OutcomeWeights":
+        def spread(weight: Values) -> Array:
+            wanted = shape if np.ndim(weight) == 2 and np.shape(weight)[0] > 1 else (1, shape[1])
+            return np.require(weight if np.shape(weight) == wanted else np.broadcast_to(weight, wanted), float, "CW")
+
+        # An outcome that cannot happen may have any weight. What is left is checked for being finite.
+        with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
+            return cls(*map(spread, (*estimator.weights(0.0, cells), *estimator.weights(1.0, cells))))
+
+    def one_side(self, relevant: bool) -> "OutcomeWeights":
+        zero = np.zeros((1, self[0].shape[1]))
+        return OutcomeWeights(*(weight if (place % 2 == 0) == relevant else zero for place, weight in enumerate(self)))
+
+    def possible(self, chance: Array) -> "OutcomeWeights":
+        """Where one outcome is certain, its weights stand for both."""
+        unclicked = [np.where(chance >= 1, self[side + 2], self[side]) for side in (0, 1)]
+        return OutcomeWeights(*unclicked, *(np.where(chance > 0, self[side + 2], self[side]) for side in (0, 1)))
+
+    def expected(self, chance: Array) -> tuple[Array, Array]:
+        weights = self.possible(chance)
+        return weights[0] + chance * (weights[2] - weights[0]), weights[1] + chance * (weights[3] - weights[1])
+
+
+class Outcomes(NamedTuple):
+    """Σℓ₀ for each item, and ℓ₁ − ℓ₀ for each cell."""
+
+    unclicked: Array
+    jump: Array
+
+
+def outcomes(weights: OutcomeWeights, losses: LocalLosses, chance: Array) -> Outcomes:
+    return Outcomes(*_outcomes(*weights, *losses, chance))
+
+
+@dataclass(frozen=True)
+class Knowledge:
+    """Hands each estimator its view of a block. An estimated θ̂ is taken from one pilot draw and held fixed."""
+
+    world: World
+    pilot: dict[Propensity, CellValues]
+
+    @classmethod
+    def gather(cls, world: World, propensities: list[Propensity], seed: Seed) -> "Knowledge":
+        estimated = {propensity for propensity in propensities if not isinstance(propensity, KnownPropensity)}
+        if not estimated:
+            return cls(world, {})
+        observed = world.observe(seed.child("pilot"), with_theta=False)
+        return cls(world, {propensity: propensity.resolve(observed, seed) for propensity in estimated})
+
+    def theta(self, propensity: Propensity, block: Block) -> Array:
+        if isinstance(propensity, KnownPropensity):
+            return propensity.distort(block.theta, block.rows, Seed(self.world.seed.root))
+        return self.pilot[propensity].grid(indices(block.rows), np.arange(self.world.items))
+
+    def cells(self, estimator: Estimator, block: Block) -> Cells:
+        return estimator.cells(self.theta(estimator.propensity, block), block.gamma, self.world.click_noise)
+
+    def weights(self, estimator: WeightedEstimator, block: Block) -> OutcomeWeights:
+        return OutcomeWeights.of(estimator, self.cells(estimator, block), block.gamma.shape)
+
+
+@njit(cache=True, nogil=True)
+def _outcomes(
+    relevant_0: Array,
+    irrelevant_0: Array,
+    relevant_1: Array,
+    irrelevant_1: Array,
+    if_relevant: Array,
+    if_irrelevant: Array,
+    chance: Array,
+) -> tuple[Array, Array]:
+    users, items = chance.shape
+    unclicked, jump = np.zeros(items), np.empty((users, items))
+    for user in range(users):
+        a0, b0 = relevant_0[user % len(relevant_0)], irrelevant_0[user % len(irrelevant_0)]
+        a1, b1 = relevant_1[user % len(relevant_1)], irrelevant_1[user % len(irrelevant_1)]
+        up, down, p, out = if_relevant[user], if_irrelevant[user], chance[user], jump[user]
+        for item in range(items):
+            without = a0[item] * up[item] + b0[item] * down[item]
+            with_click = a1[item] * up[item] + b1[item] * down[item]
+            without = with_click if p[item] >= 1 else without
+            unclicked[item] += without
+            out[item] = with_click - without if p[item] > 0 else 0.0
+    return unclicked, jump

@@ -1,0 +1,93 @@
+"""The predictions whose loss is audited. None depends on the drawn clicks."""
+
+from abc import abstractmethod
+from typing import Annotated
+
+import numpy as np
+from pydantic import Field
+
+from testbed.arrays import Array, Values
+from testbed.data.files import File
+from testbed.data.matrices import read_probabilities, require_shape
+from testbed.errors import InputError
+from testbed.kinds import Part
+from testbed.seeds import Seed
+from testbed.worlds.world import Block, World
+
+# Generated predictions keep this far from 0 and 1, where the log loss is infinite.
+EDGE = 1e-6
+
+
+class Prediction(Part, family="prediction"):
+    @abstractmethod
+    def values(self, world: World, block: Block, seed: Seed) -> Values:
+        """Predicted relevance for the block, in any shape that broadcasts to it."""
+
+    def check(self, shape: tuple[int, int], takes_logs: bool) -> None:
+        """Raise InputError if this prediction does not suit the world or the loss."""
+
+    def of(self, world: World, block: Block) -> Array:
+        values = self.values(world, block, world.seed.child("prediction", self.kind, block.rows.start))
+        return np.ascontiguousarray(np.broadcast_to(values, block.gamma.shape), dtype=float)
+
+    def whole(self, world: World) -> Array:
+        return world.stack(lambda block: self.of(world, block))
+
+
+class NoisyTruth(Prediction, kind="noisy_truth"):
+    """σ(logit γ + noise·z): a good model."""
+
+    noise: Annotated[float, Field(ge=0, le=10)] = 0.5
+    """The standard deviation of the error in the logit."""
+
+    def values(self, world: World, block: Block, seed: Seed) -> Values:
+        # Errors of different sizes are independent, so that two such rankers differ as real ones do.
+        errors = seed.generator(str(self.noise)).standard_normal(block.gamma.shape, dtype=np.float32)
+        odds = np.exp(np.float32(self.noise) * errors) * block.gamma
+        odds /= odds + (1 - block.gamma)
+        return np.clip(odds, EDGE, 1 - EDGE, out=odds)
+
+
+class Popularity(Prediction, kind="popularity"):
+    """Each item's expected click rate: a model that mistakes exposure for relevance."""
+
+    def values(self, world: World, block: Block, seed: Seed) -> Values:
+        return np.clip(world.item_click_rates, EDGE, 1 - EDGE)
+
+
+class Random(Prediction, kind="random"):
+    """Uniform between 0 and 1 in each cell."""
+
+    def values(self, world: World, block: Block, seed: Seed) -> Values:
+        return seed.generator().uniform(EDGE, 1 - EDGE, block.gamma.shape)
+
+
+class Constant(Prediction, kind="constant"):
+    """One value everywhere. At 0.5 both local losses are equal, which hides the naive loss's bias."""
+
+    value: Annotated[float, Field(gt=0, lt=1)] = 0.5
+    """The prediction."""
+
+    def values(self, world: World, block: Block, seed: Seed) -> Values:
+        return self.value
+
+
+class FromFile(Prediction, kind="file"):
+    """Your own users × items matrix, in CSV or .npy."""
+
+    path: File
+    """The file."""
+
+    def check(self, shape: tuple[int, int], takes_logs: bool) -> None:
+        matrix = read_probabilities(self.path)
+        require_shape(self.path, matrix, shape, "the world")
+        if takes_logs and len(certain := np.argwhere((matrix == 0) | (matrix == 1))):
+            row, column = certain[0]
+            raise InputError(
+                f"{self.path}, row {row + 1}, column {column + 1}: the log loss of a prediction of "
+                f"{matrix[row, column]:g} is infinite. Keep predictions strictly between 0 and 1, "
+                "or audit pointwise estimators with `losses: squared`."
+            )
+
+    def values(self, world: World, block: Block, seed: Seed) -> Values:
+        return read_probabilities(self.path)[block.rows]

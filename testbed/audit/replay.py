@@ -1,0 +1,75 @@
+"""Estimators that need a replication's whole click matrix, evaluated literally on dense arrays."""
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+from scipy import sparse
+
+from testbed.arrays import Array
+from testbed.audit.monte_carlo import Batch, dense_clicks
+from testbed.audit.outcomes import Knowledge
+from testbed.audit.predictions import Prediction
+from testbed.data.events import numbered_ids
+from testbed.data.observed import Observed
+from testbed.estimators.base import Estimator
+from testbed.estimators.losses import LossName, local_losses
+from testbed.estimators.propensities import KnownPropensity, Propensity
+from testbed.parallel import ordered_map
+
+Request = tuple[Prediction, LossName, Estimator]
+
+
+@dataclass(frozen=True)
+class DenseTheta:
+    """θ for the whole world under each propensity: the known ones once, the estimated ones from each draw."""
+
+    knowledge: Knowledge
+    known: dict[Propensity, Array]
+
+    @classmethod
+    def prepare(cls, knowledge: Knowledge, propensities: list[Propensity]) -> "DenseTheta":
+        world = knowledge.world
+        known = {
+            propensity: world.stack(partial(knowledge.theta, propensity))
+            for propensity in set(propensities)
+            if isinstance(propensity, KnownPropensity)
+        }
+        return cls(knowledge, known)
+
+    def of(self, propensity: Propensity, clicks: Array) -> Array:
+        if propensity in self.known:
+            return self.known[propensity]
+        world = self.knowledge.world
+        observed = Observed(sparse.csr_array(clicks, dtype=np.float32), *map(numbered_ids, world.shape))
+        theta = propensity.resolve(observed, world.seed).grid(np.arange(world.users), np.arange(world.items))
+        return np.broadcast_to(theta, world.shape)
+
+
+def replay_draws(knowledge: Knowledge, requests: list[Request], batches: list[Batch]) -> Array:
+    """Requests × replications."""
+    world = knowledge.world
+    thetas = DenseTheta.prepare(knowledge, [estimator.propensity for *_, estimator in requests])
+    gamma = world.gamma() if any(estimator.uses_relevance for *_, estimator in requests) else None
+    losses = {}
+    for prediction, loss, _ in requests:
+        if (prediction.name, loss) not in losses:
+            losses[prediction.name, loss] = local_losses(loss, prediction.whole(world))
+    for array in [gamma, *(part for pair in losses.values() for part in pair)]:
+        if array is not None:
+            array.flags.writeable = False
+    estimators = {estimator.name: estimator for *_, estimator in requests}
+
+    def evaluate(drawn: Array) -> list[float]:
+        clicks = drawn.astype(float)
+        clicks.flags.writeable = False
+        cells = {
+            name: estimator.cells(thetas.of(estimator.propensity, drawn), gamma, world.click_noise)
+            for name, estimator in estimators.items()
+        }
+        return [
+            float(estimator.estimate(clicks, cells[estimator.name], losses[prediction.name, loss]))
+            for prediction, loss, estimator in requests
+        ]
+
+    return np.array([values for batch in batches for values in ordered_map(evaluate, dense_clicks(world, batch))]).T

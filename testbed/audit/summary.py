@@ -1,0 +1,73 @@
+"""Summarise raw draws, each figure with its Monte Carlo standard error (Morris, White and Crowther 2019)."""
+
+from collections.abc import Mapping
+from dataclasses import asdict
+
+import numpy as np
+import pandas as pd
+
+from testbed.arrays import Array
+from testbed.audit.options import Audit, MetricAudit
+from testbed.audit.verdict import holm, weigh
+
+COLUMNS = [
+    *("ideal", "exact_mean", "exact_bias", "exact_variance", "exact_rmse"),
+    *("mc_mean", "mc_bias", "mc_se", "mc_variance", "mc_variance_se", "rmse", "rmse_se"),
+    *("bias_low", "bias_high", "max_weight_error", "verdict", "expected"),
+    *("test", "p_value", "p_holm", "alpha", "margin", "replications", "replications_needed", "privileges"),
+]
+
+
+def summarise(
+    facts: pd.DataFrame, draws: pd.DataFrame, names: list[str], options: Mapping[int, Audit | MetricAudit]
+) -> pd.DataFrame:
+    """`options` is indexed by the `point` column. Holm's correction runs over all the rows."""
+    keys = ["point", *names]
+    values = {key: group.to_numpy() for key, group in draws.groupby(keys, observed=True, sort=False)["value"]}
+    rows = []
+    for fact in facts.to_dict("records"):
+        own, judged = values[tuple(fact[key] for key in keys)], options[fact["point"]]
+        tail = fact["exact_variance"], fact["lyapunov"], fact["reach"]
+        evidence = weigh(own, fact["ideal"], *tail, judged.alpha, judged.margin)
+        settings = {
+            "alpha": judged.alpha,
+            "margin": judged.margin,
+            "expected": judged.expect.get(fact["estimator"], ""),
+        }
+        rows.append(fact | _monte_carlo_figures(own, fact["ideal"]) | asdict(evidence) | settings)
+    table = pd.DataFrame(rows)
+    table["exact_bias"] = table.exact_mean - table.ideal
+    table["exact_rmse"] = np.sqrt(table.exact_bias**2 + table.exact_variance)
+    table["p_holm"] = holm(table.p_value.to_numpy())
+    table["verdict"] = np.select([table.p_holm < table.alpha, table.equivalent], ["biased", "unbiased"], "inconclusive")
+    table["replications_needed"] = table.replications_needed.where(table.verdict == "inconclusive").astype(float)
+    return table.reindex(columns=keys + COLUMNS)
+
+
+def lowest_rmse(audit: pd.DataFrame) -> pd.DataFrame:
+    """For each point, prediction and loss: every estimator's RMSE, exact if possible, relative to its best rival's."""
+    table = audit[["point", "prediction", "loss", "estimator"]].copy()
+    table["rmse"], table["exact"] = audit.exact_rmse.fillna(audit.rmse), audit.exact_rmse.notna()
+    groups = table.groupby(["point", "prediction", "loss"], sort=False).rmse
+    table["lowest"] = groups.rank(method="first") == 1
+    runner_up = groups.transform(lambda rmse: rmse.nsmallest(2).iloc[-1])
+    rival = runner_up.where(table.lowest, groups.transform("min"))
+    table["ratio_to_best_other"] = (table.rmse / rival).where(table.rmse != rival, 1.0)
+    return table
+
+
+def _monte_carlo_figures(draws: Array, ideal: float) -> dict[str, float]:
+    count, variance = len(draws), draws.var(ddof=1)
+    fourth = np.mean((draws - draws.mean()) ** 4)
+    squared_errors = (draws - ideal) ** 2
+    rmse = np.sqrt(squared_errors.mean())
+    return {
+        "replications": count,
+        "mc_mean": draws.mean(),
+        "mc_bias": draws.mean() - ideal,
+        "mc_se": np.sqrt(variance / count),
+        "mc_variance": variance,
+        "mc_variance_se": np.sqrt(max(fourth - variance**2 * (count - 3) / (count - 1), 0) / count),
+        "rmse": rmse,
+        "rmse_se": squared_errors.std(ddof=1) / np.sqrt(count) / (2 * rmse) if rmse else 0.0,
+    }

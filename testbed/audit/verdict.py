@@ -1,0 +1,88 @@
+"""From draws to a verdict. "Not significantly biased" is not "unbiased", so both claims need their own test."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import ndtr, ndtri
+
+from testbed.arrays import Array
+
+# Below this ratio the normal approximation keeps its level, even at 0.1%.
+LYAPUNOV_LIMIT = 0.1
+ROUNDING = 1e-10
+POWER = 0.9
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """The p-value for zero bias, and the 1 − 2α interval of the bias, which is what two one-sided tests check."""
+
+    test: str
+    p_value: float
+    bias_low: float
+    bias_high: float
+    equivalent: bool
+    replications_needed: float
+
+
+def weigh(
+    draws: Array, ideal: float, variance: float, lyapunov: float, reach: float, alpha: float, margin: float
+) -> Evidence:
+    """`variance` is exact or NaN; `lyapunov` and `reach` are for one draw. No exact mean is used."""
+    count, bias = len(draws), float(np.mean(draws - ideal))
+    rounding = ROUNDING * (abs(ideal) + abs(bias))
+    allowed = margin * abs(ideal) + 2 * rounding
+    excess = max(abs(bias) - rounding, 0.0)
+    known = not math.isnan(variance)
+    deviation = math.sqrt(variance) if known else float(np.std(draws, ddof=1))
+    normal = lyapunov / math.sqrt(count) < LYAPUNOV_LIMIT
+    if deviation <= rounding and (known or normal):
+        test, p_value, half_width = "constant", float(excess <= 10 * deviation), rounding
+    elif not normal and known:
+        test = "bernstein"
+        p_value = min(1.0, 2 * math.exp(-count * excess**2 / (2 * variance + 2 * reach * excess / 3)))
+        linear = reach * -math.log(alpha) / (3 * count)
+        half_width = linear + math.sqrt(linear**2 + 2 * variance * -math.log(alpha) / count)
+    elif not normal:
+        # The heaviest weights are drawn too rarely for the sample's variance to mean anything.
+        test, p_value, half_width = "none", math.nan, math.nan
+    elif known:
+        error = deviation / math.sqrt(count)
+        test, p_value, half_width = "z", 2 * float(ndtr(-excess / error)), -float(ndtri(alpha)) * error
+    else:
+        test, (p_value, half_width) = "t", _t_test(draws - ideal, alpha)
+    needed = _replications_needed(deviation, known, lyapunov, reach, alpha, allowed)
+    equivalent = abs(bias) + half_width <= allowed
+    return Evidence(test, p_value, bias - half_width, bias + half_width, equivalent, max(needed, 2 * count))
+
+
+def holm(p_values: Array) -> Array:
+    """Corrected over all rows. A row without a test counts, but cannot be rejected."""
+    from statsmodels.stats.multitest import multipletests
+
+    corrected = multipletests(np.nan_to_num(p_values, nan=1.0), method="holm")[1]
+    return np.where(np.isnan(p_values), np.nan, corrected)
+
+
+def _t_test(errors: Array, alpha: float) -> tuple[float, float]:
+    from statsmodels.stats.weightstats import DescrStatsW
+
+    sample = DescrStatsW(errors)
+    low, high = sample.tconfint_mean(2 * alpha)
+    return float(sample.ttest_mean(0)[1]), float(high - low) / 2
+
+
+def _replications_needed(
+    deviation: float, known: bool, lyapunov: float, reach: float, alpha: float, allowed: float
+) -> float:
+    """About how many would show equivalence nine times in ten, if there is no bias."""
+    if not allowed > 0:
+        return math.inf
+    slack = float(ndtri((1 + POWER) / 2))
+    needed = max(((slack - float(ndtri(alpha))) * deviation / allowed) ** 2, (lyapunov / LYAPUNOV_LIMIT) ** 2)
+    if known:
+        tail = -math.log(alpha)
+        bounded = ((slack + math.sqrt(2 * tail)) * deviation / allowed) ** 2 + 4 * reach * tail / (3 * allowed)
+        needed = min(needed, bounded)
+    return float(np.ceil(needed))

@@ -1,0 +1,93 @@
+"""Read the training and test files of a `data` section into one set of ids."""
+
+from dataclasses import dataclass, replace
+from functools import lru_cache
+
+import numpy as np
+from scipy import sparse
+
+from testbed.benchmark.options import Data
+from testbed.data.cells import Stored
+from testbed.data.events import Events, read_events, sorted_ids
+from testbed.data.logs import Pairs, choose_threshold, to_pairs
+from testbed.data.matrices import read_probabilities, require_shape
+from testbed.data.observed import Observed, click_matrix
+from testbed.errors import InputError
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """`tested` marks the test pairs, if those are the candidates; `relevant` marks the test clicks, if given."""
+
+    observed: Observed
+    notes: list[str]
+    relevant: sparse.csr_array | None = None
+    tested: sparse.csr_array | None = None
+
+
+@lru_cache(maxsize=1)
+def load(data: Data) -> Dataset:
+    sources = [read_events(file, data.log_format()) for file in (data.train, data.test) if file]
+    if data.test:
+        _require_shared_ids(*sources)
+    elif data.candidates == "test":
+        raise InputError("`candidates: test` needs a `test` file. Add one, or remove the key.")
+    threshold = choose_threshold(sources, data.threshold)
+    user_ids = sorted_ids(sources[0].user_ids.union(sources[-1].user_ids, sort=False))
+    item_ids = sorted_ids(sources[0].item_ids.union(sources[-1].item_ids, sort=False))
+    train, *test = (to_pairs(events, threshold, user_ids, item_ids) for events in sources)
+    if not train.clicked.any():
+        raise InputError(f"{data.train} holds no click. Lower `threshold`, or check `columns.value`.")
+    dataset = Dataset(train.observed(user_ids, item_ids), [train.note])
+    if data.propensities:
+        dataset = _with_propensities(dataset, data, sources[0])
+    return _with_test(dataset, data, train, test[0], sources[1]) if test else dataset
+
+
+def _require_shared_ids(train: Events, test: Events) -> None:
+    for role, left, right in (("user", train.user_ids, test.user_ids), ("item", train.item_ids, test.item_ids)):
+        # A matrix has ids from 0, so a log that counts from 1 would silently shift by one.
+        outside = (train.is_matrix and not right.isin(left).all()) or (test.is_matrix and not left.isin(right).all())
+        if outside or not right.isin(left).any():
+            raise InputError(
+                f"{train.name} has {role}s '{left[0]}' to '{left[-1]}', but {test.name} has '{right[0]}' to "
+                f"'{right[-1]}'. Give both files the same ids, or the same shape."
+            )
+
+
+def _with_propensities(dataset: Dataset, data: Data, train: Events) -> Dataset:
+    assert data.propensities
+    if not train.is_matrix:
+        raise InputError(f"A matrix of propensities has no ids to match {data.train}. Use `columns.propensity`.")
+    matrix = read_probabilities(data.propensities)
+    require_shape(data.propensities, matrix, dataset.observed.shape, data.train.name)
+    if len(impossible := np.argwhere(dataset.observed.clicks.toarray() * (matrix == 0))):
+        row, column = impossible[0] + 1
+        raise InputError(f"{data.propensities}, row {row}, column {column}: 0, yet the cell was clicked. Correct it.")
+    notes = [*dataset.notes, f"{data.propensities}: a propensity for every cell."]
+    return Dataset(replace(dataset.observed, theta=Stored(matrix)), notes)
+
+
+def _with_test(dataset: Dataset, data: Data, train: Pairs, test: Pairs, events: Events) -> Dataset:
+    shape = dataset.observed.shape
+    repeated = np.isin(test.keys, train.keys)
+    kept = ~repeated | data.keep_repeated
+    if not (kept & test.clicked).any():
+        raise InputError(f"{data.test} holds no click outside {data.train}. Check `threshold` and the two files.")
+    fate = "were kept, so a model can score them from memory" if data.keep_repeated else "were dropped"
+    unseen = [
+        len(np.setdiff1d(*part)) for part in zip(*(np.divmod(p.keys, shape[1]) for p in (test, train)), strict=True)
+    ]
+    notes = [*dataset.notes, test.note, f"{repeated.sum():,} test pairs repeat a training pair and {fate}."]
+    if any(unseen):
+        notes.append(f"{unseen[0]:,} test users and {unseen[1]:,} test items never occur in training; they are kept.")
+    relevant, tested = (
+        click_matrix(*np.divmod(test.keys[mask], shape[1]), shape) for mask in (kept & test.clicked, kept)
+    )
+    if (data.candidates or ("all" if events.values is None else "test")) == "all":
+        return Dataset(dataset.observed, notes, relevant)
+    if relevant.nnz == tested.nnz:
+        raise InputError(
+            f"Every pair in {data.test} is a click, so any order of them is perfect. Use `candidates: all`."
+        )
+    return Dataset(dataset.observed, notes, relevant, tested)

@@ -1,0 +1,52 @@
+"""The `benchmark` and `data` sections of a scenario."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from testbed.data.events import LogFormat
+from testbed.data.files import File
+from testbed.estimators.propensities import Auto, Propensity
+from testbed.kinds import Distinct, Options
+from testbed.metrics.names import Metric, NamedMetric
+from testbed.metrics.ranking import Convention
+from testbed.models import WMF, ExpoMF, IPSPopularity, Model, NaiveMF, Popularity, RelMF
+
+
+class Scoring(Options):
+    metrics: Annotated[list[NamedMetric], Distinct] = [Metric("ndcg", 10), Metric("recall", 10), Metric("log_loss")]
+    """ndcg@k, dcg@k, recall@k, map@k or log_loss. The first leads the report."""
+    convention: Convention = "standard"
+    """`saito2020` gives that paper's gains, discounts and rare items."""
+    empty_users: Literal["skip", "zero"] = "skip"
+    """Users without a relevant candidate are left out and counted, or score 0."""
+
+
+class Benchmark(Scoring):
+    """Do the fitted models rank better?"""
+
+    replications: Annotated[int, Field(ge=1, le=1000)] = 5
+    """Each redraws the clicks (in a world), the held-out cells and the initial factors."""
+    models: Annotated[list[Model], Distinct] = [Popularity(), IPSPopularity(), NaiveMF(), WMF(), ExpoMF(), RelMF()]
+    """What to fit. On real data `random` and `popularity` are always added."""
+
+
+class Data(LogFormat):
+    """Real data, in place of a world."""
+
+    train: File
+    """The click log or rating matrix."""
+    test: File | None = None
+    """Feedback on randomly exposed items. Without it, clicks are held out from `train`."""
+    threshold: float | None = None
+    """The least value that is a click; by default 1 for 0/1 feedback and 4 for star ratings."""
+    candidates: Literal["test", "all"] | None = None
+    """Rank each user's test items, or all unclicked items; by default `test` if that file has feedback values."""
+    keep_repeated: bool = False
+    """Keep test pairs that also appear in `train`, which a model can score from memory."""
+    test_share: Annotated[float, Field(gt=0, lt=1)] = 0.2
+    """The share of clicks held out when there is no `test`."""
+    propensities: File | None = None
+    """A users × items matrix of known propensities, for a `train` that is a matrix."""
+    propensity: Propensity = Auto()
+    """The θ that weights held-out clicks in the IPS and self-normalised metrics."""

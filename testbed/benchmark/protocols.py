@@ -1,0 +1,86 @@
+"""One replication: what the models may see, and what they are then judged on."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from testbed.arrays import Array, indices, row_blocks
+from testbed.benchmark.dataset import Dataset
+from testbed.benchmark.options import Data
+from testbed.data.cells import CellValues, Listed, Stored
+from testbed.data.observed import Observed, Revealed, click_matrix
+from testbed.estimators.propensities import KnownPropensity
+from testbed.models import Model
+from testbed.seeds import Seed
+from testbed.worlds.world import World
+
+
+@dataclass(frozen=True)
+class Exam:
+    """`answers` gives a block's gains and candidates. `click_weights` is set where the gains are only clicks."""
+
+    observed: Observed
+    blocks: list[slice]
+    answers: Callable[[slice], tuple[Array, Array]]
+    click_weights: Callable[[slice], Array] | None = None
+
+
+def world_exam(world: World, model: Model, seed: Seed) -> Exam:
+    """Each user's unclicked items are ranked, and an item's gain is γ."""
+    propensity, sees_relevance = model.needs()
+    observed = world.observe(seed, with_theta=isinstance(propensity, KnownPropensity))
+    if sees_relevance:
+        observed = Revealed(**vars(observed), gamma=Stored(world.gamma()))
+    return Exam(observed, world.row_blocks, lambda rows: (world.block(rows).gamma, _unclicked(observed, rows)))
+
+
+def data_exam(dataset: Dataset, data: Data, seed: Seed) -> Exam:
+    observed, relevant, tested = dataset.observed, dataset.relevant, dataset.tested
+    blocks = row_blocks(*observed.shape, 2**20)
+    if relevant is not None and tested is not None:
+        return Exam(observed, blocks, lambda rows: (relevant[rows].toarray(), tested[rows].toarray() > 0))
+    theta, share = data.propensity.resolve(observed, Seed(seed.root)), 1.0
+    if relevant is None:
+        users, items = observed.clicked_cells
+        held, share = seed.generator("test clicks").random(len(users)) < data.test_share, data.test_share
+        relevant, training = (click_matrix(users[mask], items[mask], observed.shape) for mask in (held, ~held))
+        observed = replace(observed, clicks=training, theta=observed.theta and _scaled(observed.theta, 1 - share))
+    held_out = relevant
+
+    def answers(rows: slice) -> tuple[Array, Array]:
+        gains = held_out[rows].toarray()
+        return gains, _unclicked(observed, rows) | (gains > 0)
+
+    def click_weights(rows: slice) -> Array:
+        clicks = held_out[rows].tocoo().astype(float)
+        clicks.data = 1 / (share * theta.pairs(indices(rows)[clicks.row], clicks.col))
+        return clicks.toarray()
+
+    return Exam(observed, blocks, answers, click_weights)
+
+
+def describe_candidates(dataset: Dataset | None, data: Data | None) -> str:
+    if dataset is None or data is None:
+        return "Each user's unclicked items are ranked, and an item's gain is its true relevance γ."
+    if dataset.tested is not None:
+        return "Each user's test items are ranked. They are taken to have been exposed at random."
+    source = "The test file's clicks are" if data.test else f"A random {data.test_share:.0%} of the clicks are"
+    theta = data.propensity.name
+    if isinstance(data.propensity, KnownPropensity):
+        theta = "logged" if dataset.observed.theta else "popularity"
+    return (
+        f"{source} held out, and all items that a user did not click in training are ranked. Held-out clicks share "
+        f"the log's exposure bias, so each metric comes naive, IPS-weighted and self-normalised (snips), with {theta} "
+        "propensities; MAP has no weighted form. The weighted metrics are only as good as those propensities."
+    )
+
+
+def _unclicked(observed: Observed, rows: slice) -> Array:
+    return observed.clicks[rows].toarray() == 0
+
+
+def _scaled(theta: CellValues, share: float) -> CellValues:
+    """Holding out clicks is one more way for a click to go unseen."""
+    if isinstance(theta, Listed):
+        return Listed(theta.keys, share * theta.values, share * theta.fallback)
+    assert isinstance(theta, Stored)
+    return Stored(share * theta.matrix)

@@ -1,0 +1,147 @@
+"""The `testbed` command. Heavy modules load inside each command, so that `--help` is instant."""
+
+import json
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib import resources
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from testbed.errors import InputError, suggest
+
+if TYPE_CHECKING:
+    from rich.console import Console
+
+    from testbed.report.run import Run
+
+app = typer.Typer(
+    help="Is a debiasing loss unbiased, what does it cost in variance, and does its model rank better?",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+)
+
+ScenarioPath = Annotated[Path, typer.Argument(help="A scenario YAML file.")]
+Out = Annotated[Path | None, typer.Option(help="The run's folder. [default: reports/<name>]", metavar="DIR")]
+Jobs = Annotated[int | None, typer.Option(help="Cores to use. [default: all]", metavar="N")]
+Set = Annotated[list[str] | None, typer.Option("--set", help="Change any key; may be repeated.", metavar="KEY=VALUE")]
+DataDir = Annotated[
+    Path | None, typer.Option(help="Where relative paths start. [default: the scenario's folder]", metavar="DIR")
+]
+
+
+@app.command()
+def run(
+    scenario: ScenarioPath,
+    out: Out = None,
+    jobs: Jobs = None,
+    assignments: Set = None,
+    data_dir: DataDir = None,
+    scheduler: Annotated[str | None, typer.Option(help="Run on this Dask cluster.", metavar="ADDRESS")] = None,
+) -> None:
+    """Run a scenario and write its reports. Repeat the command to resume."""
+    with _messages() as console:
+        from testbed.runs.runner import default_folder, run_study
+        from testbed.scenario.study import load, parse_overrides
+
+        study = load(scenario, parse_overrides(assignments or []), data_dir)
+        folder = out.expanduser() if out else default_folder(study.name)
+        _conclude(run_study(study, folder, jobs, scheduler, console), folder, console)
+
+
+@app.command()
+def check(scenario: ScenarioPath, jobs: Jobs = None, assignments: Set = None, data_dir: DataDir = None) -> None:
+    """Validate a scenario and print its plan: tasks, cells and memory."""
+    with _messages():
+        from testbed.runs.runner import describe_plan
+        from testbed.scenario.study import load, parse_overrides
+
+        print(describe_plan(load(scenario, parse_overrides(assignments or []), data_dir), jobs))
+
+
+@app.command()
+def report(folder: Annotated[Path, typer.Argument(help="A run's folder.", metavar="DIR")]) -> None:
+    """Rebuild the reports from stored results."""
+    with _messages() as console:
+        from testbed.runs.runner import rebuild
+
+        _conclude(rebuild(folder.expanduser(), console), folder, console)
+
+
+@app.command("list")
+def list_kinds(family: Annotated[str | None, typer.Argument(help="Only this family, such as model.")] = None) -> None:
+    """Show every kind with its options."""
+    with _messages():
+        from testbed.scenario.reference import FAMILIES, describe_options
+
+        families = {each.family: each for each in FAMILIES}
+        if family and family not in families:
+            raise InputError(f"Unknown family '{family}'. {suggest(family, families)}")
+        for name in [family] if family else families:
+            print(name.upper())
+            for kind, part in families[name].kinds.items():
+                print(f"  {kind}: {part.summary()}")
+                for option, default, meaning in describe_options(part):
+                    print(f"      {f'{option}: {default}':<26} {meaning}")
+            print()
+
+
+@app.command()
+def init(path: Annotated[Path, typer.Argument(help="The file to write.")] = Path("scenario.yaml")) -> None:
+    """Write a commented starter scenario."""
+    try:
+        with path.expanduser().open("xb") as stream:
+            stream.write((resources.files("testbed") / "scenario" / "starter.yaml").read_bytes())
+    except OSError as error:
+        print(f"Cannot write {path}: {error.strerror}. Give another path.", file=sys.stderr)
+        raise typer.Exit(2) from None
+    print(f"Wrote {path}. Next: testbed run {path}", file=sys.stderr)
+
+
+@app.command()
+def schema() -> None:
+    """Print a JSON Schema of scenarios, for editors."""
+    from testbed.scenario.reference import json_schema
+
+    print(json.dumps(json_schema(), indent=1))
+
+
+@contextmanager
+def _messages() -> Iterator["Console"]:
+    """The console for progress, and the exit status for each way to stop."""
+    from rich.console import Console
+
+    console = Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True)
+    resume = "Finished tasks are stored: the same command resumes."
+    try:
+        yield console
+    except InputError as error:
+        console.print(str(error))
+        raise typer.Exit(2) from None
+    except KeyboardInterrupt:
+        console.print(f"Interrupted. {resume}")
+        raise typer.Exit(130) from None
+    except BrokenPipeError:
+        raise
+    except (OSError, MemoryError) as error:
+        console.print(f"Stopped: {str(error) or 'out of memory'}. {resume}")
+        raise typer.Exit(1) from None
+
+
+def _conclude(finished: "Run", folder: Path, console: "Console") -> None:
+    from testbed.report.run import problems
+    from testbed.report.terminal import summary
+
+    print(summary(finished))
+    console.print(f"Reports: {folder / 'report.html'} and {folder / 'report.pdf'}")
+    if "failures" in finished.tables:
+        for failure in finished.tables["failures"].drop_duplicates("message").itertuples():
+            if failure.traceback:
+                console.print(f"\nIn the task '{failure.task}':\n{failure.traceback}")
+    if found := problems(finished):
+        console.print("\n".join(found))
+        raise typer.Exit(1)

@@ -1,0 +1,58 @@
+"""Tables for spreadsheets and for LaTeX, with users' text kept as text."""
+
+import re
+
+import pandas as pd
+
+from testbed.report.blocks import Table
+
+LATEX = {
+    **{character: f"\\{character}" for character in "&%$#_{}"},
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    "`": r"\textasciigrave{}",
+    # Braces stop a bracket or a star from being read as an argument of the line break before it.
+    **{character: f"{{{character}}}" for character in "[]*"},
+    "±": r"$\pm$",
+    "−": "$-$",
+    "–": "--",
+    "†": r"\dag{}",
+    "θ": r"$\theta$",
+    "γ": r"$\gamma$",
+    "Σ": r"$\Sigma$",
+    "²": "$^2$",
+}
+
+
+def csv_bytes(table: pd.DataFrame) -> bytes:
+    """Full precision. A leading apostrophe keeps a spreadsheet from running text as a formula."""
+
+    def inert(cell: object) -> object:
+        return f"'{cell}" if isinstance(cell, str) and re.match(r"\s*[=+\-@]", cell) else cell
+
+    words = table.select_dtypes(exclude=["number", "bool"]).columns
+    return table.assign(**{name: table[name].map(inert) for name in words}).to_csv(index=False).encode()
+
+
+def latex_bytes(table: Table) -> bytes:
+    """A table environment that needs the booktabs package."""
+
+    def escaped(text: str) -> str:
+        return re.sub("-(?=-)", "-{}", text).translate(str.maketrans(LATEX))
+
+    def row(cells: list[str]) -> str:
+        return " & ".join(map(escaped, cells)) + r" \\"
+
+    columns = "l" * table.text_columns + "r" * (len(table.header) - table.text_columns)
+    opening = [
+        r"\begin{table}",
+        r"\centering",
+        rf"\caption{{{escaped(table.caption)}}}",
+        rf"\begin{{tabular}}{{{columns}}}",
+    ]
+    body = [r"\toprule", row(table.header), r"\midrule", *map(row, table.rows), r"\bottomrule"]
+    return "\n".join([*opening, *body, r"\end{tabular}", r"\end{table}", ""]).encode()

@@ -1,0 +1,69 @@
+"""Numbers as a reader wants them."""
+
+import math
+from collections.abc import Iterable
+
+MISSING = "–"
+METRIC_TITLES = {"ndcg": "nDCG", "dcg": "DCG", "recall": "Recall", "map": "MAP", "log_loss": "Log loss"}
+WEIGHTING_TITLES = {"naive_": "Naive ", "ips_": "IPS ", "snips_": "SNIPS "}
+
+
+def number(value: float, digits: int = 3, signed: bool = False) -> str:
+    if not math.isfinite(value):
+        return MISSING
+    sign = "+" if signed and value else ""
+    text = f"{value:{sign},.0f}" if 10**digits - 0.5 <= abs(value) < 1e12 else f"{value + 0.0:{sign}.{digits}g}"
+    return text.replace("e-0", "e-").replace("-", "−")
+
+
+def percent(share: float, signed: bool = False) -> str:
+    """Two significant digits. What is only rounding error shows as 0%."""
+    if not math.isfinite(share):
+        return MISSING
+    return "0%" if abs(share) < 1e-9 else number(100 * share, 2, signed) + "%"
+
+
+def percent_at_most(share: float) -> str:
+    """Rounded up, because it is quoted as a bound."""
+    if not 1e-9 <= share < math.inf:
+        return percent(share)
+    unit = 10 ** (math.floor(math.log10(share)) - 1)
+    return percent(math.ceil(share / unit - 1e-9) * unit)
+
+
+def percent_range(shares: Iterable[float], signed: bool = False) -> str:
+    finite = [share for share in shares if math.isfinite(share)]
+    if not finite:
+        return MISSING
+    low, high = percent(min(finite), signed), percent(max(finite), signed)
+    return low if low == high else f"{low} to {high}"
+
+
+def fixed(value: float, signed: bool = False) -> str:
+    """Three decimals, as metrics are quoted, or more where those would all be zero."""
+    if not math.isfinite(value) or 0 < abs(value) < 0.01:
+        return number(value, 2, signed) if not 0 < abs(value) < 1e-12 else "0.000"
+    return f"{value:{'+' if signed else ''}.3f}".replace("-", "−")
+
+
+def with_margin(mean: float, high: float) -> str:
+    return f"{fixed(mean)} ± {fixed(high - mean)}" if math.isfinite(high) else fixed(mean)
+
+
+def count(amount: int, noun: str) -> str:
+    return f"{amount:,} {noun}{'' if amount == 1 else 's'}"
+
+
+def shown(value: object) -> str:
+    return f"{value:.10g}" if isinstance(value, float) else str(value)
+
+
+def metric_title(metric: str) -> str:
+    prefix = next((prefix for prefix in WEIGHTING_TITLES if metric.startswith(prefix)), "")
+    measure, at, cutoff = metric.removeprefix(prefix).partition("@")
+    return WEIGHTING_TITLES.get(prefix, "") + METRIC_TITLES[measure] + at + cutoff
+
+
+def listing(names: Iterable[str]) -> str:
+    *first, last = names
+    return f"{', '.join(first)} and {last}" if first else last

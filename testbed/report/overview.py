@@ -1,0 +1,23 @@
+"""The first screen: findings, then the table that matters most."""
+
+from testbed.report import audit_text, model_text
+from testbed.report.blocks import Finding, Table
+from testbed.report.run import Run, problems
+
+
+def findings(run: Run) -> list[Finding]:
+    found = [Finding("Problem", text, "problem") for text in problems(run)]
+    if "audit" in run.tables:
+        found += [*audit_text.verdict_findings(run, "audit"), *audit_text.tradeoff_findings(run)]
+    if "metric_audit" in run.tables:
+        found += audit_text.verdict_findings(run, "metric_audit")
+    if "ranker_choice" in run.tables:
+        found += audit_text.choice_findings(run)
+    if "fits" in run.tables:
+        found += model_text.model_findings(run)
+    return found
+
+
+def headline_tables(run: Run) -> list[Table]:
+    tables = [audit_text.verdict_table(run, name) for name in ("audit", "metric_audit") if name in run.tables]
+    return tables or (list(model_text.score_tables(run, "all"))[:1] if "benchmark" in run.tables else [])

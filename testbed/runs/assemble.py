@@ -1,0 +1,55 @@
+"""Join the tasks' raw results, in the plan's order, and summarise them."""
+
+from collections import defaultdict
+
+import numpy as np
+import pandas as pd
+
+from testbed.arrays import Array
+from testbed.audit.summary import lowest_rmse, summarise
+from testbed.benchmark.comparison import compare
+from testbed.runs.execute import Failure, Outcome
+from testbed.runs.plan import Task
+from testbed.runs.work import Tables
+from testbed.scenario.study import Study
+
+AUDITS = {"audit": ["prediction", "loss", "estimator"], "metric_audit": ["ranker", "metric", "estimator"]}
+
+
+def assemble(study: Study, tasks: list[Task], outcomes: dict[str, Outcome]) -> Tables:
+    """Every table has a `point` column, the index into the sweep, and a column for each swept key."""
+    parts, user_values = defaultdict(list), defaultdict(list)
+    for task in tasks:
+        outcome = outcomes[task.key]
+        for name, table in (_failure_tables(task, outcome) if isinstance(outcome, Failure) else outcome).items():
+            if name == "user_values":
+                user_values[task.tags["point"], task.tags["model"]].append(table)
+            else:
+                tags = {"point": task.tags["point"]} if name == "failures" else task.tags
+                parts[name].append(table.assign(**tags)[[*tags, *table.columns]])
+    tables = {name: pd.concat(own, ignore_index=True) for name, own in parts.items()}
+    scenarios = [point.scenario for point in study.points]
+    for name, columns in AUDITS.items():
+        if f"{name}_facts" in tables:
+            options = {index: getattr(scenario, name) for index, scenario in enumerate(scenarios)}
+            tables[name] = summarise(tables.pop(f"{name}_facts"), tables[f"{name}_draws"], columns, options)
+    if "audit" in tables:
+        tables["lowest_rmse"] = lowest_rmse(tables["audit"])
+
+    def by_user(point: int, model: str, metric: str, part: str) -> Array | None:
+        runs = user_values.get((point, model))
+        return np.array([run[f"{metric} {part}"] for run in runs]) if runs else None
+
+    if "benchmark_runs" in tables:
+        oracles = {model.name for scenario in scenarios for model in scenario.models if model.kind == "oracle"}
+        tables |= compare(tables["benchmark_runs"], tables["fits"], by_user, oracles)
+    swept = pd.DataFrame([point.values for point in study.points], index=range(len(scenarios)))
+    return {name: table.join(swept, on="point")[[*swept, *table.columns]] for name, table in tables.items()}
+
+
+def _failure_tables(task: Task, failure: Failure) -> Tables:
+    tables = {"failures": pd.DataFrame([{"task": task.title, "message": failure.message, "traceback": failure.trace}])}
+    if "model" in task.tags:
+        fit = {"status": "failed", "propensity": "", "privileges": "", "trials": 0, "chosen": "{}"}
+        tables["fits"] = pd.DataFrame([fit])
+    return tables

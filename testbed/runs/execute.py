@@ -1,0 +1,112 @@
+"""Run tasks in this process or in workers. A task's failure is a result like any other."""
+
+import os
+import signal
+import threading
+import time
+import traceback
+from collections import Counter, deque
+from collections.abc import Generator
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from dataclasses import dataclass
+
+import cloudpickle
+from joblib.externals.loky import BrokenProcessPool, ProcessPoolExecutor
+
+from testbed.errors import FitError, InputError
+from testbed.parallel import use_threads
+from testbed.runs.plan import Crew, Task
+from testbed.runs.work import Tables
+
+ATTEMPTS = 3
+ONE_BLAS_THREAD = dict.fromkeys(("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+
+
+@dataclass(frozen=True)
+class Failure:
+    message: str
+    trace: str = ""
+
+
+Outcome = Tables | Failure
+Finished = Generator[tuple[Task, Outcome], None, None]
+
+WORKER_DIED = Failure("Its worker died every time: it may have run out of memory, or crashed in compiled code.")
+
+
+def perform(task: Task | bytes, threads: int) -> Outcome:
+    """A worker is sent bytes, so that an error in unpickling a plug-in is caught here too."""
+    try:
+        own = cloudpickle.loads(task) if isinstance(task, bytes) else task
+        with use_threads(threads):
+            return own.function(*own.arguments)
+    except (FitError, InputError) as error:
+        return Failure(str(error))
+    except (Exception, SystemExit) as error:
+        return Failure(f"{type(error).__name__}: {error}", traceback.format_exc())
+
+
+def pack(task: Task) -> bytes:
+    try:
+        return cloudpickle.dumps(task)
+    except Exception as error:
+        raise InputError(
+            f"The task '{task.title}' cannot be sent to a worker ({error}). "
+            "Create such objects inside the plug-in's methods, or use --jobs 1."
+        ) from error
+
+
+def in_this_process(tasks: list[Task]) -> Finished:
+    for task in tasks:
+        yield task, perform(task, 1)
+
+
+def in_workers(tasks: list[Task], crew: Crew) -> Finished:
+    """Each worker is a pool of its own, because one death fails everything in a pool and would hide the culprit."""
+    waiting, deaths = deque(tasks), Counter[str]()
+    idle = [_start_worker() for _ in range(crew.workers)]
+    running: dict[Future[Outcome], tuple[Task, ProcessPoolExecutor]] = {}
+    try:
+        while waiting or running:
+            while waiting and idle:
+                task, payload, worker = waiting[0], pack(waiting.popleft()), idle.pop()
+                running[_submit(worker, payload, crew.threads)] = task, worker
+            for future in wait(running, return_when=FIRST_COMPLETED).done:
+                task, worker = running.pop(future)
+                died = isinstance(future.exception(), BrokenProcessPool)
+                idle.append(_start_worker() if died else worker)
+                deaths[task.key] += died
+                if died and deaths[task.key] < ATTEMPTS:
+                    waiting.append(task)
+                else:
+                    yield task, WORKER_DIED if died else future.result()
+    finally:
+        for worker in idle + [worker for _, worker in running.values()]:
+            worker.shutdown(kill_workers=True)
+
+
+def _submit(worker: ProcessPoolExecutor, payload: bytes, threads: int) -> Future[Outcome]:
+    try:
+        return worker.submit(perform, payload, threads)
+    except BrokenProcessPool as error:
+        # It died while idle.
+        broken: Future[Outcome] = Future()
+        broken.set_exception(error)
+        return broken
+
+
+def _start_worker() -> ProcessPoolExecutor:
+    return ProcessPoolExecutor(1, initializer=_serve_parent, initargs=(os.getpid(),), env=ONE_BLAS_THREAD)
+
+
+def _serve_parent(parent: int) -> None:
+    """Leave Ctrl-C to the parent, and do not outlive it if it is killed."""
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(1)
+        os._exit(1)
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    if os.name == "posix":
+        threading.Thread(target=watch, daemon=True).start()

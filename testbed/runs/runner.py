@@ -1,0 +1,141 @@
+"""A whole run: plan, compute what is not stored yet, assemble, publish."""
+
+import math
+import re
+from contextlib import closing, nullcontext
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import joblib
+from rich.console import Console
+from rich.progress import MofNCompleteColumn, Progress
+
+from testbed.benchmark import dataset
+from testbed.errors import InputError
+from testbed.kinds import as_written
+from testbed.report.run import Run
+from testbed.runs import execute, identity
+from testbed.runs.assemble import assemble
+from testbed.runs.folder import RunFolder, open_folder
+from testbed.runs.plan import Task, crew_for, plan
+from testbed.runs.results import INTERNAL
+from testbed.scenario.study import Study
+
+
+def default_folder(name: str) -> Path:
+    """A name is text, not a path: `../x` becomes `x`."""
+    return Path("reports") / (re.sub(r"[^\w.-]+", "-", name)[:60].strip(".-") or "scenario")
+
+
+def count_jobs(jobs: int | None) -> int:
+    if jobs is not None and jobs < 1 and jobs != -1:
+        raise InputError(f"--jobs {jobs}: give a number from 1, or leave it out to use every core.")
+    return joblib.cpu_count() if jobs in (None, -1) else jobs or 1
+
+
+def run_study(
+    study: Study, out: Path | None, jobs: int | None, scheduler: str | None = None, console: Console | None = None
+) -> Run:
+    tasks, cores = plan(study), count_jobs(jobs)
+    if scheduler is None:
+        crew_for(tasks, cores)
+    elif not find_spec("distributed"):
+        raise InputError("--scheduler needs Dask. Install this package with its `cluster` extra.")
+    with open_folder(out) if out else nullcontext() as folder:
+        outcomes = compute(tasks, folder, cores, scheduler, console)
+        run = Run(assemble(study, tasks, outcomes), manifest_of(study))
+        if folder:
+            publish(run, folder, console)
+    return run
+
+
+def describe_plan(study: Study, jobs: int | None) -> str:
+    tasks = list({task.key: task for task in plan(study)}.values())
+    crew = crew_for(tasks, count_jobs(jobs))
+    users, items = max((point.scenario.shape for point in study.points), key=math.prod)
+    sources = dict.fromkeys(point.scenario.data for point in study.points if point.scenario.data)
+    lines = [
+        f"{study.name} is valid.",
+        *(note for data in sources for note in dataset.load(data).notes),
+        f"points: {len(study.points):,}",
+        f"tasks:  {len(tasks):,}, of which {sum('model' in task.tags for task in tasks):,} fit a model",
+        f"cells:  {users * items:,} ({users:,} users × {items:,} items)",
+        f"memory: about {crew.memory / 1e9:.2f} GB, with {crew.workers} worker(s) of {crew.threads} thread(s)",
+    ]
+    return "\n".join(lines)
+
+
+def rebuild(out: Path, console: Console | None = None) -> Run:
+    if RunFolder(out).manifest() is None and not RunFolder(out).ready.exists():
+        raise InputError(f"{out} holds no finished run (no manifest.json). Give the folder that `testbed run` wrote.")
+    with open_folder(out) as folder:
+        manifest = folder.manifest() or {}
+        run = Run(folder.read_results(manifest), manifest)
+        publish(run, folder, console)
+    return run
+
+
+def compute(
+    tasks: list[Task], folder: RunFolder | None, jobs: int, scheduler: str | None, console: Console | None
+) -> dict[str, execute.Outcome]:
+    distinct = {task.key: task for task in tasks}
+    outcomes: dict[str, execute.Outcome] = {}
+    if folder:
+        outcomes = {key: stored for key in distinct if (stored := folder.load(key)) is not None}
+    pending = sorted((task for key, task in distinct.items() if key not in outcomes), key=lambda task: -task.cost.work)
+    if console:
+        console.print(f"{len(distinct)} tasks: {len(outcomes)} stored, {len(pending)} to compute.")
+    if not pending:
+        return outcomes
+    columns = *Progress.get_default_columns()[:2], MofNCompleteColumn(), Progress.get_default_columns()[3]
+    progress = Progress(*columns, console=console, disable=console is None, redirect_stdout=False)
+    with progress, closing(_start(pending, jobs, scheduler)) as finished:
+        bar = progress.add_task("Computing", total=len(pending))
+        for task, outcome in finished:
+            if folder and not isinstance(outcome, execute.Failure):
+                folder.store(task.key, outcome)
+            outcomes[task.key] = outcome
+            progress.advance(bar)
+    return outcomes
+
+
+def publish(run: Run, folder: RunFolder, console: Console | None) -> None:
+    from testbed.report.build import report_files
+    from testbed.report.exports import csv_bytes
+
+    if console:
+        console.print("Writing the reports.")
+    files = report_files(run)
+    for name, table in run.tables.items():
+        files[f"results/{name}.parquet"] = table.to_parquet(index=False, compression="zstd")
+        if name not in INTERNAL and not name.endswith("_draws"):
+            files[f"{name}.csv"] = csv_bytes(table.drop(columns="point"))
+    folder.publish(files, run.manifest)
+
+
+def manifest_of(study: Study) -> dict[str, Any]:
+    scenarios = [point.scenario for point in study.points]
+    points = []
+    for point, scenario in zip(study.points, scenarios, strict=True):
+        resolved = as_written(scenario) | ({} if scenario.data else {"world": as_written(scenario.recipe)})
+        if scenario.benchmark:
+            resolved["benchmark"]["models"] = as_written(scenario.models)
+        del resolved["sweep"]
+        points.append({"values": point.values, "scenario": resolved})
+    return {
+        "name": study.name,
+        "scenario": study.written,
+        "points": points,
+        "versions": identity.versions(),
+        "inputs": {file.name: file.digest for file in identity.input_files(scenarios)},
+        "plugins": identity.plugin_digests(scenarios),
+    }
+
+
+def _start(tasks: list[Task], jobs: int, scheduler: str | None) -> execute.Finished:
+    if scheduler:
+        from testbed.runs.cluster import on_cluster
+
+        return on_cluster(tasks, scheduler)
+    return execute.in_this_process(tasks) if jobs == 1 else execute.in_workers(tasks, crew_for(tasks, jobs))

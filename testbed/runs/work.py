@@ -1,0 +1,53 @@
+"""What tasks do. Each is a pure function of its arguments, and returns tables."""
+
+import numpy as np
+import pandas as pd
+
+from testbed.audit.insights import insights
+from testbed.audit.losses import audit_losses
+from testbed.audit.offline_metrics import audit_metrics
+from testbed.audit.options import Audit, MetricAudit
+from testbed.benchmark import dataset
+from testbed.benchmark.options import Data, Scoring
+from testbed.benchmark.protocols import data_exam, describe_candidates, world_exam
+from testbed.benchmark.replication import run_model
+from testbed.data.observed import item_clicks
+from testbed.models import Model
+from testbed.seeds import Seed
+from testbed.worlds.profile import long_tail, profile
+from testbed.worlds.recipes import Recipe
+
+Tables = dict[str, pd.DataFrame]
+
+
+def describe_world(recipe: Recipe, seed: int) -> Tables:
+    return profile(recipe.build(seed)) | {"protocol": pd.DataFrame({"note": [describe_candidates(None, None)]})}
+
+
+def describe_data(data: Data) -> Tables:
+    loaded = dataset.load(data)
+    return {
+        "data": pd.DataFrame({"note": loaded.notes}),
+        "protocol": pd.DataFrame({"note": [describe_candidates(loaded, data)]}),
+        "long_tail": long_tail(np.sort(item_clicks(loaded.observed.clicks))[::-1]),
+    }
+
+
+def audit(recipe: Recipe, seed: int, options: Audit) -> Tables:
+    return audit_losses(recipe.build(seed), options, Seed(seed, ("audit",)))
+
+
+def explain_audit(recipe: Recipe, seed: int, options: Audit) -> Tables:
+    return insights(recipe.build(seed), options, Seed(seed, ("audit",)))
+
+
+def metric_audit(recipe: Recipe, seed: int, options: MetricAudit) -> Tables:
+    return audit_metrics(recipe.build(seed), options, Seed(seed, ("audit",)))
+
+
+def fit(source: Recipe | Data, seed: int, model: Model, scoring: Scoring, replication: int) -> Tables:
+    """The stream names no model, so all models get the same clicks, held-out cells and starting noise."""
+    own = Seed(seed, ("benchmark", replication))
+    if isinstance(source, Data):
+        return run_model(model, data_exam(dataset.load(source), source, own), scoring, own, real_data=True)
+    return run_model(model, world_exam(source.build(seed), model, own), scoring, own, real_data=False)

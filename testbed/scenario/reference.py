@@ -1,0 +1,114 @@
+"""The schema, described for people (`testbed list`, the scenario reference) and for editors (JSON Schema)."""
+
+import json
+from collections.abc import Iterator
+from typing import Annotated, Any, get_args, get_origin
+
+from pydantic import TypeAdapter
+from pydantic.fields import FieldInfo
+
+from testbed.audit.options import Audit, MetricAudit
+from testbed.audit.predictions import Prediction
+from testbed.benchmark.options import Benchmark, Data
+from testbed.data.columns import Columns
+from testbed.data.observed import ClickNoise
+from testbed.estimators import Estimator
+from testbed.estimators.propensities import Propensity
+from testbed.kinds import Options, Part, as_written
+from testbed.models import Model
+from testbed.scenario.schema import Scenario
+from testbed.worlds.exposure import Exposure
+from testbed.worlds.recipes import Recipe
+from testbed.worlds.relevance import Relevance
+
+FAMILIES: list[type[Part]] = [Recipe, Relevance, Exposure, Prediction, Estimator, Propensity, Model]
+SECTIONS: dict[str, type[Options]] = {
+    "Top level": Scenario,
+    "audit": Audit,
+    "metric_audit": MetricAudit,
+    "benchmark": Benchmark,
+    "data": Data,
+    "columns": Columns,
+    "click_noise": ClickNoise,
+}
+
+
+def default_text(field: FieldInfo) -> str:
+    def short(value: Any) -> str:
+        if isinstance(value, list):
+            return f"[{', '.join(map(short, value))}]"
+        written = value.kind if isinstance(value, Part) else as_written(value)
+        return written if isinstance(written, str) else json.dumps(written).replace('"', "")
+
+    return "required" if field.is_required() else "" if field.default is None else short(field.default)
+
+
+def describe_options(options: type[Options]) -> Iterator[tuple[str, str, str]]:
+    """Name, default and meaning. Every part has `label`, so it is left out."""
+    for name, field in options.options().items():
+        if name != "label":
+            yield name, default_text(field), " ".join((field.description or "").split())
+
+
+def markdown() -> str:
+    """The tables of docs/scenario.md. An option that several kinds share is explained once."""
+    lines = []
+    for title, section in SECTIONS.items():
+        lines += [f"### {title}", "", "| Key | Default | Meaning |", "|---|---|---|"]
+        lines += [f"| `{name}` | {default} | {meaning} |" for name, default, meaning in describe_options(section)] + [
+            ""
+        ]
+    for family in FAMILIES:
+        lines += [f"### Kinds of {family.family}", "", "| Kind | What it is | Options and defaults |", "|---|---|---|"]
+        meanings: dict[tuple[str, str], list[str]] = {}
+        for kind, part in family.kinds.items():
+            options = list(describe_options(part))
+            listed = ", ".join(f"`{name}` {default}".strip() for name, default, _ in options)
+            lines.append(f"| `{kind}` | {part.summary()} | {listed} |")
+            for name, _, meaning in options:
+                meanings.setdefault((name, meaning), []).append(kind)
+        lines += ["", "| Option | Meaning |", "|---|---|"]
+        for (name, meaning), kinds in meanings.items():
+            which = f" ({', '.join(kinds)})" if sum(name == other for other, _ in meanings) > 1 else ""
+            lines.append(f"| `{name}`{which} | {meaning} |")
+        lines.append("")
+    return "\n".join(lines)
+
+
+def json_schema() -> dict[str, Any]:
+    definitions = {family.family: _family_schema(family) for family in FAMILIES}
+    return {"$schema": "https://json-schema.org/draft/2020-12/schema", **_object(Scenario), "$defs": definitions}
+
+
+def _family_schema(family: type[Part]) -> dict[str, Any]:
+    plugin = {"type": "string", "pattern": r"^[\w.]+:\w+$"}
+    choices: list[dict[str, Any]] = [plugin, {"type": "object", "properties": {"kind": plugin}, "required": ["kind"]}]
+    for kind, part in family.kinds.items():
+        name = {"enum": [kind, True] if kind == "true" else [kind], "description": part.summary()}
+        written = _object(part)
+        written["properties"]["kind"] = name
+        written["required"] += ["kind"] * (kind != family.default_kind)
+        choices += [name, written]
+    return {"anyOf": choices}
+
+
+def _object(options: type[Options]) -> dict[str, Any]:
+    fields = options.options()
+    properties = {
+        name: _schema(field.annotation, field.metadata) | {"description": field.description or ""}
+        for name, field in fields.items()
+    }
+    required = [name for name, field in fields.items() if field.is_required()]
+    return {"type": "object", "properties": properties, "required": required, "additionalProperties": False}
+
+
+def _schema(annotation: Any, constraints: list[Any]) -> dict[str, Any]:
+    if get_origin(annotation) is list:
+        entry = _schema(get_args(annotation)[0], [])
+        return {"anyOf": [{"type": "array", "items": entry}, entry]}
+    for kind in (annotation, *get_args(annotation)):
+        if isinstance(kind, type) and issubclass(kind, Part):
+            return {"$ref": f"#/$defs/{kind.family}"}
+        if isinstance(kind, type) and issubclass(kind, Options):
+            return _object(kind) | {"type": ["object"] if kind is annotation else ["object", "null", "boolean"]}
+    return TypeAdapter(Annotated[annotation, *constraints] if constraints else annotation).json_schema()

@@ -1,0 +1,199 @@
+"""A scenario with its overrides applied and its sweep expanded, or else all of its mistakes at once."""
+
+import json
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from pydantic import ValidationError
+
+from testbed.data.files import decode
+from testbed.errors import InputError
+from testbed.kinds import Part, as_written, explain
+from testbed.scenario.documents import MAX_BYTES, Document, Place, parse
+from testbed.scenario.keys import assign
+from testbed.scenario.schema import Scenario
+
+MAX_POINTS = 5000
+MAX_FAILING_POINTS = 30
+
+
+@dataclass(frozen=True)
+class Point:
+    values: dict[str, float | str]
+    scenario: Scenario
+
+
+@dataclass(frozen=True)
+class Study:
+    name: str
+    points: list[Point]
+    written: dict[str, Any]
+
+
+def load(
+    source: str | Path | Mapping[str, Any],
+    overrides: Mapping[str, Any] | None = None,
+    data_dir: str | Path | None = None,
+) -> Study:
+    if isinstance(source, Mapping):
+        document, folder = Document("scenario", dict(source)), Path.cwd()
+    else:
+        path = Path(source).expanduser()
+        document, folder = _read(path), path.absolute().parent
+        document.content = {"name": path.stem} | document.content
+    context = {"folder": folder, "data_folder": Path(data_dir).expanduser() if data_dir else folder}
+    return _Expansion(document, context).run(overrides or {})
+
+
+def parse_overrides(assignments: list[str]) -> dict[str, Any]:
+    overrides = {}
+    for assignment in assignments:
+        key, equals, text = assignment.partition("=")
+        if not equals:
+            raise InputError(f"--set {assignment}: write KEY=VALUE, as in --set world.users=500.")
+        is_text = key.rpartition(".")[2] in ("name", "label")
+        overrides[key.strip()] = text if is_text else parse(text, f"--set {key}").content
+    return overrides
+
+
+def _read(path: Path) -> Document:
+    try:
+        with path.open("rb") as stream:
+            content = stream.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}. `testbed init` writes a starter scenario.") from None
+    if len(content) > MAX_BYTES:
+        raise InputError(f"{path} is over {MAX_BYTES:,} bytes, the limit for a scenario. Keep data in their own files.")
+    document = parse(decode(content, str(path)), str(path))
+    if not document.content or not isinstance(document.content, dict):
+        problem = "has no 'key: value' entries" if document.content else "is empty"
+        raise InputError(f"{path} {problem}. `testbed init` writes a starter scenario.")
+    return document
+
+
+class _Expansion:
+    def __init__(self, document: Document, context: dict[str, Any]) -> None:
+        self.document, self.context = document, context
+        self.problems = {(line, f"{document.name}, line {line}: {text}") for line, text in document.problems}
+        self.overridden: dict[Place, str] = {}
+
+    def run(self, overrides: Mapping[str, Any]) -> Study:
+        content = self._override(self.document.content, overrides)
+        sweep = self._sweep(content)
+        content = {key: value for key, value in content.items() if key != "sweep"}
+        names = {key: _names(values) for key, values in sweep.items()}
+        points, failing = [], 0
+        for choice in product(*(enumerate(values) for values in sweep.values())):
+            chosen = dict(zip(sweep, choice, strict=True))
+            scenario = self._validate(content, chosen)
+            if scenario:
+                points.append(Point({key: names[key][index] for key, (index, _) in chosen.items()}, scenario))
+            elif (failing := failing + 1) >= MAX_FAILING_POINTS:
+                break
+        if self.problems:
+            raise InputError("\n".join(text for _, text in sorted(self.problems)))
+        return Study(points[0].scenario.name, points, _plain(content | ({"sweep": sweep} if sweep else {})))
+
+    def _override(self, content: dict[str, Any], overrides: Mapping[str, Any]) -> dict[str, Any]:
+        for key, value in overrides.items():
+            try:
+                content, place = assign(content, key, value)
+                self.overridden[place] = key
+            except InputError as error:
+                self.problems.add((0, f"--set {key}: {error}"))
+            # Setting a swept key pins it; otherwise the sweep would silently win.
+            if isinstance(content.get("sweep"), Mapping):
+                content = content | {"sweep": {swept: v for swept, v in content["sweep"].items() if swept != key}}
+        return content
+
+    def _sweep(self, content: dict[str, Any]) -> dict[str, list[Any]]:
+        written, sweep = content.get("sweep") or {}, {}
+        if not isinstance(written, Mapping):
+            self._note(("sweep",), "Give keys with their values, as in `world.exposure.power: [0, 0.5, 1]`.")
+            return {}
+        for key, given in written.items():
+            values = given.tolist() if isinstance(given, np.ndarray) else given
+            values = list(values) if isinstance(values, list | tuple | range) else [values]
+            if problem := _sweep_problem(content, str(key), values):
+                self._note(("sweep", key), problem)
+            else:
+                sweep[key] = values
+        if (count := math.prod(map(len, sweep.values()))) > MAX_POINTS:
+            self._note(
+                ("sweep",), f"This makes {float(min(count, 10**99)):.6g} points; the limit is {MAX_POINTS:,}. Split it."
+            )
+            return {}
+        return sweep
+
+    def _validate(self, content: dict[str, Any], chosen: dict[str, tuple[int, Any]]) -> Scenario | None:
+        swept: dict[Place, Place] = {}
+        for key, (index, value) in chosen.items():
+            try:
+                content, place = assign(content, key, value)
+            except InputError as error:
+                self._note(("sweep", key), str(error))
+                return None
+            swept[place] = ("sweep", key, index)
+        try:
+            return Scenario.model_validate(content, context=self.context)
+        except ValidationError as error:
+            for found in error.errors():
+                origin = next((swept[place] for place in swept if self._comes_from(found["loc"], place)), None)
+                self._note(origin or found["loc"], explain(found), origin[:2] if origin else None)
+        return None
+
+    def _comes_from(self, mistake: Place, assigned: Place) -> bool:
+        """Whether a mistake lies in an assigned value, or on a part of the way to it that the file does not have."""
+        on_the_way = assigned[: len(mistake)] == mistake and mistake not in self.document.lines and bool(mistake)
+        return mistake[: len(assigned)] == assigned or on_the_way
+
+    def _note(self, place: Place, text: str, shown: Place | None = None) -> None:
+        line = self.document.line_of(place)
+        where = f"{self.document.name}, line {line}" if line else self.document.name
+        key = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in shown or place).lstrip(".")
+        if override := next((key for at, key in self.overridden.items() if self._comes_from(place, at)), None):
+            line, where = 0, f"--set {override}"
+            key = "" if key == override else key
+        self.problems.add((line, f"{where}: {key}: {text}" if key else f"{where}: {text}"))
+
+
+def _sweep_problem(content: dict[str, Any], key: str, values: list[Any]) -> str | None:
+    section = key.partition(".")[0]
+    if section in ("name", "sweep"):
+        return "This key cannot be swept. Remove it."
+    if section in ("audit", "metric_audit", "benchmark", "data") and section not in content and section != key:
+        return f"The scenario has no `{section}` section. Add it, or remove this key."
+    if not values:
+        return "List at least one value."
+    if len(values) <= MAX_POINTS and len(set(_names(values))) < len(values):
+        return "A value is listed twice. Remove one, or give each its own `label`."
+    return None
+
+
+def _names(values: list[Any]) -> list[float | str]:
+    """What a swept key's column holds: the numbers themselves, or else short text."""
+    if all(isinstance(value, int | float) and not isinstance(value, bool) for value in values):
+        return values
+
+    def text(value: Any) -> str:
+        if isinstance(value, dict) and "label" in value:
+            return str(value["label"])
+        if isinstance(value, dict):
+            return ", ".join(text(entry) if key == "kind" else f"{key} {text(entry)}" for key, entry in value.items())
+        return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+    return [value.name if isinstance(value, Part) else text(_plain(value)) for value in values]
+
+
+def _plain(value: Any) -> Any:
+    """For the manifest: objects given from Python become their description."""
+    if isinstance(value, Mapping):
+        return {str(key): _plain(entry) for key, entry in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(entry) for entry in value]
+    return f"<{type(value).__name__}>" if getattr(value, "ndim", 0) else as_written(value)
