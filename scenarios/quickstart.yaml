@@ -2,8 +2,8 @@
 name: quickstart
 seed: 0
 world:
-  users: 1000
-  items: 300
+  users: 600
+  items: 200
   relevance: {kind: low_rank, rank: 8, mean: 0.25}
   exposure: {kind: popularity}                  # θ = popularity rank ^ -power
 sweep:

@@ -17,7 +17,7 @@ _loaded: dict[str, str] = {}
 
 
 def load(reference: str, folder: Path) -> tuple[object, str | None]:
-    """The named object and a digest of its source, if it has any. A module in `folder` comes before an installed one."""
+    """The named object and a digest of its source, if any. A module in `folder` comes before an installed one."""
     module_name, _, attribute = reference.partition(":")
     if not all(part.isidentifier() for part in [*module_name.split("."), attribute]):
         raise InputError(f"'{reference}' should read my_module:MyClass, with no folder and no '.py'.")

@@ -45,13 +45,18 @@ def summarise(
 
 
 def lowest_rmse(audit: pd.DataFrame) -> pd.DataFrame:
-    """For each point, prediction and loss: every estimator's RMSE, exact if possible, relative to its best rival's."""
+    """For each point, prediction and loss: every estimator's RMSE, exact if possible, relative to its best rival's.
+
+    `level_with_lowest` allows two Monte Carlo standard errors wherever an RMSE is simulated.
+    """
     table = audit[["point", "prediction", "loss", "estimator"]].copy()
     table["rmse"], table["exact"] = audit.exact_rmse.fillna(audit.rmse), audit.exact_rmse.notna()
     groups = table.groupby(["point", "prediction", "loss"], sort=False).rmse
-    table["lowest"] = groups.rank(method="first") == 1
-    runner_up = groups.transform(lambda rmse: rmse.nsmallest(2).iloc[-1])
-    rival = runner_up.where(table.lowest, groups.transform("min"))
+    best = groups.transform("idxmin").astype(int).to_numpy()
+    least, error = table.rmse[best].to_numpy(), audit.rmse_se.where(~table.exact, 0).to_numpy()
+    table["lowest"] = table.index == best
+    table["level_with_lowest"] = table.rmse <= least * (1 + 1e-9) + 2 * np.hypot(error, error[best])
+    rival = groups.transform(lambda rmse: rmse.nsmallest(2).iloc[-1]).where(table.lowest, least)
     table["ratio_to_best_other"] = (table.rmse / rival).where(table.rmse != rival, 1.0)
     return table
 

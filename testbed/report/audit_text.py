@@ -60,25 +60,20 @@ def _sentence(rows: pd.DataFrame, what: str) -> tuple[str, str]:
     within = f" within ±{percent_at_most(rows.bound.max())}" if rows.bound.max() > 0 else ""
     if wrong_weights:
         error = number(rows.max_weight_error.max(), 2)
-        return (
-            f"no bias shows on these predictions{within}, but it is not unbiased: its expected weights are off by up to {error}.",
-            "inconclusive",
-        )
+        warning = f"but it is not unbiased: its expected weights are off by up to {error}"
+        return f"no bias shows on these predictions{within}, {warning}.", "inconclusive"
     return f"unbiased{within}.", "unbiased"
 
 
 def tradeoff_findings(run: Run) -> Iterator[Finding]:
-    lowest = run.tables["lowest_rmse"]
-    # A tie, as under uniform exposure, is nobody's win.
-    winners = lowest[lowest.lowest & (lowest.ratio_to_best_other < 1 - 1e-9)].estimator.value_counts()
-    if len(winners):
-        settings = lowest.lowest.sum()
-        shares = [f"{run.title(label)} in {wins}" for label, wins in winners.items()]
-        shares += [f"a tie in {settings - winners.sum()}"] * int(settings > winners.sum())
-        text = (
-            f"{listing(shares)} of {count(settings, 'setting')}." if settings > 1 else f"{run.title(winners.index[0])}."
-        )
-        yield Finding("Lowest RMSE", text)
+    rows = run.tables["lowest_rmse"]
+    if rows.estimator.nunique() < 2:
+        return
+    best = rows[rows.level_with_lowest].groupby(["point", "prediction", "loss"], sort=False).estimator
+    winners = best.agg(lambda labels: " ≈ ".join(map(run.title, labels))).value_counts()
+    shares = [f"{names} in {wins}" for names, wins in winners.items()]
+    text = f"{listing(shares)} of {winners.sum()} settings." if winners.sum() > 1 else f"{winners.index[0]}."
+    yield Finding("Lowest RMSE", text)
 
 
 def choice_findings(run: Run) -> Iterator[Finding]:

@@ -18,11 +18,13 @@ IDEAL = Formula(
     "The ideal loss is the mean of γδ¹ + (1−γ)δ⁰; an estimate is the mean of w¹δ¹ + w⁰δ⁰.",
 )
 MOMENTS = Formula(
-    'EE[hat(cal(L))] = 1/N sum (ell_0 + p b), quad "Var"[hat(cal(L))] = 1/N^2 sum p (1 - p) b^2, quad b = ell_1 - ell_0',
+    'EE[hat(cal(L))] = 1/N sum (ell_0 + p b), quad "Var"[hat(cal(L))] = 1/N^2 sum p (1 - p) b^2, quad '
+    "b = ell_1 - ell_0",
     "The mean is Σ(ℓ₀ + pb)/N and the variance is Σp(1−p)b²/N², with b = ℓ₁ − ℓ₀.",
 )
 PAIRS = Formula(
-    'cal(L)_"pair" = op("mean", limits: #true)_(u, i != j) gamma_(u i) (1 - gamma_(u j)) (-log sigma(s_(u i) - s_(u j))), quad s = "logit" r',
+    'cal(L)_"pair" = op("mean", limits: #true)_(u, i != j) gamma_(u i) (1 - gamma_(u j)) '
+    '(-log sigma(s_(u i) - s_(u j))), quad s = "logit" r',
     "The ideal pairwise loss is the mean over pairs of γᵢ(1−γⱼ) times −log σ(sᵢ − sⱼ).",
 )
 METRICS = Formula(
@@ -52,10 +54,10 @@ def methods(run: Run) -> Iterator[Block]:
         )
     if "fits" in run.tables:
         yield Text(
-            "Unless its options say otherwise, each factor model searches for its L2 weight and stops early on held-out "
-            "cells, then is fitted again on all cells. Only the oracle sees γ, and no model sees test data. With gains "
-            "g in ranked order and G their total, the standard metrics are below; nDCG divides by the best order's "
-            "DCG, and tied scores get the average over all their orders."
+            "Unless its options say otherwise, each factor model searches for its L2 weight and stops early on "
+            "held-out cells, then is fitted again on all cells. Only the oracle sees γ, and none sees test data. With "
+            "gains g in ranked order and G their total, the standard metrics are below; nDCG divides by the best "
+            "order's DCG, and tied scores get the average over all their orders."
         )
         yield METRICS
         yield _parts_table(run, "benchmark", "models", Model)
@@ -97,8 +99,8 @@ def _audit(run: Run) -> Iterator[Block]:
 def _verdict_rule(run: Run, table: str) -> Text:
     row = run.at_focus(table).iloc[0]
     return Text(
-        f"A verdict is biased if zero bias is rejected at level {row.alpha:g}, after Holm's correction over all rows of "
-        f"its table. It is unbiased if that is not so and two one-sided tests put the bias within {percent(row.margin)} "
+        f"A verdict is biased if zero bias is rejected at level {row.alpha:g}, with Holm's correction over all rows of "
+        f"its table. It is unbiased if not, and if two one-sided tests put the bias within {percent(row.margin)} "
         "of the true value, and otherwise inconclusive. The tests are z-tests where the exact variance is known and "
         "t-tests where it is not. If rare, heavy weights make the normal approximation unsafe, Bernstein's bound "
         "replaces the z-test, and the t-test gives no verdict."

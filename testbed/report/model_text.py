@@ -172,9 +172,9 @@ def protocol_text(run: Run) -> str:
         if options["empty_users"] == "zero":
             sentences.append("Users without a relevant candidate score 0.")
         elif len(ranking):
+            users = ranking.groupby("slice", sort=False)[["users", "users_left_out"]].mean()
             tallies = [
-                f"{own.users_left_out.mean():,.0f} of {(own.users + own.users_left_out).mean():,.0f} on {SLICE_TITLES[str(part)]}"
-                for part, own in ranking.groupby("slice", sort=False)
+                f"{out:,.0f} of {kept + out:,.0f} on {SLICE_TITLES[part]}" for part, kept, out in users.itertuples()
             ]
             sentences.append(f"Users without a relevant candidate are left out: {listing(tallies)}.")
     return " ".join([*sentences, f"Each model was fitted {count(options['replications'], 'time')}."])

@@ -39,15 +39,23 @@ def percent_range(shares: Iterable[float], signed: bool = False) -> str:
     return low if low == high else f"{low} to {high}"
 
 
-def fixed(value: float, signed: bool = False) -> str:
-    """Three decimals, as metrics are quoted, or more where those would all be zero."""
-    if not math.isfinite(value) or 0 < abs(value) < 0.01:
-        return number(value, 2, signed) if not 0 < abs(value) < 1e-12 else "0.000"
-    return f"{value:{'+' if signed else ''}.3f}".replace("-", "−")
+def fixed(value: float, signed: bool = False, like: float | None = None) -> str:
+    """Three decimals, as metrics are quoted, or up to six if `like` (by default the value) would show too little."""
+    if not math.isfinite(value):
+        return MISSING
+    return f"{value:{'+' if signed else ''}z.{_decimals(value if like is None else like)}f}".replace("-", "−")
 
 
 def with_margin(mean: float, high: float) -> str:
-    return f"{fixed(mean)} ± {fixed(high - mean)}" if math.isfinite(high) else fixed(mean)
+    """A margin that is not zero never shows as zero."""
+    if not math.isfinite(high):
+        return fixed(mean)
+    margin = max(high - mean, 10.0 ** -_decimals(mean)) if high - mean > 1e-12 else 0.0
+    return f"{fixed(mean)} ± {fixed(margin, like=mean)}"
+
+
+def _decimals(value: float) -> int:
+    return min(6, max(3, 1 - math.floor(math.log10(abs(value))))) if abs(value) > 1e-12 else 3
 
 
 def count(amount: int, noun: str) -> str:

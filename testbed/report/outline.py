@@ -56,7 +56,7 @@ def _setting(run: Run) -> Iterator[Block]:
             options["confounding"] != 1
         )
         if (noise := options["click_noise"]) != {"relevant": 1, "irrelevant": 0}:
-            text += f" A seen item is clicked with chance {noise['relevant']:g} if relevant and {noise['irrelevant']:g} if not."
+            text += " A seen item is clicked with chance {relevant:g} if relevant, else {irrelevant:g}.".format(**noise)
         yield Heading("The world")
         if run.swept:
             yield Text(
@@ -75,6 +75,8 @@ def _audit(run: Run) -> Iterator[Block]:
     if "audit" in run.tables:
         yield Heading("Are the losses unbiased?")
         if _drawable(run):
+            if run.at_focus("audit").prediction.nunique() > 1:
+                yield Text("Biases can cancel, so a figure of one prediction shows the one with the largest mean RMSE.")
             yield from (sampling.distributions(run), sampling.bias_intervals(run, "audit"), sampling.running_means(run))
         yield from audit_text.detail_tables(run, "audit")
 

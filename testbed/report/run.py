@@ -99,7 +99,6 @@ def problems(run: Run) -> list[str]:
         for (label, expected), rows in table[table.expected != ""].groupby(["estimator", "expected"], sort=False):
             if len(other := rows.verdict[rows.verdict != expected]):
                 verdicts = " or ".join(other.unique())
-                found.append(
-                    f"Expected {label} to be {expected}, but it is {verdicts} in {len(other)} of {count(len(rows), 'row')}."
-                )
+                share = f"{len(other)} of {count(len(rows), 'row')}"
+                found.append(f"Expected {label} to be {expected}, but it is {verdicts} in {share}.")
     return found

@@ -15,10 +15,12 @@ MAX_PANELS = 6
 
 
 def featured(run: Run) -> tuple[pd.DataFrame, str]:
-    """One row per estimator, and words for them: the first loss, and the first prediction on which all vary."""
-    rows = with_shares(run.at_focus("audit"))
-    varies = (rows.deviation > 1e-9).groupby(rows.prediction, sort=False).all()
-    rows = rows[rows.prediction == varies.idxmax()].drop_duplicates("estimator")
+    """One row per estimator, and words for them: the first loss, and the prediction with the largest errors.
+
+    Biases can cancel on one prediction, and a figure of that one would mislead.
+    """
+    rows = with_shares(run.at_focus("audit")).drop_duplicates(["prediction", "estimator"])
+    rows = rows[rows.prediction == rows.groupby("prediction", sort=False).error.mean().idxmax()]
     return rows, f"prediction {rows.prediction.iloc[0]}, {' and '.join(rows.loss.unique())} loss"
 
 
@@ -78,8 +80,8 @@ def bias_intervals(run: Run, table: str) -> Picture:
     canvas.signed_log(grid[0], "x", rows[["bias_low", "bias_high", "mc_bias", "exact_bias"]].div(rows.scale, axis=0))
     figure.supxlabel("Bias, as a share of the true value (logarithmic beyond ±1%)", size=8.5)
     caption = (
-        f"Simulated bias{run.where(table)}, with the {100 - 200 * rows.alpha.iloc[0]:.10g}% interval that the verdict uses. "
-        "The black tick is the exact bias, and the band is the margin within which a bias counts as none."
+        f"Simulated bias{run.where(table)}, with the {100 - 200 * rows.alpha.iloc[0]:.10g}% interval that the verdict "
+        "uses. The black tick is the exact bias, and the band is the margin for calling it unbiased."
     )
     caption += f" The first {len(shown)} of {len(groups)} panels are shown." * (len(shown) < len(groups))
     return canvas.picture(figure, f"{table}_bias", caption, "Each estimator's bias with its interval and exact value.")

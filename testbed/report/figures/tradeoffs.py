@@ -88,5 +88,5 @@ def clipping_curve(run: Run) -> Picture:
     canvas.plain_log(axes, "y", shares=True)
     ring = {"marker": "o", "ls": "", "color": INK, "mfc": "white"}
     canvas.legend(figure, {name: style for name, (_, style) in lines.items()} | {"Least RMSE": ring})
-    caption = f"Clipped IPS with true propensities at every floor{run.where('clipping')} (prediction {prediction}, {loss} loss)."
+    caption = f"Clipped IPS, given true θ, at every floor{run.where('clipping')} ({prediction}, {loss} loss)."
     return canvas.picture(figure, "clipping", caption, "Exact bias, deviation and RMSE against the clipping floor.")

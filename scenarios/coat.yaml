@@ -1,0 +1,11 @@
+# All models on Coat's randomly exposed test items, without the test pairs that repeat a training rating.
+# Unpack the data from https://www.cs.cornell.edu/~schnabts/mnar/ into DIR/coat and pass --data-dir DIR.
+name: coat
+data:
+  train: coat/train.ascii
+  test: coat/test.ascii
+  threshold: 4
+benchmark:
+  replications: 10
+  models: [random, popularity, ips_popularity, naive_mf, wmf, expomf, relmf, clipped_relmf, likelihood_mf, mfdu, bpr, ubpr, upl]
+  metrics: [ndcg@5, recall@5, map@5]

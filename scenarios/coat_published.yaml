@@ -1,0 +1,19 @@
+# Coat under the protocol of the MF-DU paper, for comparison with its figures. It leaks: prefer coat.yaml.
+# Each of ten splits trains on 70% and tunes on the other 30%, repeated pairs stay in the test set,
+# and users without a relevant test item score 0. Pass --data-dir as for coat.yaml.
+name: coat-published
+data:
+  train: coat/train.ascii
+  test: coat/test.ascii
+  threshold: 4
+  keep_repeated: true
+benchmark:
+  replications: 10
+  empty_users: zero
+  metrics: [ndcg@5, recall@5, map@5]
+  models:
+    - {kind: naive_mf, <<: &split {holdout: 0.3, refit: false}}
+    - {kind: relmf, <<: *split}
+    - {kind: mfdu, <<: *split}
+    - {kind: likelihood_mf, <<: *split}
+    - {kind: "leak:ClickedFirst", label: the leak alone}
