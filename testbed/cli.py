@@ -54,6 +54,40 @@ def run(
 
 
 @app.command()
+def diagnose(
+    log: Annotated[Path, typer.Argument(help="A click log or a rating file.")],
+    threshold: Annotated[float | None, typer.Option(help="The least value that counts as a click.")] = None,
+    columns: Annotated[
+        list[str] | None, typer.Option("--column", help="Name the user, item or value column.", metavar="ROLE=NAME")
+    ] = None,
+    separator: Annotated[str | None, typer.Option(help="The text between cells.")] = None,
+    out: Out = None,
+    jobs: Jobs = None,
+    assignments: Set = None,
+) -> None:
+    """Should I use IPS on this log? Writes the reports, and the scenario that it ran as diagnosis.yaml."""
+    with _messages() as console:
+        from testbed.diagnosis.conclusion import scenario_for
+        from testbed.runs.runner import default_folder, run_study
+        from testbed.scenario.study import load, parse_overrides
+
+        named = {role: name for role, _, name in (column.partition("=") for column in columns or [])}
+        options = {"log": str(log.expanduser().absolute()), "threshold": threshold, "columns": named or None}
+        options["separator"] = separator and separator.replace("\\t", "\t")
+        scenario = scenario_for(
+            f"diagnosis of {log.stem}", {key: value for key, value in options.items() if value is not None}
+        )
+        try:
+            study = load(scenario, parse_overrides(assignments or []))
+        except InputError as error:
+            flags = "Here those keys are --threshold, --separator, --column ROLE=NAME and --set world.KEY=VALUE."
+            text = str(error).replace("scenario: world: ", "")
+            raise InputError(f"{text}\n{flags}" if "`" in text else text) from None
+        folder = out.expanduser() if out else default_folder(study.name)
+        _conclude(run_study(study, folder, jobs, None, console), folder, console)
+
+
+@app.command()
 def check(scenario: ScenarioPath, jobs: Jobs = None, assignments: Set = None, data_dir: DataDir = None) -> None:
     """Validate a scenario and print its plan: tasks, cells and memory."""
     with _messages():

@@ -63,7 +63,8 @@ def _pairwise_rows(knowledge: Knowledge, audit: Audit, drawn: list[Batch]) -> li
     pairs = world.cells * (world.items - 1)
     estimators = [estimator for estimator in audit.estimators if isinstance(estimator, PairwiseEstimator)]
     for prediction in audit.predictions if estimators else []:
-        ideal = ideal_pair_loss(knowledge, prediction) / pairs
+        blocks = map(world.block, world.row_blocks)
+        ideal = sum(ideal_pair_loss(block.gamma, prediction.of(world, block)) for block in blocks) / pairs
         for estimator in estimators:
             moments, totals = pair_sums(knowledge, prediction, estimator, drawn)
             draws = totals / pairs

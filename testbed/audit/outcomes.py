@@ -27,7 +27,9 @@ class OutcomeWeights(NamedTuple):
     def of(cls, estimator: WeightedEstimator, cells: Cells, shape: tuple[int, ...]) -> "OutcomeWeights":
         def spread(weight: Values) -> Array:
             wanted = shape if np.ndim(weight) == 2 and np.shape(weight)[0] > 1 else (1, shape[1])
-            return np.require(weight if np.shape(weight) == wanted else np.broadcast_to(weight, wanted), float, "CW")
+            return np.require(
+                weight if np.shape(weight) == wanted else np.broadcast_to(weight, wanted), float, ["C", "W"]
+            )
 
         # An outcome that cannot happen may have any weight. What is left is checked for being finite.
         with np.errstate(divide="ignore", invalid="ignore", over="ignore"):

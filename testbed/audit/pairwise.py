@@ -17,15 +17,9 @@ from testbed.parallel import ordered_map
 from testbed.worlds.world import Block
 
 
-def ideal_pair_loss(knowledge: Knowledge, prediction: Prediction) -> float:
+def ideal_pair_loss(gamma: Array, prediction: Array) -> float:
     """Σ γᵢ(1−γⱼ)ℓᵢⱼ over users and pairs."""
-
-    def block_sum(rows: slice) -> float:
-        block = knowledge.world.block(rows)
-        users = zip(block.gamma, prediction.of(knowledge.world, block), strict=True)
-        return sum(gamma @ pair_losses(predicted) @ (1 - gamma) for gamma, predicted in users)
-
-    return sum(ordered_map(block_sum, knowledge.world.row_blocks))
+    return sum(own @ pair_losses(predicted) @ (1 - own) for own, predicted in zip(gamma, prediction, strict=True))
 
 
 def pair_sums(

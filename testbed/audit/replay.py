@@ -30,7 +30,7 @@ class DenseTheta:
     @classmethod
     def prepare(cls, knowledge: Knowledge, propensities: list[Propensity]) -> "DenseTheta":
         world = knowledge.world
-        known = {
+        known: dict[Propensity, Array] = {
             propensity: world.stack(partial(knowledge.theta, propensity))
             for propensity in set(propensities)
             if isinstance(propensity, KnownPropensity)

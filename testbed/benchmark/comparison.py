@@ -56,9 +56,9 @@ def compare(runs: pd.DataFrame, fits: pd.DataFrame, users: UserLookup, oracles: 
             gaps = None if first is None or second is None else first - second
             row = interval((values[model] - values[rival]).to_numpy(), gaps)
             differences.append(names | {"model": model, "baseline": rival} | row)
-    first = ["point", "model", "metric", "slice"]
+    leading = ["point", "model", "metric", "slice"]
     table = pd.DataFrame(summary).drop(columns="p_value")
-    tables = {"benchmark": table[first + [column for column in table if column not in first]]}
+    tables = {"benchmark": table[leading + [column for column in table if column not in leading]]}
     if differences:
         tables["differences"] = pd.DataFrame(differences).rename(columns={"mean": "difference"})
     return tables

@@ -95,7 +95,7 @@ def _block_values(learned: Learned, exam: Exam, scoring: Scoring, rare: Array, r
     depth, values = max(1, *(metric.k for metric in scoring.metrics)), {}
     for part, candidates in zip(SLICES, (all_candidates, all_candidates & rare), strict=True):
         plain, weighted = (Ranking(scores, own, candidates, depth, scoring.convention) for own in (gains, weights))
-        values["tested", part] = candidates.any(axis=1)
+        values["tested", part] = candidates.sum(axis=1) > 0
         for metric in scoring.metrics:
             for name, weighting in weightings(metric, exam.click_weights is not None).items():
                 if metric.measure == "log_loss":

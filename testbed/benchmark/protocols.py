@@ -2,6 +2,9 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
+
+from scipy import sparse
 
 from testbed.arrays import Array, indices, row_blocks
 from testbed.benchmark.dataset import Dataset
@@ -37,7 +40,7 @@ def data_exam(dataset: Dataset, data: Data, seed: Seed) -> Exam:
     observed, relevant, tested = dataset.observed, dataset.relevant, dataset.tested
     blocks = row_blocks(*observed.shape, 2**20)
     if relevant is not None and tested is not None:
-        return Exam(observed, blocks, lambda rows: (relevant[rows].toarray(), tested[rows].toarray() > 0))
+        return Exam(observed, blocks, partial(_test_answers, relevant, tested))
     theta, share = data.propensity.resolve(observed, Seed(seed.root)), 1.0
     if relevant is None:
         users, items = observed.clicked_cells
@@ -72,6 +75,10 @@ def describe_candidates(dataset: Dataset | None, data: Data | None) -> str:
         f"the log's exposure bias, so each metric comes naive, IPS-weighted and self-normalised (snips), with {theta} "
         "propensities; MAP has no weighted form. The weighted metrics are only as good as those propensities."
     )
+
+
+def _test_answers(relevant: sparse.csr_array, tested: sparse.csr_array, rows: slice) -> tuple[Array, Array]:
+    return relevant[rows].toarray(), tested[rows].toarray() > 0
 
 
 def _unclicked(observed: Observed, rows: slice) -> Array:

@@ -12,14 +12,11 @@ from testbed.data.cells import CellValues, Factored
 from testbed.data.observed import Observed
 from testbed.estimators.losses import LossName
 from testbed.models.regions import Rectangle, Region
-from testbed.models.solvers.sparse_products import Pattern
+from testbed.models.solvers.sparse_products import Pattern, add_rows
 from testbed.parallel import ordered_map
 
 Link = Literal["sigmoid", "identity"]
 Lookup = Callable[[CellValues], Array]
-
-# Above this many cells, each gradient step visits a share of the unclicked part.
-FULL_BATCH_CELLS = 2**20
 
 
 class Terms(Protocol):
@@ -30,7 +27,8 @@ class Terms(Protocol):
     @property
     def total(self) -> Values: ...
     def value(self, scores: Array) -> Array: ...
-    def slope(self, scores: Array) -> Array: ...
+    def slope(self, scores: Array) -> Array:
+        """May overwrite `scores`."""
 
 
 # From the click (0 or 1) and a way to look up values at some cells, to those cells' terms.
@@ -57,12 +55,16 @@ class WeightedTerms:
         return (self.total * prediction - 2 * self.relevant) * prediction + self.relevant
 
     def slope(self, scores: Array) -> Array:
-        prediction = sigmoid(scores) if self.link == "sigmoid" else scores
-        residual = self.total * prediction
-        residual -= self.relevant
         if self.loss == "log":
-            return residual
-        return 2 * residual * prediction * (1 - prediction) if self.link == "sigmoid" else 2 * residual
+            # The hot loop of training: total·σ(s) − relevant in place, with σ(s) = (1 + tanh(s/2))/2.
+            scores *= 0.5
+            np.tanh(scores, out=scores)
+            scores *= self.total / 2
+            scores += self.total / 2 - self.relevant
+            return scores
+        prediction = sigmoid(scores) if self.link == "sigmoid" else scores
+        residual = 2 * (self.total * prediction - self.relevant)
+        return residual * prediction * (1 - prediction) if self.link == "sigmoid" else residual
 
 
 class Objective:
@@ -76,15 +78,11 @@ class Objective:
         return Pattern(self.observed.clicks)
 
     @cached_property
-    def _batches(self) -> list[list[tuple[Rectangle, Terms]]]:
+    def strips(self) -> list[tuple[Rectangle, Terms]]:
         def bind(strip: Rectangle) -> tuple[Rectangle, Terms]:
             return strip, self.loss(0.0, lambda values: values.grid(*strip))
 
-        users, items = self.observed.shape
-        regions = [self.region]
-        if users * items > FULL_BATCH_CELLS:
-            regions = [self.region.only((diagonal,)) for diagonal in self.region.diagonals]
-        return [[bind(strip) for strip in region.strips()] for region in regions]
+        return [bind(strip) for strip in self.region.strips()]
 
     def value(self, model: Factored) -> float:
         def strip_value(entry: tuple[Rectangle, Terms]) -> float:
@@ -92,41 +90,35 @@ class Objective:
 
         scores = model.pairs(*self.observed.clicked_cells)
         correction = (self.clicked.value(scores) - self.unclicked.value(scores)).sum(dtype=float)
-        return sum(ordered_map(strip_value, [entry for batch in self._batches for entry in batch])) + float(correction)
+        return sum(ordered_map(strip_value, self.strips)) + float(correction)
 
-    def gradient(self, model: Factored, step: int) -> tuple[Array, Array]:
-        """For the user and item factors. Averaged over a cycle of steps it is the exact gradient of `value`."""
+    def gradient(self, model: Factored) -> tuple[Array, Array]:
+        """For the user and item factors. Every cell counts: sampling them is faster, but Adam then fits far worse."""
 
         def strip_gradient(entry: tuple[Rectangle, Terms]) -> tuple[Array, Array]:
             (rows, columns), terms = entry
-            users, items = model.user_factors[rows], model.item_factors[columns]
+            users, items = model.user_factors.take(rows, axis=0), model.item_factors.take(columns, axis=0)
             slopes = terms.slope(users @ items.T)
             return slopes @ items, slopes.T @ users
 
-        batch, share = self._batches[step % len(self._batches)], len(self._batches)
-        slopes = self._click_slopes(model.pairs(*self.observed.clicked_cells))
+        slopes = self.click_slopes(model.pairs(*self.observed.clicked_cells))
         for_users, for_items = self.pattern.gradients(slopes, model)
-        for ((rows, columns), _), (users, items) in zip(batch, ordered_map(strip_gradient, batch), strict=True):
-            for_users[rows] += share * users
-            for_items[columns] += share * items
+        for (strip, _), (users, items) in zip(self.strips, ordered_map(strip_gradient, self.strips), strict=True):
+            add_rows(for_users, strip[0], users)
+            add_rows(for_items, strip[1], items)
         return for_users, for_items
 
     def constant_score(self, link: Link) -> float:
         """Where to start: the best score if every cell had the same."""
         clicks = self.observed.clicks.nnz
-        sums = np.array([_sums(self.clicked, clicks), -_sums(self.unclicked, clicks)]).sum(axis=0)
-        for batch in self._batches:
-            sums += sum(_sums(terms, len(rows) * len(columns)) for (rows, columns), terms in batch)
+        sums = _sums(self.clicked, clicks) - _sums(self.unclicked, clicks)
+        sums += sum(_sums(terms, len(rows) * len(columns)) for (rows, columns), terms in self.strips)
         mean = float(np.clip(sums[0] / sums[1], 1e-4, 0.9)) if sums[1] > 0 else 0.5
         return float(np.log(mean / (1 - mean))) if link == "sigmoid" else mean
 
-    def noise_level(self, score: float) -> float:
-        """The L2 weight at which factors could just begin to fit pure click noise: half its spectral norm."""
-        slopes = self._click_slopes(np.full(self.observed.clicks.nnz, score, np.float32)).astype(float)
-        return float(np.sqrt(slopes @ slopes) * sum(size**-0.5 for size in self.observed.shape) / 2)
-
-    def _click_slopes(self, scores: Array) -> Array:
-        return self.clicked.slope(scores) - self.unclicked.slope(scores)
+    def click_slopes(self, scores: Array) -> Array:
+        """How much each click changes the slope of its cell's loss."""
+        return self.clicked.slope(scores.copy()) - self.unclicked.slope(scores)
 
 
 def _sums(terms: Terms, cells: int) -> Array:

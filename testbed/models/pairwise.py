@@ -92,10 +92,10 @@ class PairwiseMF(TunedModel):
         return float(np.linalg.norm(pairs.weight.astype(float)) * sum(size**-0.5 for size in observed.shape) / 4)
 
     def train(self, observed: Observed, region: Region, l2: float, seed: Seed) -> Iterator[Factored]:
-        objective = self.objective(observed, region)
+        objective, generator = self.objective(observed, region), seed.generator("pairs")
 
-        def gradient(model: Factored, step: int) -> tuple[Array, Array]:
-            return objective.gradient(model, objective.sample(self.samples, seed.generator("pairs", step)))
+        def gradient(model: Factored) -> tuple[Array, Array]:
+            return objective.gradient(model, objective.sample(self.samples, generator))
 
         return adam_rounds(gradient, observed.shape, self.factors, l2 * self.samples, self.learning_rate, 0.0, seed)
 

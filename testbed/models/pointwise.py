@@ -14,8 +14,9 @@ from testbed.estimators.base import PointwiseEstimator
 from testbed.estimators.losses import LossName
 from testbed.estimators.propensities import Propensity
 from testbed.kinds import PositiveProbability
+from testbed.models.noise import GradientNoise
 from testbed.models.objective import CellLoss, Link, Lookup, Objective, WeightedTerms
-from testbed.models.regions import Region
+from testbed.models.regions import GROUPS, Region
 from testbed.models.solvers.adam import adam_rounds
 from testbed.models.solvers.least_squares import als_sweeps
 from testbed.models.tuning import Judge, TunedModel
@@ -41,11 +42,19 @@ class PointwiseMF(TunedModel):
         return self.link_function == "sigmoid"
 
     def held_out_loss(self, observed: Observed, region: Region, seed: Seed) -> Judge:
-        return Objective(self.cell_loss(observed), observed, region).value
+        noise = self._noise(observed, region)
+        if not noise.is_mostly_unseen:
+            return noise.objective.value
+        rest = region.only(tuple(diagonal for diagonal in range(GROUPS) if diagonal not in region.diagonals))
+        start = Objective(self.cell_loss(observed), observed, rest).constant_score(self.link_function)
+        return lambda model: noise.objective.value(model) + noise.unseen_error(model, start)
 
     def noise_level(self, observed: Observed, region: Region) -> float:
+        return self._noise(observed, region).l2_level
+
+    def _noise(self, observed: Observed, region: Region) -> GradientNoise:
         objective = Objective(self.cell_loss(observed), observed, region)
-        return objective.noise_level(objective.constant_score("sigmoid") if self.link_function == "sigmoid" else 0)
+        return GradientNoise(objective, objective.constant_score("sigmoid") if self.link_function == "sigmoid" else 0.0)
 
     def train(self, observed: Observed, region: Region, l2: float, seed: Seed) -> Iterator[Factored]:
         objective = Objective(self.cell_loss(observed), observed, region)
@@ -172,6 +181,6 @@ class Oracle(WeightedMF, kind="oracle"):
         assert isinstance(observed, Revealed)
 
         def terms(click: float, lookup: Lookup) -> WeightedTerms:
-            return WeightedTerms(lookup(observed.gamma).astype(np.float32), np.float32(1), self.loss, self.link)
+            return WeightedTerms(lookup(observed.gamma).astype(np.float32), 1.0, self.loss, self.link)
 
         return terms

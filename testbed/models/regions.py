@@ -15,6 +15,7 @@ from testbed.data.observed import Observed
 from testbed.seeds import Seed
 
 GROUPS = 10
+STRIP_WIDTH = 1024
 
 Rectangle = tuple[Array, Array]
 
@@ -55,13 +56,18 @@ class Region:
         return [(rows, columns[self.contains(rows[:1], columns)]) for rows in groups]
 
     def strips(self) -> list[Rectangle]:
-        """The rectangles, cut small enough to hold as dense arrays."""
+        """The rectangles, cut into pieces that fit in the processor's cache."""
         return [
-            (rows[block], columns)
+            (rows[block], columns[start : start + STRIP_WIDTH])
             for rows, columns in self.rectangles()
-            if len(columns)
-            for block in row_blocks(len(rows), min(len(columns), 2**11))
+            for start in range(0, len(columns), STRIP_WIDTH)
+            for block in row_blocks(len(rows), min(len(columns), STRIP_WIDTH))
         ]
+
+    def whole_rows(self) -> list[Rectangle]:
+        """The same, but never cut within a row, for ranking."""
+        rectangles = [rectangle for rectangle in self.rectangles() if len(rectangle[1])]
+        return [(rows[block], columns) for rows, columns in rectangles for block in row_blocks(len(rows), len(columns))]
 
     def clicks_of(self, observed: Observed) -> Observed:
         if len(self.diagonals) == GROUPS:

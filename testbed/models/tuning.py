@@ -163,7 +163,7 @@ def ranking_judge(observed: Observed, region: Region) -> Judge:
     clicks = gains.clicks.astype(float)
     if observed.theta is not None:
         clicks.data = 1 / observed.theta.pairs(*gains.clicked_cells)
-    strips = [((rows, columns), clicks[rows][:, columns]) for rows, columns in region.strips()]
+    strips = [((rows, columns), clicks[rows][:, columns]) for rows, columns in region.whole_rows()]
 
     def judge(model: Factored) -> float:
         def strip_gain(entry: tuple[Rectangle, Any]) -> float:

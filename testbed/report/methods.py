@@ -1,14 +1,12 @@
 """The methods behind a run's figures, and how to repeat it."""
 
-import io
 from collections.abc import Iterator
-
-from ruamel.yaml import YAML
 
 from testbed.estimators import Estimator
 from testbed.kinds import Part
 from testbed.models import Model
 from testbed.report.blocks import Block, Code, Formula, Heading, Table, Text
+from testbed.report.exports import scenario_yaml
 from testbed.report.numbers import percent, shown
 from testbed.report.run import Run
 
@@ -66,11 +64,7 @@ def methods(run: Run) -> Iterator[Block]:
 def reproduction(run: Run) -> Iterator[Block]:
     yield Heading("How to reproduce")
     yield Text("Save this scenario, which includes any overrides, as scenario.yaml, and run: testbed run scenario.yaml")
-    yaml, text = YAML(typ="safe", pure=True), io.StringIO()
-    yaml.representer.sort_base_mapping_type_on_output = False
-    yaml.width = 88
-    yaml.dump(run.manifest["scenario"], text)
-    yield Code(text.getvalue().rstrip())
+    yield Code(scenario_yaml(run).rstrip())
     versions = ", ".join(f"{name} {version}" for name, version in run.manifest["versions"].items())
     yield Text(f"Made with {versions}. manifest.json has every option with its default filled in.")
     if sources := run.manifest["inputs"] | run.manifest["plugins"]:

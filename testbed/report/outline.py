@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from testbed.report import audit_text, model_text
 from testbed.report.blocks import Block, Code, Findings, Heading, Text
+from testbed.report.diagnosis_text import log_section
 from testbed.report.figures import sampling, sweeps, tradeoffs
 from testbed.report.figures.models import model_scores
 from testbed.report.figures.world import data_figure, world_figure
@@ -27,7 +28,7 @@ def subtitle(run: Run) -> str:
 
 def outline(run: Run) -> list[Block]:
     opening: list[Block] = [Heading("Findings"), Findings(found)] if (found := findings(run)) else []
-    sections = _setting, _audit, _tradeoffs, _metric_audit, _models, _failures, methods, reproduction
+    sections = log_section, _setting, _audit, _tradeoffs, _metric_audit, _models, _failures, methods, reproduction
     return [*opening, *headline_tables(run), *(block for section in sections for block in section(run) if block)]
 
 
@@ -74,6 +75,8 @@ def _drawable(run: Run) -> bool:
 def _audit(run: Run) -> Iterator[Block]:
     if "audit" in run.tables:
         yield Heading("Are the losses unbiased?")
+        if "diagnosis" in run.tables:
+            yield audit_text.verdict_table(run, "audit")
         if _drawable(run):
             if run.at_focus("audit").prediction.nunique() > 1:
                 yield Text("Biases can cancel, so a figure of one prediction shows the one with the largest mean RMSE.")

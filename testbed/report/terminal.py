@@ -12,9 +12,9 @@ WIDTH = 110
 
 def summary(run: Run) -> str:
     tables = {table.name: table for table in headline_tables(run)}
-    if "benchmark" in run.tables:
+    if "benchmark" in run.tables and "diagnosis" not in run.tables:
         tables |= {table.name: table for table in model_text.score_tables(run, "all")}
-    notes = list(run.at_focus("data").note) if "data" in run.tables else []
+    notes = [note for table in ("data", "log_notes") if table in run.tables for note in run.at_focus(table).note]
     sentences = [f"{finding.subject}: {finding.text}" for finding in findings(run) if finding.subject != "Problem"]
     parts = ["\n".join(notes), *map(_plain_table, tables.values()), "\n".join(sentences)]
     return "\n\n".join(part for part in parts if part)

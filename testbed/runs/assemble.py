@@ -8,6 +8,7 @@ import pandas as pd
 from testbed.arrays import Array
 from testbed.audit.summary import lowest_rmse, summarise
 from testbed.benchmark.comparison import compare
+from testbed.diagnosis import conclusion
 from testbed.runs.execute import Failure, Outcome
 from testbed.runs.plan import Task
 from testbed.runs.work import Tables
@@ -43,6 +44,9 @@ def assemble(study: Study, tasks: list[Task], outcomes: dict[str, Outcome]) -> T
     if "benchmark_runs" in tables:
         oracles = {model.name for scenario in scenarios for model in scenario.models if model.kind == "oracle"}
         tables |= compare(tables["benchmark_runs"], tables["fits"], by_user, oracles)
+    readings = list(study.points[0].values) == [conclusion.SWEPT] and {"differences", "log"} <= set(tables)
+    if readings and "failures" not in tables and len(diagnosis := conclusion.diagnose(tables["differences"])):
+        tables["diagnosis"] = diagnosis
     swept = pd.DataFrame([point.values for point in study.points], index=range(len(scenarios)))
     return {name: table.join(swept, on="point")[[*swept, *table.columns]] for name, table in tables.items()}
 

@@ -12,6 +12,7 @@ from testbed.audit.monte_carlo import BATCH_REPLICATIONS, REPLAY_BYTES
 from testbed.audit.options import Audit, MetricAudit
 from testbed.audit.pointwise import has_item_weights
 from testbed.benchmark import dataset
+from testbed.diagnosis.readings import FromLog
 from testbed.estimators.base import PairwiseEstimator
 from testbed.estimators.propensities import Distorted, KnownPropensity
 from testbed.models import MF, LikelihoodMF, Model
@@ -55,6 +56,9 @@ class Size:
             files = [file for file in (scenario.data.train, scenario.data.test) if file]
             return cls(users, items, clicks, sum(3 * file.size for file in files) + 20 * clicks, False)
         recipe = scenario.recipe
+        if isinstance(recipe, FromLog):
+            clicks = recipe.clicks()[0].clicks.nnz
+            return cls(users, items, clicks, 3 * recipe.log.size + 100 * clicks + 500 * (users + items), True)
         if not isinstance(recipe, Synthetic):
             return cls(users, items, users * items / 10, 32 * users * items, True)
         resident = 8 * (users + items) * getattr(recipe.relevance, "rank", 0)

@@ -46,7 +46,7 @@ def plan(study: Study) -> list[Task]:
     if count > MAX_TASKS:
         raise InputError(f"'{study.name}' needs {count:,} fits; the limit is {MAX_TASKS:,}. Split the sweep.")
     sizes: dict[str, costs.Size] = {}
-    tasks = []
+    tasks: list[Task] = []
     for index, point in enumerate(study.points):
         source = str(as_written(point.scenario.data or point.scenario.recipe))
         if source not in sizes:

@@ -7,7 +7,7 @@ import pandas as pd
 from testbed.report.run import Run, problems
 
 # Stored for the report to draw from, but not part of the public tables.
-INTERNAL = {"world_histograms", "long_tail", "protocol"}
+INTERNAL = {"world_histograms", "long_tail", "protocol", "log_notes"}
 
 
 class Results(Mapping[str, pd.DataFrame]):

@@ -102,7 +102,7 @@ def compute(
 
 def publish(run: Run, folder: RunFolder, console: Console | None) -> None:
     from testbed.report.build import report_files
-    from testbed.report.exports import csv_bytes
+    from testbed.report.exports import csv_bytes, scenario_yaml
 
     if console:
         console.print("Writing the reports.")
@@ -111,6 +111,8 @@ def publish(run: Run, folder: RunFolder, console: Console | None) -> None:
         files[f"results/{name}.parquet"] = table.to_parquet(index=False, compression="zstd")
         if name not in INTERNAL and not name.endswith("_draws"):
             files[f"{name}.csv"] = csv_bytes(table.drop(columns="point"))
+    if "log" in run.tables:
+        files["diagnosis.yaml"] = scenario_yaml(run).encode()
     folder.publish(files, run.manifest)
 
 

@@ -12,6 +12,8 @@ from testbed.benchmark.options import Data, Scoring
 from testbed.benchmark.protocols import data_exam, describe_candidates, world_exam
 from testbed.benchmark.replication import run_model
 from testbed.data.observed import item_clicks
+from testbed.diagnosis.log_profile import profile_log
+from testbed.diagnosis.readings import FromLog
 from testbed.models import Model
 from testbed.seeds import Seed
 from testbed.worlds.profile import long_tail, profile
@@ -21,7 +23,9 @@ Tables = dict[str, pd.DataFrame]
 
 
 def describe_world(recipe: Recipe, seed: int) -> Tables:
-    return profile(recipe.build(seed)) | {"protocol": pd.DataFrame({"note": [describe_candidates(None, None)]})}
+    world = recipe.build(seed)
+    tables = profile(world) | {"protocol": pd.DataFrame({"note": [describe_candidates(None, None)]})}
+    return tables | (profile_log(recipe, world) if isinstance(recipe, FromLog) else {})
 
 
 def describe_data(data: Data) -> Tables:

@@ -108,7 +108,7 @@ class _Builder:
 
     def _mapping(self, node: nodes.Node, place: Place, depth: int) -> dict[str, Any]:
         own: dict[str, Any] = {}
-        inherited = []
+        inherited: list[nodes.Node] = []
         for key, value in node.value:
             if not isinstance(key, nodes.ScalarNode):
                 raise self._error(key, "a key must be plain text. Look for a stray bracket or brace.")

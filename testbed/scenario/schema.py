@@ -10,6 +10,7 @@ from testbed.benchmark import dataset
 from testbed.benchmark.evaluate import require_scores
 from testbed.benchmark.options import Benchmark, Data
 from testbed.benchmark.protocols import data_exam
+from testbed.diagnosis import readings  # noqa: F401 - registers the world `from_log`
 from testbed.errors import InputError
 from testbed.estimators.base import PairwiseEstimator
 from testbed.estimators.propensities import Auto, KnownPropensity, Propensity

@@ -1,5 +1,7 @@
 """What a world looks like, in tables small enough to store and draw."""
 
+import math
+
 import numpy as np
 import pandas as pd
 
@@ -38,7 +40,7 @@ def profile(world: World) -> dict[str, pd.DataFrame]:
         "unexposed_share": unexposed / world.cells,
         "mean_gamma": gamma.sum() / world.cells,
         "expected_clicks": clicks.sum(),
-        "top_tenth_share": clicks[: -(-world.items // 10)].sum() / clicks.sum() if clicks.any() else np.nan,
+        "top_tenth_share": top_tenth_share(clicks),
     }
     histograms = [
         pd.DataFrame({"quantity": name, "low": edges[:-1], "high": edges[1:], "share": counts / world.cells})
@@ -46,6 +48,10 @@ def profile(world: World) -> dict[str, pd.DataFrame]:
     ]
     tail = long_tail(clicks, theta=theta / world.users, gamma=gamma / world.users)
     return {"world": pd.DataFrame([summary]), "world_histograms": pd.concat(histograms), "long_tail": tail}
+
+
+def top_tenth_share(clicks: Array) -> float:
+    return np.sort(clicks)[::-1][: math.ceil(len(clicks) / 10)].sum() / clicks.sum() if clicks.any() else np.nan
 
 
 def long_tail(clicks: Array, **by_item: Array) -> pd.DataFrame:

@@ -18,8 +18,8 @@ from testbed.seeds import Seed
 from testbed.worlds.factorise import fit_presence, fit_ratings
 from testbed.worlds.recipes import Recipe, Source
 
-RATING_L2 = 15.0
-PRESENCE_L2 = 4.0
+# Near the best held-out fit of each model to ml-latest-small.
+RATING_L2, PRESENCE_L2 = 15.0, 4.0
 
 
 class SemiSynthetic(Recipe, LogFormat, kind="semi_synthetic"):

@@ -10,7 +10,7 @@ from testbed.arrays import Array
 from testbed.data.cells import Factored
 from testbed.seeds import Seed
 
-Gradient = Callable[[Factored, int], tuple[Array, Array]]
+Gradient = Callable[[Factored], tuple[Array, Array]]
 
 STEPS_PER_ROUND = 5
 MOMENTUM, MEMORY = 0.8, 0.99
@@ -46,7 +46,7 @@ def adam_rounds(
     model = Factored(*tables)
     for step in count(1):
         rate = learning_rate / np.sqrt(1 + step / 20) * np.sqrt(1 - MEMORY**step) / (1 - MOMENTUM**step)
-        for table, slope, moment, movable in zip(tables, gradient(model, step), moments, rates, strict=True):
+        for table, slope, moment, movable in zip(tables, gradient(model), moments, rates, strict=True):
             centre = np.append(np.zeros(factors, np.float32), [column.mean() for column in table.T[factors:]])
             _update(table, slope, moment[0], moment[1], penalty, centre.astype(np.float32), np.float32(rate) * movable)
         if step % STEPS_PER_ROUND == 0:

@@ -15,7 +15,7 @@ from testbed.data.cells import Factored
 from testbed.data.observed import Observed, item_clicks
 from testbed.models.regions import Rectangle, Region
 from testbed.models.solvers.least_squares import RowProblems
-from testbed.models.solvers.sparse_products import Pattern, times
+from testbed.models.solvers.sparse_products import Pattern, add_rows, times
 from testbed.parallel import ordered_map
 
 CONJUGATE_GRADIENT_STEPS = 12
@@ -74,11 +74,12 @@ class ExposureEM:
         current, other = (users, items) if for_users else (items, users)
         pull = times(arrange(targets), other)
         for strip, part in zip(self.strips, ordered_map(strip_pull, self.strips), strict=True):
-            pull[strip[0 if for_users else 1]] += part
+            add_rows(pull, strip[0 if for_users else 1], part)
         rectangles = (self.region if for_users else self.region.transposed()).rectangles()
-        weights = (None, bound) if for_users else (bound, None)
+        by_row, by_column = (None, bound) if for_users else (bound, None)
         extra = arrange(1 - bound[clicked_items])
-        return RowProblems(rectangles, self.l2, extra, *weights, CONJUGATE_GRADIENT_STEPS).solve(current, other, pull)
+        problems = RowProblems(rectangles, self.l2, extra, by_row, by_column, CONJUGATE_GRADIENT_STEPS)
+        return problems.solve(current, other, pull)
 
     def _update_exposure(self, model: Factored, exposure: Array) -> Array:
         def strip_sum(strip: Rectangle) -> Array:

@@ -39,14 +39,23 @@ def times(matrix: sparse.csr_array, factors: Array) -> Array:
     result = np.zeros((matrix.shape[0], factors.shape[1]), factors.dtype)
 
     def fill(rows: slice) -> None:
-        _add_rows(matrix.indptr[rows.start : rows.stop + 1], matrix.indices, matrix.data, factors, result[rows])
+        _multiply(matrix.indptr[rows.start : rows.stop + 1], matrix.indices, matrix.data, factors, result[rows])
 
     for_each(fill, row_blocks(len(result), matrix.nnz // len(result), 2**15))
     return result
 
 
+@njit(cache=True, nogil=True)
+def add_rows(table: Array, rows: Array, values: Array) -> None:
+    """`table[rows] += values`, without NumPy's gather and scatter."""
+    for place in range(len(rows)):
+        target, source = table[rows[place]], values[place]
+        for column in range(len(source)):
+            target[column] += source[column]
+
+
 @njit(cache=True, nogil=True, fastmath={"contract"})
-def _add_rows(indptr: Array, indices: Array, values: Array, factors: Array, result: Array) -> None:
+def _multiply(indptr: Array, indices: Array, values: Array, factors: Array, result: Array) -> None:
     for row in range(len(result)):
         total = result[row]
         for entry in range(indptr[row], indptr[row + 1]):

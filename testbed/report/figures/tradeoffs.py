@@ -1,5 +1,7 @@
 """Bias against variance: by estimator, by item popularity and by clipping floor."""
 
+from typing import Any
+
 import numpy as np
 
 from testbed.report.blocks import Picture
@@ -73,7 +75,7 @@ def clipping_curve(run: Run) -> Picture:
     prediction, loss = rows.prediction.iloc[0], curves.loss.iloc[0]
     curve = curves[(curves.prediction == prediction) & (curves.loss == loss)]
     ideal, best = curve.ideal.iloc[0], curve[curve.best].iloc[0]
-    lines = {
+    lines: dict[str, tuple[Any, dict[str, Any]]] = {
         "RMSE": (np.sqrt(curve.exact_mse), {"color": INK, "lw": 2}),
         "Absolute bias": (curve.exact_bias.abs(), {"color": FAINT, "ls": "--"}),
         "Standard deviation": (np.sqrt(curve.exact_variance), {"color": FAINT, "ls": ":"}),

@@ -1,0 +1,40 @@
+"""What a log shows by itself: its skew, and the weights that IPS would give its clicks."""
+
+import numpy as np
+import pandas as pd
+
+from testbed.data.observed import item_clicks
+from testbed.diagnosis.readings import FromLog
+from testbed.estimators.propensities import PopularityEstimate
+from testbed.worlds.profile import top_tenth_share
+from testbed.worlds.world import World
+
+ETAS, FLOORS = (0.5, 1.0), (0.0, 0.1, 0.3)
+
+
+def profile_log(recipe: FromLog, world: World) -> dict[str, pd.DataFrame]:
+    observed, notes = recipe.clicks()
+    counts = item_clicks(observed.clicks)
+    ascending = np.sort(counts)
+    summary = {
+        "users": observed.shape[0],
+        "items": observed.shape[1],
+        "clicks": counts.sum(),
+        "top_tenth_share": top_tenth_share(counts),
+        "gini": (2 * np.arange(1, len(counts) + 1) - len(counts) - 1) @ ascending / (len(counts) * counts.sum()),
+        "fitted_clicks": world.item_click_rates.sum() * world.users,
+        "fitted_top_tenth_share": top_tenth_share(world.item_click_rates),
+    }
+    weights = []
+    for eta in ETAS:
+        for floor in FLOORS:
+            weight = 1 / PopularityEstimate(eta=eta, floor=floor).from_counts(counts)
+            per_click = np.repeat(weight, counts)
+            effective = per_click.sum() ** 2 / (per_click @ per_click)
+            row = {"eta": eta, "floor": floor, "median_weight": np.median(per_click), "largest_weight": weight.max()}
+            weights.append(row | {"effective_clicks": effective, "effective_share": effective / counts.sum()})
+    return {
+        "log": pd.DataFrame([summary]),
+        "log_weights": pd.DataFrame(weights),
+        "log_notes": pd.DataFrame({"note": notes}),
+    }

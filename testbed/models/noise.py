@@ -1,0 +1,79 @@
+"""The noise that clicks put into a loss's gradient: as drawn, and as the propensities lead one to expect."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from testbed.arrays import Array
+from testbed.data.cells import CellValues, Factored
+from testbed.models.objective import Objective, Terms
+from testbed.models.regions import Rectangle
+from testbed.parallel import ordered_map
+
+
+@dataclass(frozen=True)
+class GradientNoise:
+    """Measured where every cell has the same `score`."""
+
+    objective: Objective
+    score: float
+
+    @property
+    def l2_level(self) -> float:
+        """The L2 weight at which factors could just begin to fit pure noise: half its spectral norm."""
+        return float(np.sqrt(self._expected_total) * sum(size**-0.5 for size in self.objective.observed.shape) / 2)
+
+    @property
+    def is_mostly_unseen(self) -> bool:
+        """Whether most of the variance lies in heavy weights that did not happen to be drawn."""
+        return self._expected_total > 2 * self._drawn.sum()
+
+    def unseen_error(self, model: Factored, start: float) -> float:
+        """The part of the standard error of loss(model) − loss(start) that the drawn clicks do not show.
+
+        A held-out IPS loss is unbiased, but in most draws it lacks its heaviest weights. It then rewards a model for
+        calling rarely exposed cells irrelevant, just as the training loss does. This is added to it in that case.
+        """
+
+        def strip_variance(entry: tuple[Rectangle, Terms]) -> float:
+            return float((self._expected(entry) * (model.grid(*entry[0]) - start) ** 2).sum())
+
+        expected = self._click_rate * sum(ordered_map(strip_variance, self.objective.strips))
+        drawn = self._drawn @ (model.pairs(*self.objective.observed.clicked_cells) - start) ** 2
+        return max(0.0, float(np.sqrt(expected) - np.sqrt(drawn)))
+
+    @cached_property
+    def _drawn(self) -> Array:
+        scores = np.full(self.objective.observed.clicks.nnz, self.score, np.float32)
+        return np.square(self.objective.click_slopes(scores), dtype=float)
+
+    @cached_property
+    def _expected_total(self) -> float:
+        if self.objective.observed.theta is None:
+            return float(self._drawn.sum())
+        return self._click_rate * sum(_total(self._expected(entry), entry[0]) for entry in self.objective.strips)
+
+    @cached_property
+    def _click_rate(self) -> float:
+        """Clicks for each unit of exposure."""
+        exposure = sum(_total(self._theta.grid(*strip), strip) for strip, _ in self.objective.strips)
+        return self.objective.observed.clicks.nnz / exposure if exposure else 0.0
+
+    @property
+    def _theta(self) -> CellValues:
+        return self.objective.observed.propensities()
+
+    def _expected(self, entry: tuple[Rectangle, Terms]) -> Array:
+        """θ × (the change in slope that a click makes)². For IPS that is 1/θ, as in Theorem 4.4."""
+        strip, unclicked = entry
+        theta = self._theta.grid(*strip)
+        with np.errstate(over="ignore", invalid="ignore"):
+            clicked = self.objective.loss(1.0, lambda values: values.grid(*strip))
+            shape = np.broadcast_shapes(theta.shape, np.shape(clicked.total - clicked.relevant))
+            jump = clicked.slope(np.full(shape, self.score)) - unclicked.slope(np.full(shape, self.score))
+            return np.where(theta > 0, theta * jump**2, 0)
+
+
+def _total(values: Array, strip: Rectangle) -> float:
+    return float(values.mean()) * len(strip[0]) * len(strip[1])

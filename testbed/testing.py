@@ -1,0 +1,123 @@
+"""Hypothesis strategies for small worlds, and `assert_unbiased`. Needs the `testing` extra."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import product
+
+import numpy as np
+from hypothesis import HealthCheck, Phase, find, settings
+from hypothesis import strategies as st
+from hypothesis.errors import NoSuchExample
+
+from testbed.arrays import Array
+from testbed.audit.outcomes import Knowledge
+from testbed.audit.pairwise import ideal_pair_loss
+from testbed.audit.replay import DenseTheta
+from testbed.estimators.base import Estimator, PairwiseEstimator
+from testbed.estimators.losses import LossName, local_losses
+from testbed.worlds.world import World
+
+__all__ = ["assert_unbiased", "worlds"]
+
+MAX_ENUMERATED_CELLS = 12
+# Round numbers come first, so that a failure shrinks to them.
+EXPOSURES = st.sampled_from([0.5, 1.0, 0.1, 0.01]) | st.floats(1e-4, 1)
+RELEVANCES = st.sampled_from([0.5, 1.0, 0.0, 0.1, 0.9]) | st.floats(0, 1)
+PREDICTIONS = st.sampled_from([0.5, 0.1, 0.9]) | st.floats(0.01, 0.99)
+
+
+@st.composite
+def worlds(
+    draw: st.DrawFn,
+    max_users: int = 2,
+    max_items: int = 3,
+    theta: st.SearchStrategy[float] = EXPOSURES,
+    gamma: st.SearchStrategy[float] = RELEVANCES,
+) -> World:
+    """Small worlds that meet IPS's assumptions. `theta` and `gamma` are strategies for one cell."""
+    shape = draw(st.integers(1, max_users)), draw(st.integers(1, max_items))
+    return World.from_arrays(draw(_matrices(theta, shape)), draw(_matrices(gamma, shape)))
+
+
+def assert_unbiased(
+    estimator: Estimator | type[Estimator], worlds: st.SearchStrategy[World] | None = None, examples: int = 200
+) -> None:
+    """Fail with a smallest counterexample unless the estimator's expectation is the ideal loss on every example.
+
+    The expectation is summed over all click patterns, so no sampling error can hide a bias or fake one.
+    """
+    own = estimator() if isinstance(estimator, type) else estimator
+    pairwise = isinstance(own, PairwiseEstimator)
+    chosen = (_DEFAULT_WORLDS if worlds is None else worlds).filter(lambda world: world.items > pairwise)
+    losses: list[LossName] = ["log"] if pairwise else ["squared", "log"]
+
+    def cases(world: World) -> st.SearchStrategy[_Case]:
+        return st.builds(
+            _Case, st.just(own), st.just(world), _matrices(PREDICTIONS, world.shape), st.sampled_from(losses)
+        )
+
+    search = settings(
+        max_examples=examples,
+        derandomize=True,
+        database=None,
+        deadline=None,
+        phases=[Phase.generate, Phase.shrink],
+        suppress_health_check=list(HealthCheck),
+    )
+    try:
+        smallest = find(chosen.flatmap(cases), _Case.is_biased, settings=search)
+    except NoSuchExample:
+        return
+    raise AssertionError(smallest.describe())
+
+
+_DEFAULT_WORLDS = worlds()
+
+
+def _matrices(cell: st.SearchStrategy[float], shape: tuple[int, int]) -> st.SearchStrategy[Array]:
+    size = shape[0] * shape[1]
+    return st.lists(cell, min_size=size, max_size=size).map(lambda values: np.reshape(values, shape))
+
+
+@dataclass(frozen=True, eq=False)
+class _Case:
+    estimator: Estimator
+    world: World
+    prediction: Array
+    loss: LossName
+
+    def ideal(self) -> float:
+        gamma, losses = self.world.gamma(), local_losses(self.loss, self.prediction)
+        if isinstance(self.estimator, PairwiseEstimator):
+            return ideal_pair_loss(gamma, self.prediction) / (self.world.cells * (self.world.items - 1))
+        return float(np.mean(gamma * losses.if_relevant + (1 - gamma) * losses.if_irrelevant))
+
+    def expectation(self) -> float:
+        estimator, world = self.estimator, self.world
+        thetas = DenseTheta.prepare(Knowledge(world, {}), [estimator.propensity])
+        gamma, losses, total = world.gamma(), local_losses(self.loss, self.prediction), 0.0
+        for clicks, chance in self._click_patterns():
+            cells = estimator.cells(thetas.of(estimator.propensity, clicks), gamma, world.click_noise)
+            total += chance * estimator.estimate(clicks, cells, losses)
+        return total
+
+    def is_biased(self) -> bool:
+        return not np.isclose(self.expectation(), self.ideal(), rtol=1e-7, atol=1e-9)
+
+    def describe(self) -> str:
+        loss = "pairwise" if isinstance(self.estimator, PairwiseEstimator) else self.loss
+        arrays = {"θ": self.world.theta(), "γ": self.world.gamma(), "prediction": self.prediction}
+        lines = [f"{self.estimator.name} is biased. Smallest counterexample found, under the {loss} loss:"]
+        lines += [f"  {name} = {values.tolist()}" for name, values in arrays.items()]
+        return "\n".join(
+            [*lines, f"  ideal loss = {self.ideal():.8g}", f"  expected estimate = {self.expectation():.8g}"]
+        )
+
+    def _click_patterns(self) -> Iterator[tuple[Array, float]]:
+        if self.world.cells > MAX_ENUMERATED_CELLS or self.world.slates:
+            raise ValueError(f"Enumeration needs worlds of at most {MAX_ENUMERATED_CELLS} independent cells.")
+        p = self.world.stack(lambda block: block.click_chance)
+        for pattern in product((0.0, 1.0), repeat=p.size):
+            clicks = np.reshape(pattern, p.shape)
+            if chance := float(np.where(clicks, p, 1 - p).prod()):
+                yield clicks, chance
