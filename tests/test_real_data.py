@@ -1,0 +1,158 @@
+"""The protocol on logs and rating matrices."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import ROOT, rating_matrices, run, triples
+
+from testbed import InputError
+from testbed.benchmark import dataset
+from testbed.benchmark.options import Data
+from testbed.benchmark.protocols import data_exam
+from testbed.models import Model
+from testbed.seeds import Seed
+
+METRICS = ["ndcg@3", "dcg@3", "recall@3", "map@3"]
+
+
+def log(*rows):
+    return pd.DataFrame(rows, columns=["user", "item", "rating"][: len(rows[0])])
+
+
+def evaluate(train, test, models="popularity", data=None, **options):
+    options = {"models": models, "replications": 1, "metrics": METRICS} | options
+    return run({"data": {"train": train, "test": test} | (data or {}), "benchmark": options})
+
+
+def value(results, model, metric, column="mean"):
+    return results.benchmark.set_index(["model", "metric", "slice"])[column][model, metric, "all"]
+
+
+def assert_layouts_agree(train, test):
+    scores = np.random.default_rng(0).integers(1, 10, train.shape)
+
+    def metrics(write):
+        for name, matrix in ("train", train), ("test", test), ("scores", scores):
+            write(matrix, name)
+        return evaluate("train", "test", {"kind": "scores", "path": "scores"}).benchmark.select_dtypes("number")
+
+    def dense(matrix, name):
+        np.savetxt(name, matrix, "%d")
+
+    def from_zero(matrix, name):
+        triples(matrix).to_csv(name, header=False, index=False)
+
+    def from_one(matrix, name):
+        triples(matrix, 1).to_csv(name, sep="\t", header=False, index=False)
+
+    def shuffled_text(matrix, name):
+        table = triples(matrix).sample(frac=1, random_state=1)
+        table.assign(user=table.user.map("{:x}u".format), item=(table.item * 7919 % 1009).map("coat {}".format)).to_csv(
+            name, index=False
+        )
+
+    for write in from_zero, from_one, shuffled_text:
+        pd.testing.assert_frame_equal(metrics(write), metrics(dense), rtol=1e-12)
+
+
+def test_every_layout_gives_the_same_metrics(here):
+    assert_layouts_agree(*rating_matrices())
+
+
+def test_every_layout_of_coat_gives_the_same_metrics(real_data, here):
+    assert_layouts_agree(*(np.loadtxt(real_data / f"coat/{name}.ascii", int) for name in ("train", "test")))
+
+
+def test_coat_under_the_published_protocol(real_data):
+    overrides = {"benchmark.models": {"kind": "relmf", "holdout": 0.3, "refit": False}}
+    results = run(ROOT / "scenarios/coat_published.yaml", data_dir=real_data, overrides=overrides)
+    assert "366 test pairs repeat" in " ".join(results.data.note)
+    assert value(results, "relmf", "ndcg@5") == pytest.approx(0.392, abs=0.02)
+
+
+TRAIN = log(("a", "x", 5), ("b", "x", 5), ("b", "y", 5), ("c", "z", 1))
+TEST = log(
+    *[("a", "x", 5), ("a", "y", 1), ("a", "z", 5)],  # (a, x) repeats a training pair
+    *[("b", "z", 1), ("b", "new", 2)],  # nothing relevant
+    *[("c", "x", 5), ("c", "y", 1)],  # no training click
+    *[("stranger", "new", 5), ("stranger", "z", 1)],  # unseen user and item, tied at no clicks
+)
+SECOND = 1 / np.log2(3)
+
+
+def test_edge_cases_by_hand():
+    results = evaluate(TRAIN, TEST)
+    assert value(results, "popularity", "ndcg@3") == pytest.approx(np.mean([SECOND, 1, (1 + SECOND) / 2]))
+    assert value(results, "popularity", "recall@3") == 1
+    assert [value(results, "popularity", "ndcg@3", column) for column in ("users", "users_left_out")] == [3, 1]
+    notes = " ".join(results.data.note)
+    assert "1 test pairs repeat a training pair and were dropped" in notes
+    assert "1 test users and 1 test items never occur in training" in notes
+
+
+def test_repeated_pairs_can_be_kept_and_empty_users_can_score_zero():
+    results = evaluate(TRAIN, TEST, data={"keep_repeated": True}, empty_users="zero")
+    assert value(results, "popularity", "dcg@3") == pytest.approx(np.mean([1.5, 0, 1, (1 + SECOND) / 2]))
+
+
+def test_tied_scores_get_what_random_rankings_get():
+    train, test = rating_matrices()
+    tied = evaluate(train, test, {"kind": "scores", "path": np.ones(train.shape)})
+    shuffles = [{"kind": "scores", "label": n, "path": np.random.default_rng(n).random(train.shape)} for n in range(30)]
+    drawn = evaluate(train, test, shuffles, metrics="map@3")
+    means = [value(drawn, str(n), "map@3") for n in range(30)]
+    assert value(tied, "scores", "map@3") == value(tied, "random", "map@3")
+    assert abs(np.mean(means) - value(tied, "scores", "map@3")) < 3 * np.std(means) / np.sqrt(30)
+
+
+def test_every_model_runs_on_a_ten_by_ten_log():
+    train, test = rating_matrices(10, 10)
+    train[0], train[:, 0] = 1, 1
+    results = evaluate(
+        triples(train), triples(test), [kind for kind in Model.kinds if kind not in ("oracle", "scores")]
+    )
+    assert results.benchmark.query("slice == 'all'")["mean"].notna().all()
+    assert set(results.fits.propensity) == {"", "popularity"}
+
+
+def test_held_out_clicks_are_scored_naive_ips_and_self_normalised():
+    train = log(("a", "x"), ("b", "x"), ("c", "x"), ("c", "y"), ("d", "x"))
+    results = evaluate(train, log(("a", "y"), ("a", "z"), ("b", "z")), metrics=["dcg@1", "recall@1"])
+    # θ̂ is 1/2 for y and z. User a is shown y, a click; b is shown y, no click; c and d have no held-out click.
+    expected = {"naive_dcg@1": 1 / 2, "ips_dcg@1": 2 / 4, "snips_dcg@1": (2 / 4 + 0) / 2}
+    expected |= {"naive_recall@1": 1 / 4, "ips_recall@1": 2 / 6, "snips_recall@1": 1 / 4}
+    assert {name: value(results, "popularity", name) for name in expected} == pytest.approx(expected)
+
+
+def test_a_log_alone_is_split_and_its_logged_propensities_are_thinned():
+    data = Data(train=triples(rating_matrices()[0]).assign(propensity=0.5), test_share=0.25)
+    loaded = dataset.load(data)
+    exam = data_exam(loaded, data, Seed(0))
+    held, candidates = exam.answers(exam.blocks[0])
+    training = exam.observed.clicks.toarray()
+    assert np.array_equal(held + training, loaded.observed.clicks.toarray())
+    assert np.array_equal(candidates, training == 0)
+    assert held.sum() / loaded.observed.clicks.nnz == pytest.approx(0.25, abs=0.1)
+    assert np.allclose(exam.observed.theta.pairs(*exam.observed.clicked_cells), 0.5 * 0.75)
+    assert np.allclose(exam.click_weights(exam.blocks[0]), held / (0.5 * 0.25))
+
+
+@pytest.mark.parametrize(
+    ("train", "test", "model", "message"),
+    [
+        (TRAIN, TEST, "oracle", "needs the true relevance"),
+        (TRAIN, TEST, {"kind": "relmf", "propensity": True}, "no logged propensities"),
+        (TRAIN, TEST, {"kind": "scores", "path": TEST[:-1]}, "No score for user 'stranger' and item 'z'"),
+        (TRAIN, TEST, {"kind": "scores", "path": log(("a", "x", 1), ("a", "x", 2))}, "two different scores"),
+        (TRAIN, None, {"kind": "scores", "path": TEST}, "may have seen the clicks"),
+        (TRAIN, log(("p", "q", 5)), "popularity", "same ids"),
+        (rating_matrices()[0], triples(rating_matrices()[1], 1), "popularity", "same ids"),
+        (TRAIN, TEST[TEST.rating == 5], "popularity", "any order of them is perfect"),
+        ("coat/train.ascii", None, "popularity", "cs.cornell.edu"),
+        ("yahoo-r3/train.txt", None, "popularity", "signed agreement"),
+        ("ml-100k/u.data", None, "popularity", "grouplens.org"),
+    ],
+)
+def test_what_cannot_be_evaluated_is_refused_before_any_work(train, test, model, message):
+    with pytest.raises(InputError, match=message):
+        evaluate(train, test, model)
