@@ -73,7 +73,7 @@ def diagnose(
 
         named = {role: name for role, _, name in (column.partition("=") for column in columns or [])}
         options = {"log": str(log.expanduser().absolute()), "threshold": threshold, "columns": named or None}
-        options["separator"] = separator and separator.replace("\\t", "\t")
+        options["separator"] = separator
         scenario = scenario_for(
             f"diagnosis of {log.stem}", {key: value for key, value in options.items() if value is not None}
         )

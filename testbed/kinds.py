@@ -59,6 +59,13 @@ class Options(BaseModel):
         """The fields that a scenario may set."""
         return dict(cls.model_fields)
 
+    @classmethod
+    def _cure_for(cls, key: str) -> str:
+        if ":" in key:
+            return "Put a space after the colon."
+        owners = [kind for kind, part in getattr(cls, "kinds", {}).items() if key in part.options()]
+        return f"It belongs to `kind: {owners[0]}`." if owners else suggest(key, cls.options())
+
     @field_validator("*", mode="before")
     @classmethod
     def _as_typed(cls, value: Any, info: ValidationInfo) -> Any:
@@ -66,8 +73,14 @@ class Options(BaseModel):
         if isinstance(value, bool) and {int, float} & _leaf_types(annotation):
             raise ValueError(f"Expected a number, not {str(value).lower()}.")
         if get_origin(annotation) is list and not isinstance(value, list | tuple | None):
-            return [value]
-        return value
+            value = [value]
+        # A fixed choice may be typed in any case.
+        choices = {choice for choice in _leaf_types(annotation) if isinstance(choice, str)}
+
+        def chosen(entry: Any) -> Any:
+            return entry.lower() if isinstance(entry, str) and entry.lower() in choices else entry
+
+        return [chosen(entry) for entry in value] if isinstance(value, list) else chosen(value)
 
     @model_validator(mode="wrap")
     @classmethod
@@ -75,7 +88,9 @@ class Options(BaseModel):
         if not isinstance(value, Mapping):
             return handler(value)
         known = cls.options()
-        mistakes = [mistake((str(key),), f"Unknown key. {suggest(key, known)}") for key in value if key not in known]
+        mistakes = [
+            mistake((str(key),), f"Unknown key. {cls._cure_for(str(key))}") for key in value if key not in known
+        ]
         if not mistakes:
             return handler(value)
         try:
@@ -92,16 +107,18 @@ class Part(Options):
     kinds: ClassVar[dict[str, type["Part"]]]
     default_kind: ClassVar[str | None] = None
     kind: ClassVar[str]
-    source_digest: ClassVar[str | None] = None
+    plugin: ClassVar[plugins.Plugin | None] = None
 
     label: Label | None = None
     """The name in tables and figures; by default the kind."""
 
     def __init_subclass__(cls, family: str | None = None, kind: str | None = None, **options: Any) -> None:
         super().__init_subclass__(**options)
-        cls.kind, cls.source_digest = kind or f"{cls.__module__}:{cls.__name__}", None
+        cls.kind, cls.plugin = kind or f"{cls.__module__}:{cls.__name__}", None
         if family:
             cls.family, cls.kinds = family, {}
+        if kind and not cls.__module__.startswith("testbed."):
+            raise TypeError("Remove `kind=`. A scenario names your class as my_module:MyClass and can give it a label.")
         if kind:
             cls.kinds[kind] = cls
 
@@ -136,18 +153,20 @@ class Part(Options):
         # YAML reads `propensity: true` as a boolean.
         name = str(kind).strip().lower()
         if name not in allowed:
-            raise InputError(f"Unknown {cls.family} '{kind}'. {suggest(name, allowed)}")
+            cure = "Put a list in brackets: [a, b]." if "," in name else suggest(name, allowed)
+            own = " Your own class is written my_module:MyClass." * ("." in name)
+            raise InputError(f"Unknown {cls.family} '{kind}'. {cure}{own}")
         return allowed[name]
 
     @classmethod
     def _load_plugin(cls, reference: str, folder: Path) -> type["Part"]:
-        found, digest = plugins.load(reference, folder)
+        found, plugin = plugins.load(reference, folder)
         if not (isinstance(found, type) and issubclass(found, cls)):
             package = cls.__module__.rpartition(".")[0]
             raise InputError(f"'{reference}' must be a class derived from {package}.{cls.__name__}.")
         if inspect.isabstract(found):
             raise InputError(f"'{reference}' must define: {', '.join(sorted(found.__abstractmethods__))}.")
-        found.source_digest = digest
+        found.plugin = plugin
         return found
 
 

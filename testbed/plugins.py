@@ -1,85 +1,124 @@
-"""Load the user's own code, named as `my_module:my_name`."""
+"""Load the user's own code, named as `my_module:my_name`, here and in workers."""
 
 import hashlib
 import importlib
 import importlib.util
 import sys
+import tempfile
+import threading
 import traceback
+from dataclasses import dataclass
+from functools import cache
 from modulefinder import ModuleFinder
 from pathlib import Path
-
-import cloudpickle
+from types import ModuleType
 
 from testbed.errors import InputError, suggest
 
-# Top-level module -> digest of the source that is in memory.
+# Module name -> digest of the source that is in memory.
 _loaded: dict[str, str] = {}
+_importing = threading.Lock()
 
 
-def load(reference: str, folder: Path) -> tuple[object, str | None]:
-    """The named object and a digest of its source, if any. A module in `folder` comes before an installed one."""
-    module_name, _, attribute = reference.partition(":")
-    if not all(part.isidentifier() for part in [*module_name.split("."), attribute]):
+@dataclass(frozen=True)
+class Plugin:
+    """A module with the source files it depends on, by path below `root`. It travels with each task that needs it."""
+
+    module: str
+    root: Path
+    sources: dict[Path, bytes]
+    installed: bool
+
+    @property
+    def digest(self) -> str:
+        return hashlib.sha256(b"\0".join(content for _, content in sorted(self.sources.items()))).hexdigest()
+
+    def activate(self) -> ModuleType:
+        """Import exactly these sources: not an older version in memory, and from a copy if the files are not here."""
+        with _importing:
+            # An installed package that the user imported themselves is taken as it is.
+            if _loaded.get(self.module, self.digest if self.installed else None) != self.digest:
+                for path in self.sources:
+                    sys.modules.pop(".".join(path.with_suffix("").parts).removesuffix(".__init__"), None)
+            root = str(self._find_or_copy())
+            # Python judges cached bytecode by the second, which would miss a quick edit.
+            path_before, bytecode_before = sys.path, sys.dont_write_bytecode
+            sys.path, sys.dont_write_bytecode = [root, *sys.path], True
+            importlib.invalidate_caches()
+            try:
+                module = importlib.import_module(self.module)
+            finally:
+                # Left at the end, for imports inside the plug-in's functions.
+                sys.path, sys.dont_write_bytecode = list(dict.fromkeys([*path_before, root])), bytecode_before
+            _loaded[self.module] = self.digest
+            return module
+
+    def _find_or_copy(self) -> Path:
+        if all(
+            (self.root / path).is_file() and (self.root / path).read_bytes() == text
+            for path, text in self.sources.items()
+        ):
+            return self.root
+        root = Path(_scratch().name) / self.digest
+        for path, text in self.sources.items():
+            (root / path).parent.mkdir(parents=True, exist_ok=True)
+            (root / path).write_bytes(text)
+        return root
+
+
+def load(reference: str, folder: Path) -> tuple[object, Plugin | None]:
+    """The named object, and its source if it has any. A module in `folder` comes before an installed one."""
+    name, _, attribute = reference.partition(":")
+    if name.endswith(".py") or not all(part.isidentifier() for part in [*name.split("."), attribute]):
         raise InputError(f"'{reference}' should read my_module:MyClass, with no folder and no '.py'.")
-    top = module_name.partition(".")[0]
+    top = name.partition(".")[0]
     beside = (folder / f"{top}.py").is_file() or (folder / top / "__init__.py").is_file()
+    if beside and top in sys.stdlib_module_names | {"testbed"}:
+        raise InputError(f"{top}.py would hide the module of that name. Rename the file.")
     if not beside and top not in sys.modules and importlib.util.find_spec(top) is None:
         raise InputError(f"There is no module '{top}'. Put {top}.py in {folder}, or install it.")
-    # Python judges cached bytecode by the second, which would miss a quick edit.
-    saved = sys.path, sys.dont_write_bytecode
-    sys.path, sys.dont_write_bytecode = [str(folder)] * beside + sys.path, True
     try:
-        sources = _local_sources(module_name, folder) if beside else _installed_sources(top)
-        digest = hashlib.sha256(b"\0".join(path.read_bytes() for _, path in sorted(sources.items()))).hexdigest()
-        _forget_stale(top, sources, digest, beside)
-        module = importlib.import_module(module_name)
-    except Exception as error:
-        raise InputError(f"Importing '{module_name}' failed:\n{_own_traceback(error)}") from error
-    finally:
-        sys.path, sys.dont_write_bytecode = saved
-    _loaded[top] = digest
-    # Workers get the code with each task, so they need no copy of the file and cannot hold an old one.
-    for name in sources.keys() & sys.modules.keys():
-        cloudpickle.register_pickle_by_value(sys.modules[name])
+        root, files = (folder, _local_files(name, folder)) if beside else _installed_files(top)
+        sources = {path.relative_to(root): path.read_bytes() for path in files}
+        plugin = Plugin(name, root, sources, installed=not beside) if files else None
+        module = plugin.activate() if plugin else importlib.import_module(name)
+    except (Exception, SystemExit) as error:
+        raise InputError(f"Importing '{name}' failed:\n{_own_traceback(error)}") from error
     if not hasattr(module, attribute):
-        classes = [name for name, value in vars(module).items() if isinstance(value, type)]
-        raise InputError(f"Module '{module_name}' has no '{attribute}'. {suggest(attribute, classes)}")
-    return getattr(module, attribute), digest if sources else None
+        classes = [key for key, value in vars(module).items() if isinstance(value, type)]
+        raise InputError(f"Module '{name}' has no '{attribute}'. {suggest(attribute, classes)}")
+    return getattr(module, attribute), plugin
 
 
-def _local_sources(module_name: str, folder: Path) -> dict[str, Path]:
+def _local_files(name: str, folder: Path) -> list[Path]:
     """The module and whatever it imports from the same folder."""
     finder = ModuleFinder(path=[str(folder)])
-    finder.import_hook(module_name)
-    files = {name: getattr(module, "__file__", None) for name, module in finder.modules.items()}
-    return {name: Path(file) for name, file in files.items() if file}
+    finder.import_hook(name)
+    files = {key: getattr(module, "__file__", None) for key, module in finder.modules.items()}
+    return [
+        Path(file)
+        for key, file in files.items()
+        if file and key.partition(".")[0] not in sys.stdlib_module_names | {"testbed"}
+    ]
 
 
-def _installed_sources(top: str) -> dict[str, Path]:
+def _installed_files(top: str) -> tuple[Path, list[Path]]:
     """Every source file of an importable package. A notebook's `__main__` has none."""
     spec = None if top in ("__main__", "testbed") else importlib.util.find_spec(top)
-    if spec is None:
-        return {}
-    if not spec.submodule_search_locations:
-        return {top: Path(spec.origin)} if spec.has_location and spec.origin else {}
-    return {
-        ".".join([top, *path.relative_to(root).with_suffix("").parts]).removesuffix(".__init__"): path
-        for root in spec.submodule_search_locations
-        for path in Path(root).rglob("*.py")
-    }
+    if spec and spec.submodule_search_locations:
+        package = Path(next(iter(spec.submodule_search_locations)))
+        return package.parent, list(package.rglob("*.py"))
+    if spec and spec.has_location and spec.origin:
+        return Path(spec.origin).parent, [Path(spec.origin)]
+    return Path(), []
 
 
-def _forget_stale(top: str, sources: dict[str, Path], digest: str, beside: bool) -> None:
-    if _loaded.get(top, None if beside else digest) == digest:
-        return
-    if beside and (taken := sources.keys() & (sys.stdlib_module_names | {"testbed"})):
-        raise InputError(f"{min(taken)}.py would hide the module of that name. Rename the file.")
-    for name in sources:
-        sys.modules.pop(name, None)
-    importlib.invalidate_caches()
+@cache
+def _scratch() -> tempfile.TemporaryDirectory[str]:
+    return tempfile.TemporaryDirectory(prefix="testbed-plugins-")
 
 
-def _own_traceback(error: Exception) -> str:
+def _own_traceback(error: BaseException) -> str:
     trace = traceback.TracebackException.from_exception(error)
     plumbing = ("importlib", "modulefinder", __file__)
     trace.stack[:] = [frame for frame in trace.stack if not any(word in frame.filename for word in plumbing)]

@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -13,6 +14,8 @@ settings.load_profile("seeded")
 
 @pytest.fixture(autouse=True, scope="session")
 def one_blas_thread():
+    # statsmodels collects garbage on every Holm correction, which is slow with all modules in view.
+    gc.freeze()
     with threadpool_limits(1):
         yield
 

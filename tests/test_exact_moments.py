@@ -165,7 +165,7 @@ def test_clipping_curve(case):
         mean, variance = enumerate_moments(ips_loss(np.maximum(theta, row.floor), r, "log"), theta, gamma)
         assert (row.ideal + row.exact_bias, row.exact_variance) == close((mean, variance))
     assert curve.exact_mse[curve.best].item() == curve.exact_mse.min()
-    assert curve.floor.iloc[0] <= theta.min()
+    assert curve.floor.iloc[0] == 0
 
 
 @given(cases(min_items=2))

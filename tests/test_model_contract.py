@@ -73,16 +73,18 @@ def test_a_fit_follows_its_seed_alone_and_changes_nothing(kind, monkeypatch):
 def test_it_recommends_saves_and_loads(kind, tmp_path):
     world = Synthetic(users=20, items=15).build()
     observed = observe(world, kind)
-    observed = replace(observed, user_ids="u" + observed.user_ids, item_ids="0" + observed.item_ids)
+    if kind != "scores":
+        observed = replace(observed, user_ids="u" + observed.user_ids, item_ids="0" + observed.item_ids)
+    user = observed.user_ids[3]
     fitted = make(kind, world.shape, rounds=2, trials=1).fit(observed)
     fitted.save(tmp_path / "model")
     loaded, unclicked = load_model(tmp_path / "model"), observed.clicks.toarray()[3] == 0
     assert np.array_equal(loaded.scores(), fitted.scores())
     assert loaded.chosen == fitted.chosen
-    top = loaded.recommend("u3", 4)
-    assert top.equals(fitted.recommend("u3", 4))
+    top = loaded.recommend(user, 4)
+    assert top.equals(fitted.recommend(user, 4))
     assert list(top.score) == pytest.approx(sorted(fitted.scores()[3, unclicked], reverse=True)[:4], abs=1e-5)
-    assert set(loaded.recommend("u3", 99).item) == set(observed.item_ids[unclicked])
+    assert set(loaded.recommend(user, 99).item) == set(observed.item_ids[unclicked])
     with pytest.raises(InputError, match="user 'nobody'"):
         loaded.recommend("nobody")
 

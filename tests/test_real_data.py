@@ -156,3 +156,21 @@ def test_a_log_alone_is_split_and_its_logged_propensities_are_thinned():
 def test_what_cannot_be_evaluated_is_refused_before_any_work(train, test, model, message):
     with pytest.raises(InputError, match=message):
         evaluate(train, test, model)
+
+
+def test_logged_propensities_do_not_give_away_the_held_out_clicks():
+    table = triples(rating_matrices()[0])
+    data = Data(train=table.assign(propensity=np.random.default_rng(0).uniform(0.1, 1, len(table))))
+    exam = data_exam(dataset.load(data), data, Seed(0))
+    users, items = np.nonzero(exam.answers(exam.blocks[0])[0])
+    assert np.array_equal(exam.observed.theta.pairs(users, items), exam.observed.theta.fallback[items])
+
+
+def test_test_clicks_are_weighted_by_their_own_logged_propensities():
+    train, test = log(("a", "x"), ("b", "x"), ("b", "y")).assign(propensity=0.5), log(("a", "y"))
+    results = [evaluate(train, test.assign(propensity=theta), metrics="dcg@1") for theta in (1, 0.01)]
+    assert [value(each, "popularity", "ips_dcg@1") for each in results] == pytest.approx([0.5, 50])
+
+
+def test_each_file_gets_its_own_threshold():
+    assert "2 clicks (a value of at least 1" in evaluate(log(("a", "x", 1), ("b", "y", 1)), TEST).data.note[0]

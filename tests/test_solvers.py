@@ -172,3 +172,11 @@ def test_held_out_cells_are_a_fair_share_and_partition_the_matrix():
     assert np.array_equal(VALIDATION.transposed().contains(np.arange(30)[:, None], np.arange(40)), mask(VALIDATION).T)
     chances = np.mean([mask(Region.everything((40, 30), Seed(seed)).split(0.2)[1]) for seed in range(1000)], axis=0)
     assert np.abs(chances - 0.2).max() < 0.06
+
+
+@pytest.mark.parametrize(
+    "model", [WMF(), RelMF(link="identity"), ClippedRelMF(link="identity")], ids=lambda model: model.kind
+)
+def test_least_squares_models_never_take_a_dense_gradient(model, monkeypatch):
+    monkeypatch.delattr(Objective, "gradient")
+    assert np.isfinite(model.fit(OBSERVED).scores()).all()

@@ -11,11 +11,11 @@ from testbed.parallel import ordered_map
 from testbed.worlds.world import World
 
 STEPS_PER_DECADE, DECADES = 100, 9
-FLOORS = np.logspace(-DECADES, 0, DECADES * STEPS_PER_DECADE + 1)
+FLOORS = np.append(0, np.logspace(-DECADES, 0, DECADES * STEPS_PER_DECADE + 1))
 
 
 def clipping_curves(world: World, audit: Audit) -> pd.DataFrame:
-    """With true propensities, for floors 2.3% apart. `best` marks the least MSE."""
+    """With true propensities, for no floor (0) and for floors 2.3% apart. `best` marks the least MSE."""
     targets = [(prediction, loss) for prediction in audit.predictions for loss in audit.losses]
 
     def block_sums(rows: slice) -> Array:
@@ -35,12 +35,13 @@ def clipping_curves(world: World, audit: Audit) -> pd.DataFrame:
     curves = []
     for (prediction, loss), sums in zip(targets, np.array(sum(ordered_map(block_sums, world.row_blocks))), strict=True):
         clipped, unclipped = np.cumsum(sums, axis=1)[:, :-1], np.cumsum(sums[:, ::-1], axis=1)[:, -2::-1]
-        bias = (clipped[0] / FLOORS + unclipped[1] - sums[4].sum()) / world.cells
-        variance = (clipped[2] / FLOORS**2 + unclipped[3]) / world.cells**2
+        floors = np.maximum(FLOORS, NEVER_EXPOSED)
+        bias = (clipped[0] / floors + unclipped[1] - sums[4].sum()) / world.cells
+        variance = (clipped[2] / floors**2 + unclipped[3]) / world.cells**2
         curve = pd.DataFrame({"prediction": prediction.name, "loss": loss, "floor": FLOORS})
         curve = curve.assign(ideal=sums[4:].sum() / world.cells, exact_bias=bias, exact_variance=variance)
-        # Floors below the smallest θ all give plain IPS; keep a few, and credit the first.
-        first = max(0, min(int(np.argmax(clipped[2] > 0)) if clipped[2].any() else len(FLOORS), len(FLOORS) - 50) - 30)
-        curve = curve.assign(exact_mse=bias**2 + variance)[first:]
+        # Floors below the smallest θ all give plain IPS, so keep only a few of those.
+        first = min(int(np.argmax(np.append(clipped[2] > 0, True))), len(FLOORS) - 50) - 30
+        curve = curve.assign(exact_mse=bias**2 + variance)[(FLOORS == 0) | (curve.index >= first)]
         curves.append(curve.assign(best=curve.index == curve.exact_mse.idxmin()))
     return pd.concat(curves, ignore_index=True)

@@ -8,7 +8,7 @@ from testbed.audit.exact import Moments
 from testbed.audit.monte_carlo import Batch, batches
 from testbed.audit.options import Audit
 from testbed.audit.outcomes import Knowledge
-from testbed.audit.pairwise import ideal_pair_loss, pair_sums
+from testbed.audit.pairwise import ideal_pair_loss, pair_sums, pair_weight_error
 from testbed.audit.pointwise import PointwisePass, has_fixed_weights, has_item_weights, sums_over_cells
 from testbed.audit.replay import Request, replay_draws
 from testbed.audit.rows import Row, row_tables
@@ -72,7 +72,8 @@ def _pairwise_rows(knowledge: Knowledge, audit: Audit, drawn: list[Batch]) -> li
                 draws = replay_draws(knowledge, [(prediction, "log", estimator)], drawn)[0]
             # In a slate even the mean is void: it multiplies two cells' expectations.
             exact = has_fixed_weights(estimator) and not world.slates
-            facts = moments.facts(pairs, exact, exact) | {"ideal": ideal, "max_weight_error": np.nan}
+            facts = moments.facts(pairs, exact, exact) | {"ideal": ideal}
+            facts["max_weight_error"] = pair_weight_error(knowledge, estimator) if exact else np.nan
             names = {"prediction": prediction.name, "loss": "pairwise", "estimator": estimator.name}
             rows.append(Row(names, {**facts, "privileges": estimator.privileges()}, draws))
     return rows

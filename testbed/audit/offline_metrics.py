@@ -59,7 +59,7 @@ def audit_metrics(world: World, audit: MetricAudit, seed: Seed) -> dict[str, pd.
             ]
         truth = (credit * gamma).sum(axis=1), gamma.sum(axis=1)
         facts |= {"ideal": _average(metric, weighting, *truth), "true_metric": _average(metric, "naive", *truth)}
-        privileges = "true θ" if known and weighting != "naive" else ""
+        privileges = "" if weighting == "naive" else audit.propensity.privilege
         names = {"ranker": ranker, "metric": str(metric), "estimator": weighting}
         rows.append(Row(names, {**facts, "privileges": privileges}, values))
     tables = row_tables(rows, "metric_audit")

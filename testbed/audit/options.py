@@ -29,6 +29,9 @@ class Judged(Options):
     def _names_estimators(cls, expect: dict[str, Verdict], info: ValidationInfo) -> dict[str, Verdict]:
         if "estimators" in info.data:
             labels = [getattr(estimator, "name", estimator) for estimator in info.data["estimators"]]
+            expect = {
+                key.lower() if key not in labels and key.lower() in labels else key: v for key, v in expect.items()
+            }
             unknown = [label for label in expect if label not in labels]
             refuse([mistake((label,), f"No estimator has this label. {suggest(label, labels)}") for label in unknown])
         return expect

@@ -33,7 +33,10 @@ class OutcomeWeights(NamedTuple):
 
         # An outcome that cannot happen may have any weight. What is left is checked for being finite.
         with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
-            return cls(*map(spread, (*estimator.weights(0.0, cells), *estimator.weights(1.0, cells))))
+            pairs = estimator.weights(0.0, cells), estimator.weights(1.0, cells)
+        if not all(isinstance(pair, tuple | list) and len(pair) == 2 for pair in pairs):
+            raise TypeError(f"`weights` of '{estimator.name}' must return two values, w¹ and w⁰.")
+        return cls(*map(spread, (*pairs[0], *pairs[1])))
 
     def one_side(self, relevant: bool) -> "OutcomeWeights":
         zero = np.zeros((1, self[0].shape[1]))

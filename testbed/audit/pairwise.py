@@ -22,6 +22,18 @@ def ideal_pair_loss(gamma: Array, prediction: Array) -> float:
     return sum(own @ pair_losses(predicted) @ (1 - own) for own, predicted in zip(gamma, prediction, strict=True))
 
 
+def pair_weight_error(knowledge: Knowledge, estimator: PairwiseEstimator) -> float:
+    """The largest |E[w¹ᵢw⁰ⱼ] − γᵢ(1−γⱼ)|. Zero means unbiased for every prediction."""
+    largest = 0.0
+    for block in map(knowledge.world.block, knowledge.world.row_blocks):
+        expected = knowledge.weights(estimator, block).expected(block.click_chance)
+        for first, second, gamma in zip(*expected, block.gamma, strict=True):
+            errors = np.abs(np.outer(first, second) - np.outer(gamma, 1 - gamma))
+            np.fill_diagonal(errors, 0)
+            largest = max(largest, errors.max())
+    return largest
+
+
 def pair_sums(
     knowledge: Knowledge, prediction: Prediction, estimator: PairwiseEstimator, batches: list[Batch]
 ) -> tuple[Moments, Array]:

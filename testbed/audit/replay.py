@@ -41,7 +41,9 @@ class DenseTheta:
         if propensity in self.known:
             return self.known[propensity]
         world = self.knowledge.world
-        observed = Observed(sparse.csr_array(clicks, dtype=np.float32), *map(numbered_ids, world.shape))
+        observed = Observed(
+            sparse.csr_array(clicks, dtype=np.float32), numbered_ids(world.users), numbered_ids(world.items)
+        )
         theta = propensity.resolve(observed, world.seed).grid(np.arange(world.users), np.arange(world.items))
         return np.broadcast_to(theta, world.shape)
 

@@ -47,8 +47,10 @@ def summarise(
 def lowest_rmse(audit: pd.DataFrame) -> pd.DataFrame:
     """For each point, prediction and loss: every estimator's RMSE, exact if possible, relative to its best rival's.
 
-    `level_with_lowest` allows two Monte Carlo standard errors wherever an RMSE is simulated.
+    `level_with_lowest` allows two Monte Carlo standard errors wherever an RMSE is simulated. A simulation that
+    missed its heaviest weights understates the RMSE, so it does not compete.
     """
+    audit = audit[audit.test != "none"].reset_index(drop=True)
     table = audit[["point", "prediction", "loss", "estimator"]].copy()
     table["rmse"], table["exact"] = audit.exact_rmse.fillna(audit.rmse), audit.exact_rmse.notna()
     groups = table.groupby(["point", "prediction", "loss"], sort=False).rmse

@@ -10,7 +10,8 @@ from testbed.arrays import Array
 
 # Below this ratio the normal approximation keeps its level, even at 0.1%.
 LYAPUNOV_LIMIT = 0.1
-ROUNDING = 1e-10
+# Relative error of a long sum, and absolute error left when terms the size of a local loss cancel.
+ROUNDING, CANCELLATION = 1e-10, 1e-13
 POWER = 0.9
 
 
@@ -31,7 +32,7 @@ def weigh(
 ) -> Evidence:
     """`variance` is exact or NaN; `lyapunov` and `reach` are for one draw. No exact mean is used."""
     count, bias = len(draws), float(np.mean(draws - ideal))
-    rounding = ROUNDING * (abs(ideal) + abs(bias))
+    rounding = ROUNDING * (abs(ideal) + abs(bias)) + CANCELLATION
     allowed = margin * abs(ideal) + 2 * rounding
     excess = max(abs(bias) - rounding, 0.0)
     known = not math.isnan(variance)
@@ -77,8 +78,7 @@ def _replications_needed(
     deviation: float, known: bool, lyapunov: float, reach: float, alpha: float, allowed: float
 ) -> float:
     """About how many would show equivalence nine times in ten, if there is no bias."""
-    if not allowed > 0:
-        return math.inf
+    lyapunov = min(lyapunov, 1e100)
     slack = float(ndtri((1 + POWER) / 2))
     needed = max(((slack - float(ndtri(alpha))) * deviation / allowed) ** 2, (lyapunov / LYAPUNOV_LIMIT) ** 2)
     if known:

@@ -7,9 +7,9 @@ import numpy as np
 from scipy import sparse
 
 from testbed.benchmark.options import Data
-from testbed.data.cells import Stored
+from testbed.data.cells import CellValues, Stored
 from testbed.data.events import Events, read_events, sorted_ids
-from testbed.data.logs import Pairs, choose_threshold, to_pairs
+from testbed.data.logs import Pairs, logged, require_values, to_pairs
 from testbed.data.matrices import read_probabilities, require_shape
 from testbed.data.observed import Observed, click_matrix
 from testbed.errors import InputError
@@ -23,6 +23,7 @@ class Dataset:
     notes: list[str]
     relevant: sparse.csr_array | None = None
     tested: sparse.csr_array | None = None
+    test_theta: CellValues | None = None
 
 
 @lru_cache(maxsize=1)
@@ -32,10 +33,10 @@ def load(data: Data) -> Dataset:
         _require_shared_ids(*sources)
     elif data.candidates == "test":
         raise InputError("`candidates: test` needs a `test` file. Add one, or remove the key.")
-    threshold = choose_threshold(sources, data.threshold)
+    require_values(sources, data.threshold)
     user_ids = sorted_ids(sources[0].user_ids.union(sources[-1].user_ids, sort=False))
     item_ids = sorted_ids(sources[0].item_ids.union(sources[-1].item_ids, sort=False))
-    train, *test = (to_pairs(events, threshold, user_ids, item_ids) for events in sources)
+    train, *test = (to_pairs(events, data.threshold, user_ids, item_ids) for events in sources)
     if not train.clicked.any():
         raise InputError(f"{data.train} holds no click. Lower `threshold`, or check `columns.value`.")
     dataset = Dataset(train.observed(user_ids, item_ids), [train.note])
@@ -85,7 +86,10 @@ def _with_test(dataset: Dataset, data: Data, train: Pairs, test: Pairs, events: 
         click_matrix(*np.divmod(test.keys[mask], shape[1]), shape) for mask in (kept & test.clicked, kept)
     )
     if (data.candidates or ("all" if events.values is None else "test")) == "all":
-        return Dataset(dataset.observed, notes, relevant)
+        if test.propensities is None and train.propensities is not None:
+            notes.append(f"{data.test} has no propensities, so its clicks take their item's average from training.")
+        test_theta = None if test.propensities is None else logged(test.keys, test.propensities, shape[1])
+        return Dataset(dataset.observed, notes, relevant, test_theta=test_theta)
     if relevant.nnz == tested.nnz:
         raise InputError(
             f"Every pair in {data.test} is a click, so any order of them is perfect. Use `candidates: all`."

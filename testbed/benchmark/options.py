@@ -4,8 +4,8 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from testbed.data.events import LogFormat
 from testbed.data.files import File
+from testbed.data.logs import ClickFormat
 from testbed.estimators.propensities import Auto, Propensity
 from testbed.kinds import Distinct, Options
 from testbed.metrics.names import Metric, NamedMetric
@@ -31,15 +31,13 @@ class Benchmark(Scoring):
     """What to fit. On real data `random` and `popularity` are always added."""
 
 
-class Data(LogFormat):
+class Data(ClickFormat):
     """Real data, in place of a world."""
 
     train: File
     """The click log or rating matrix."""
     test: File | None = None
     """Feedback on randomly exposed items. Without it, clicks are held out from `train`."""
-    threshold: float | None = None
-    """The least value that is a click; by default 1 for 0/1 feedback and 4 for star ratings."""
     candidates: Literal["test", "all"] | None = None
     """Rank each user's test items, or all unclicked items; by default `test` if that file has feedback values."""
     keep_repeated: bool = False

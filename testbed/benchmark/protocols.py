@@ -4,12 +4,15 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 
+import numpy as np
 from scipy import sparse
 
 from testbed.arrays import Array, indices, row_blocks
 from testbed.benchmark.dataset import Dataset
 from testbed.benchmark.options import Data
-from testbed.data.cells import CellValues, Listed, Stored
+from testbed.data.cells import CellValues, Listed, Stored, cell_keys
+from testbed.data.events import numbered_ids
+from testbed.data.logs import logged
 from testbed.data.observed import Observed, Revealed, click_matrix
 from testbed.estimators.propensities import KnownPropensity
 from testbed.models import Model
@@ -36,17 +39,29 @@ def world_exam(world: World, model: Model, seed: Seed) -> Exam:
     return Exam(observed, world.row_blocks, lambda rows: (world.block(rows).gamma, _unclicked(observed, rows)))
 
 
+def exam_of_all_cells(shape: tuple[int, int]) -> Exam:
+    """A world before its clicks are drawn, when any cell may become a candidate."""
+    observed = Observed(sparse.csr_array(shape, dtype=np.float32), numbered_ids(shape[0]), numbered_ids(shape[1]))
+    return Exam(observed, row_blocks(*shape), lambda rows: (np.zeros(0), _unclicked(observed, rows)))
+
+
 def data_exam(dataset: Dataset, data: Data, seed: Seed) -> Exam:
     observed, relevant, tested = dataset.observed, dataset.relevant, dataset.tested
     blocks = row_blocks(*observed.shape, 2**20)
     if relevant is not None and tested is not None:
         return Exam(observed, blocks, partial(_test_answers, relevant, tested))
-    theta, share = data.propensity.resolve(observed, Seed(seed.root)), 1.0
+    theta, share = (
+        data.propensity.resolve(replace(observed, theta=dataset.test_theta or observed.theta), Seed(seed.root)),
+        1.0,
+    )
     if relevant is None:
         users, items = observed.clicked_cells
         held, share = seed.generator("test clicks").random(len(users)) < data.test_share, data.test_share
         relevant, training = (click_matrix(users[mask], items[mask], observed.shape) for mask in (held, ~held))
-        observed = replace(observed, clicks=training, theta=observed.theta and _scaled(observed.theta, 1 - share))
+        seen = observed.theta and _without(
+            observed.theta, cell_keys(users[held], items[held], observed.shape[1]), 1 - share
+        )
+        observed = replace(observed, clicks=training, theta=seen)
     held_out = relevant
 
     def answers(rows: slice) -> tuple[Array, Array]:
@@ -69,7 +84,7 @@ def describe_candidates(dataset: Dataset | None, data: Data | None) -> str:
     source = "The test file's clicks are" if data.test else f"A random {data.test_share:.0%} of the clicks are"
     theta = data.propensity.name
     if isinstance(data.propensity, KnownPropensity):
-        theta = "logged" if dataset.observed.theta else "popularity"
+        theta = "logged" if dataset.test_theta or dataset.observed.theta else "popularity"
     return (
         f"{source} held out, and all items that a user did not click in training are ranked. Held-out clicks share "
         f"the log's exposure bias, so each metric comes naive, IPS-weighted and self-normalised (snips), with {theta} "
@@ -85,9 +100,10 @@ def _unclicked(observed: Observed, rows: slice) -> Array:
     return observed.clicks[rows].toarray() == 0
 
 
-def _scaled(theta: CellValues, share: float) -> CellValues:
-    """Holding out clicks is one more way for a click to go unseen."""
+def _without(theta: CellValues, held_out: Array, share: float) -> CellValues:
+    """θ for training. Holding out is one more way for a click to go unseen, and a held-out row must leave no trace."""
     if isinstance(theta, Listed):
-        return Listed(theta.keys, share * theta.values, share * theta.fallback)
+        kept = ~np.isin(theta.keys, held_out)
+        return logged(theta.keys[kept], share * theta.values[kept], len(theta.fallback))
     assert isinstance(theta, Stored)
     return Stored(share * theta.matrix)

@@ -8,7 +8,7 @@ from testbed.benchmark.evaluate import evaluate, means, why_no_log_loss
 from testbed.benchmark.options import Scoring
 from testbed.benchmark.protocols import Exam
 from testbed.estimators.propensities import Auto, KnownPropensity
-from testbed.models import Model
+from testbed.models import Model, Scores
 from testbed.seeds import Seed
 
 
@@ -22,7 +22,7 @@ def run_model(model: Model, exam: Exam, scoring: Scoring, seed: Seed, real_data:
         "propensity": _propensity_used(model, exam, real_data),
         "privileges": "" if real_data else model.privileges(),
         "trials": learned.trials,
-        "chosen": json.dumps(learned.chosen),
+        "chosen": json.dumps({"read": model.description()} if isinstance(model, Scores) else learned.chosen),
     }
     tables = {"benchmark_runs": runs, "fits": pd.DataFrame([fit])}
     if real_data:

@@ -10,12 +10,16 @@ from testbed.data.tables import Table
 from testbed.errors import InputError, suggest
 from testbed.kinds import Options
 
+STAR_NAMES = {"rating", "ratings", "stars"}
+SCORE_NAMES = {"score", "scores", "prediction", "pred", "est", "estimate"}
 ALIASES = {
     "user": {"user", "userid", "uid", "useridx", "customer", "customerid", "visitorid"},
     "item": {"item", "itemid", "iid", "itemidx", "movie", "movieid", "videoid", "songid", "product", "productid"},
-    "value": {"rating", "click", "clicked", "isclick", "label", "watchratio", "score", "value", "prediction"},
+    "value": STAR_NAMES
+    | {"click", "clicks", "clicked", "isclick", "isclicked", "label", "watchratio", "score", "value"},
     "propensity": {"propensity", "propensityscore", "pscore"},
 }
+HEADER_ROWS = 10
 
 
 class Columns(Options):
@@ -45,25 +49,40 @@ def plain(name: str) -> str:
 
 
 def take_header(table: Table, named: Columns, header: bool | None) -> Table:
-    if table.header is not None or not (_starts_with_header(table, named) if header is None else header):
-        if table.header is None and (damaged := [line for line, cells in table.titles if any(map(is_number, cells))]):
-            raise InputError(f"{table.name}, line {damaged[0]}: a title or a damaged row? Complete or remove it.")
+    if not any(name and name.isdecimal() for _, name in named):
+        table = table.without_margin()
+    if table.header is not None:
         return table
-    if len(table) == 1:
+    first_rows = range(0 if header is False else min(HEADER_ROWS, len(table)))
+    at = next((row for row in first_rows if _names_user_and_item(table.row(row))), None)
+    if at is None:
+        has_header = _starts_with_header(table, named) if header is None else header
+        for line, cells in table.titles:
+            if _names_user_and_item(cells):
+                raise InputError(
+                    f"{table.name}, line {line}: {len(cells)} names for {len(table.columns)} columns. Name each."
+                )
+            if not has_header and sum(map(bool, cells)) > 1:
+                raise InputError(f"{table.name}, line {line}: a title or a damaged row? Complete or remove it.")
+        if not has_header:
+            return table
+    if len(table) == (at or 0) + 1:
         raise InputError(f"{table.name} has a header but no rows. Give a file with data.")
-    return table.with_header()
+    return table.with_header(at or 0)
 
 
-def assign_roles(table: Table, named: Columns) -> Roles:
+def assign_roles(table: Table, named: Columns, holds_scores: bool) -> Roles:
     width = len(table.columns)
     if width < 2:
-        raise InputError(
-            f"{table.name}, {table.place(0)}: only one column. A log needs a user and an item; set `separator`."
-        )
-    found = {role: _find(table, role, getattr(named, role)) for role in ALIASES}
-    if table.header is None and width <= 4 and named.user is None and named.item is None:
-        found |= {"user": 0, "item": 1}
-        if named.value is None and width > 2 and found["propensity"] != 2:
+        cure = "Call reset_index() if they are the index." if table.description == "Parquet" else "Set `separator`."
+        raise InputError(f"{table.name}, {table.place(0)}: only one column, but a log needs a user and an item. {cure}")
+    # Beside scores, a column of ratings is the truth and must never be taken for them.
+    aliases = ALIASES | ({"value": SCORE_NAMES | (ALIASES["value"] if width == 3 else set())} if holds_scores else {})
+    found = {role: _find(table, role, getattr(named, role), names) for role, names in aliases.items()}
+    if table.header is None and width <= 4:
+        if named.user is None and named.item is None:
+            found |= {"user": 0, "item": 1}
+        if named.value is None and width in ((3,) if holds_scores else (3, 4)) and 2 not in found.values():
             found["value"] = 2
     user, item = found["user"], found["item"]
     if user is None or item is None:
@@ -74,7 +93,21 @@ def assign_roles(table: Table, named: Columns) -> Roles:
         )
     if len(used := [index for index in found.values() if index is not None]) > len(set(used)):
         raise InputError(f"{table.name}: one column was given two roles. Correct `columns`.")
+    for index in range(width) if found["value"] is None and named.value is None else ():
+        if index not in used and _looks_like_feedback(table, index):
+            raise table.error(0, index, "is this the feedback? Name it as `columns.value`, or set that to none.")
     return Roles(user, item, found["value"], found["propensity"])
+
+
+def _names_user_and_item(cells: list[str]) -> bool:
+    return all(ALIASES[role] & set(map(plain, cells)) for role in ("user", "item"))
+
+
+def _looks_like_feedback(table: Table, index: int) -> bool:
+    """Yes-or-no or stars. Ignoring such a column would turn every row into a click."""
+    cells = {str(cell).lower().replace(",", ".") for cell in table.columns[index][:10_000].to_pylist()}
+    stars = all(is_number(cell) and float(cell) * 2 in range(11) for cell in cells)
+    return len(cells) > 1 and (stars or cells <= {"true", "false"})
 
 
 def _starts_with_header(table: Table, named: Columns) -> bool:
@@ -91,9 +124,9 @@ def _starts_with_header(table: Table, named: Columns) -> bool:
     raise InputError(f"{table.name}, {table.place(0)}: is this a header or data? Set `header` to true or false.")
 
 
-def _find(table: Table, role: str, given: str | None) -> int | None:
+def _find(table: Table, role: str, given: str | None, usual: set[str]) -> int | None:
     names = [plain(name) for name in table.header or []]
-    wanted = {plain(given)} if given else ALIASES[role]
+    wanted = {plain(given)} if given else usual
     matches = [index for index, name in enumerate(names) if name in wanted]
     if len(matches) > 1:
         both = " and ".join(f"'{(table.header or [])[index]}'" for index in matches)

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 from scipy import sparse
 
 from testbed.arrays import Array
@@ -23,6 +23,9 @@ from testbed.errors import InputError
 from testbed.kinds import Options
 
 LARGEST_RATING = 10
+Separator = Annotated[
+    str, Field(pattern=r"^[\t !#-~]{1,3}$"), BeforeValidator(lambda text: "\t" if text in ("tab", "\\t") else text)
+]
 
 
 class LogFormat(Options):
@@ -30,7 +33,7 @@ class LogFormat(Options):
 
     columns: Columns = Columns()
     """Which columns hold what."""
-    separator: Annotated[str, Field(pattern=r"^[\t !#-~]{1,3}$")] | None = None
+    separator: Separator | None = None
     """The text between cells."""
     header: bool | None = None
     """Whether the first row names the columns."""
@@ -56,21 +59,27 @@ class Events:
     is_matrix: bool = False
 
 
-def read_events(file: InputFile, form: LogFormat) -> Events:
+def read_events(file: InputFile, form: LogFormat, holds_scores: bool = False) -> Events:
+    if file.suffix in (".npy", ".npz") and (form.layout == "log" or form.columns != Columns()):
+        raise InputError(f"{file} is read as a users × items matrix. Give a log as a DataFrame or a CSV file.")
     if file.suffix == ".npy":
         return _from_matrix(file, sparse.coo_array(read_npy(file)), "NumPy array")
     if file.suffix == ".npz":
         return _from_matrix(file, _read_sparse(file), "SciPy sparse matrix")
     table = read_table(file, form.separator)
     if form.layout == "matrix" or (form.layout is None and _looks_like_matrix(table, form, file)):
+        numbered = table.row(0) == [str(index) for index in range(len(table.columns))]
+        if numbered and table.header is None and form.header is None:
+            raise InputError(f"{file}, {table.place(0)}: column numbers or ratings? Set `header` to true or false.")
+        table = table.with_header() if form.header and table.header is None else table
         matrix = np.column_stack([table.numbers(index) for index in range(len(table.columns))])
-        if form.layout is None and matrix.max() > LARGEST_RATING:
+        if form.layout is None and matrix.max(initial=0) > LARGEST_RATING:
             raise InputError(
                 f"{file}, {table.place(0)}: {matrix.shape[1]} columns of numbers and no header. Is it a matrix or a "
                 "log? Set `layout: matrix`, or name the columns, as in `columns: {user: 1, item: 2}`."
             )
         return _from_matrix(file, sparse.coo_array(matrix), table.description)
-    return _from_log(take_header(table, form.columns, form.header), form.columns)
+    return _from_log(take_header(table, form.columns, form.header), form.columns, holds_scores)
 
 
 def sorted_ids(ids: pd.Index) -> pd.Index:
@@ -105,8 +114,8 @@ def _from_matrix(file: InputFile, matrix: sparse.coo_array, source: str) -> Even
     return Events(file.name, description, *ids, matrix.row, matrix.col, matrix.data.astype(float), is_matrix=True)
 
 
-def _from_log(table: Table, named: Columns) -> Events:
-    roles = assign_roles(table, named)
+def _from_log(table: Table, named: Columns, holds_scores: bool) -> Events:
+    roles = assign_roles(table, named, holds_scores)
     (user_ids, users), (item_ids, items) = _read_ids(table, roles.user), _read_ids(table, roles.item)
     propensities = None
     if roles.propensity is not None:

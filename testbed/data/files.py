@@ -92,11 +92,13 @@ def as_input(source: Any, folder: Path | None = None) -> InputFile:
     elif sparse.issparse(source):
         name = "matrix.npz"
         sparse.save_npz(buffer, sparse.csr_array(source), compressed=False)
-    elif isinstance(source, np.ndarray):
+    elif isinstance(source, np.ndarray) and source.dtype.kind in "biuf":
         name = "array.npy"
         np.save(buffer, source, allow_pickle=False)
     else:
-        raise InputError(f"Expected the path of a file, but got {source!r:.60}.")
+        raise InputError(
+            f"Expected the path of a file (or, from Python, numbers or a DataFrame), but got {source!r:.60}."
+        )
     return InputFile(name, hashlib.sha256(buffer.getvalue()).hexdigest(), content=buffer.getvalue())
 
 

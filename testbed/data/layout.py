@@ -37,10 +37,10 @@ def with_one_character(text: str, separator: str) -> tuple[str, str]:
     return (text.replace(separator, "\t"), "\t") if len(separator) > 1 else (text, separator)
 
 
-def rows(text: str, separator: str, name: str) -> Iterator[Row]:
+def rows(text: str, separator: str, name: str, strict: bool = False) -> Iterator[Row]:
     """Each row that is not blank, with the line on which it starts."""
     text, delimiter = with_one_character(text, separator)
-    reader = csv.reader(io.StringIO(text, newline=None), delimiter=delimiter, skipinitialspace=True)
+    reader = csv.reader(io.StringIO(text, newline=None), delimiter=delimiter, skipinitialspace=True, strict=strict)
     line = 1
     try:
         for cells in reader:
@@ -56,6 +56,8 @@ def find_layout(text: str, name: str, separator: str | None) -> Layout:
     head = "".join(match.group() for match in islice(lines, 3 * SAMPLE_ROWS))
     if len(head) < len(text) and not head.strip(" \t\r\n,;"):
         head = text
+    if separator and separator not in head.replace("\t", " \t"):
+        raise InputError(f"{name} does not contain the separator {separator!r}. Correct `separator`, or remove it.")
     present = [separator] if separator else [mark for mark in SEPARATORS if mark in head] or [","]
     samples = {mark: _sample(head, mark, name) for mark in present}
     chosen = max(present, key=lambda mark: _fit(samples[mark], mark))
@@ -87,8 +89,8 @@ def _fit(sample: list[Row], separator: str) -> tuple[bool, bool, int]:
 
 
 def _is_title(cells: list[str], width: int) -> bool:
-    """Text above the table. A row that starts with a number may be damaged data, so it never counts."""
+    """Text above the table. A row that starts with a number or has no word may be damaged data."""
     filled = [cell for cell in cells if cell]
-    if is_number(filled[0]):
+    if is_number(filled[0]) or not re.search(r"[^\W\d_eE]", "".join(filled)):
         return False
     return len(cells) != width or (len(filled) == 1 and width > 1)

@@ -1,20 +1,27 @@
 """From events to clicks: apply the threshold, merge repeated events, and say what was read."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from pydantic import ValidationError
 
 from testbed.arrays import Array
 from testbed.data.cells import Listed, cell_keys
-from testbed.data.columns import plain
+from testbed.data.columns import STAR_NAMES, plain
 from testbed.data.events import Events, LogFormat, read_events
 from testbed.data.files import as_input
 from testbed.data.observed import Observed, click_matrix
 from testbed.errors import InputError
+from testbed.kinds import explain
 
 STAR_THRESHOLD = 4.0
+
+
+class ClickFormat(LogFormat):
+    threshold: float | None = None
+    """The least value that is a click; by default 4 for star ratings. Feedback of 0 or 1 needs none."""
 
 
 @dataclass(frozen=True)
@@ -31,39 +38,53 @@ class Pairs:
         clicks = click_matrix(*np.divmod(self.keys[self.clicked], shape[1]), shape)
         if self.propensities is None:
             return Observed(clicks, user_ids, item_ids)
-        # Some models need θ for cells that the log never mentions; those get their item's average.
-        by_item = pd.Series(self.propensities).groupby(self.keys % shape[1]).mean()
-        fallback = by_item.reindex(range(shape[1]), fill_value=self.propensities.mean()).to_numpy()
-        return Observed(clicks, user_ids, item_ids, Listed(self.keys, self.propensities, fallback))
+        return Observed(clicks, user_ids, item_ids, logged(self.keys, self.propensities, shape[1]))
+
+
+def logged(keys: Array, propensities: Array, items: int) -> Listed:
+    """Some models need θ for cells that the log never mentions; those get their item's average."""
+    by_item = pd.Series(propensities).groupby(keys % items).mean()
+    fallback = by_item.reindex(range(items), fill_value=propensities.mean() if len(keys) else 1.0).to_numpy()
+    return Listed(keys, propensities, fallback)
 
 
 def read_log(source: Any, threshold: float | None = None, **options: Any) -> Observed:
     """Clicks from a file, a DataFrame or a matrix. Options: `columns`, `separator`, `header` and `layout`."""
-    events = read_events(as_input(source), LogFormat(**options))
-    threshold = choose_threshold([events], threshold)
-    return to_pairs(events, threshold, events.user_ids, events.item_ids).observed(events.user_ids, events.item_ids)
+    try:
+        form = ClickFormat(threshold=threshold, **options)
+    except ValidationError as error:
+        raise InputError(
+            "\n".join(f"{'.'.join(map(str, found['loc']))}: {explain(found)}" for found in error.errors())
+        ) from None
+    events = read_events(as_input(source), form)
+    require_values([events], form.threshold)
+    pairs = to_pairs(events, form.threshold, events.user_ids, events.item_ids)
+    return replace(pairs.observed(events.user_ids, events.item_ids), note=pairs.note)
 
 
-def choose_threshold(sources: list[Events], given: float | None) -> float | None:
-    """Without a given threshold, only yes-or-no feedback and star ratings have an obvious one."""
-    valued = [(events, events.values) for events in sources if events.values is not None]
-    if given is not None and not valued:
-        raise InputError(f"{sources[0].name} has no column for `threshold`. Name one with `columns.value`.")
-    if given is not None or not valued:
-        return given
-    if all(((values == 0) | (values == 1)).all() for _, values in valued):
+def _threshold(events: Events, given: float | None) -> float | None:
+    """Yes-or-no feedback needs no threshold, and star ratings have a customary one."""
+    if events.values is None:
+        return None
+    if ((events.values == 0) | (events.values == 1)).all() and (given is None or given > 1):
         return 1.0
-    for events, values in valued:
-        low, high = values.min(initial=np.inf), values.max(initial=0)
-        if plain(events.value_name or "rating") != "rating" or low < 0 or not STAR_THRESHOLD <= high <= 5:
-            raise InputError(
-                f"{events.name}: {events.value_name or 'the feedback'} runs from {low:g} to {high:g}. Set `threshold` "
-                "to the least value that counts as a click, or `columns.value` to none if every row is one."
-            )
-    return STAR_THRESHOLD
+    low, high = events.values.min(), events.values.max()
+    stars = plain(events.value_name or "rating") in STAR_NAMES and low >= 0 and STAR_THRESHOLD <= high <= 5
+    if given is None and not stars:
+        raise InputError(
+            f"{events.name}: {events.value_name or 'the feedback'} runs from {low:g} to {high:g}. Set `threshold` "
+            "to the least value that counts as a click, or `columns.value` to none if every row is one."
+        )
+    return STAR_THRESHOLD if given is None else given
+
+
+def require_values(sources: list[Events], threshold: float | None) -> None:
+    if threshold is not None and all(events.values is None for events in sources):
+        raise InputError(f"{sources[0].name} has no column for `threshold`. Name one with `columns.value`.")
 
 
 def to_pairs(events: Events, threshold: float | None, user_ids: pd.Index, item_ids: pd.Index) -> Pairs:
+    threshold = _threshold(events, threshold)
     users, items = user_ids.get_indexer(events.user_ids), item_ids.get_indexer(events.item_ids)
     keys = cell_keys(users[events.users], items[events.items], len(item_ids))
     passed = np.ones(len(keys), bool) if events.values is None or threshold is None else events.values >= threshold

@@ -31,13 +31,17 @@ class ClickNoise(Options):
 
 @dataclass(frozen=True)
 class Observed:
-    """Clicks as a users × items CSR array of ones, with the propensities if any are known."""
+    """Clicks as a users × items CSR array of ones, with the propensities if any are known.
+
+    `note` says what was read, if they come from a log.
+    """
 
     clicks: sparse.csr_array
     user_ids: pd.Index
     item_ids: pd.Index
     theta: CellValues | None = None
     click_noise: ClickNoise = field(default_factory=ClickNoise)
+    note: str = ""
 
     @property
     def shape(self) -> tuple[int, int]:

@@ -1,6 +1,8 @@
 """Read a text or Parquet table into columns, keeping the way back from a row to its line."""
 
 import io
+import re
+from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import reduce
@@ -16,6 +18,8 @@ from testbed.arrays import Array
 from testbed.data.files import InputFile, decode
 from testbed.data.layout import NUMBER, SEPARATORS, Layout, find_layout, rows, with_one_character
 from testbed.errors import InputError
+
+PADDING = " \t\xa0"
 
 
 @dataclass(frozen=True)
@@ -33,10 +37,18 @@ class Table:
     def row(self, index: int) -> list[str]:
         return [str(column[index].as_py()) for column in self.columns]
 
-    def with_header(self) -> "Table":
-        """The same table, its first row taken as the column names."""
-        below = [column[1:] for column in self.columns]
-        return replace(self, columns=below, header=self.row(0), place=lambda row: self.place(row + 1))
+    def with_header(self, at: int = 0) -> "Table":
+        """The same table, with one row taken as the column names and any above it as titles."""
+        below, titles = [column[at + 1 :] for column in self.columns], [(0, self.row(row)) for row in range(at)]
+        return Table(
+            self.name, below, self.row(at), self.description, lambda row: self.place(row + at + 1), self.titles + titles
+        )
+
+    def without_margin(self) -> "Table":
+        """Without empty columns on the left, as where a spreadsheet's table starts at column B."""
+        if self.header is None and pc.all(pc.equal(self.columns[0], "")).as_py():
+            return replace(self, columns=self.columns[1:]).without_margin()
+        return self
 
     def error(self, row: int, column: int, message: str) -> InputError:
         title = f"'{self.header[column]}'" if self.header else column + 1
@@ -56,7 +68,9 @@ class Table:
         try:
             values = column.cast(pa.float64(), safe=False).to_numpy()
         except pa.ArrowException:
-            values = self._words_as_numbers(index, column.cast(pa.string()))
+            if not _is_text(column) and not pa.types.is_dictionary(column.type):
+                raise self.error(0, index, f"holds {column.type}, not numbers. Convert it.") from None
+            values = self._words_as_numbers(column.cast(pa.string()))
         self.require(np.isfinite(values), index, "is not a number. Correct it, or remove the row.")
         return values
 
@@ -68,7 +82,7 @@ class Table:
             self.require(~has_comma, index, "may have a decimal comma or a thousands comma. Use decimal points only.")
         return pc.replace_substring(column, ",", ".")
 
-    def _words_as_numbers(self, index: int, column: pa.ChunkedArray) -> Array:
+    def _words_as_numbers(self, column: pa.ChunkedArray) -> Array:
         """Spreadsheets write a yes-or-no column as TRUE and FALSE. Anything else becomes NaN."""
         lowered = pc.utf8_lower(column)
         if pc.all(pc.is_in(lowered, pa.array(["true", "false"]))).as_py():
@@ -102,6 +116,9 @@ def _read_text(file: InputFile, separator: str | None) -> Table:
     text = decode(file.read_bytes(), file.name)
     layout = find_layout(text, file.name, separator)
     text, delimiter = with_one_character(text, layout.separator)
+    if quoted := '"' in text:
+        # Arrow takes a quotation mark after a space for text.
+        text = re.sub(f'(?<={re.escape(delimiter)}) +"', '"', text)
     content = text.encode() + b"\n"
     del text
     names = [str(index) for index in range(layout.width)]
@@ -114,22 +131,25 @@ def _read_text(file: InputFile, separator: str | None) -> Table:
             arrow_csv.ParseOptions(
                 delimiter=delimiter,
                 newlines_in_values=True,
-                invalid_row_handler=lambda row: "error" if row.text.strip(f' \t"{delimiter}') else "skip",
+                invalid_row_handler=lambda row: "error" if row.text.strip(f'{PADDING}"{delimiter}') else "skip",
             ),
             arrow_csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
         )
     except pa.ArrowException:
         raise _ragged_row(file, layout) from None
-    quoted = b'"' in content
     del content
-    # Arrow leaves the quotes on a cell that a space precedes.
-    columns = [pc.utf8_trim(column, ' \t\xa0"' if quoted else " \t\xa0") for column in parsed.columns]
+    columns = [pc.utf8_trim(column, PADDING) for column in parsed.columns]
     filled = [pc.not_equal(column, "") for column in columns]
-    kept = reduce(pc.or_, filled)
-    columns = [column.filter(kept) for column, mask in zip(columns, filled, strict=True) if pc.any(mask).as_py()]
-    if not columns:
+    width = max((index + 1 for index, mask in enumerate(filled) if pc.any(mask).as_py()), default=0)
+    if not width:
         raise InputError(f"{file} is empty. Give a file with at least one row of data.")
+    kept = reduce(pc.or_, filled)
+    columns = [column.filter(kept) for column in columns[:width]]
     description = f"text separated by {SEPARATORS.get(layout.separator, repr(layout.separator))}"
+    if quoted and (spanning := sum(pc.sum(pc.match_substring_regex(each, "[\r\n]")).as_py() for each in columns)):
+        # A stray quotation mark swallows the rows after it; a strict second reading finds it.
+        deque(rows(decode(file.read_bytes(), file.name), layout.separator, file.name, strict=True), maxlen=0)
+        description += f"; {spanning:,} quoted cell(s) span several lines"
     return Table(file.name, columns, None, description, lambda row: _line_of(file, layout, row), layout.titles)
 
 

@@ -60,4 +60,5 @@ def conclude(practical: pd.DataFrame) -> str:
     safe = by_model.ci_low.min() > -NEGLIGIBLE
     if (helps & safe).any():
         return "use IPS"
-    return "the log cannot tell" if helps.any() or practical.ci_high.max() > WORTHWHILE else "do not use IPS"
+    may_help = (practical.ci_high > WORTHWHILE) | ((practical.ci_low > 0) & (practical.difference > NEGLIGIBLE))
+    return "the log cannot tell" if may_help.any() else "do not use IPS"

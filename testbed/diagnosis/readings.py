@@ -9,13 +9,13 @@ from scipy import sparse
 
 from testbed.arrays import Array, indices, row_blocks, sigmoid
 from testbed.data.cells import CellValues
-from testbed.data.events import LogFormat, read_events
+from testbed.data.events import LogFormat
 from testbed.data.files import File, InputFile
-from testbed.data.logs import choose_threshold, to_pairs
+from testbed.data.logs import ClickFormat, read_log
 from testbed.data.observed import Observed, item_clicks
+from testbed.diagnosis.click_model import fit_click_model
 from testbed.errors import InputError
 from testbed.kinds import Count, Probability
-from testbed.models import NaiveMF
 from testbed.seeds import Seed
 from testbed.worlds.recipes import Recipe, Source
 
@@ -24,13 +24,11 @@ SATURATED = 0.001
 SAMPLE_CELLS = 2**20
 
 
-class FromLog(Recipe, LogFormat, kind="from_log"):
+class FromLog(Recipe, ClickFormat, kind="from_log"):
     """θγ is a click model fitted to a log. `exposure_share` says how much of its skew is exposure."""
 
     log: File
     """The click log."""
-    threshold: float | None = None
-    """The least value that is a click; by default 1 for 0/1 feedback and 4 for star ratings."""
     exposure_share: Probability = 0.5
     """The share of the variance of items' log popularity that comes from θ; the rest is item quality."""
     max_users: Count | None = None
@@ -57,7 +55,7 @@ class FromLog(Recipe, LogFormat, kind="from_log"):
         by_user = user_rates[:, None] ** share
 
         def chances(users: Array) -> Array:
-            return sigmoid(logits.grid(users, items).astype(float))
+            return sigmoid(logits.grid(users, items).astype(float).clip(-30, 30))
 
         sample = seed.generator("sample").permutation(len(by_user))[: max(1, SAMPLE_CELLS // len(items))]
         level = np.quantile(chances(sample) / (by_user[sample] * by_item), 1 - SATURATED)
@@ -74,10 +72,8 @@ class FromLog(Recipe, LogFormat, kind="from_log"):
 def _read(
     file: InputFile, form: LogFormat, threshold: float | None, max_users: int | None
 ) -> tuple[Observed, tuple[str, ...]]:
-    events = read_events(file, form)
-    pairs = to_pairs(events, choose_threshold([events], threshold), events.user_ids, events.item_ids)
-    whole = pairs.observed(events.user_ids, events.item_ids)
-    users, notes = np.flatnonzero(np.diff(whole.clicks.indptr)), [pairs.note]
+    whole = read_log(file, threshold, **dict(form))
+    users, notes = np.flatnonzero(np.diff(whole.clicks.indptr)), [whole.note]
     if max_users and len(users) > max_users:
         users = np.sort(Seed(0).generator("users").choice(users, max_users, replace=False))
         notes.append(f"A random sample of {max_users:,} users is used.")
@@ -99,7 +95,7 @@ def _fit(
 ) -> tuple[CellValues, Array, Array]:
     """The click model's logits, and its click rate for each user and item."""
     observed, _ = _read(file, form, threshold, max_users)
-    logits = NaiveMF().fit(observed, seed).learned.values
+    logits = fit_click_model(observed, seed)
     users, items = observed.shape
     user_rates, item_rates = np.zeros(users), np.zeros(items)
     for rows in row_blocks(users, items):

@@ -17,6 +17,8 @@ from testbed.seeds import Seed
 
 
 class Propensity(Part, family="propensity"):
+    privilege: ClassVar[str] = ""
+
     @abstractmethod
     def resolve(self, observed: Observed, seed: Seed) -> CellValues:
         """θ for every cell. `seed` is the same in every replication."""
@@ -24,6 +26,8 @@ class Propensity(Part, family="propensity"):
 
 class KnownPropensity(Propensity):
     """A function of the true θ, and so independent of the clicks."""
+
+    privilege = "true θ"
 
     def distort(self, theta: Array, rows: slice, seed: Seed) -> Array:
         return theta
@@ -47,6 +51,8 @@ class Truth(KnownPropensity, kind="true"):
 
 class Distorted(KnownPropensity, kind="distorted"):
     """θ̂ = min(1, scale × θ^power × exp(noise·z)), with one standard normal z per cell for the whole run."""
+
+    privilege = "distorted θ"
 
     noise: Annotated[float, Field(ge=0, le=10)] = 0.0
     """The standard deviation of the error in log θ."""
@@ -128,11 +134,7 @@ class LowRankEstimate(EstimatedPropensity, kind="low_rank"):
     """The smallest θ̂."""
 
     def estimate(self, clicks: sparse.csr_array) -> CellValues | ArrayLike:
-        # Subspace iteration, because ARPACK refuses tiny and empty matrices.
-        basis = Seed(0).generator("low rank").standard_normal((clicks.shape[1], self.rank + 4))
-        for _ in range(8):
-            basis = np.linalg.svd(clicks.T @ (clicks @ basis), full_matrices=False)[0]
-        basis = np.ascontiguousarray(basis[:, : self.rank])
+        basis = leading_directions(clicks, self.rank)[1]
         return Clipped(Factored(clicks @ basis / self.relevance, basis), self.floor)
 
 
@@ -155,7 +157,15 @@ class Informed(Part):
 
     def privileges(self) -> str:
         propensity, relevance = self.needs()
-        return " and ".join(["true θ"] * isinstance(propensity, KnownPropensity) + ["true γ"] * relevance)
+        return " and ".join(filter(None, [propensity.privilege if propensity else "", "true γ" * relevance]))
+
+
+def leading_directions(clicks: sparse.csr_array, rank: int) -> tuple[Array, Array]:
+    """Singular values and right singular vectors by subspace iteration: ARPACK refuses tiny and empty matrices."""
+    basis = Seed(0).generator("low rank").standard_normal((clicks.shape[1], rank + 4))
+    for _ in range(15):
+        basis, squares, _ = np.linalg.svd(clicks.T @ (clicks @ basis), full_matrices=False)
+    return np.sqrt(squares[:rank]), np.ascontiguousarray(basis[:, :rank])
 
 
 def _relative(counts: Array) -> Array:

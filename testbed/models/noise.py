@@ -1,5 +1,6 @@
 """The noise that clicks put into a loss's gradient: as drawn, and as the propensities lead one to expect."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -10,6 +11,9 @@ from testbed.data.cells import CellValues, Factored
 from testbed.models.objective import Objective, Terms
 from testbed.models.regions import Rectangle
 from testbed.parallel import ordered_map
+from testbed.seeds import Seed
+
+MAX_STRIPS = 300
 
 
 @dataclass(frozen=True)
@@ -39,7 +43,7 @@ class GradientNoise:
         def strip_variance(entry: tuple[Rectangle, Terms]) -> float:
             return float((self._expected(entry) * (model.grid(*entry[0]) - start) ** 2).sum())
 
-        expected = self._click_rate * sum(ordered_map(strip_variance, self.objective.strips))
+        expected = self._click_rate * self._sum(strip_variance)
         drawn = self._drawn @ (model.pairs(*self.objective.observed.clicked_cells) - start) ** 2
         return max(0.0, float(np.sqrt(expected) - np.sqrt(drawn)))
 
@@ -52,17 +56,23 @@ class GradientNoise:
     def _expected_total(self) -> float:
         if self.objective.observed.theta is None:
             return float(self._drawn.sum())
-        return self._click_rate * sum(_total(self._expected(entry), entry[0]) for entry in self.objective.strips)
+        return self._click_rate * self._sum(lambda entry: _total(self._expected(entry), entry[0]))
 
     @cached_property
     def _click_rate(self) -> float:
         """Clicks for each unit of exposure."""
-        exposure = sum(_total(self._theta.grid(*strip), strip) for strip, _ in self.objective.strips)
+        exposure = self._sum(lambda entry: _total(self._theta.grid(*entry[0]), entry[0]))
         return self.objective.observed.clicks.nnz / exposure if exposure else 0.0
 
     @property
     def _theta(self) -> CellValues:
         return self.objective.observed.propensities()
+
+    def _sum(self, part: Callable[[tuple[Rectangle, Terms]], float]) -> float:
+        """Over the strips or, in a very large matrix, over a sample of them."""
+        strips = self.objective.strips
+        chosen = Seed(0).generator("strips").permutation(len(strips))[:MAX_STRIPS]
+        return sum(ordered_map(part, [strips[index] for index in chosen])) * len(strips) / max(len(chosen), 1)
 
     def _expected(self, entry: tuple[Rectangle, Terms]) -> Array:
         """θ × (the change in slope that a click makes)². For IPS that is 1/θ, as in Theorem 4.4."""

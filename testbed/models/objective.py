@@ -84,13 +84,25 @@ class Objective:
 
         return [bind(strip) for strip in self.region.strips()]
 
+    @property
+    def is_plain_least_squares(self) -> bool:
+        """Whether every unclicked cell's loss is its score squared. Gram matrices then replace all dense work."""
+        terms = self.unclicked
+        constant = isinstance(terms, WeightedTerms) and terms.link == "identity" and np.ndim(terms.total) == 0
+        return bool(constant and terms.total == 1 and terms.relevant == 0)
+
     def value(self, model: Factored) -> float:
         def strip_value(entry: tuple[Rectangle, Terms]) -> float:
             return float(entry[1].value(model.grid(*entry[0])).sum(dtype=float))
 
         scores = model.pairs(*self.observed.clicked_cells)
         correction = (self.clicked.value(scores) - self.unclicked.value(scores)).sum(dtype=float)
-        return sum(ordered_map(strip_value, self.strips)) + float(correction)
+        if not self.is_plain_least_squares:
+            return sum(ordered_map(strip_value, self.strips)) + float(correction)
+        for rows, columns in self.region.rectangles():
+            users, items = model.user_factors[rows].astype(float), model.item_factors[columns].astype(float)
+            correction += np.vdot(users.T @ users, items.T @ items)
+        return float(correction)
 
     def gradient(self, model: Factored) -> tuple[Array, Array]:
         """For the user and item factors. Every cell counts: sampling them is faster, but Adam then fits far worse."""

@@ -61,9 +61,8 @@ class PointwiseMF(TunedModel):
         if self.link_function == "sigmoid":
             offset, rate = objective.constant_score("sigmoid"), self.learning_rate
             return adam_rounds(objective.gradient, observed.shape, self.factors, l2, rate, offset, seed)
-        unclicked, clicked, count = objective.unclicked, objective.clicked, objective.observed.clicks.nnz
-        # With every unclicked cell at weight 1 and target 0, least squares never needs the dense matrix.
-        if np.ndim(unclicked.total) == 0 and unclicked.total == 1 and np.all(unclicked.relevant == 0):
+        if objective.is_plain_least_squares:
+            clicked, count = objective.clicked, objective.observed.clicks.nnz
             targets, extra = (np.full(count, part, np.float32) for part in (clicked.relevant, clicked.total - 1))
             if np.all(extra >= 0):
                 return als_sweeps(objective.pattern, targets, extra, region, self.factors, l2, seed)
@@ -105,7 +104,11 @@ class EstimatorMF(WeightedMF):
     def cell_loss(self, observed: Observed) -> CellLoss:
         estimator = self.trained_on()
 
+        plain = _is_plain_when_unclicked(estimator, observed)
+
         def terms(click: float, lookup: Lookup) -> WeightedTerms:
+            if plain and not click:
+                return WeightedTerms.of(0.0, 1.0, self.loss, self.link)
             theta = np.ones(1) if observed.theta is None else lookup(observed.theta)
             gamma = lookup(observed.gamma) if isinstance(observed, Revealed) else None
             weights = estimator.weights(click, estimator.cells(theta, gamma, observed.click_noise))
@@ -184,3 +187,12 @@ class Oracle(WeightedMF, kind="oracle"):
             return WeightedTerms(lookup(observed.gamma).astype(np.float32), 1.0, self.loss, self.link)
 
         return terms
+
+
+def _is_plain_when_unclicked(estimator: PointwiseEstimator, observed: Observed) -> bool:
+    """Whether an unclicked cell has the weights (0, 1) whatever its θ, so that θ need only be looked up at clicks."""
+    if estimator.uses_relevance:
+        return False
+    probe = np.concatenate([np.zeros(1), np.geomspace(1e-12, 1, 5000), np.linspace(0, 1, 5001)])
+    relevant, irrelevant = estimator.weights(0.0, estimator.cells(probe, None, observed.click_noise))
+    return bool(np.all(relevant == 0) and np.all(irrelevant == 1))

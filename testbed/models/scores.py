@@ -31,6 +31,9 @@ class Scores(Model, LogFormat, kind="scores"):
     def learn(self, observed: Observed, seed: Seed) -> Listed:
         return self.listed(observed)
 
+    def description(self) -> str:
+        return f"{self.path}: {_read(self.path, self.log_format()).description}."
+
     def listed(self, observed: Observed) -> Listed:
         events = _read(self.path, self.log_format())
         users = observed.user_ids.get_indexer(events.user_ids)[events.users]
@@ -45,7 +48,7 @@ class Scores(Model, LogFormat, kind="scores"):
 
 @lru_cache(maxsize=4)
 def _read(file: InputFile, form: LogFormat) -> Events:
-    events = read_events(file, form)
+    events = read_events(file, form, holds_scores=True)
     if events.values is None:
         raise InputError(f"{file} has no column of scores. Name it with `columns.value`.")
     keys = cell_keys(events.users, events.items, len(events.item_ids))

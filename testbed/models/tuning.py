@@ -8,7 +8,7 @@ from itertools import islice, product
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 import numpy as np
-from pydantic import Field, ValidationError, field_validator, model_validator
+from pydantic import AfterValidator, Field, ValidationError, field_validator, model_validator
 
 from testbed.data.cells import Factored
 from testbed.data.observed import Observed
@@ -30,6 +30,12 @@ SMALLEST_START = 0.1
 HELD_OUT_METRIC = Metric("dcg", 10)
 # A logit of 30 predicts relevance to within 1e-13: only a loss that is unbounded below drives scores there.
 RUNAWAY_LOGIT = 30
+
+
+def _in_tenths(share: float) -> float:
+    if not math.isclose(share, round(share, 1)):
+        raise ValueError(f"Cells are held out in tenths. Use {round(share, 1)}.")
+    return share
 
 
 @dataclass(frozen=True)
@@ -56,8 +62,8 @@ class TunedModel(Model):
     """Values to try for other options, as a grid. `false` turns off tuning and early stopping."""
     trials: Annotated[int, Field(ge=1, le=100)] = 6
     """Fits spent on the search for `l2`."""
-    holdout: Annotated[float, Field(ge=0.1, le=0.9, multiple_of=0.1)] = 0.2
-    """The share of cells held out for tuning."""
+    holdout: Annotated[float, Field(ge=0.1, le=0.9), AfterValidator(_in_tenths)] = 0.2
+    """The share of cells held out for tuning, in tenths."""
     select: Literal["loss", "ranking"] = "loss"
     """Choose by the model's own held-out loss, or by held-out DCG@10 under its own propensities."""
     refit: bool = True
@@ -97,6 +103,8 @@ class TunedModel(Model):
             if name not in tunable or not values:
                 cure = suggest(name, tunable) if values else "Give at least one value."
                 mistakes.append(mistake(("tune", name), f"This cannot be tuned. {cure}"))
+            elif getattr(self, name) != type(self).model_fields[name].default:
+                mistakes.append(mistake((name,), "This is also under `tune`, which would override it. Keep one."))
         if math.prod(map(len, grid.values())) > MAX_CANDIDATES:
             mistakes.append(mistake(("tune",), f"The grid has over {MAX_CANDIDATES} points. Try fewer values."))
         refuse(mistakes)

@@ -12,15 +12,18 @@ from testbed.report.run import Run
 WEIGHT_TOLERANCE = 1e-9
 HIDDEN = "† No bias shows for this prediction, but the weights are wrong on average, so other predictions can show one."
 
+TOO_RARE = "‡ The heaviest weights are drawn too rarely for the simulated figures and their errors to be trusted."
+
 
 def with_shares(rows: pd.DataFrame) -> pd.DataFrame:
-    """Add figures as shares of the true value. `bias` and `error` are exact where that is possible."""
+    """Add figures as shares of the true value: exact if possible, else simulated if the draws can be trusted."""
+    trusted = rows.test != "none"
     scale = rows.ideal.abs().where(rows.ideal != 0)
     return rows.assign(
         scale=scale,
-        bias=rows.exact_bias.fillna(rows.mc_bias) / scale,
-        deviation=np.sqrt(rows.exact_variance.fillna(rows.mc_variance)) / scale,
-        error=rows.exact_rmse.fillna(rows.rmse) / scale,
+        bias=rows.exact_bias.fillna(rows.mc_bias.where(trusted)) / scale,
+        deviation=np.sqrt(rows.exact_variance.fillna(rows.mc_variance.where(trusted))) / scale,
+        error=rows.exact_rmse.fillna(rows.rmse.where(trusted)) / scale,
         bound=np.maximum(rows.bias_low.abs(), rows.bias_high.abs()) / scale,
         hidden=(rows.verdict == "unbiased") & (rows.max_weight_error > WEIGHT_TOLERANCE),
     )
@@ -62,17 +65,21 @@ def _sentence(rows: pd.DataFrame, what: str) -> tuple[str, str]:
         error = number(rows.max_weight_error.max(), 2)
         warning = f"but it is not unbiased: its expected weights are off by up to {error}"
         return f"no bias shows on these predictions{within}, {warning}.", "inconclusive"
+    if what == "the loss" and rows.max_weight_error.isna().any():
+        return f"no bias shows on these predictions{within}; others may differ.", "unbiased"
     return f"unbiased{within}.", "unbiased"
 
 
 def tradeoff_findings(run: Run) -> Iterator[Finding]:
-    rows = run.tables["lowest_rmse"]
-    if rows.estimator.nunique() < 2:
+    rows = run.tables.get("lowest_rmse")
+    if rows is None or rows.estimator.nunique() < 2:
         return
     best = rows[rows.level_with_lowest].groupby(["point", "prediction", "loss"], sort=False).estimator
     winners = best.agg(lambda labels: " ≈ ".join(map(run.title, labels))).value_counts()
     shares = [f"{names} in {wins}" for names, wins in winners.items()]
     text = f"{listing(shares)} of {winners.sum()} settings." if winners.sum() > 1 else f"{winners.index[0]}."
+    if len(rows) < len(run.tables["audit"]):
+        text += " Estimators whose heaviest weights were too rare to simulate are left out."
     yield Finding("Lowest RMSE", text)
 
 
@@ -98,6 +105,9 @@ def verdict_table(run: Run, table: str) -> Table:
     truth = "ideal loss" if table == "audit" else "true metric"
     settings = count(len(everything) // len(body), "setting")
     caption = f"Verdicts over {settings} each. Figures are shares of the {truth}, exact where a closed form holds."
+    caption += " Simulated figures that miss the heaviest weights are left out." * bool(
+        (everything.test == "none").any()
+    )
     caption += f" {HIDDEN}" * any("†" in row[1] for row in body)
     return Table(
         f"{table}_verdicts", caption, ["Estimator", "Verdict", "Is given", "Bias", "Std. deviation", "RMSE"], body, 3
@@ -110,7 +120,7 @@ def detail_tables(run: Run, table: str) -> Iterator[Table]:
         body = [
             [
                 run.title(row.estimator),
-                row.verdict + " †" * row.hidden,
+                row.verdict + " †" * row.hidden + " ‡" * (row.test in ("none", "bernstein")),
                 number(row.ideal, 4),
                 percent(row.exact_bias / row.scale, signed=True),
                 f"{percent(row.mc_bias / row.scale, signed=True)} ± {percent(row.mc_se / row.scale)}",
@@ -125,6 +135,7 @@ def detail_tables(run: Run, table: str) -> Iterator[Table]:
         caption = f"{subject}{run.where(table)}. ± is one Monte Carlo standard error."
         caption += " – marks a figure with no closed form." * bool(rows.exact_bias.isna().any())
         caption += f" {HIDDEN}" * bool(rows.hidden.any())
+        caption += f" {TOO_RARE}" * bool(rows.test.isin(["none", "bernstein"]).any())
         header = [
             "Estimator",
             "Verdict",
@@ -174,7 +185,7 @@ def best_floor_table(run: Run) -> Table:
     for (prediction, loss), curve in run.at_focus("clipping").groupby(["prediction", "loss"], sort=False):
         best, plain = curve[curve.best].iloc[0], curve.iloc[0]
         errors = [percent(np.sqrt(row.exact_mse) / row.ideal) if row.ideal else "–" for row in (best, plain)]
-        body.append([prediction, loss, "none" if best.floor == plain.floor else number(best.floor, 2), *errors])
+        body.append([prediction, loss, "none" if best.floor == 0 else number(best.floor, 2), *errors])
     caption = f"The clipping floor with the least exact MSE{run.where('clipping')}, given true propensities."
     return Table("best_floor", caption, ["Prediction", "Loss", "Best floor", "RMSE there", "RMSE unclipped"], body, 2)
 

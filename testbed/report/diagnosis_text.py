@@ -21,7 +21,7 @@ def diagnosis_findings(run: Run) -> Iterator[Finding]:
         yield Finding("Use IPS", f"{best} helps under some readings of this log and hurts under none.", "unbiased")
     elif conclusion == "do not use IPS":
         yield Finding(
-            "Do not use IPS", "with propensities estimated from this log, it helps under no reading.", "biased"
+            "Do not use IPS", "with propensities estimated from this log, no reading shows a worthwhile gain.", "biased"
         )
     else:
         cure = "Logging exposure, or showing a few items at random, would settle it."

@@ -33,7 +33,8 @@ def model_name(run: Run, label: str) -> str:
 
 def privileges_note(run: Run) -> str:
     given = "".join(run.tables["fits"].privileges.unique())
-    return " * Given the true θ." * ("θ" in given) + " ** Given the true γ." * ("γ" in given)
+    theta = " * Given the true θ" + ", or a distortion of it" * ("distorted" in given) + "."
+    return theta * ("θ" in given) + " ** Given the true γ." * ("γ" in given)
 
 
 def model_findings(run: Run) -> Iterator[Finding]:
@@ -68,7 +69,7 @@ def _leader(run: Run, metric: str, part: str) -> str:
     if ranked.empty:
         return ""
     best = ranked.iloc[0]
-    name = run.title(best.model) + (", given the true θ," if best.privileges else "")
+    name = run.title(best.model) + (f", given the {best.privileges}," if best.privileges else "")
     if len(ranked) == 1:
         return f"{name} scores {fixed(best['mean'])}."
     gaps = _differences(run, metric, part, best.model)

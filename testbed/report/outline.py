@@ -27,7 +27,7 @@ def subtitle(run: Run) -> str:
 
 
 def outline(run: Run) -> list[Block]:
-    opening: list[Block] = [Heading("Findings"), Findings(found)] if (found := findings(run)) else []
+    opening: list[Block] = [Heading("Findings"), Findings(findings(run))]
     sections = log_section, _setting, _audit, _tradeoffs, _metric_audit, _models, _failures, methods, reproduction
     return [*opening, *headline_tables(run), *(block for section in sections for block in section(run) if block)]
 
@@ -94,7 +94,7 @@ def _tradeoffs(run: Run) -> Iterator[Block | None]:
     yield Heading("What do bias and variance cost?")
     yield tradeoffs.bias_and_variance(run)
     yield from sweeps.audit_curves(run, "audit")
-    if len(run.swept) > 1:
+    if len(run.swept) > 1 and "lowest_rmse" in run.tables:
         yield sweeps.break_even_map(run)
     if at_same_point("popularity_split"):
         yield tradeoffs.popularity_split(run)

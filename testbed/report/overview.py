@@ -17,7 +17,7 @@ def findings(run: Run) -> list[Finding]:
         found += audit_text.choice_findings(run)
     if "fits" in run.tables:
         found += model_text.model_findings(run)
-    return found
+    return found or [Finding("Nothing was compared", "add an `audit` or a `benchmark` section to the scenario.")]
 
 
 def headline_tables(run: Run) -> list[Table]:

@@ -34,7 +34,7 @@ def assemble(study: Study, tasks: list[Task], outcomes: dict[str, Outcome]) -> T
         if f"{name}_facts" in tables:
             options = {index: getattr(scenario, name) for index, scenario in enumerate(scenarios)}
             tables[name] = summarise(tables.pop(f"{name}_facts"), tables[f"{name}_draws"], columns, options)
-    if "audit" in tables:
+    if "audit" in tables and (tables["audit"].test != "none").any():
         tables["lowest_rmse"] = lowest_rmse(tables["audit"])
 
     def by_user(point: int, model: str, metric: str, part: str) -> Array | None:

@@ -14,6 +14,7 @@ import cloudpickle
 from joblib.externals.loky import BrokenProcessPool, ProcessPoolExecutor
 
 from testbed.errors import FitError, InputError
+from testbed.kinds import Part, walk
 from testbed.parallel import use_threads
 from testbed.runs.plan import Crew, Task
 from testbed.runs.work import Tables
@@ -37,7 +38,7 @@ WORKER_DIED = Failure("Its worker died every time: it may have run out of memory
 def perform(task: Task | bytes, threads: int) -> Outcome:
     """A worker is sent bytes, so that an error in unpickling a plug-in is caught here too."""
     try:
-        own = cloudpickle.loads(task) if isinstance(task, bytes) else task
+        own = _unpack(task) if isinstance(task, bytes) else task
         with use_threads(threads):
             return own.function(*own.arguments)
     except (FitError, InputError) as error:
@@ -48,12 +49,20 @@ def perform(task: Task | bytes, threads: int) -> Outcome:
 
 def pack(task: Task) -> bytes:
     try:
-        return cloudpickle.dumps(task)
+        plugins = [part.plugin for part in walk(task.arguments) if isinstance(part, Part) and part.plugin]
+        return cloudpickle.dumps((plugins, cloudpickle.dumps(task)))
     except Exception as error:
         raise InputError(
             f"The task '{task.title}' cannot be sent to a worker ({error}). "
             "Create such objects inside the plug-in's methods, or use --jobs 1."
         ) from error
+
+
+def _unpack(payload: bytes) -> Task:
+    plugins, task = cloudpickle.loads(payload)
+    for plugin in plugins:
+        plugin.activate()
+    return cloudpickle.loads(task)
 
 
 def in_this_process(tasks: list[Task]) -> Finished:

@@ -37,7 +37,8 @@ def input_files(value: object) -> list[InputFile]:
 
 
 def plugin_digests(value: object) -> dict[str, str | None]:
-    return {part.kind: part.source_digest for part in walk(value) if isinstance(part, Part) and ":" in part.kind}
+    own = [part for part in walk(value) if isinstance(part, Part) and ":" in part.kind]
+    return {part.kind: part.plugin.digest if part.plugin else None for part in own}
 
 
 def task_key(name: str, arguments: tuple[object, ...]) -> str:

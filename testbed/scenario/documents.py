@@ -68,6 +68,8 @@ def _syntax_error(error: MarkedYAMLError, text: str, name: str) -> InputError:
         return InputError(
             f"{name}, line {line}: a tab. Use spaces (tabs are on line {', '.join(map(str, tabs[:20]))})."
         )
+    if "escape" in str(error.problem):
+        return InputError(f"{name}, line {line}: a backslash inside double quotes. Use single quotes around a path.")
     since = f" ({error.context}, from line {error.context_mark.line + 1})" if error.context_mark else ""
     return InputError(f"{name}, line {line}: {error.problem}{since}. Check the indentation, brackets and quotes.")
 

@@ -50,13 +50,17 @@ def _as_mapping(node: Any) -> dict[str, Any]:
 def _find_entry(entries: list[Any], steps: list[str]) -> tuple[int, list[str]]:
     def label(entry: Any) -> str:
         options = _as_mapping(entry)
-        return entry.name if isinstance(entry, Part) else str(options.get("label") or options.get("kind") or entry)
+        return (
+            entry.name.lower()
+            if isinstance(entry, Part)
+            else str(options.get("label") or options.get("kind") or entry).lower()
+        )
 
     labels = [label(entry) for entry in entries]
     # A label may hold dots itself, as in clip_0.1.
     for length in range(len(steps), 0, -1):
-        if (name := ".".join(steps[:length])) in labels:
+        if labels.count(name := ".".join(steps[:length]).lower()) == 1:
             return labels.index(name), steps[length:]
     if re.fullmatch(r"[0-9]{1,6}", steps[0]) and int(steps[0]) < len(entries):
         return int(steps[0]), steps[1:]
-    raise InputError(f"No entry has the label '{steps[0]}'. {suggest(steps[0], labels)}")
+    raise InputError(f"No single entry has the label '{steps[0]}'. {suggest(steps[0], labels)}")

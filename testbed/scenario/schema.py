@@ -9,7 +9,7 @@ from testbed.audit.options import Audit, MetricAudit
 from testbed.benchmark import dataset
 from testbed.benchmark.evaluate import require_scores
 from testbed.benchmark.options import Benchmark, Data
-from testbed.benchmark.protocols import data_exam
+from testbed.benchmark.protocols import Exam, data_exam, exam_of_all_cells
 from testbed.diagnosis import readings  # noqa: F401 - registers the world `from_log`
 from testbed.errors import InputError
 from testbed.estimators.base import PairwiseEstimator
@@ -79,6 +79,9 @@ class Scenario(Options):
             checks += [
                 (("metric_audit", "rankers", n), part, False) for n, part in enumerate(self.metric_audit.rankers)
             ]
+        for index, model in enumerate(self.models):
+            if isinstance(model, Scores) and (problem := _scores_problem(model, exam_of_all_cells(self.shape))):
+                yield ("benchmark", "models", index), problem
         for place, prediction, takes_logs in checks:
             try:
                 prediction.check(self.shape, takes_logs)
@@ -102,7 +105,7 @@ class Scenario(Options):
             return needs_truth and loaded.observed.theta is None
 
         no_truth = "This data has no logged propensities. Use `propensity: popularity`."
-        if unavailable(data.propensity):
+        if unavailable(data.propensity) and loaded.test_theta is None:
             yield ("data", "propensity"), no_truth
             return
         if self.benchmark and self.benchmark.convention == "saito2020" and loaded.tested is None:
@@ -113,14 +116,16 @@ class Scenario(Options):
                 yield place, f"'{model.name}' needs the true relevance, which real data lack. Remove it."
             elif unavailable(propensity):
                 yield place, no_truth
-            elif isinstance(model, Scores) and (problem := _scores_problem(model, data, loaded)):
+            elif isinstance(model, Scores) and not data.test:
+                yield (
+                    place,
+                    "These scores may have seen the clicks that would be held out. Split the log and give `data.test`.",
+                )
+            elif isinstance(model, Scores) and (problem := _scores_problem(model, data_exam(loaded, data, Seed(0)))):
                 yield place, problem
 
 
-def _scores_problem(model: Scores, data: Data, loaded: dataset.Dataset) -> str | None:
-    if not data.test:
-        return "These scores may have seen the clicks that would be held out. Split the log and give `data.test`."
-    exam = data_exam(loaded, data, Seed(0))
+def _scores_problem(model: Scores, exam: Exam) -> str | None:
     try:
         scores = model.listed(exam.observed)
         for rows in exam.blocks:

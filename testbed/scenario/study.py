@@ -57,7 +57,12 @@ def parse_overrides(assignments: list[str]) -> dict[str, Any]:
         if not equals:
             raise InputError(f"--set {assignment}: write KEY=VALUE, as in --set world.users=500.")
         is_text = key.rpartition(".")[2] in ("name", "label")
-        overrides[key.strip()] = text if is_text else parse(text, f"--set {key}").content
+        document = Document(key, text) if is_text else parse(text, f"--set {key}")
+        if document.problems:
+            raise InputError(f"--set {key}: {document.problems[0][1]}")
+        if document.content is None and key.strip() in ("audit", "metric_audit", "benchmark"):
+            raise InputError(f"--set {assignment}: write {key}=false to turn the section off.")
+        overrides[key.strip()] = document.content
     return overrides
 
 
@@ -84,7 +89,7 @@ class _Expansion:
 
     def run(self, overrides: Mapping[str, Any]) -> Study:
         content = self._override(self.document.content, overrides)
-        sweep = self._sweep(content)
+        sweep = self._reconcile(content, self._sweep(content), overrides)
         content = {key: value for key, value in content.items() if key != "sweep"}
         names = {key: _names(values) for key, values in sweep.items()}
         points, failing = [], 0
@@ -106,10 +111,24 @@ class _Expansion:
                 self.overridden[place] = key
             except InputError as error:
                 self.problems.add((0, f"--set {key}: {error}"))
-            # Setting a swept key pins it; otherwise the sweep would silently win.
-            if isinstance(content.get("sweep"), Mapping):
-                content = content | {"sweep": {swept: v for swept, v in content["sweep"].items() if swept != key}}
         return content
+
+    def _reconcile(
+        self, content: dict[str, Any], sweep: dict[str, list[Any]], overrides: Mapping[str, Any]
+    ) -> dict[str, list[Any]]:
+        """An override always holds: it pins a key that is swept, and reaches into each value of a swept part."""
+        for key in list(sweep):
+            try:
+                place = assign(content, key, None)[1]
+                for at, name in self.overridden.items():
+                    if at == place:
+                        sweep.pop(key, None)
+                    elif at[: len(place)] == place and key in sweep:
+                        changed = (assign(assign(content, key, own)[0], name, overrides[name])[0] for own in sweep[key])
+                        sweep[key] = [_value_at(each, place) for each in changed]
+            except InputError:
+                continue  # Reported when the points are made.
+        return sweep
 
     def _sweep(self, content: dict[str, Any]) -> dict[str, list[Any]]:
         written, sweep = content.get("sweep") or {}, {}
@@ -119,7 +138,11 @@ class _Expansion:
         for key, given in written.items():
             values = given.tolist() if isinstance(given, np.ndarray) else given
             values = list(values) if isinstance(values, list | tuple | range) else [values]
-            if problem := _sweep_problem(content, str(key), values):
+            if isinstance(given, Mapping):
+                self._note(
+                    ("sweep", key), "Write the whole key with dots, as in world.users, and its values as a list."
+                )
+            elif problem := _sweep_problem(content, str(key), values):
                 self._note(("sweep", key), problem)
             else:
                 sweep[key] = values
@@ -132,18 +155,23 @@ class _Expansion:
 
     def _validate(self, content: dict[str, Any], chosen: dict[str, tuple[int, Any]]) -> Scenario | None:
         swept: dict[Place, Place] = {}
-        for key, (index, value) in chosen.items():
+        # A whole part is set before any of its options.
+        for key, (index, value) in sorted(chosen.items(), key=lambda entry: entry[0].count(".")):
             try:
                 content, place = assign(content, key, value)
             except InputError as error:
                 self._note(("sweep", key), str(error))
                 return None
+            if place in swept:
+                self._note(("sweep", key), f"This is the same option as {swept[place][1]}. Keep one.")
             swept[place] = ("sweep", key, index)
         try:
             return Scenario.model_validate(content, context=self.context)
         except ValidationError as error:
             for found in error.errors():
-                origin = next((swept[place] for place in swept if self._comes_from(found["loc"], place)), None)
+                origin = next(
+                    (swept[place] for place in reversed(swept) if self._comes_from(found["loc"], place)), None
+                )
                 self._note(origin or found["loc"], explain(found), origin[:2] if origin else None)
         return None
 
@@ -160,6 +188,10 @@ class _Expansion:
             line, where = 0, f"--set {override}"
             key = "" if key == override else key
         self.problems.add((line, f"{where}: {key}: {text}" if key else f"{where}: {text}"))
+
+
+def _value_at(content: Any, place: Place) -> Any:
+    return _value_at(content[place[0]], place[1:]) if place else content
 
 
 def _sweep_problem(content: dict[str, Any], key: str, values: list[Any]) -> str | None:

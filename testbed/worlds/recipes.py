@@ -9,7 +9,7 @@ from pydantic import Field, model_validator
 
 from testbed.arrays import Array, indices
 from testbed.data.files import File
-from testbed.data.matrices import read_probabilities, require_shape
+from testbed.data.matrices import read_probabilities, require_same_names, require_shape
 from testbed.data.observed import ClickNoise
 from testbed.kinds import Count, Part
 from testbed.seeds import Seed, as_seed
@@ -105,6 +105,7 @@ class Arrays(Recipe, kind="arrays"):
     @model_validator(mode="after")
     def _same_shape(self) -> Self:
         require_shape(self.theta, read_probabilities(self.theta), self.shape(), self.gamma.name)
+        require_same_names(self.theta, self.gamma)
         return self
 
     def shape(self) -> tuple[int, int]:

@@ -8,7 +8,7 @@ from testbed.report.audit_text import with_shares
 from testbed.report.blocks import Picture
 from testbed.report.figures import canvas
 from testbed.report.figures.canvas import FAINT, INK, look
-from testbed.report.numbers import metric_title, percent
+from testbed.report.numbers import listing, metric_title, percent
 from testbed.report.run import Run
 
 MAX_PANELS = 6
@@ -20,7 +20,7 @@ def featured(run: Run) -> tuple[pd.DataFrame, str]:
     Biases can cancel on one prediction, and a figure of that one would mislead.
     """
     rows = with_shares(run.at_focus("audit")).drop_duplicates(["prediction", "estimator"])
-    rows = rows[rows.prediction == rows.groupby("prediction", sort=False).error.mean().idxmax()]
+    rows = rows[rows.prediction == rows.groupby("prediction", sort=False).error.mean().fillna(0).idxmax()]
     return rows, f"prediction {rows.prediction.iloc[0]}, {' and '.join(rows.loss.unique())} loss"
 
 
@@ -56,6 +56,8 @@ def distributions(run: Run) -> Picture:
         canvas.as_percent(axes.xaxis)
         axes.grid(False, axis="y")
     caption = f"Each estimator over {len(errors[0]):,} draws of clicks{run.where('audit')} ({words})."
+    if rare := [run.title(label) for label in rows.estimator[rows.test.isin(["none", "bernstein"])]]:
+        caption += f" Rare, huge values that these draws miss are part of the distribution of {listing(rare)}."
     return canvas.picture(figure, "distributions", caption, "A histogram of each estimator's error, one to a row.")
 
 

@@ -23,12 +23,12 @@ def bias_and_variance(run: Run) -> Picture:
     for place, (label, own) in enumerate(zip(rows.estimator, parts, strict=True)):
         colour = look(run, label)["color"]
         for shift, value, face in zip((-0.18, 0.18), own, (colour, "white"), strict=True):
-            axes.barh(place + shift, max(value - left, 0), 0.32, left, facecolor=face, edgecolor=colour)
-            text = number(value, 2) if value > NEGLIGIBLE else "0"
+            axes.barh(place + shift, np.fmax(value - left, 0), 0.32, left, facecolor=face, edgecolor=colour)
+            text = "0" if value <= NEGLIGIBLE else number(value, 2)
             axes.annotate(
-                text, (max(value, left), place + shift), (3, 0), textcoords="offset points", va="center", size=7
+                text, (np.fmax(value, left), place + shift), (3, 0), textcoords="offset points", va="center", size=7
             )
-    axes.set_xlim(left, 4 * np.max(parts, initial=10 * left))
+    axes.set_xlim(left, 4 * np.nanmax(parts, initial=10 * left))
     canvas.plain_log(axes, "x")
     canvas.name_rows(axes, names)
     axes.set_xlabel("Share of the squared ideal loss (logarithmic)")
@@ -74,7 +74,7 @@ def clipping_curve(run: Run) -> Picture:
     curves = run.at_focus("clipping")
     prediction, loss = rows.prediction.iloc[0], curves.loss.iloc[0]
     curve = curves[(curves.prediction == prediction) & (curves.loss == loss)]
-    ideal, best = curve.ideal.iloc[0], curve[curve.best].iloc[0]
+    ideal, best, curve = curve.ideal.iloc[0], curve[curve.best].iloc[0], curve[curve.floor > 0]
     lines: dict[str, tuple[Any, dict[str, Any]]] = {
         "RMSE": (np.sqrt(curve.exact_mse), {"color": INK, "lw": 2}),
         "Absolute bias": (curve.exact_bias.abs(), {"color": FAINT, "ls": "--"}),
@@ -84,7 +84,7 @@ def clipping_curve(run: Run) -> Picture:
     least = np.sqrt(best.exact_mse) / ideal
     for values, style in lines.values():
         axes.plot(curve.floor, (values / ideal).where(values / ideal > least / 30), **style)
-    axes.plot(best.floor, least, "o", color=INK, ms=7, mfc="white")
+    axes.plot(max(best.floor, curve.floor.min()), least, "o", color=INK, ms=7, mfc="white")
     axes.set(xlabel="Clipping floor", ylabel="Share of the ideal loss")
     canvas.plain_log(axes, "x")
     canvas.plain_log(axes, "y", shares=True)

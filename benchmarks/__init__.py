@@ -1,0 +1,1 @@
+"""Speed, growth and memory, each beside its baseline. Run with `python -m benchmarks`."""

@@ -1,0 +1,29 @@
+"""Print the table of docs/performance.md. Name some parts to run only those."""
+
+import argparse
+
+import joblib
+
+from benchmarks import audit, expomf, least_squares, log_loss, scale, small
+
+PARTS = {
+    "audit": audit.rows,
+    "least_squares": least_squares.rows,
+    "expomf": expomf.rows,
+    "log_loss": log_loss.rows,
+    "small": small.rows,
+    "growth": scale.growth,
+    "scale": scale.rows,
+}
+
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("parts", nargs="*", help=", ".join(PARTS))
+parser.add_argument("--cores", type=int, default=joblib.cpu_count())
+arguments = parser.parse_args()
+if unknown := set(arguments.parts) - set(PARTS):
+    parser.error(f"no such part: {', '.join(unknown)}")
+print("| Work | Baseline | Ours | Result | Target | Check |\n|---|---|---|---|---|---|")
+for name in arguments.parts or PARTS:
+    for row in PARTS[name](arguments.cores):
+        target = row.target + ("" if row.met else " **missed**")
+        print(f"| {row.work} | {row.baseline} | {row.ours} | {row.result} | {target} | {row.check} |", flush=True)

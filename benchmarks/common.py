@@ -1,0 +1,51 @@
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+from testbed.data import Observed
+from testbed.worlds import Synthetic
+
+
+@dataclass(frozen=True)
+class Row:
+    work: str
+    baseline: str
+    ours: str
+    result: str
+    target: str
+    met: bool
+    check: str = ""
+
+
+def standard(users: int = 15_400, items: int = 1000) -> Synthetic:
+    """About 130,000 clicks at the default size."""
+    return Synthetic(users=users, items=items, relevance={"mean": 0.137})
+
+
+@cache
+def standard_clicks() -> Observed:
+    return standard().build().observe()
+
+
+def timed(work: Callable[[], Any], repeats: int = 3) -> tuple[float, Any]:
+    """The least time of several runs, so that compilation does not count."""
+    best = float("inf")
+    for _ in range(repeats):
+        start = time.perf_counter()
+        result = work()
+        best = min(best, time.perf_counter() - start)
+    return best, result
+
+
+def faster(work: str, theirs: float, ours: float, target: float, check: str) -> Row:
+    return Row(
+        work,
+        f"{theirs:.3g} s",
+        f"{ours:.3g} s",
+        f"{theirs / ours:.3g}× faster",
+        f"≥ {target}×",
+        theirs / ours >= target,
+        check,
+    )

@@ -1,0 +1,245 @@
+import csv
+import html
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+
+import pandas as pd
+import pytest
+from helpers import ROOT, TESTBED, command, run
+from playwright.sync_api import sync_playwright
+from pypdf import PdfReader
+
+from testbed.report.figures.canvas import look
+from testbed.report.numbers import number, percent, percent_at_most, with_margin
+from testbed.report.overview import findings, headline_tables
+
+LABELS = ["<script>alert(1)</script>", "$x^2", "#panic()", "50%_a&b", "=1+1", "../x", "$a$ \\frac", "_under", "NA"]
+LABELS += ["a very long label that goes on and on about what this estimator does", "x" * 60]
+ESTIMATORS = [{"kind": "clipped_ips", "floor": (n + 1) / 20, "label": label} for n, label in enumerate(LABELS)]
+AWKWARD = {
+    "name": "../<b>$x^2 #panic()",
+    "world": {"users": 40, "items": 20},
+    "sweep": {"world.exposure.power": [0.5, 1], "world.relevance": ["beta", {"kind": "low_rank", "label": "=2+$2"}]},
+    "audit": {"replications": 200, "losses": "log", "estimators": ["ips", *ESTIMATORS]},
+    "benchmark": {
+        "replications": 2,
+        "models": [{"kind": "popularity", "label": "@SUM(1)"}, {"kind": "relmf", "rounds": 2, "trials": 1}],
+    },
+}
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    """Twelve estimators with awkward labels and a two-key sweep, run as a user would."""
+    top = tmp_path_factory.mktemp("awkward")
+    (top / "s.yaml").write_text(json.dumps(AWKWARD))
+    subprocess.run([TESTBED, "run", "s.yaml", "--jobs", "1"], cwd=top, check=True, capture_output=True)
+    assert sorted(path.name for path in top.iterdir()) == ["reports", "s.yaml"]
+    (only,) = (top / "reports").iterdir()
+    return only
+
+
+def squeezed(text):
+    return re.sub(r"[\s\u200b]", "", text)
+
+
+def sentences(scenario):
+    return {finding.subject: finding.text for finding in findings(run(scenario)._run)}
+
+
+class TestAwkwardRun:
+    def test_text_stays_text_in_both_reports(self, folder):
+        page = (folder / "report.html").read_text("utf-8")
+        pdf = squeezed("".join(each.extract_text() for each in PdfReader(folder / "report.pdf").pages))
+        assert "<script" not in page
+        for label in [*LABELS, AWKWARD["name"], "@SUM(1)"]:
+            assert html.escape(label) in page
+            assert squeezed(label) in pdf
+        for heading in re.findall(r"<h2.*?>(.*?)</h2>", page):
+            assert squeezed(html.unescape(heading)) in pdf
+        for kind in "Figure", "Table":
+            assert re.findall(rf"{kind} (\d+)\.", page) == re.findall(rf"{kind}(\d+)\.", pdf)
+
+    def test_text_stays_text_in_figures_latex_and_spreadsheets(self, folder):
+        drawn = re.findall(r"<!-- (.*?) -->", (folder / "figures/running_mean.svg").read_text("utf-8"))
+        assert set(LABELS[:9]) <= set(map(html.unescape, drawn))
+        assert "Oblique" not in (folder / "figures/running_mean.svg").read_text("utf-8")
+        latex = (folder / "tables/audit_verdicts.tex").read_text("utf-8")
+        for escaped in r"50\%\_a\&b", r"\$x\textasciicircum{}2", r"\#panic()", r"\$a\$ \textbackslash{}frac":
+            assert escaped in latex
+        cells = {
+            cell
+            for path in folder.glob("*.csv")
+            for row in csv.reader(path.read_text("utf-8").splitlines())
+            for cell in row
+        }
+        assert {"'=1+1", "'@SUM(1)", "'=2+$2"} <= cells
+        assert not [cell for cell in cells if cell.startswith(("=", "@", "+"))]
+
+    def test_the_folder_holds_tidy_tables_at_full_precision(self, folder):
+        table, stored = (
+            pd.read_csv(folder / "audit.csv", float_precision="round_trip"),
+            pd.read_parquet(folder / "results/audit.parquet"),
+        )
+        assert list(table.columns[:5]) == [*AWKWARD["sweep"], "prediction", "loss", "estimator"]
+        assert len(table) == 4 * 2 * 12
+        assert list(table.mc_mean) == list(stored.mc_mean)
+        assert len(pd.read_parquet(folder / "results/audit_draws.parquet")) == 200 * len(table)
+        expected = {
+            "world",
+            "distributions",
+            "audit_bias",
+            "running_mean",
+            "bias_variance",
+            "audit_sweep_2",
+            "break_even",
+        }
+        assert expected | {"clipping", "popularity_split", "models", "models_sweep_1"} <= {
+            p.stem for p in folder.glob("figures/*.png")
+        }
+
+    def test_reports_are_rebuilt_from_stored_results_alone(self, folder, tmp_path):
+        copy = shutil.copytree(
+            folder, tmp_path / "copy", ignore=shutil.ignore_patterns(".testbed", "report.*", "*.csv")
+        )
+        assert command("report", copy).exit_code == 0
+        for name in "report.html", "audit.csv":
+            assert (copy / name).read_bytes() == (folder / name).read_bytes()
+
+    @pytest.mark.parametrize("width", [1280, 375], ids=["desktop", "phone"])
+    def test_in_a_browser(self, folder, width):
+        chromium = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
+        if not chromium and not os.environ.get("CI"):
+            pytest.skip("Chromium is not on PATH.")
+        errors, requests = [], []
+        with sync_playwright() as playwright:
+            page = playwright.chromium.launch(executable_path=chromium).new_page(
+                viewport={"width": width, "height": 800}
+            )
+            page.on("console", lambda message: errors.append(message.text))
+            page.on("pageerror", errors.append)
+            page.on("dialog", errors.append)
+            page.on("request", lambda request: requests.append(request.url))
+            page.goto((folder / "report.html").as_uri())
+            assert page.evaluate("document.documentElement.scrollWidth") <= width
+            images = page.evaluate("[...document.images].map(image => [image.alt.length, image.naturalWidth])")
+            assert page.locator("h1").inner_text() == AWKWARD["name"]
+        assert len(images) > 10
+        assert all(alt > 10 and drawn > 0 for alt, drawn in images)
+        assert errors == []
+        assert [url for url in requests if not url.startswith("data:")] == [(folder / "report.html").as_uri()]
+
+
+def test_findings_follow_from_the_numbers():
+    options = {"estimators": ["wmf", "expomf", "ips"], "losses": "log", "predictions": "noisy_truth"}
+    scenario = {"world": {"users": 300, "items": 50}, "audit": options}
+    table, said = run(scenario).audit.set_index("estimator"), sentences(scenario)
+    share = 100 * table.exact_bias / table.ideal
+    assert said["WMF"] == f"overstates the loss by {share['wmf']:.0f}%."
+    assert said["ExpoMF"] == f"understates the loss by {-share['expomf']:.0f}%."
+    bound = float(re.fullmatch(r"unbiased within ±(.*)%\.", said["IPS"])[1])
+    assert 1 <= bound / (100 * max(-table.bias_low["ips"], table.bias_high["ips"]) / table.ideal["ips"]) < 1.1
+    assert "replications would decide" in sentences(scenario | {"audit": options | {"replications": 5}})["IPS"]
+
+
+def test_a_prediction_of_one_half_does_not_pass_the_naive_loss_as_unbiased():
+    estimated = {"kind": "ips", "propensity": "popularity", "label": "estimated"}
+    scenario = {
+        "world": {"users": 20, "items": 10},
+        "audit": {"estimators": ["naive", "ips", estimated], "predictions": "constant"},
+    }
+    results, said = run(scenario), sentences(scenario)
+    assert set(results.audit.verdict) == {"unbiased"}
+    assert "but it is not unbiased" in said["Naive"]
+    assert said["IPS"].startswith("unbiased")
+    assert said["estimated"].endswith("others may differ.")
+    assert [row[1] for row in headline_tables(results._run)[0].rows[:2]] == ["unbiased †", "unbiased"]
+
+
+def test_a_simulation_that_missed_its_heaviest_weights_wins_nothing():
+    world = {"users": 20, "items": 30, "exposure": {"kind": "log_uniform", "floor": 1e-7}}
+    results = run({"world": world, "audit": {"estimators": ["naive", "ips", "nonnegative_ips"], "replications": 100}})
+    assert set(results.lowest_rmse.estimator) == {"naive", "ips"}
+    assert headline_tables(results._run)[0].rows[2][3:] == ["–"] * 3
+
+
+def test_equal_models_show_no_clear_difference():
+    models = ["popularity", {"kind": "popularity", "label": "twin"}, "random"]
+    said = sentences({"world": {"users": 200, "items": 40}, "benchmark": {"models": models}})
+    assert said["nDCG@10, all items"].endswith("with no clear difference from twin.")
+
+
+def test_each_method_has_its_own_look():
+    finished = run(AWKWARD | {"sweep": {}})._run
+    looks = {label: tuple(look(finished, label).values()) for label in finished.methods}
+    assert looks.pop("relmf") == looks["ips"]
+    assert len({colour for colour, _ in looks.values()}) == len(looks)
+
+
+@pytest.mark.parametrize(
+    "world",
+    [{"users": 1, "items": 1}, {"users": 3, "items": 4, "exposure": {"kind": "uniform", "level": 0}}],
+    ids=["one cell", "no clicks"],
+)
+def test_degenerate_worlds_are_reported_without_nan(world, tmp_path):
+    models = ["popularity", {"kind": "relmf", "rounds": 1, "trials": 1}]
+    sections = {
+        "audit": {"replications": 3},
+        "metric_audit": {"replications": 3},
+        "benchmark": {"replications": 1, "models": models},
+    }
+    assert run({"world": world} | sections, out=tmp_path).problems == []
+    assert not re.search(r"\b(nan|inf)\b", re.sub(r"base64,[^\"]*", "", (tmp_path / "report.html").read_text("utf-8")))
+
+
+def test_numbers():
+    assert [number(12345.6), number(0.000012345, 2), percent(-0.3149, True), percent(1e-15)] == [
+        "12,346",
+        "1.2e−5",
+        "−31%",
+        "0%",
+    ]
+    assert [percent_at_most(0.00411), with_margin(0.5, 0.50001), with_margin(0.0042, 0.0045)] == [
+        "0.42%",
+        "0.500 ± 0.001",
+        "0.0042 ± 0.0003",
+    ]
+
+
+def test_the_example_run_still_opens(tmp_path):
+    """It is kept in run format 1, as users' folders are."""
+    copy = shutil.copytree(ROOT / "reports/example", tmp_path / "example")
+    assert json.loads((copy / "manifest.json").read_text("utf-8"))["format"] == 1
+    result = command("report", copy)
+    assert (result.exit_code, "IPS: unbiased within" in result.stdout) == (0, True)
+
+
+class TestCommands:
+    def test_help_loads_nothing_heavy(self):
+        script = "import sys, testbed.cli; sys.exit('numpy' in sys.modules or 'pydantic' in sys.modules)"
+        assert subprocess.run([sys.executable, "-c", script]).returncode == 0
+
+    def test_init_never_overwrites_and_check_prints_the_plan(self, here):
+        assert [command("init").exit_code, command("init").exit_code] == [0, 2]
+        assert "tasks:  18, of which 15 fit a model\ncells:  100,000" in command("check", "scenario.yaml").stdout
+
+    def test_expect_sets_the_exit_status(self, here, no_figures):
+        (here / "s.yaml").write_text("world: {users: 50, items: 20}\naudit: {expect: {wmf: biased}}")
+        met, unmet = (
+            command("run", "s.yaml", "--jobs", 1, *more) for more in ([], ["--set", "audit.expect.naive=unbiased"])
+        )
+        assert (met.exit_code, unmet.exit_code) == (0, 1)
+        assert "Expected naive to be unbiased, but it is biased in" in unmet.stderr
+        assert "Verdict" in met.stdout
+        assert "tasks" not in met.stdout
+
+    @pytest.mark.parametrize(
+        "arguments", [["run", "none.yaml"], ["report", "."], ["list", "modles"], ["diagnose", "no.csv"]]
+    )
+    def test_bad_input_exits_with_two(self, here, arguments):
+        assert command(*arguments).exit_code == 2
+        assert list(here.iterdir()) == []
