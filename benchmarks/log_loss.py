@@ -20,7 +20,7 @@ ROUNDS = 12
 
 
 def dense_adam(targets: np.ndarray, mask: np.ndarray, l2: float, rate: float) -> Iterator[Factored]:
-    """The same model, penalty and start; yields every five steps."""
+    """The same model and penalty, from the best constant; yields every five steps."""
     generator, mean = np.random.default_rng(0), targets[mask > 0].mean()
     users, items = (0.05 * generator.standard_normal((size, 18), np.float32) for size in targets.shape)
     users[:, 16:], items[:, 16:] = (0, 1), (1, np.log(mean / (1 - mean)))

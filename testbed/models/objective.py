@@ -121,17 +121,30 @@ class Objective:
         return for_users, for_items
 
     def constant_score(self, link: Link) -> float:
-        """Where to start: the best score if every cell had the same."""
-        clicks = self.observed.clicks.nnz
-        sums = _sums(self.clicked, clicks) - _sums(self.unclicked, clicks)
-        sums += sum(_sums(terms, len(rows) * len(columns)) for (rows, columns), terms in self.strips)
-        mean = float(np.clip(sums[0] / sums[1], 1e-4, 0.9)) if sums[1] > 0 else 0.5
+        """The best score if every cell had the same."""
+        relevant, total = self._item_sums.sum(axis=1)
+        mean = float(np.clip(relevant / total, 1e-4, 0.9)) if total > 0 else 0.5
         return float(np.log(mean / (1 - mean))) if link == "sigmoid" else mean
+
+    def item_logits(self, l2: float) -> Array:
+        """Where to start: a Newton step from the best constant towards each item's best logit, shrunk by `l2`."""
+        (relevant, total), mean = self._item_sums, self.constant_score("identity")
+        step = (relevant - total * mean) / (np.maximum(total, 0) * mean * (1 - mean) + 2 * l2)
+        return self.constant_score("sigmoid") + np.clip(step, -2, 2)
+
+    @cached_property
+    def _item_sums(self) -> Array:
+        """Σrelevant and Σtotal."""
+        items = self.observed.clicked_cells[1]
+        jumps = self.clicked.relevant - self.unclicked.relevant, self.clicked.total - self.unclicked.total
+        sums = np.array(
+            [np.bincount(items, np.broadcast_to(jump, items.shape), self.observed.shape[1]) for jump in jumps], float
+        )
+        for (rows, columns), terms in self.strips:
+            for side, part in zip(sums, (terms.relevant, terms.total), strict=True):
+                side[columns] += np.atleast_2d(part).mean(axis=0, dtype=float) * len(rows)
+        return sums
 
     def click_slopes(self, scores: Array) -> Array:
         """How much each click changes the slope of its cell's loss."""
         return self.clicked.slope(scores.copy()) - self.unclicked.slope(scores)
-
-
-def _sums(terms: Terms, cells: int) -> Array:
-    return np.array([np.mean(part, dtype=float) * cells if cells else 0.0 for part in (terms.relevant, terms.total)])

@@ -17,7 +17,7 @@ from testbed.kinds import PositiveProbability
 from testbed.models.noise import GradientNoise
 from testbed.models.objective import CellLoss, Link, Lookup, Objective, WeightedTerms
 from testbed.models.regions import GROUPS, Region
-from testbed.models.solvers.adam import adam_rounds
+from testbed.models.solvers.adam import BIAS_L2_SHARE, adam_rounds
 from testbed.models.solvers.least_squares import als_sweeps
 from testbed.models.tuning import Judge, TunedModel
 from testbed.seeds import Seed
@@ -59,8 +59,8 @@ class PointwiseMF(TunedModel):
     def train(self, observed: Observed, region: Region, l2: float, seed: Seed) -> Iterator[Factored]:
         objective = Objective(self.cell_loss(observed), observed, region)
         if self.link_function == "sigmoid":
-            offset, rate = objective.constant_score("sigmoid"), self.learning_rate
-            return adam_rounds(objective.gradient, observed.shape, self.factors, l2, rate, offset, seed)
+            biases = objective.item_logits(BIAS_L2_SHARE * l2)
+            return adam_rounds(objective.gradient, observed.shape, self.factors, l2, self.learning_rate, biases, seed)
         if objective.is_plain_least_squares:
             clicked, count = objective.clicked, objective.observed.clicks.nnz
             targets, extra = (np.full(count, part, np.float32) for part in (clicked.relevant, clicked.total - 1))

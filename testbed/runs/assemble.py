@@ -48,7 +48,10 @@ def assemble(study: Study, tasks: list[Task], outcomes: dict[str, Outcome]) -> T
     if readings and "failures" not in tables and len(diagnosis := conclusion.diagnose(tables["differences"])):
         tables["diagnosis"] = diagnosis
     swept = pd.DataFrame([point.values for point in study.points], index=range(len(scenarios)))
-    return {name: table.join(swept, on="point")[[*swept, *table.columns]] for name, table in tables.items()}
+    return {
+        name: table.reset_index(drop=True).join(swept, on="point")[[*swept, *table.columns]]
+        for name, table in tables.items()
+    }
 
 
 def _failure_tables(task: Task, failure: Failure) -> Tables:

@@ -6,7 +6,7 @@ from itertools import count
 import numpy as np
 from numba import njit
 
-from testbed.arrays import Array
+from testbed.arrays import Array, Values
 from testbed.data.cells import Factored
 from testbed.seeds import Seed
 
@@ -25,10 +25,10 @@ def adam_rounds(
     factors: int,
     l2: float,
     learning_rate: float,
-    offset: float | None,
+    item_biases: Values | None,
     seed: Seed,
 ) -> Iterator[Factored]:
-    """Minimise loss + l2·Σfactors², yielding after each round. With an `offset` to start from, biases are added.
+    """Minimise loss + l2·Σfactors², yielding after each round. Given `item_biases` to start from, it has biases.
 
     Biases are two more columns: users hold (u, bias, 1) and items (v, 1, bias). They shrink towards their own
     mean, which leaves the overall level free.
@@ -37,9 +37,10 @@ def adam_rounds(
     tables = [START_SCALE * generator.standard_normal((size, factors), dtype=np.float32) for size in shape]
     penalty = np.full(factors, 2 * l2, np.float32)
     rates = [np.ones(factors, np.float32)] * 2
-    if offset is not None:
-        extra = np.array([[0, 1], [1, offset]], np.float32)
+    if item_biases is not None:
+        extra = np.array([[0, 1], [1, 0]], np.float32)
         tables = [np.hstack([table, np.tile(row, (len(table), 1))]) for table, row in zip(tables, extra, strict=True)]
+        tables[1][:, -1] = item_biases
         penalty = np.append(penalty, penalty[:1].repeat(2) * np.float32(BIAS_L2_SHARE))
         rates = [np.append(rates[0], movable) for movable in np.eye(2, dtype=np.float32)]
     moments = [np.zeros((2, *table.shape), np.float32) for table in tables]
