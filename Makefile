@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench example
+.PHONY: demo test lint bench example reference
 
 demo: .venv/.installed
 	$(BIN)/testbed run scenarios/quickstart.yaml
@@ -20,6 +20,9 @@ bench: .venv/.installed-dev
 
 example: .venv/.installed
 	$(BIN)/testbed run scenarios/quickstart.yaml --out reports/example
+
+reference: .venv/.installed
+	$(BIN)/python -m testbed.scenario.reference docs/scenario.md
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

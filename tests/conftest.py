@@ -2,7 +2,9 @@ import gc
 import os
 from pathlib import Path
 
+import numpy as np
 import pytest
+from helpers import rating_matrices, triples
 from hypothesis import HealthCheck, settings
 from threadpoolctl import threadpool_limits
 
@@ -37,3 +39,19 @@ def real_data():
     if "TESTBED_DATA" not in os.environ:
         pytest.skip("Set TESTBED_DATA to a folder that holds coat/ and ml-latest-small/.")
     return Path(os.environ["TESTBED_DATA"])
+
+
+@pytest.fixture(scope="session")
+def stand_ins(tmp_path_factory):
+    """Generated files in the layouts of the real data sets."""
+    folder = tmp_path_factory.mktemp("data")
+    for name in "coat", "yahoo-r3", "ml-latest-small":
+        (folder / name).mkdir()
+    for part, matrix in zip(("train", "test"), rating_matrices(), strict=True):
+        np.savetxt(folder / f"coat/{part}.ascii", matrix, "%d")
+        yahoo = folder / f"yahoo-r3/ydata-ymusic-rating-study-v1_0-{part}.txt"
+        triples(matrix, 1).to_csv(yahoo, sep="\t", header=False, index=False)
+    triples(rating_matrices()[0], 1).to_csv(folder / "ml-latest-small/ratings.csv", index=False)
+    events = triples(rating_matrices()[0]).set_axis(["account", "video", "watch_ratio"], axis=1)
+    events.to_csv(folder / "events.csv", index=False)
+    return folder

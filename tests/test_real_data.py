@@ -128,7 +128,7 @@ def test_a_log_alone_is_split_and_its_logged_propensities_are_thinned():
     data = Data(train=triples(rating_matrices()[0]).assign(propensity=0.5), test_share=0.25)
     loaded = dataset.load(data)
     exam = data_exam(loaded, data, Seed(0))
-    held, candidates = exam.answers(exam.blocks[0])
+    _, held, candidates = exam.answers(exam.blocks[0])
     training = exam.observed.clicks.toarray()
     assert np.array_equal(held + training, loaded.observed.clicks.toarray())
     assert np.array_equal(candidates, training == 0)
@@ -162,7 +162,7 @@ def test_logged_propensities_do_not_give_away_the_held_out_clicks():
     table = triples(rating_matrices()[0])
     data = Data(train=table.assign(propensity=np.random.default_rng(0).uniform(0.1, 1, len(table))))
     exam = data_exam(dataset.load(data), data, Seed(0))
-    users, items = np.nonzero(exam.answers(exam.blocks[0])[0])
+    users, items = np.nonzero(exam.answers(exam.blocks[0]).gains)
     assert np.array_equal(exam.observed.theta.pairs(users, items), exam.observed.theta.fallback[items])
 
 

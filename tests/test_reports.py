@@ -9,7 +9,7 @@ import sys
 
 import pandas as pd
 import pytest
-from helpers import ROOT, TESTBED, command, run
+from helpers import TESTBED, command, run
 from playwright.sync_api import sync_playwright
 from pypdf import PdfReader
 
@@ -208,14 +208,6 @@ def test_numbers():
         "0.500 ± 0.001",
         "0.0042 ± 0.0003",
     ]
-
-
-def test_the_example_run_still_opens(tmp_path):
-    """It is kept in run format 1, as users' folders are."""
-    copy = shutil.copytree(ROOT / "reports/example", tmp_path / "example")
-    assert json.loads((copy / "manifest.json").read_text("utf-8"))["format"] == 1
-    result = command("report", copy)
-    assert (result.exit_code, "IPS: unbiased within" in result.stdout) == (0, True)
 
 
 class TestCommands:

@@ -11,7 +11,7 @@ from testbed.data.cells import CellValues, Stored
 from testbed.data.events import Events, read_events, sorted_ids
 from testbed.data.logs import Pairs, logged, require_values, to_pairs
 from testbed.data.matrices import read_probabilities, require_shape
-from testbed.data.observed import Observed, click_matrix
+from testbed.data.observed import Observed
 from testbed.errors import InputError
 
 
@@ -42,7 +42,7 @@ def load(data: Data) -> Dataset:
     dataset = Dataset(train.observed(user_ids, item_ids), [train.note])
     if data.propensities:
         dataset = _with_propensities(dataset, data, sources[0])
-    return _with_test(dataset, data, train, test[0], sources[1]) if test else dataset
+    return _with_test(dataset, data, train, test[0], *sources) if test else dataset
 
 
 def _require_shared_ids(train: Events, test: Events) -> None:
@@ -69,22 +69,18 @@ def _with_propensities(dataset: Dataset, data: Data, train: Events) -> Dataset:
     return Dataset(replace(dataset.observed, theta=Stored(matrix)), notes)
 
 
-def _with_test(dataset: Dataset, data: Data, train: Pairs, test: Pairs, events: Events) -> Dataset:
+def _with_test(dataset: Dataset, data: Data, train: Pairs, test: Pairs, seen: Events, events: Events) -> Dataset:
     shape = dataset.observed.shape
-    repeated = np.isin(test.keys, train.keys)
+    repeated = train.keys[np.searchsorted(train.keys, test.keys).clip(max=len(train.keys) - 1)] == test.keys
     kept = ~repeated | data.keep_repeated
     if not (kept & test.clicked).any():
         raise InputError(f"{data.test} holds no click outside {data.train}. Check `threshold` and the two files.")
     fate = "were kept, so a model can score them from memory" if data.keep_repeated else "were dropped"
-    unseen = [
-        len(np.setdiff1d(*part)) for part in zip(*(np.divmod(p.keys, shape[1]) for p in (test, train)), strict=True)
-    ]
+    unseen = [len(events.user_ids.difference(seen.user_ids)), len(events.item_ids.difference(seen.item_ids))]
     notes = [*dataset.notes, test.note, f"{repeated.sum():,} test pairs repeat a training pair and {fate}."]
     if any(unseen):
         notes.append(f"{unseen[0]:,} test users and {unseen[1]:,} test items never occur in training; they are kept.")
-    relevant, tested = (
-        click_matrix(*np.divmod(test.keys[mask], shape[1]), shape) for mask in (kept & test.clicked, kept)
-    )
+    relevant, tested = test.matrix(kept & test.clicked, shape), test.matrix(kept, shape)
     if (data.candidates or ("all" if events.values is None else "test")) == "all":
         if test.propensities is None and train.propensities is not None:
             notes.append(f"{data.test} has no propensities, so its clicks take their item's average from training.")

@@ -65,13 +65,13 @@ def evaluate(learned: Learned, exam: Exam, scoring: Scoring) -> UserValues:
     return values
 
 
-def require_scores(values: CellValues, candidates: Array, exam: Exam, rows: slice) -> Array:
-    """The block's scores, which must cover its candidates."""
-    scores = np.broadcast_to(values.grid(indices(rows), np.arange(candidates.shape[1])), candidates.shape)
+def require_scores(values: CellValues, candidates: Array, exam: Exam, rows: slice, items: Array) -> Array:
+    """The scores of these users × items, which must cover the candidates among them."""
+    scores = np.broadcast_to(values.grid(indices(rows), items), candidates.shape)
     if not np.isfinite(scores).all() and len(missing := np.argwhere(candidates & ~np.isfinite(scores))):
-        user, item = exam.observed.user_ids[rows.start + missing[0, 0]], exam.observed.item_ids[missing[0, 1]]
+        user, item = exam.observed.user_ids[rows.start + missing[0, 0]], exam.observed.item_ids[items[missing[0, 1]]]
         raise InputError(f"No score for user '{user}' and item '{item}'. Cover every candidate, with the data's ids.")
-    return scores.astype(float)
+    return scores.astype(float, order="C")
 
 
 def means(values: UserValues) -> pd.DataFrame:
@@ -89,13 +89,13 @@ def means(values: UserValues) -> pd.DataFrame:
 
 
 def _block_values(learned: Learned, exam: Exam, scoring: Scoring, rare: Array, rows: slice) -> UserValues:
-    gains, all_candidates = exam.answers(rows)
-    scores = require_scores(learned.values, all_candidates, exam, rows)
+    items, gains, all_candidates = exam.answers(rows)
+    scores = require_scores(learned.values, all_candidates, exam, rows, items)
     weights = exam.click_weights(rows) if exam.click_weights else gains
     depth, values = max(1, *(metric.k for metric in scoring.metrics)), {}
-    for part, candidates in zip(SLICES, (all_candidates, all_candidates & rare), strict=True):
+    for part, candidates in zip(SLICES, (all_candidates, all_candidates & rare[items]), strict=True):
         plain, weighted = (Ranking(scores, own, candidates, depth, scoring.convention) for own in (gains, weights))
-        values["tested", part] = candidates.sum(axis=1) > 0
+        values["tested", part] = np.asarray(candidates.any(axis=1))
         for metric in scoring.metrics:
             for name, weighting in weightings(metric, exam.click_weights is not None).items():
                 if metric.measure == "log_loss":

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -20,13 +21,21 @@ from testbed.seeds import Seed
 from testbed.worlds.world import World
 
 
+class Answers(NamedTuple):
+    """For a block of users × these items."""
+
+    items: Array
+    gains: Array
+    candidates: Array
+
+
 @dataclass(frozen=True)
 class Exam:
-    """`answers` gives a block's gains and candidates. `click_weights` is set where the gains are only clicks."""
+    """`click_weights` is set where the gains are only clicks."""
 
     observed: Observed
     blocks: list[slice]
-    answers: Callable[[slice], tuple[Array, Array]]
+    answers: Callable[[slice], Answers]
     click_weights: Callable[[slice], Array] | None = None
 
 
@@ -36,13 +45,13 @@ def world_exam(world: World, model: Model, seed: Seed) -> Exam:
     observed = world.observe(seed, with_theta=isinstance(propensity, KnownPropensity))
     if sees_relevance:
         observed = Revealed(**vars(observed), gamma=Stored(world.gamma()))
-    return Exam(observed, world.row_blocks, lambda rows: (world.block(rows).gamma, _unclicked(observed, rows)))
+    return Exam(observed, world.row_blocks, lambda rows: _unclicked(observed, rows, world.block(rows).gamma))
 
 
 def exam_of_all_cells(shape: tuple[int, int]) -> Exam:
     """A world before its clicks are drawn, when any cell may become a candidate."""
     observed = Observed(sparse.csr_array(shape, dtype=np.float32), numbered_ids(shape[0]), numbered_ids(shape[1]))
-    return Exam(observed, row_blocks(*shape), lambda rows: (np.zeros(0), _unclicked(observed, rows)))
+    return Exam(observed, row_blocks(*shape), lambda rows: _unclicked(observed, rows, np.zeros(0)))
 
 
 def data_exam(dataset: Dataset, data: Data, seed: Seed) -> Exam:
@@ -64,9 +73,9 @@ def data_exam(dataset: Dataset, data: Data, seed: Seed) -> Exam:
         observed = replace(observed, clicks=training, theta=seen)
     held_out = relevant
 
-    def answers(rows: slice) -> tuple[Array, Array]:
-        gains = held_out[rows].toarray()
-        return gains, _unclicked(observed, rows) | (gains > 0)
+    def answers(rows: slice) -> Answers:
+        items, gains, unclicked = _unclicked(observed, rows, held_out[rows].toarray())
+        return Answers(items, gains, unclicked | (gains > 0))
 
     def click_weights(rows: slice) -> Array:
         clicks = held_out[rows].tocoo().astype(float)
@@ -92,12 +101,14 @@ def describe_candidates(dataset: Dataset | None, data: Data | None) -> str:
     )
 
 
-def _test_answers(relevant: sparse.csr_array, tested: sparse.csr_array, rows: slice) -> tuple[Array, Array]:
-    return relevant[rows].toarray(), tested[rows].toarray() > 0
+def _test_answers(relevant: sparse.csr_array, tested: sparse.csr_array, rows: slice) -> Answers:
+    """Only the items that these users were tested on, which in a large catalogue are few."""
+    items = np.union1d(tested[rows].indices, [0])
+    return Answers(items, relevant[rows][:, items].toarray(), tested[rows][:, items].toarray() > 0)
 
 
-def _unclicked(observed: Observed, rows: slice) -> Array:
-    return observed.clicks[rows].toarray() == 0
+def _unclicked(observed: Observed, rows: slice, gains: Array) -> Answers:
+    return Answers(np.arange(observed.shape[1]), gains, observed.clicks[rows].toarray() == 0)
 
 
 def _without(theta: CellValues, held_out: Array, share: float) -> CellValues:

@@ -60,6 +60,13 @@ class Events:
 
 
 def read_events(file: InputFile, form: LogFormat, holds_scores: bool = False) -> Events:
+    events = _read_events(file, form, holds_scores)
+    # Arrow's allocator would otherwise keep several times the file's size.
+    pa.default_memory_pool().release_unused()
+    return events
+
+
+def _read_events(file: InputFile, form: LogFormat, holds_scores: bool) -> Events:
     if file.suffix in (".npy", ".npz") and (form.layout == "log" or form.columns != Columns()):
         raise InputError(f"{file} is read as a users × items matrix. Give a log as a DataFrame or a CSV file.")
     if file.suffix == ".npy":
@@ -143,4 +150,4 @@ def _read_ids(table: Table, index: int) -> tuple[pd.Index, Array]:
     if table.header and table.description != "Parquet":
         table.require(pc.not_equal(text, table.header[index]).to_numpy(), index, "repeats the header. Remove the row.")
     ids = sorted_ids(pc.unique(text).to_pylist())
-    return ids, pc.index_in(text, pa.array(ids, pa.string())).to_numpy()
+    return ids, pc.index_in(text, pa.array(ids, pa.string())).to_numpy().copy()

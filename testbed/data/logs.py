@@ -6,13 +6,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from pydantic import ValidationError
+from scipy import sparse
 
 from testbed.arrays import Array
-from testbed.data.cells import Listed, cell_keys
+from testbed.data.cells import Listed
 from testbed.data.columns import STAR_NAMES, plain
 from testbed.data.events import Events, LogFormat, read_events
 from testbed.data.files import as_input
-from testbed.data.observed import Observed, click_matrix
+from testbed.data.observed import Observed
 from testbed.errors import InputError
 from testbed.kinds import explain
 
@@ -33,9 +34,16 @@ class Pairs:
     propensities: Array | None
     note: str
 
+    def matrix(self, chosen: Array, shape: tuple[int, int]) -> sparse.csr_array:
+        """Ones at the chosen pairs, which are already in CSR order."""
+        keys = self.keys[chosen]
+        indptr = np.searchsorted(keys, np.arange(shape[0] + 1) * shape[1]).astype(np.int32)
+        keys %= shape[1]
+        return sparse.csr_array((np.ones(len(keys), np.float32), keys.astype(np.int32), indptr), shape)
+
     def observed(self, user_ids: pd.Index, item_ids: pd.Index) -> Observed:
         shape = len(user_ids), len(item_ids)
-        clicks = click_matrix(*np.divmod(self.keys[self.clicked], shape[1]), shape)
+        clicks = self.matrix(self.clicked, shape)
         if self.propensities is None:
             return Observed(clicks, user_ids, item_ids)
         return Observed(clicks, user_ids, item_ids, logged(self.keys, self.propensities, shape[1]))
@@ -85,20 +93,27 @@ def require_values(sources: list[Events], threshold: float | None) -> None:
 
 def to_pairs(events: Events, threshold: float | None, user_ids: pd.Index, item_ids: pd.Index) -> Pairs:
     threshold = _threshold(events, threshold)
-    users, items = user_ids.get_indexer(events.user_ids), item_ids.get_indexer(events.item_ids)
-    keys = cell_keys(users[events.users], items[events.items], len(item_ids))
-    passed = np.ones(len(keys), bool) if events.values is None or threshold is None else events.values >= threshold
-    order = np.argsort(keys)
-    keys = keys[order]
-    starts = np.flatnonzero(np.diff(keys, prepend=-1))
-    clicked = np.logical_or.reduceat(passed[order], starts)
-    propensities = None if events.propensities is None else np.maximum.reduceat(events.propensities[order], starts)
+    keys = user_ids.get_indexer(events.user_ids)[events.users] * len(item_ids)
+    keys += item_ids.get_indexer(events.item_ids).astype(np.int32)[events.items]
+    rows, propensities = len(keys), None
+    if events.values is None and events.propensities is None:
+        keys.sort()
+        keys = keys[np.append(True, keys[1:] != keys[:-1])]
+        clicked = np.ones(len(keys), bool)
+    else:
+        order = np.argsort(keys)
+        keys.sort()
+        starts = np.flatnonzero(np.append(True, keys[1:] != keys[:-1])[:rows])
+        passed = np.ones(rows, bool) if events.values is None or threshold is None else events.values >= threshold
+        keys, clicked = keys[starts], np.logical_or.reduceat(passed[order], starts)
+        if events.propensities is not None:
+            propensities = np.maximum.reduceat(events.propensities[order], starts)
     rule = "every row is a click" if events.values is None else f"a value of at least {threshold:g} is a click"
     note = (
-        f"{events.name}: {events.description}. {len(keys):,} rows, {len(events.user_ids):,} users, "
+        f"{events.name}: {events.description}. {rows:,} rows, {len(events.user_ids):,} users, "
         f"{len(events.item_ids):,} items, {clicked.sum():,} clicks ({rule})."
     )
-    if repeats := len(keys) - len(starts):
+    if repeats := rows - len(keys):
         kept = "" if propensities is None else ", keeping the largest propensity"
         note += f" {repeats:,} rows repeat a pair and were merged{kept}."
-    return Pairs(keys[starts], clicked, propensities, note)
+    return Pairs(keys, clicked, propensities, note)

@@ -1,6 +1,5 @@
 """Read a text or Parquet table into columns, keeping the way back from a row to its line."""
 
-import io
 import re
 from collections import deque
 from collections.abc import Callable
@@ -119,14 +118,16 @@ def _read_text(file: InputFile, separator: str | None) -> Table:
     if quoted := '"' in text:
         # Arrow takes a quotation mark after a space for text.
         text = re.sub(f'(?<={re.escape(delimiter)}) +"', '"', text)
-    content = text.encode() + b"\n"
+    # Logs can be huge, so each copy is dropped as soon as the next exists.
+    text += "\n"
+    content = text.encode()
     del text
     names = [str(index) for index in range(layout.width)]
     try:
         parsed = arrow_csv.read_csv(
-            io.BytesIO(content),
+            pa.BufferReader(content),
             arrow_csv.ReadOptions(
-                column_names=names, skip_rows=layout.sample[0][0] - 1, block_size=2**24, use_threads=False
+                column_names=names, skip_rows=layout.sample[0][0] - 1, block_size=2**23, use_threads=False
             ),
             arrow_csv.ParseOptions(
                 delimiter=delimiter,
@@ -138,13 +139,17 @@ def _read_text(file: InputFile, separator: str | None) -> Table:
     except pa.ArrowException:
         raise _ragged_row(file, layout) from None
     del content
-    columns = [pc.utf8_trim(column, PADDING) for column in parsed.columns]
+    columns = parsed.columns
+    del parsed
+    for index in range(len(columns)):
+        columns[index] = pc.utf8_trim(columns[index], PADDING)
     filled = [pc.not_equal(column, "") for column in columns]
     width = max((index + 1 for index, mask in enumerate(filled) if pc.any(mask).as_py()), default=0)
     if not width:
         raise InputError(f"{file} is empty. Give a file with at least one row of data.")
-    kept = reduce(pc.or_, filled)
-    columns = [column.filter(kept) for column in columns[:width]]
+    kept, columns = reduce(pc.or_, filled), columns[:width]
+    if not pc.all(kept).as_py():
+        columns = [column.filter(kept) for column in columns]
     description = f"text separated by {SEPARATORS.get(layout.separator, repr(layout.separator))}"
     if quoted and (spanning := sum(pc.sum(pc.match_substring_regex(each, "[\r\n]")).as_py() for each in columns)):
         # A stray quotation mark swallows the rows after it; a strict second reading finds it.

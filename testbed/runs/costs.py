@@ -34,11 +34,14 @@ class Cost:
 
 @dataclass(frozen=True)
 class Size:
+    """`resident` bytes stay in memory throughout a task; `reading` is the peak while its files are parsed."""
+
     users: int
     items: int
     clicks: float
     resident: float
     theta_by_cell: bool
+    reading: float = 0.0
 
     @property
     def cells(self) -> int:
@@ -54,7 +57,7 @@ class Size:
         if scenario.data:
             clicks = dataset.load(scenario.data).observed.clicks.nnz
             files = [file for file in (scenario.data.train, scenario.data.test) if file]
-            return cls(users, items, clicks, sum(3 * file.size for file in files) + 20 * clicks, False)
+            return cls(users, items, clicks, 10 * clicks, False, 3 * sum(file.size for file in files))
         recipe = scenario.recipe
         if isinstance(recipe, FromLog):
             clicks = recipe.clicks()[0].clicks.nnz
@@ -71,7 +74,7 @@ class Size:
 
 
 def describing(size: Size) -> Cost:
-    return Cost(size.resident + 200 * size.block, size.cells)
+    return Cost(max(size.reading, size.resident + 200 * size.block), size.cells)
 
 
 def auditing(size: Size, audit: Audit) -> Cost:
@@ -101,7 +104,7 @@ def auditing_metrics(size: Size, audit: MetricAudit) -> Cost:
 
 def fitting(size: Size, model: Model) -> Cost:
     propensity, sees_relevance = model.needs()
-    memory = size.resident + 200 * size.block + 50 * size.clicks + 200 * size.users + 12 * size.cells * sees_relevance
+    memory = size.resident + 200 * size.block + 20 * size.clicks + 200 * size.users + 12 * size.cells * sees_relevance
     if isinstance(propensity, KnownPropensity) and size.theta_by_cell:
         memory += size.cells * (8 + 8 * isinstance(model, LikelihoodMF | MF))
     if isinstance(propensity, Distorted) and (propensity.noise or size.theta_by_cell):
@@ -109,11 +112,11 @@ def fitting(size: Size, model: Model) -> Cost:
     if ":" in model.kind:
         memory += 8 * size.cells
     if not isinstance(model, TunedModel):
-        return Cost(memory, size.cells)
-    memory += 40 * size.clicks + 32 * model.factors * (size.users + size.items) + 40 * model.factors**2
+        return Cost(max(memory, size.reading), size.cells)
+    memory += 30 * size.clicks + 32 * model.factors * (size.users + size.items) + 40 * model.factors**2
     if isinstance(model, PairwiseMF):
         memory += 60 * size.clicks * max(model.samples, HELD_OUT_SAMPLES * model.holdout)
-    return Cost(memory, size.cells * (1 if model.tune is False else model.trials) * 20)
+    return Cost(max(memory, size.reading), size.cells * (1 if model.tune is False else model.trials) * 20)
 
 
 def available_memory() -> float:

@@ -1,7 +1,9 @@
 """The schema, described for people (`testbed list`, the scenario reference) and for editors (JSON Schema)."""
 
 import json
+import sys
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Annotated, Any, get_args, get_origin
 
 from pydantic import TypeAdapter
@@ -21,6 +23,7 @@ from testbed.worlds.exposure import Exposure
 from testbed.worlds.recipes import Recipe
 from testbed.worlds.relevance import Relevance
 
+MARKER = "<!-- Generated from the schema by `make reference`. -->\n\n"
 FAMILIES: list[type[Part]] = [Recipe, Relevance, Exposure, Prediction, Estimator, Propensity, Model]
 SECTIONS: dict[str, type[Options]] = {
     "Top level": Scenario,
@@ -112,3 +115,8 @@ def _schema(annotation: Any, constraints: list[Any]) -> dict[str, Any]:
         if isinstance(kind, type) and issubclass(kind, Options):
             return _object(kind) | {"type": ["object"] if kind is annotation else ["object", "null", "boolean"]}
     return TypeAdapter(Annotated[annotation, *constraints] if constraints else annotation).json_schema()
+
+
+if __name__ == "__main__":
+    page = Path(sys.argv[1])
+    page.write_text(page.read_text("utf-8").partition(MARKER)[0] + MARKER + markdown(), "utf-8")

@@ -129,7 +129,8 @@ def _scores_problem(model: Scores, exam: Exam) -> str | None:
     try:
         scores = model.listed(exam.observed)
         for rows in exam.blocks:
-            require_scores(scores, exam.answers(rows)[1], exam, rows)
+            items, _, candidates = exam.answers(rows)
+            require_scores(scores, candidates, exam, rows, items)
     except InputError as error:
         return f"{model.path}: {error}"
     return None

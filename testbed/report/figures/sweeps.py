@@ -166,9 +166,11 @@ def break_even_map(run: Run) -> Picture | None:
     )
     for place, label in enumerate(labels):
         axes.plot(*np.nonzero(winners == place)[::-1], ls="", **look(run, label))
-        with np.errstate(divide="ignore"):
-            lead = np.log(grid(rows[rows.estimator == label], "ratio_to_best_other")).clip(-30, 30)
-        if np.nanmin(lead) < 0 < np.nanmax(lead):
+    # Between winners only, so that both sides of a border draw the same line.
+    errors = np.log(np.maximum([grid(rows[rows.estimator == label], "rmse") for label in labels], 1e-300))
+    for place in range(len(labels) - 1):
+        lead = errors[place] - np.fmin.reduce(np.delete(errors, place, axis=0))
+        if (lead < 0).any() and (lead > 0).any():
             axes.contour(lead, [0], colors=INK, linewidths=1.3)
     for axis, values, key in zip((axes.xaxis, axes.yaxis), (xs, ys), keys, strict=True):
         step = -(-len(values) // 12)

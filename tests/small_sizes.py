@@ -1,0 +1,27 @@
+"""Overrides that shrink each shipped scenario to a size fit for tests."""
+
+SMALL_MODELS = {"benchmark.replications": 2, "world.users": 30, "world.items": 30}
+SMALL = {
+    "quickstart": {"world.users": 150, "world.items": 60, "benchmark.replications": 1, "world.exposure.power": 0.5},
+    "clipping": {"world.users": 200},
+    "wrong_propensities": {"world.users": 100, "world.items": 60, "audit.replications": 1000, "audit.margin": 0.02},
+    "confounding": {"world.users": 100},
+    "click_noise": {"world.users": 150},
+    "no_support": {"world.users": 100},
+    "slates": {"world.users": 150},
+    "pairwise": {"world.users": 100, "world.items": 30},
+    "offline_metrics": {
+        "world.users": 150,
+        "metric_audit.metrics": "dcg@10",
+        "metric_audit.replications": 1000,
+        "metric_audit.margin": 0.03,
+    },
+    "break_even": {"sweep.world.users": [3, 100], "sweep.world.exposure.power": [0.75, 2]},
+    "taste_only": SMALL_MODELS,
+    "likelihood_mf": SMALL_MODELS
+    | {"benchmark.replications": 1, "benchmark.models": {"kind": "likelihood_mf", "trials": 1}},
+    "semi_synthetic": {"benchmark.replications": 1, "sweep.world.power": [0.5, 2]},
+    "coat": {"benchmark.replications": 1},
+    "coat_published": {"benchmark.replications": 2},
+    "yahoo_r3": {"benchmark.replications": 1},
+}

@@ -1,0 +1,112 @@
+"""Every command and snippet in the manual runs, in the order in which its page gives them."""
+
+import os
+import re
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+import pytest
+from helpers import ROOT
+
+from testbed.scenario import documents, reference, study
+from testbed.scenario.study import load
+
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+# The real command, with shipped scenarios shrunk, and drawing left to the tests of reports.
+TESTBED = f"""#!{sys.executable}
+import json, pathlib, sys
+sys.path.insert(0, {str(ROOT / "tests")!r})
+from small_sizes import SMALL
+from testbed.cli import app
+from testbed.report import build
+if __name__ == "__main__":
+    if len(sys.argv) > 2 and sys.argv[2].startswith("scenarios/"):
+        small = SMALL[pathlib.Path(sys.argv[2]).stem]
+        sys.argv += [f"--set={{key}}={{json.dumps(value)}}" for key, value in small.items()]
+    if sys.argv[1] == "diagnose":
+        sys.argv += ["--set=sweep.world.exposure_share=[0, 1]", "--set=benchmark.replications=2"]
+    if "mine.yaml" not in sys.argv:
+        build.outline = lambda run: []
+    app()
+"""
+OFFLINE = "--dry-run --no-deps --no-index --no-build-isolation"
+# .ci/run really installs and really runs make; here they only have to be understood. SLURM is one local process.
+STAND_INS = {
+    "testbed": TESTBED,
+    "make": f'#!/bin/sh\nexec {shutil.which("make")} -C "{ROOT}" --dry-run "$@"',
+    "pip": f'#!/bin/sh\ncd "{ROOT}" && exec "{sys.executable}" -m pip "$@" {OFFLINE}',
+    "srun": '#!/bin/sh\nexec "$@"',
+    "hostname": "#!/bin/sh\necho 127.0.0.1",
+}
+
+
+def shell(script, folder):
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    path = os.pathsep.join([str(folder / "bin"), str(Path(sys.executable).parent), os.environ["PATH"]])
+    settings = {"PATH": path, "HOST": "127.0.0.1", "PORT": str(port), "SLURM_CPUS_PER_TASK": "1"}
+    with (folder / "output").open("w") as output:
+        process = subprocess.Popen(
+            ["bash", "-ec", script], env=os.environ | settings, stdout=output, stderr=output, start_new_session=True
+        )
+    try:
+        assert process.wait(300) == 0, (folder / "output").read_text("utf-8")
+    finally:
+        with suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
+
+
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if "```" in page.read_text("utf-8")], ids=lambda page: page.stem
+)
+def test_the_page_runs(page, here, stand_ins, monkeypatch, capsys):
+    for source, name in (
+        (ROOT / "scenarios", "scenarios"),
+        (ROOT / "reports/example", "reports/example"),
+        (stand_ins, "data"),
+    ):
+        shutil.copytree(source, here / name)
+    (here / "bin").mkdir()
+    for name, script in STAND_INS.items():
+        (here / "bin" / name).write_text(script, "utf-8")
+        (here / "bin" / name).chmod(0o755)
+    monkeypatch.syspath_prepend(here)
+    monkeypatch.delitem(sys.modules, "mine", raising=False)
+    namespace = {}
+    for language, code in re.findall(r"^```(\w*)\n(.*?)^```", page.read_text("utf-8"), re.S | re.M):
+        if named := re.match(r"# (\w+\.(py|yaml))\n", code):
+            (here / named[1]).write_text(code, "utf-8")
+        elif language == "yaml":
+            (here / "snippet.yaml").write_text(code, "utf-8")
+            assert load("snippet.yaml").points
+        elif language == "python":
+            exec(code, namespace)
+        elif language == "text":
+            assert code in capsys.readouterr().out
+        else:
+            assert language == "sh"
+            shell(code, here)
+    assert page.stem != "extending" or "half corrected" in (here / "reports/mine/report.html").read_text("utf-8")
+
+
+def test_the_scenario_reference_is_true_to_the_schema():
+    text = (ROOT / "docs/scenario.md").read_text("utf-8")
+    assert text.endswith(reference.MARKER + reference.markdown()), "run `make reference`"
+    for limit in documents.MAX_BYTES, documents.MAX_DEPTH, documents.MAX_VALUES, study.MAX_POINTS:
+        assert f"| {limit:,} " in text
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+def test_links_lead_somewhere(page):
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
+        path = page.parent / target if target else page
+        assert path.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", path.read_text("utf-8"), re.M)
+            assert anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
