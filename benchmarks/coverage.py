@@ -7,6 +7,8 @@ import testbed
 from testbed.diagnosis.conclusion import IDEAL, PRACTICAL, scenario_for
 from testbed.worlds import Synthetic
 
+# The allowance in the reported range was chosen on seeds 0 to 7.
+FIRST_SEED = 100
 WORLDS = {
     "uniform exposure": {"exposure": {"kind": "uniform", "level": 0.2}},
     "mild tail": {"exposure": {"power": 0.25}},
@@ -23,7 +25,7 @@ if __name__ == "__main__":
         "| True world | Conclusion | Estimated θ: truth | reported | Logged θ: truth | reported |"
         "\n|---|---|---|---|---|---|"
     )
-    for seed, (name, options) in enumerate(WORLDS.items()):
+    for seed, (name, options) in enumerate(WORLDS.items(), FIRST_SEED):
         world = {"users": 600, "items": 150} | options
         log = pd.DataFrame(
             np.column_stack(Synthetic(**world).build(seed).observe(99).clicked_cells), columns=["user", "item"]

@@ -38,7 +38,7 @@ def test_the_true_worlds_outcome_lies_within_the_reported_range(exposure):
     gains = gains.query("baseline == 'naive_mf' and slice == 'all'").set_index("model").difference
     for labels in list(PRACTICAL), [IDEAL]:
         rows = reported[reported.model.isin(labels)]
-        assert rows.ci_low.min() <= gains[labels].min() <= gains[labels].max() <= rows.ci_high.max()
+        assert rows.range_low.min() <= gains[labels].min() <= gains[labels].max() <= rows.range_high.max()
 
 
 @pytest.mark.parametrize(

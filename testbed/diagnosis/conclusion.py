@@ -13,6 +13,8 @@ PRACTICAL = {"IPS unclipped": 0.0, "IPS floor 0.1": 0.1, "IPS floor 0.3": 0.3}
 IDEAL = "IPS with true θ"
 # In nDCG@10: a smaller difference is not worth a change, and a larger one is worth being sure about.
 NEGLIGIBLE, WORTHWHILE = 0.005, 0.02
+# Intervals cover the draws of clicks but not the fit of the click model. In simulations they missed by up to 0.008.
+ALLOWANCE = 0.015
 
 
 def scenario_for(name: str, log_options: dict[str, Any]) -> dict[str, Any]:
@@ -51,6 +53,7 @@ def diagnose(differences: pd.DataFrame) -> pd.DataFrame:
     clear = (rows.p_value < 0.05 / len(PRACTICAL)) & (rows.difference.abs() > NEGLIGIBLE)
     effect = np.where(clear, np.where(rows.difference > 0, "helps", "hurts"), "no clear effect")
     rows = rows[["point", "model", "difference", "ci_low", "ci_high"]].assign(effect=effect, practical=practical)
+    rows = rows.assign(range_low=rows.ci_low - ALLOWANCE, range_high=rows.ci_high + ALLOWANCE)
     return rows.assign(conclusion=conclude(rows[practical]))
 
 

@@ -41,7 +41,7 @@ def diagnosis_findings(run: Run) -> Iterator[Finding]:
         ("With logged propensities", rows[~rows.practical]),
     ):
         if len(own):
-            span = f"{fixed(own.ci_low.min(), True)} and {fixed(own.ci_high.max(), True)}"
+            span = f"{fixed(own.range_low.min(), True)} and {fixed(own.range_high.max(), True)}"
             yield Finding(subject, f"Rel-MF changes naive MF's nDCG@10 by between {span}, over all readings.")
     log, weights = run.at_focus("log").iloc[0], run.at_focus("log_weights").iloc[0]
     yield Finding(
