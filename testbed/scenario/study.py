@@ -16,6 +16,7 @@ from testbed.errors import InputError
 from testbed.kinds import Part, as_written, explain
 from testbed.scenario.documents import MAX_BYTES, Document, Place, parse
 from testbed.scenario.keys import assign
+from testbed.scenario.mistakes import Mistakes
 from testbed.scenario.schema import Scenario
 
 MAX_POINTS = 5000
@@ -83,9 +84,7 @@ def _read(path: Path) -> Document:
 
 class _Expansion:
     def __init__(self, document: Document, context: dict[str, Any]) -> None:
-        self.document, self.context = document, context
-        self.problems = {(line, f"{document.name}, line {line}: {text}") for line, text in document.problems}
-        self.overridden: dict[Place, str] = {}
+        self.document, self.context, self.mistakes = document, context, Mistakes(document)
 
     def run(self, overrides: Mapping[str, Any]) -> Study:
         content = self._override(self.document.content, overrides)
@@ -100,17 +99,16 @@ class _Expansion:
                 points.append(Point({key: names[key][index] for key, (index, _) in chosen.items()}, scenario))
             elif (failing := failing + 1) >= MAX_FAILING_POINTS:
                 break
-        if self.problems:
-            raise InputError("\n".join(text for _, text in sorted(self.problems)))
+        self.mistakes.raise_all()
         return Study(points[0].scenario.name, points, _plain(content | ({"sweep": sweep} if sweep else {})))
 
     def _override(self, content: dict[str, Any], overrides: Mapping[str, Any]) -> dict[str, Any]:
         for key, value in overrides.items():
             try:
                 content, place = assign(content, key, value)
-                self.overridden[place] = key
+                self.mistakes.overridden[place] = key
             except InputError as error:
-                self.problems.add((0, f"--set {key}: {error}"))
+                self.mistakes.found.add((0, f"--set {key}: {error}"))
         return content
 
     def _reconcile(
@@ -120,7 +118,7 @@ class _Expansion:
         for key in list(sweep):
             try:
                 place = assign(content, key, None)[1]
-                for at, name in self.overridden.items():
+                for at, name in self.mistakes.overridden.items():
                     if at == place:
                         sweep.pop(key, None)
                     elif at[: len(place)] == place and key in sweep:
@@ -133,21 +131,21 @@ class _Expansion:
     def _sweep(self, content: dict[str, Any]) -> dict[str, list[Any]]:
         written, sweep = content.get("sweep") or {}, {}
         if not isinstance(written, Mapping):
-            self._note(("sweep",), "Give keys with their values, as in `world.exposure.power: [0, 0.5, 1]`.")
+            self.mistakes.note(("sweep",), "Give keys with their values, as in `world.exposure.power: [0, 0.5, 1]`.")
             return {}
         for key, given in written.items():
             values = given.tolist() if isinstance(given, np.ndarray) else given
             values = list(values) if isinstance(values, list | tuple | range) else [values]
             if isinstance(given, Mapping):
-                self._note(
+                self.mistakes.note(
                     ("sweep", key), "Write the whole key with dots, as in world.users, and its values as a list."
                 )
             elif problem := _sweep_problem(content, str(key), values):
-                self._note(("sweep", key), problem)
+                self.mistakes.note(("sweep", key), problem)
             else:
                 sweep[key] = values
         if (count := math.prod(map(len, sweep.values()))) > MAX_POINTS:
-            self._note(
+            self.mistakes.note(
                 ("sweep",), f"This makes {float(min(count, 10**99)):.6g} points; the limit is {MAX_POINTS:,}. Split it."
             )
             return {}
@@ -160,34 +158,20 @@ class _Expansion:
             try:
                 content, place = assign(content, key, value)
             except InputError as error:
-                self._note(("sweep", key), str(error))
+                self.mistakes.note(("sweep", key), str(error))
                 return None
             if place in swept:
-                self._note(("sweep", key), f"This is the same option as {swept[place][1]}. Keep one.")
+                self.mistakes.note(("sweep", key), f"This is the same option as {swept[place][1]}. Keep one.")
             swept[place] = ("sweep", key, index)
         try:
             return Scenario.model_validate(content, context=self.context)
         except ValidationError as error:
             for found in error.errors():
                 origin = next(
-                    (swept[place] for place in reversed(swept) if self._comes_from(found["loc"], place)), None
+                    (swept[place] for place in reversed(swept) if self.mistakes.comes_from(found["loc"], place)), None
                 )
-                self._note(origin or found["loc"], explain(found), origin[:2] if origin else None)
+                self.mistakes.note(origin or found["loc"], explain(found), origin[:2] if origin else None)
         return None
-
-    def _comes_from(self, mistake: Place, assigned: Place) -> bool:
-        """Whether a mistake lies in an assigned value, or on a part of the way to it that the file does not have."""
-        on_the_way = assigned[: len(mistake)] == mistake and mistake not in self.document.lines and bool(mistake)
-        return mistake[: len(assigned)] == assigned or on_the_way
-
-    def _note(self, place: Place, text: str, shown: Place | None = None) -> None:
-        line = self.document.line_of(place)
-        where = f"{self.document.name}, line {line}" if line else self.document.name
-        key = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in shown or place).lstrip(".")
-        if override := next((key for at, key in self.overridden.items() if self._comes_from(place, at)), None):
-            line, where = 0, f"--set {override}"
-            key = "" if key == override else key
-        self.problems.add((line, f"{where}: {key}: {text}" if key else f"{where}: {text}"))
 
 
 def _value_at(content: Any, place: Place) -> Any:
