@@ -34,7 +34,7 @@ def diagnosis_findings(run: Run) -> Iterator[Finding]:
             f"{percent(row[SWEPT])} ({row.model}, {fixed(row.difference, True)})" for _, row in helps.iterrows()
         )
         yield Finding("IPS helps", f"if exposure's share of the popularity skew is {cases}.")
-    if len(hurts := best[best.effect == "hurts"]):
+    if len(hurts := best[~best.point.isin(practical.point[practical.effect != "hurts"])]):
         yield Finding("IPS hurts", f"at every floor tried, if that share is {listing(map(percent, hurts[SWEPT]))}.")
     for subject, own in (
         ("With estimated propensities", practical),
