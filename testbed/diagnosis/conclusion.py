@@ -11,8 +11,8 @@ BASELINE = "naive_mf"
 # What someone with only this log can run, by label, with the clipping floor of each.
 PRACTICAL = {"IPS unclipped": 0.0, "IPS floor 0.1": 0.1, "IPS floor 0.3": 0.3}
 IDEAL = "IPS with true θ"
-# Smaller than the default, alike for every model, because a diagnosis makes 75 fits.
-BUDGET = {"trials": 4, "rounds": 8}
+# Fewer rounds than the default, alike for every model, because a diagnosis makes 75 fits.
+BUDGET = {"rounds": 8}
 # In nDCG@10: a smaller difference is not worth a change, and a larger one is worth being sure about.
 NEGLIGIBLE, WORTHWHILE = 0.005, 0.02
 # Intervals cover the draws of clicks but not the fit of the click model. In simulations they missed by up to 0.008.
@@ -23,7 +23,7 @@ def scenario_for(name: str, log_options: dict[str, Any]) -> dict[str, Any]:
     estimated = [
         {"label": label, "propensity": {"kind": "popularity", "floor": floor}} for label, floor in PRACTICAL.items()
     ]
-    compared = [
+    compared: list[dict[str, Any]] = [
         {"kind": BASELINE},
         *({"kind": "relmf"} | each for each in estimated),
         {"kind": "relmf", "label": IDEAL},
