@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, get_args, get_origin
+from typing import Annotated, Any, ClassVar, TypeVar, get_args, get_origin
 
 from pydantic import (
     AfterValidator,
@@ -20,8 +20,11 @@ from pydantic_core import InitErrorDetails, PydanticCustomError
 
 from testbed import plugins
 from testbed.errors import InputError, suggest
+from testbed.lending import lend
 
 MAX_LIST = 100
+
+Value = TypeVar("Value")
 
 Count = Annotated[int, Field(ge=1, le=10**9)]
 Probability = Annotated[float, Field(ge=0, le=1)]
@@ -125,6 +128,18 @@ class Part(Options):
     @property
     def name(self) -> str:
         return self.label or self.kind
+
+    @property
+    def is_built_in(self) -> bool:
+        return type(self).__module__.startswith("testbed.")
+
+    def lent(self, value: Value) -> Value:
+        """An argument for this part's methods. Only built-in parts are trusted to leave theirs alone."""
+        return value if self.is_built_in else lend(value)
+
+    def __hash__(self) -> int:
+        """Options are left to equality, since a plug-in's may be lists."""
+        return hash((type(self), self.label))
 
     @classmethod
     def summary(cls) -> str:

@@ -98,7 +98,7 @@ class _Case:
         gamma, losses, total = world.gamma(), local_losses(self.loss, self.prediction), 0.0
         for clicks, chance in self._click_patterns():
             cells = estimator.cells(thetas.of(estimator.propensity, clicks), gamma, world.click_noise)
-            total += chance * estimator.estimate(clicks, cells, losses)
+            total += chance * estimator.estimate_safely(clicks, cells, losses)
         return total
 
     def is_biased(self) -> bool:

@@ -33,7 +33,7 @@ class OutcomeWeights(NamedTuple):
 
         # An outcome that cannot happen may have any weight. What is left is checked for being finite.
         with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
-            pairs = estimator.weights(0.0, cells), estimator.weights(1.0, cells)
+            pairs = [estimator.weights(click, estimator.lent(cells)) for click in (0.0, 1.0)]
         if not all(isinstance(pair, tuple | list) and len(pair) == 2 for pair in pairs):
             raise TypeError(f"`weights` of '{estimator.name}' must return two values, w¹ and w⁰.")
         return cls(*map(spread, (*pairs[0], *pairs[1])))
@@ -76,11 +76,11 @@ class Knowledge:
         if not estimated:
             return cls(world, {})
         observed = world.observe(seed.child("pilot"), with_theta=False)
-        return cls(world, {propensity: propensity.resolve(observed, seed) for propensity in estimated})
+        return cls(world, {each: each.resolve(each.lent(observed), seed) for each in estimated})
 
     def theta(self, propensity: Propensity, block: Block) -> Array:
         if isinstance(propensity, KnownPropensity):
-            return propensity.distort(block.theta, block.rows, Seed(self.world.seed.root))
+            return propensity.distort(propensity.lent(block.theta), block.rows, Seed(self.world.seed.root))
         return self.pilot[propensity].grid(indices(block.rows), np.arange(self.world.items))
 
     def cells(self, estimator: Estimator, block: Block) -> Cells:

@@ -27,7 +27,7 @@ class Prediction(Part, family="prediction"):
         """Raise InputError if this prediction does not suit the world or the loss."""
 
     def of(self, world: World, block: Block) -> Array:
-        values = self.values(world, block, world.seed.child("prediction", self.kind, block.rows.start))
+        values = self.values(world, self.lent(block), world.seed.child("prediction", self.kind, block.rows.start))
         return np.ascontiguousarray(np.broadcast_to(values, block.gamma.shape), dtype=float)
 
     def whole(self, world: World) -> Array:

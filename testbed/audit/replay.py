@@ -57,20 +57,16 @@ def replay_draws(knowledge: Knowledge, requests: list[Request], batches: list[Ba
     for prediction, loss, _ in requests:
         if (prediction.name, loss) not in losses:
             losses[prediction.name, loss] = local_losses(loss, prediction.whole(world))
-    for array in [gamma, *(part for pair in losses.values() for part in pair)]:
-        if array is not None:
-            array.flags.writeable = False
     estimators = {estimator.name: estimator for *_, estimator in requests}
 
     def evaluate(drawn: Array) -> list[float]:
         clicks = drawn.astype(float)
-        clicks.flags.writeable = False
         cells = {
             name: estimator.cells(thetas.of(estimator.propensity, drawn), gamma, world.click_noise)
             for name, estimator in estimators.items()
         }
         return [
-            float(estimator.estimate(clicks, cells[estimator.name], losses[prediction.name, loss]))
+            estimator.estimate_safely(clicks, cells[estimator.name], losses[prediction.name, loss])
             for prediction, loss, estimator in requests
         ]
 

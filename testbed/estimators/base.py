@@ -39,6 +39,10 @@ class Estimator(Informed, family="estimator"):
     def estimate(self, clicks: Array, cells: Cells, losses: LocalLosses) -> float:
         """The estimated loss, from dense users × items arrays."""
 
+    def estimate_safely(self, clicks: Array, cells: Cells, losses: LocalLosses) -> float:
+        """For arrays that are used again."""
+        return float(self.estimate(self.lent(clicks), self.lent(cells), self.lent(losses)))
+
 
 class WeightedEstimator(Estimator):
     """An estimator that gives each cell two weights."""

@@ -86,7 +86,7 @@ class EstimatedPropensity(Propensity):
         """One value per item, or a users × items matrix: above 0 and at most 1."""
 
     def resolve(self, observed: Observed, seed: Seed) -> CellValues:
-        theta = as_cell_values(self.estimate(observed.clicks), observed.shape, f"Propensity '{self.name}'")
+        theta = as_cell_values(self.estimate(self.lent(observed.clicks)), observed.shape, f"Propensity '{self.name}'")
         if isinstance(theta, Stored) and not (theta.matrix.min() > 0 and theta.matrix.max() <= 1):
             raise ValueError(f"Propensity '{self.name}' must stay above 0 and at most 1. Give it a floor.")
         return theta

@@ -24,8 +24,8 @@ class Model(Informed, family="model"):
         if sees_relevance and not isinstance(observed, Revealed):
             raise InputError(f"'{self.name}' needs the true relevance, which only a benchmark on a world provides.")
         seed = as_seed(seed)
-        theta = propensity.resolve(observed, Seed(seed.root)) if propensity else None
-        learned = self.learn(replace(observed, theta=theta), seed)
+        theta = propensity.resolve(propensity.lent(observed), Seed(seed.root)) if propensity else None
+        learned = self.learn(self.lent(replace(observed, theta=theta)), seed)
         if not isinstance(learned, Learned):
             learned = Learned(as_cell_values(learned, observed.shape, f"Model '{self.name}'"))
         # Listed scores leave the cells that they do not cover as NaN.

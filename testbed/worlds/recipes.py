@@ -86,7 +86,7 @@ class Synthetic(Recipe, kind="synthetic"):
         def block(rows: slice) -> tuple[Array, Array]:
             gamma = relevance(rows)
             audience = Audience(gamma, indices(rows)[:, None] + 1.0, item_rank, seed.generator("exposure", rows.start))
-            theta = np.atleast_2d(np.asarray(self.exposure.theta(audience), dtype=float))
+            theta = np.atleast_2d(np.asarray(self.exposure.theta(self.exposure.lent(audience)), dtype=float))
             if not (theta.min() >= 0 and theta.max() <= 1):
                 raise ValueError(f"Exposure '{self.exposure.name}' gave a θ outside 0 to 1.")
             return np.broadcast_to(theta, (1, self.items) if len(theta) == 1 else gamma.shape), gamma

@@ -12,6 +12,7 @@ from testbed.data.cells import Stored
 from testbed.data.events import numbered_ids
 from testbed.data.observed import ClickNoise, Observed, click_matrix
 from testbed.errors import InputError
+from testbed.lending import read_only
 from testbed.parallel import ordered_map
 from testbed.seeds import Seed, as_seed
 from testbed.worlds.sampling import Clicks, independent_clicks, slate_clicks
@@ -71,7 +72,7 @@ class World:
 
     def block(self, rows: slice) -> Block:
         """One of `row_blocks`. Under confounding its θ is the average over relevance, all a learner could know."""
-        theta, gamma = self.source(rows)
+        theta, gamma = map(read_only, self.source(rows))
         if self.no_support:
             theta = theta * (self.seed.generator("support", rows.start).random(gamma.shape) >= self.no_support)
         click_chance = theta * gamma
@@ -97,8 +98,12 @@ class World:
             whole[rows] = part(self.block(rows))
         return whole
 
-    @cached_property
+    @property
     def item_click_rates(self) -> Array:
+        return self._item_click_rates.copy()
+
+    @cached_property
+    def _item_click_rates(self) -> Array:
         sums = ordered_map(lambda rows: self.block(rows).click_chance.sum(axis=0), self.row_blocks)
         return sum(sums, np.zeros(self.items)) / self.users
 
