@@ -29,7 +29,7 @@ class Moments:
         return {
             "exact_mean": self.mean.sum() / terms if exact_mean else np.nan,
             "exact_variance": variance / terms**2 if exact_variance else np.nan,
-            "lyapunov": self.third.sum() / variance / np.sqrt(variance) if variance > 0 else 0.0,
+            "lyapunov": self.third.sum() / variance / np.sqrt(variance) if variance != 0 else 0.0,
             "reach": self.reach.max() / terms,
         }
 

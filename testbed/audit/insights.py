@@ -38,13 +38,19 @@ def limit_ndcg(knowledge: Knowledge, estimator: PointwiseEstimator) -> float:
     def block_values(rows: slice) -> Array:
         block = knowledge.world.block(rows)
         relevant, irrelevant = knowledge.weights(estimator, block).expected(block.click_chance)
-        total = relevant + irrelevant
+        total = _finite(relevant + irrelevant, estimator)
         best = np.divide(relevant, total, out=np.zeros_like(total), where=total > 10 * NEVER_EXPOSED)
         # No prediction passes 0 or 1. Single precision keeps rounding from breaking true ties.
         scores = np.clip(best, 0, 1).astype(np.float32)
         return Ranking(scores, block.gamma, np.ones(best.shape, bool), LIMIT_METRIC.k).per_user(LIMIT_METRIC)
 
     return float(pd.Series(np.concatenate(list(ordered_map(block_values, knowledge.world.row_blocks)))).mean())
+
+
+def _finite(weights: Array, estimator: Estimator) -> Array:
+    if not np.isfinite(weights).all():
+        raise ValueError(f"The weights of '{estimator.name}' are not finite. Look for a division by zero.")
+    return weights
 
 
 def _propensity_quality(knowledge: Knowledge, estimator: Estimator) -> dict[str, object]:
@@ -55,7 +61,7 @@ def _propensity_quality(knowledge: Knowledge, estimator: Estimator) -> dict[str,
         p, truth = block.click_chance, np.broadcast_to(block.theta, block.gamma.shape)
         used = np.broadcast_to(knowledge.cells(estimator, block).theta, p.shape)
         weight = knowledge.weights(estimator, block)[2] if isinstance(estimator, WeightedEstimator) else 1 / used
-        weight = np.where(p > 0, weight, 0)
+        weight = _finite(np.where(p > 0, weight, 0), estimator)
         log_errors = np.log(used[truth > 0] / truth[truth > 0])
         errors = np.abs(used - truth).sum(), log_errors @ log_errors, len(log_errors)
         return [*errors, p.sum(), (p * weight).sum(), (p * weight**2).sum(), weight.max()]

@@ -79,6 +79,17 @@ class Run:
             dict.fromkeys(n for table, column in columns if table in self.tables for n in self.tables[table][column])
         )
 
+    def unjudged(self, audit: str) -> list[tuple[int, str]]:
+        """The points and estimators that the scenario asked of this audit, but that failed."""
+        table = self.tables.get(audit, pd.DataFrame(columns=["point", "estimator"]))
+        judged = set(zip(table.point, table.estimator, strict=True))
+        asked = [
+            (index, part if isinstance(part, str) else part.get("label", part["kind"]))
+            for index, point in enumerate(self.points)
+            for part in point["scenario"].get(audit, {}).get("estimators", [])
+        ]
+        return [entry for entry in asked if entry not in judged]
+
     def title(self, label: str) -> str:
         """A method's usual name, unless some label of the user's has taken it."""
         return label if TITLES.get(label) in self.methods else TITLES.get(label, label)
@@ -101,4 +112,7 @@ def problems(run: Run) -> list[str]:
                 verdicts = " or ".join(other.unique())
                 share = f"{len(other)} of {count(len(rows), 'row')}"
                 found.append(f"Expected {label} to be {expected}, but it is {verdicts} in {share}.")
-    return found
+        for point, label in run.unjudged(name):
+            if expected := run.points[point]["scenario"][name]["expect"].get(label):
+                found.append(f"Expected {label} to be {expected}, but it failed and has no verdict.")
+    return list(dict.fromkeys(found))

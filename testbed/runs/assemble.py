@@ -9,7 +9,7 @@ from testbed.arrays import Array
 from testbed.audit.summary import lowest_rmse, summarise
 from testbed.benchmark.comparison import compare
 from testbed.diagnosis import conclusion
-from testbed.runs.execute import Failure, Outcome
+from testbed.runs.failures import Failure, Outcome, Salvaged
 from testbed.runs.plan import Task
 from testbed.runs.work import Tables
 from testbed.scenario.study import Study
@@ -21,8 +21,7 @@ def assemble(study: Study, tasks: list[Task], outcomes: dict[str, Outcome]) -> T
     """Every table has a `point` column, the index into the sweep, and a column for each swept key."""
     parts, user_values = defaultdict(list), defaultdict(list)
     for task in tasks:
-        outcome = outcomes[task.key]
-        for name, table in (_failure_tables(task, outcome) if isinstance(outcome, Failure) else outcome).items():
+        for name, table in _tables_of(task, outcomes[task.key]).items():
             if name == "user_values":
                 user_values[task.tags["point"], task.tags["model"]].append(table)
             else:
@@ -54,8 +53,19 @@ def assemble(study: Study, tasks: list[Task], outcomes: dict[str, Outcome]) -> T
     }
 
 
-def _failure_tables(task: Task, failure: Failure) -> Tables:
-    tables = {"failures": pd.DataFrame([{"task": task.title, "message": failure.message, "traceback": failure.trace}])}
+def _failure_table(failures: dict[str, Failure]) -> pd.DataFrame:
+    return pd.DataFrame(
+        {"task": title, "message": own.message, "traceback": own.trace} for title, own in failures.items()
+    )
+
+
+def _tables_of(task: Task, outcome: Outcome) -> Tables:
+    if isinstance(outcome, Salvaged):
+        failures = {f"estimator {label} in {task.title}": failure for label, failure in outcome.failures.items()}
+        return outcome.tables | {"failures": _failure_table(failures)}
+    if not isinstance(outcome, Failure):
+        return outcome
+    tables = {"failures": _failure_table({task.title: outcome})}
     if "model" in task.tags:
         fit = {"status": "failed", "propensity": "", "privileges": "", "trials": 0, "chosen": "{}"}
         tables["fits"] = pd.DataFrame([fit])

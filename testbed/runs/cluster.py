@@ -8,7 +8,8 @@ from threadpoolctl import threadpool_limits
 
 from testbed.data import files
 from testbed.errors import InputError
-from testbed.runs.execute import WORKER_DIED, Failure, Finished, Outcome, pack, perform
+from testbed.runs.execute import WORKER_DIED, Finished, pack, perform
+from testbed.runs.failures import Failure, Outcome
 from testbed.runs.identity import environment, input_files
 from testbed.runs.plan import Task, useful_workers
 

@@ -1,35 +1,25 @@
-"""Run tasks in this process or in workers. A task's failure is a result like any other."""
+"""Run tasks in this process or in workers."""
 
 import os
 import signal
 import threading
 import time
-import traceback
 from collections import Counter, deque
 from collections.abc import Generator
 from concurrent.futures import FIRST_COMPLETED, Future, wait
-from dataclasses import dataclass
 
 import cloudpickle
 from joblib.externals.loky import BrokenProcessPool, ProcessPoolExecutor
 
-from testbed.errors import FitError, InputError
+from testbed.errors import InputError
 from testbed.kinds import Part, walk
 from testbed.parallel import use_threads
+from testbed.runs.failures import Failure, Outcome, attempt, outcome_of
 from testbed.runs.plan import Crew, Task
-from testbed.runs.work import Tables
 
 ATTEMPTS = 3
 ONE_BLAS_THREAD = dict.fromkeys(("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 
-
-@dataclass(frozen=True)
-class Failure:
-    message: str
-    trace: str = ""
-
-
-Outcome = Tables | Failure
 Finished = Generator[tuple[Task, Outcome], None, None]
 
 WORKER_DIED = Failure("Its worker died every time: it may have run out of memory, or crashed in compiled code.")
@@ -37,14 +27,13 @@ WORKER_DIED = Failure("Its worker died every time: it may have run out of memory
 
 def perform(task: Task | bytes, threads: int) -> Outcome:
     """A worker is sent bytes, so that an error in unpickling a plug-in is caught here too."""
-    try:
+
+    def unpack_and_run() -> Outcome:
         own = _unpack(task) if isinstance(task, bytes) else task
         with use_threads(threads):
-            return own.function(*own.arguments)
-    except (FitError, InputError) as error:
-        return Failure(str(error))
-    except (Exception, SystemExit) as error:
-        return Failure(f"{type(error).__name__}: {error}", traceback.format_exc())
+            return outcome_of(own)
+
+    return attempt(unpack_and_run)
 
 
 def pack(task: Task) -> bytes:

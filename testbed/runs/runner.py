@@ -17,6 +17,7 @@ from testbed.kinds import as_written
 from testbed.report.run import Run
 from testbed.runs import execute, identity
 from testbed.runs.assemble import assemble
+from testbed.runs.failures import Outcome
 from testbed.runs.folder import RunFolder, open_folder
 from testbed.runs.plan import Task, crew_for, plan
 from testbed.runs.results import INTERNAL
@@ -78,9 +79,9 @@ def rebuild(out: Path, console: Console | None = None) -> Run:
 
 def compute(
     tasks: list[Task], folder: RunFolder | None, jobs: int, scheduler: str | None, console: Console | None
-) -> dict[str, execute.Outcome]:
+) -> dict[str, Outcome]:
     distinct = {task.key: task for task in tasks}
-    outcomes: dict[str, execute.Outcome] = {}
+    outcomes: dict[str, Outcome] = {}
     if folder:
         outcomes = {key: stored for key in distinct if (stored := folder.load(key)) is not None}
     pending = sorted((task for key, task in distinct.items() if key not in outcomes), key=lambda task: -task.cost.work)
@@ -93,7 +94,7 @@ def compute(
     with progress, closing(_start(pending, jobs, scheduler)) as finished:
         bar = progress.add_task("Computing", total=len(pending))
         for task, outcome in finished:
-            if folder and not isinstance(outcome, execute.Failure):
+            if folder and isinstance(outcome, dict):
                 folder.store(task.key, outcome)
             outcomes[task.key] = outcome
             progress.advance(bar)
