@@ -53,7 +53,7 @@ def test_the_papers_convention():
     ranking = Ranking(np.array([[4, 3, 2, 1]]), gains, np.ones((2, 4), bool), 3, "saito2020")
     assert ranking.per_user(Metric("dcg", 3)) == pytest.approx([1.001 + 1 / np.log2(3), 0.002 + 0.001 / np.log2(3)])
     assert ranking.per_user(Metric("recall", 3)) == pytest.approx([2.001 / 2.002, 0.75])
-    assert ranking.per_user(Metric("map", 3))[0] == pytest.approx(0.001 + 1.001 / 2 + 2.001 / 3)
+    assert ranking.per_user(Metric("map", 3)) == pytest.approx([1.001 / 2 + 2.001 / 3, 0])
     assert rare_items(np.array([500, 501]), "saito2020").tolist() == [True, False]
 
 

@@ -1,6 +1,6 @@
 """DCG, nDCG, recall and AP for each user. Tied scores get the exact average over all their orders."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal
 
@@ -52,6 +52,11 @@ class Ranking:
 
     def unnormalised(self, metric: Metric) -> Array:
         gains, precisions = self._ranked[0][:, : metric.k], self._ranked[1][:, : metric.k]
+        if metric.measure == "map" and self.convention == "saito2020":
+            # Precision counts the floored gains, but is summed over the relevant ranks only.
+            plain = replace(self, convention="standard")
+            hits = plain.unnormalised(Metric("recall", metric.k))
+            return (1 - SAITO_GAIN_FLOOR) * plain.unnormalised(metric) + SAITO_GAIN_FLOOR * hits
         if metric.measure == "map":
             return precisions @ (1 / np.arange(1, gains.shape[1] + 1))
         return gains.sum(axis=1) if metric.measure == "recall" else gains @ discounts(gains.shape[1], self.convention)
