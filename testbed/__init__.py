@@ -36,4 +36,6 @@ def run(
     results = Results(run_study(study, Path(out).expanduser() if out else None, jobs, scheduler))
     if "failures" in results:
         warnings.warn(f"{results.problems[0]} See the table `failures`.", stacklevel=2)
+    for warning in results._warnings:
+        warnings.warn(warning, stacklevel=2)
     return results

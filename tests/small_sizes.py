@@ -16,6 +16,12 @@ SMALL = {
         "metric_audit.replications": 1000,
         "metric_audit.margin": 0.03,
     },
+    "held_out_clicks": {
+        "world.users": 200,
+        "world.items": 30,
+        "metric_audit.replications": 200,
+        "metric_audit.margin": 0.05,
+    },
     "break_even": {"sweep.world.users": [3, 100], "sweep.world.exposure.power": [0.75, 2]},
     "taste_only": SMALL_MODELS,
     "likelihood_mf": SMALL_MODELS

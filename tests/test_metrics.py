@@ -6,11 +6,10 @@ import pytrec_eval
 from hypothesis import given
 from hypothesis import strategies as st
 
-from testbed.audit.offline_metrics import rank_credit
-from testbed.benchmark.comparison import interval
-from testbed.benchmark.evaluate import rare_items
+from testbed.evaluation.intervals import interval
+from testbed.evaluation.scoring import rare_items
 from testbed.metrics.names import RANKING_METRICS, Metric
-from testbed.metrics.ranking import Ranking
+from testbed.metrics.ranking import Ranking, rank_credit
 
 
 def literal(measure, gains, k):
@@ -67,7 +66,7 @@ def test_intervals_cover_users_as_well_as_seeds():
     for _ in range(400):
         values = generator.normal(size=40) + generator.normal(0, 0.1, (5, 1)) + generator.normal(0, 0.3, (5, 40))
         both, seeds_only = interval(values.mean(axis=1), values), interval(values.mean(axis=1), None)
-        covered.append([found["ci_low"] < 0 < found["ci_high"] for found in (both, seeds_only)])
+        covered.append([found.ci_low < 0 < found.ci_high for found in (both, seeds_only)])
     with_users, without = np.mean(covered, axis=0)
     assert without < 0.7
     assert 0.92 < with_users < 0.99

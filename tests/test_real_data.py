@@ -8,7 +8,7 @@ from helpers import ROOT, rating_matrices, run, triples
 from testbed import InputError
 from testbed.benchmark import dataset
 from testbed.benchmark.options import Data
-from testbed.benchmark.protocols import data_exam
+from testbed.benchmark.protocols import data_split
 from testbed.models import Model
 from testbed.seeds import Seed
 
@@ -130,14 +130,14 @@ def test_held_out_clicks_are_scored_naive_ips_and_self_normalised():
 def test_a_log_alone_is_split_and_its_logged_propensities_are_thinned():
     data = Data(train=triples(rating_matrices()[0]).assign(propensity=0.5), test_share=0.25)
     loaded = dataset.load(data)
-    exam = data_exam(loaded, data, Seed(0))
-    _, held, candidates = exam.answers(exam.blocks[0])
-    training = exam.observed.clicks.toarray()
+    split = data_split(loaded, data, Seed(0))
+    _, held, candidates = split.judgements(split.blocks[0])
+    training = split.observed.clicks.toarray()
     assert np.array_equal(held + training, loaded.observed.clicks.toarray())
     assert np.array_equal(candidates, training == 0)
     assert held.sum() / loaded.observed.clicks.nnz == pytest.approx(0.25, abs=0.1)
-    assert np.allclose(exam.observed.theta.pairs(*exam.observed.clicked_cells), 0.5 * 0.75)
-    assert np.allclose(exam.click_weights(exam.blocks[0]), held / (0.5 * 0.25))
+    assert np.allclose(split.observed.theta.pairs(*split.observed.clicked_cells), 0.5 * 0.75)
+    assert np.allclose(split.held_out.weights(split.blocks[0]), held * (1 - 0.75 * 0.5) / (0.5 * 0.25))
 
 
 @pytest.mark.parametrize(
@@ -164,9 +164,9 @@ def test_what_cannot_be_evaluated_is_refused_before_any_work(train, test, model,
 def test_logged_propensities_do_not_give_away_the_held_out_clicks():
     table = triples(rating_matrices()[0])
     data = Data(train=table.assign(propensity=np.random.default_rng(0).uniform(0.1, 1, len(table))))
-    exam = data_exam(dataset.load(data), data, Seed(0))
-    users, items = np.nonzero(exam.answers(exam.blocks[0]).gains)
-    assert np.array_equal(exam.observed.theta.pairs(users, items), exam.observed.theta.fallback[items])
+    split = data_split(dataset.load(data), data, Seed(0))
+    users, items = np.nonzero(split.judgements(split.blocks[0]).gains)
+    assert np.array_equal(split.observed.theta.pairs(users, items), split.observed.theta.fallback[items])
 
 
 def test_test_clicks_are_weighted_by_their_own_logged_propensities():

@@ -203,7 +203,7 @@ def test_numbers():
         "−31%",
         "0%",
     ]
-    assert [percent_at_most(0.00411), with_margin(0.5, 0.50001), with_margin(0.0042, 0.0045)] == [
+    assert [percent_at_most(0.00411), with_margin(0.5, 0.00001), with_margin(0.0042, 0.0003)] == [
         "0.42%",
         "0.500 ± 0.001",
         "0.0042 ± 0.0003",

@@ -5,6 +5,7 @@ import pandas as pd
 
 from testbed.arrays import Array
 from testbed.audit.exact import moments
+from testbed.audit.held_out import held_out_draws
 from testbed.audit.monte_carlo import batches, dense_clicks
 from testbed.audit.options import MetricAudit
 from testbed.audit.outcomes import Knowledge, Outcomes
@@ -12,9 +13,9 @@ from testbed.audit.replay import DenseTheta
 from testbed.audit.rows import Row, row_tables
 from testbed.estimators.base import NEVER_EXPOSED
 from testbed.estimators.propensities import KnownPropensity
-from testbed.metrics.names import Metric
-from testbed.metrics.ranking import discounts
-from testbed.metrics.weighted import Weighting, from_weighted_gains
+from testbed.evaluation.splits import click_weight
+from testbed.metrics.ranking import rank_credit
+from testbed.metrics.weighted import average
 from testbed.parallel import ordered_map
 from testbed.seeds import Seed
 from testbed.worlds.world import World
@@ -30,25 +31,33 @@ def audit_metrics(world: World, audit: MetricAudit, seed: Seed) -> dict[str, pd.
     }
     keys = [(ranker, metric, weighting) for ranker, metric in credits for weighting in audit.estimators]
 
-    def evaluate(clicks: Array) -> list[float]:
+    def on_fresh_clicks(clicks: Array) -> list[float]:
         users, items = np.nonzero(clicks)
         inverse = 1 / np.maximum(thetas.of(audit.propensity, clicks)[users, items], NEVER_EXPOSED)
         values = []
         for ranker, metric, weighting in keys:
             gains = np.ones(len(users)) if weighting == "naive" else inverse
             found = np.bincount(users, gains * credits[ranker, metric][users, items], world.users)
-            values.append(_average(metric, weighting, found, np.bincount(users, gains, world.users)))
+            values.append(average(metric, weighting, found, np.bincount(users, gains, world.users)))
         return values
 
-    drawn = batches(audit.replications, seed)
-    draws = np.array([values for batch in drawn for values in ordered_map(evaluate, dense_clicks(world, batch))]).T
-    gamma, chance = world.gamma(), world.stack(lambda block: block.click_chance)
-    inverse = world.stack(lambda block: 1 / np.maximum(knowledge.theta(audit.propensity, block), NEVER_EXPOSED))
+    drawn = (clicks for batch in batches(audit.replications, seed) for clicks in dense_clicks(world, batch))
+    if audit.test_share:
+        draws, ideals, true_metrics = held_out_draws(world, audit, thetas, drawn, seed)
+    else:
+        draws, gamma = np.array(list(ordered_map(on_fresh_clicks, drawn))).T, world.gamma()
+        truths = {key: ((credit * gamma).sum(axis=1), gamma.sum(axis=1)) for key, credit in credits.items()}
+        ideals = np.array([average(metric, weighting, *truths[ranker, metric]) for ranker, metric, weighting in keys])
+        true_metrics = np.array([average(metric, "naive", *truths[ranker, metric]) for ranker, metric, _ in keys])
+    share = audit.test_share or 1.0
+    chance = share * world.stack(lambda block: block.click_chance)
+    theta = world.stack(lambda block: np.maximum(knowledge.theta(audit.propensity, block), NEVER_EXPOSED))
     known, rows = isinstance(audit.propensity, KnownPropensity), []
-    for (ranker, metric, weighting), values in zip(keys, draws, strict=True):
+    for (ranker, metric, weighting), values, ideal, true_metric in zip(keys, draws, ideals, true_metrics, strict=True):
         credit = credits[ranker, metric]
-        jump = credit * (chance > 0) * (1 if weighting == "naive" else inverse)
-        exact = metric.measure == "dcg" and (weighting == "naive" or (weighting == "ips" and known))
+        jump = credit * (chance > 0) * (1 if weighting == "naive" else click_weight(theta, share))
+        linear = metric.measure == "dcg" and not audit.test_share
+        exact = linear and (weighting == "naive" or (weighting == "ips" and known))
         facts = moments(Outcomes(np.zeros(world.items), jump), chance).facts(
             world.users, exact, exact and not world.slates
         )
@@ -57,28 +66,12 @@ def audit_metrics(world: World, audit: MetricAudit, seed: Seed) -> dict[str, pd.
             facts["lyapunov"] = moments(Outcomes(np.zeros(world.items), credit), chance).facts(1, False, False)[
                 "lyapunov"
             ]
-        truth = (credit * gamma).sum(axis=1), gamma.sum(axis=1)
-        facts |= {"ideal": _average(metric, weighting, *truth), "true_metric": _average(metric, "naive", *truth)}
+        facts |= {"ideal": ideal, "true_metric": true_metric}
         privileges = "" if weighting == "naive" else audit.propensity.privilege
         names = {"ranker": ranker, "metric": str(metric), "estimator": weighting}
         rows.append(Row(names, {**facts, "privileges": privileges}, values))
     tables = row_tables(rows, "metric_audit")
     return tables | ({"ranker_choice": _choices(rows)} if len(audit.rankers) > 1 else {})
-
-
-def rank_credit(scores: Array, metric: Metric) -> Array:
-    """What each cell's gain counts for at its rank. Tied cells share their ranks' credit equally."""
-    from scipy.stats import rankdata
-
-    k = min(metric.k, scores.shape[1])
-    cumulated = np.cumsum(np.append(0, discounts(k) if metric.measure == "dcg" else np.ones(k)))
-    first, last = (rankdata(-scores, method, axis=1).astype(int) for method in ("min", "max"))
-    return (cumulated[np.minimum(last, k)] - cumulated[np.minimum(first - 1, k)]) / (last - first + 1)
-
-
-def _average(metric: Metric, weighting: Weighting, found: Array, available: Array) -> float:
-    values = from_weighted_gains(metric, weighting, found, available)
-    return 0.0 if np.isnan(values).all() else float(np.nanmean(values))
 
 
 def _choices(rows: list[Row]) -> pd.DataFrame:

@@ -70,5 +70,7 @@ class MetricAudit(Judged):
     """`snips` is IPS normalised by each user's own weights."""
     propensity: Propensity = Auto()
     """Where θ comes from."""
+    test_share: Annotated[float, Field(gt=0, lt=1)] | None = None
+    """Audit the protocol of a log without a test file: hold out this share of each draw, against the realised gain."""
     expect: dict[str, Verdict] = {}
     """Verdicts, by label, that must hold in every row; otherwise the exit status is 1."""

@@ -1,67 +1,100 @@
 """Means with 95% intervals, and paired differences between models."""
 
 from collections.abc import Callable
+from dataclasses import asdict, dataclass, replace
 from itertools import permutations
 
-import numpy as np
 import pandas as pd
-from scipy.special import stdtr, stdtrit
 
 from testbed.arrays import Array
+from testbed.evaluation.heavy_weights import allowances
+from testbed.evaluation.intervals import Interval, interval
+from testbed.metrics.weighted import Reported
 
 KEYS = ["point", "metric", "slice"]
+HEAVY = "heavy weights: the interval allows for clicks too rare to have been drawn"
 
 # By point, model, metric and slice: replications × users, or None in a world, whose users are no sample.
 UserLookup = Callable[[int, str, str, str], Array | None]
 
 
-def interval(by_replication: Array, by_user: Array | None) -> dict[str, float]:
-    """A t interval whose variance adds that over replications and that over users (Welch–Satterthwaite).
+@dataclass(frozen=True)
+class Sample:
+    """One model's values of one metric, with its allowances for heavy weights."""
 
-    The sum counts their interaction twice, so it errs on the wide side.
-    """
-    mean, samples = float(by_replication.mean()), [by_replication]
-    if by_user is not None:
-        samples.append(pd.DataFrame(by_user).mean().dropna().to_numpy())
-    parts = [(sample.var(ddof=1) / len(sample), len(sample) - 1) for sample in samples if len(sample) > 1]
-    if np.isnan(mean) or len(samples[-1]) < 2:
-        return {"mean": mean, "ci_low": np.nan, "ci_high": np.nan, "p_value": np.nan}
-    variance = sum(part for part, _ in parts)
-    if variance < 1e-24:
-        return {"mean": mean, "ci_low": mean, "ci_high": mean, "p_value": float(abs(mean) < 1e-12)}
-    freedom = variance**2 / sum(part**2 / own for part, own in parts)
-    half_width = stdtrit(freedom, 0.975) * np.sqrt(variance)
-    p_value = 2 * stdtr(freedom, -abs(mean) / np.sqrt(variance))
-    return {"mean": mean, "ci_low": mean - half_width, "ci_high": mean + half_width, "p_value": p_value}
+    by_replication: Array
+    by_user: Array | None
+    down: float = 0.0
+    up: float = 0.0
+
+    def minus(self, other: "Sample") -> "Sample":
+        by_user = None if self.by_user is None or other.by_user is None else self.by_user - other.by_user
+        return Sample(self.by_replication - other.by_replication, by_user, self.down + other.up, self.up + other.down)
+
+    def interval(self) -> Interval:
+        return interval(self.by_replication, self.by_user, self.down, self.up)
 
 
-def compare(runs: pd.DataFrame, fits: pd.DataFrame, users: UserLookup, oracles: set[str]) -> dict[str, pd.DataFrame]:
+def compare(
+    runs: pd.DataFrame,
+    fits: pd.DataFrame,
+    users: UserLookup,
+    tails: pd.DataFrame | None,
+    metrics: dict[str, Reported],
+    oracles: set[str],
+) -> dict[str, pd.DataFrame]:
     """A model with a failed fit gets no mean, since averaging the survivors would flatter it."""
     summary, differences = [], []
+    tails_of = {} if tails is None else dict(list(tails.groupby([*KEYS, "model"])))
     for (point, metric, part), group in runs.groupby(KEYS, sort=False):
         names, own_fits = dict(zip(KEYS, (point, metric, part), strict=True)), fits[fits.point == point]
         values = group.pivot(index="replication", columns="model", values="value")
         values = values.reindex(index=own_fits.replication.unique(), columns=own_fits.model.unique())
-        by_user = {model: users(point, model, metric, part) for model in values if values[model].notna().all()}
-        oracle = next((model for model in by_user if model in oracles), None)
+        samples = {}
+        for model in values.dropna(axis=1):
+            tail = tails_of.get((point, metric, part, model))
+            unseen = () if tail is None else allowances(tail, len(values))
+            samples[model] = Sample(values[model].to_numpy(), users(point, model, metric, part), *unseen)
+        oracle = next((model for model in samples if model in oracles), None)
         for model, statuses in own_fits.groupby("model", sort=False):
-            row = names | {"model": model} | interval(values[model].to_numpy(), by_user.get(model))
+            found = _bounded(samples[model].interval(), metrics[metric]) if model in samples else Interval(float("nan"))
+            row = names | {"model": model} | asdict(found)
             if oracle and metric == "log_loss":
-                ratio = interval((values[model] / values[oracle]).to_numpy(), None)
-                row |= {"oracle_ratio": ratio["mean"], "oracle_ratio_low": ratio["ci_low"]}
-                row |= {"oracle_ratio_high": ratio["ci_high"]}
-            summary.append(row | _circumstances(group[group.model == model], statuses))
-        for model, rival in permutations(by_user, 2):
-            first, second = by_user[model], by_user[rival]
-            gaps = None if first is None or second is None else first - second
-            row = interval((values[model] - values[rival]).to_numpy(), gaps)
-            differences.append(names | {"model": model, "baseline": rival} | row)
-    leading = ["point", "model", "metric", "slice"]
+                ratio = interval((values[model] / values[oracle]).to_numpy())
+                row |= {
+                    "oracle_ratio": ratio.mean,
+                    "oracle_ratio_low": ratio.ci_low,
+                    "oracle_ratio_high": ratio.ci_high,
+                }
+            row |= _circumstances(group[group.model == model], statuses)
+            summary.append(row | {"note": row["note"] or _caveats(metrics[metric], found)})
+        for model, rival in permutations(samples, 2):
+            gap = samples[model].minus(samples[rival]).interval()
+            differences.append(names | {"model": model, "baseline": rival} | asdict(gap))
+    leading, trailing = ["point", "model", "metric", "slice"], ["heavy_weights"]
     table = pd.DataFrame(summary).drop(columns="p_value")
-    tables = {"benchmark": table[leading + [column for column in table if column not in leading]]}
+    tables = {"benchmark": table[leading + [column for column in table if column not in leading + trailing] + trailing]}
     if differences:
         tables["differences"] = pd.DataFrame(differences).rename(columns={"mean": "difference"})
     return tables
+
+
+def _bounded(found: Interval, each: Reported) -> Interval:
+    """An allowance for heavy weights is linear, and must not carry a recall past 1."""
+    if each.weighting != "ips" or each.metric.measure != "recall":
+        return found
+    return replace(found, ci_low=max(found.ci_low, 0.0), ci_high=min(found.ci_high, 1.0))
+
+
+def _caveats(each: Reported, found: Interval) -> str:
+    caveats = [HEAVY] if found.heavy_weights else []
+    if each.weighting == "naive":
+        caveats.append("biased: not corrected for exposure")
+    elif each.weighting == "snips":
+        caveats.append("biased: with few clicks a user, normalising undoes most of the weighting")
+    elif each.weighting == "ips" and each.metric.measure == "ndcg":
+        caveats.append("orders models as IPS DCG does, but its level is no estimate of the true nDCG")
+    return "; ".join(caveats)
 
 
 def _circumstances(runs: pd.DataFrame, fits: pd.DataFrame) -> dict[str, object]:

@@ -6,8 +6,9 @@ from functools import lru_cache
 import numpy as np
 from scipy import sparse
 
+from testbed.arrays import Array
 from testbed.benchmark.options import Data
-from testbed.data.cells import CellValues, Stored
+from testbed.data.cells import CellValues, Listed, Stored
 from testbed.data.events import Events, read_events, sorted_ids
 from testbed.data.logs import Pairs, logged, require_values, to_pairs
 from testbed.data.matrices import read_probabilities, require_shape
@@ -17,13 +18,18 @@ from testbed.errors import InputError
 
 @dataclass(frozen=True)
 class Dataset:
-    """`tested` marks the test pairs, if those are the candidates; `relevant` marks the test clicks, if given."""
+    """`tested` marks the test pairs, if those are the candidates; `relevant` marks the test clicks, if given.
+
+    `weighted_users` marks those that weighted metrics count. A user who is listed only thanks to a test click would
+    inflate them, since the users like them who had none are missing.
+    """
 
     observed: Observed
     notes: list[str]
     relevant: sparse.csr_array | None = None
     tested: sparse.csr_array | None = None
     test_theta: CellValues | None = None
+    weighted_users: Array | None = None
 
 
 @lru_cache(maxsize=1)
@@ -72,6 +78,10 @@ def _with_propensities(dataset: Dataset, data: Data, train: Events) -> Dataset:
 def _with_test(dataset: Dataset, data: Data, train: Pairs, test: Pairs, seen: Events, events: Events) -> Dataset:
     shape = dataset.observed.shape
     repeated = train.keys[np.searchsorted(train.keys, test.keys).clip(max=len(train.keys) - 1)] == test.keys
+    ranks_all = (data.candidates or ("all" if events.values is None else "test")) == "all"
+    if ranks_all:
+        # A pair that training lists without a click stays a candidate, so its test click must count.
+        repeated &= np.isin(test.keys, train.keys[train.clicked])
     kept = ~repeated | data.keep_repeated
     if not (kept & test.clicked).any():
         raise InputError(f"{data.test} holds no click outside {data.train}. Check `threshold` and the two files.")
@@ -81,13 +91,26 @@ def _with_test(dataset: Dataset, data: Data, train: Pairs, test: Pairs, seen: Ev
     if any(unseen):
         notes.append(f"{unseen[0]:,} test users and {unseen[1]:,} test items never occur in training; they are kept.")
     relevant, tested = test.matrix(kept & test.clicked, shape), test.matrix(kept, shape)
-    if (data.candidates or ("all" if events.values is None else "test")) == "all":
+    if ranks_all:
         if test.propensities is None and train.propensities is not None:
             notes.append(f"{data.test} has no propensities, so its clicks take their item's average from training.")
-        test_theta = None if test.propensities is None else logged(test.keys, test.propensities, shape[1])
-        return Dataset(dataset.observed, notes, relevant, test_theta=test_theta)
+        users = dataset.observed.user_ids.isin(seen.user_ids) | (not test.clicked.all())
+        return Dataset(dataset.observed, notes, relevant, None, _test_theta(test, dataset.observed), users)
     if relevant.nnz == tested.nnz:
         raise InputError(
             f"Every pair in {data.test} is a click, so any order of them is perfect. Use `candidates: all`."
         )
     return Dataset(dataset.observed, notes, relevant, tested)
+
+
+def _test_theta(test: Pairs, training: Observed) -> Listed | None:
+    """An item with no test row may be one that is hardly ever shown. It takes its θ from training, or else 0."""
+    if test.propensities is None:
+        return None
+    items = np.arange(training.shape[1])
+    theta = logged(test.keys, test.propensities, len(items))
+    if isinstance(training.theta, Stored):
+        elsewhere = training.theta.matrix.mean(axis=0)
+    else:
+        elsewhere = training.theta.fallback if isinstance(training.theta, Listed) else np.zeros(len(items))
+    return replace(theta, fallback=np.where(np.isin(items, test.keys % len(items)), theta.fallback, elsewhere))

@@ -7,19 +7,10 @@ from pydantic import Field
 from testbed.data.files import File
 from testbed.data.logs import ClickFormat
 from testbed.estimators.propensities import Auto, Propensity
-from testbed.kinds import Distinct, Options
-from testbed.metrics.names import Metric, NamedMetric
-from testbed.metrics.ranking import Convention
+from testbed.evaluation.scoring import Scoring
+from testbed.evaluation.splits import Gain
+from testbed.kinds import Distinct
 from testbed.models import WMF, ExpoMF, IPSPopularity, Model, NaiveMF, Popularity, RelMF
-
-
-class Scoring(Options):
-    metrics: Annotated[list[NamedMetric], Distinct] = [Metric("ndcg", 10), Metric("recall", 10), Metric("log_loss")]
-    """ndcg@k, dcg@k, recall@k, map@k or log_loss. The first leads the report."""
-    convention: Convention = "standard"
-    """`saito2020` gives that paper's gains, discounts and rare items."""
-    empty_users: Literal["skip", "zero"] = "skip"
-    """Users without a relevant candidate are left out and counted, or score 0."""
 
 
 class Benchmark(Scoring):
@@ -48,3 +39,8 @@ class Data(ClickFormat):
     """A users × items matrix of known propensities, for a `train` that is a matrix."""
     propensity: Propensity = Auto()
     """The θ that weights held-out clicks in the IPS and self-normalised metrics."""
+
+    @property
+    def gain(self) -> Gain:
+        """A test file is a new draw of relevance, while held-out clicks share the draw of the training clicks."""
+        return "fresh" if self.test else "realised"

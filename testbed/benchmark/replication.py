@@ -2,41 +2,71 @@
 
 import json
 
+import numpy as np
 import pandas as pd
 
-from testbed.benchmark.evaluate import evaluate, means, why_no_log_loss
-from testbed.benchmark.options import Scoring
-from testbed.benchmark.protocols import Exam
+from testbed.arrays import indices
+from testbed.data.observed import Observed
 from testbed.estimators.propensities import Auto, KnownPropensity
+from testbed.evaluation.heavy_weights import weight_tails
+from testbed.evaluation.scoring import Scoring, evaluate, item_slices, why_no_log_loss
+from testbed.evaluation.splits import Split
 from testbed.models import Model, Scores
 from testbed.seeds import Seed
+from testbed.worlds.world import World
 
 
-def run_model(model: Model, exam: Exam, scoring: Scoring, seed: Seed, real_data: bool) -> dict[str, pd.DataFrame]:
-    learned = model.fit(exam.observed, seed).learned
-    values = evaluate(learned, exam, scoring)
-    runs = means(values)
-    runs["note"] = runs.metric.map({"log_loss": why_no_log_loss(learned, exam)}).fillna("").astype(str)
+def run_model(model: Model, split: Split, scoring: Scoring, seed: Seed, world: World | None) -> dict[str, pd.DataFrame]:
+    """`world` is None for real data."""
+    learned = model.fit(split.observed, seed).learned
+    slices = item_slices(split, scoring.convention)
+    scores = evaluate(learned, split, scoring, slices)
+    runs = pd.concat([own.means().assign(slice=part) for part, own in scores.items()], ignore_index=True)
+    runs["note"] = np.where(runs.metric == "log_loss", why_no_log_loss(learned, split), "")
     fit = {
         "status": "diverged" if learned.diverged else "ok",
-        "propensity": _propensity_used(model, exam, real_data),
-        "privileges": "" if real_data else model.privileges(),
+        "propensity": _propensity_used(model, split.observed, real_data=world is None),
+        "privileges": model.privileges() if world else "",
         "trials": learned.trials,
         "chosen": json.dumps({"read": model.description()} if isinstance(model, Scores) else learned.chosen),
+        "propensity_log_rmse": _propensity_error(model, split.observed, world, seed) if world else np.nan,
     }
-    tables = {"benchmark_runs": runs, "fits": pd.DataFrame([fit])}
-    if real_data:
+    tables = {
+        "benchmark_runs": runs[["metric", "slice", "value", "users", "users_left_out", "note"]],
+        "fits": pd.DataFrame([fit]),
+    }
+    if world is None:
         # Real users are a sample, so intervals need each user's value.
-        tables["user_values"] = pd.DataFrame({f"{metric} {part}": own for (metric, part), own in values.items()})
-    return tables
+        by_user = {f"{each.name} {part}": values for part, own in scores.items() for each, values in own.values.items()}
+        tables["user_values"] = pd.DataFrame(by_user)
+    tails = [
+        row | {"slice": part}
+        for part, own in scores.items()
+        for row in weight_tails(learned.values, split, slices[part], own)
+    ]
+    return tables | ({"weight_tails": pd.DataFrame(tails)} if tails else {})
 
 
-def _propensity_used(model: Model, exam: Exam, real_data: bool) -> str:
+def _propensity_used(model: Model, observed: Observed, real_data: bool) -> str:
     propensity = model.needs()[0]
     if propensity is None:
         return ""
-    if isinstance(propensity, Auto) and exam.observed.theta is None:
+    if isinstance(propensity, Auto) and observed.theta is None:
         return "popularity"
     if isinstance(propensity, KnownPropensity) and propensity.name in ("auto", "true"):
         return "logged" if real_data else "true"
     return propensity.name
+
+
+def _propensity_error(model: Model, observed: Observed, world: World, seed: Seed) -> float:
+    """The root mean square of log(θ̂/θ) over the cells that can be exposed; NaN unless the model has a θ̂."""
+    propensity = model.needs()[0]
+    if propensity is None or propensity.kind in ("auto", "true"):
+        return np.nan
+    estimate, squares, cells = propensity.resolve(propensity.lent(observed), Seed(seed.root)), 0.0, 0
+    for block in map(world.block, world.row_blocks):
+        used = estimate.grid(indices(block.rows), np.arange(world.items))
+        used, truth, _ = np.broadcast_arrays(used, block.theta, block.gamma)
+        errors = np.log(np.maximum(used[truth > 0], 1e-100) / truth[truth > 0])
+        squares, cells = squares + errors @ errors, cells + len(errors)
+    return float(np.sqrt(squares / cells)) if cells else np.nan

@@ -19,6 +19,16 @@ def discounts(k: int, convention: Convention = "standard") -> Array:
     return 1 / np.log2(np.maximum(ranks, 2) if convention == "saito2020" else ranks + 1)
 
 
+def rank_credit(scores: Array, metric: Metric) -> Array:
+    """What each cell's gain counts for at its rank. Tied cells share their ranks' credit equally."""
+    from scipy.stats import rankdata
+
+    k = min(metric.k, scores.shape[1])
+    cumulated = np.cumsum(np.append(0, np.ones(k) if metric.measure == "recall" else discounts(k)))
+    first, last = (rankdata(-scores, method, axis=1).astype(int) for method in ("min", "max"))
+    return (cumulated[np.minimum(last, k)] - cumulated[np.minimum(first - 1, k)]) / (last - first + 1)
+
+
 @dataclass(frozen=True)
 class Ranking:
     """Users × items arrays; each user's candidates are ranked by score, down to rank `depth`."""

@@ -1,5 +1,6 @@
 """Ranking metrics from clicks alone: naive, IPS, and self-normalised IPS (Yang et al., RecSys 2018)."""
 
+from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
@@ -10,12 +11,46 @@ from testbed.metrics.names import Metric
 Weighting = Literal["naive", "ips", "snips"]
 
 
+@dataclass(frozen=True)
+class Reported:
+    """A metric as tables name it: `dcg@10` where relevance is known, and `ips_dcg@10` and the like from clicks."""
+
+    metric: Metric
+    weighting: Weighting | None = None
+
+    @property
+    def name(self) -> str:
+        return f"{self.weighting}_{self.metric}" if self.weighting else str(self.metric)
+
+    @property
+    def is_weighted(self) -> bool:
+        return self.weighting in ("ips", "snips")
+
+
+def reported(metrics: list[Metric], from_clicks: bool) -> list[Reported]:
+    def weightings(metric: Metric) -> list[Weighting | None]:
+        if not from_clicks or metric.measure == "log_loss":
+            return [None]
+        return ["naive"] if metric.measure == "map" else ["naive", "ips", "snips"]
+
+    return [Reported(metric, weighting) for metric in metrics for weighting in weightings(metric)]
+
+
 def from_weighted_gains(metric: Metric, weighting: Weighting, found: Array, available: Array) -> Array:
     """Each user's value, from the gain that the ranking `found` and the gain `available` to it; NaN if undefined.
 
-    Dividing by a user's own noisy total is what biases a metric, so `ips` divides by the average over users.
+    Dividing by a user's own noisy total is what biases a metric, so `ips` is one ratio of sums over users. Its values
+    are that ratio plus each user's pull on it, so that their spread allows for the denominator (the delta method).
     """
     if metric.measure == "dcg" and weighting != "snips":
         return found
-    scale = np.full(len(found), available.mean()) if weighting == "ips" else available
-    return np.divide(found, scale, out=np.full(len(found), np.nan), where=scale > 0)
+    if weighting == "ips" and available.any():
+        ratio = found.sum() / available.sum()
+        return ratio + (found - ratio * available) / available.mean()
+    return np.divide(found, available, out=np.full(len(found), np.nan), where=available > 0)
+
+
+def average(metric: Metric, weighting: Weighting, found: Array, available: Array) -> float:
+    """Over the users who have a value; 0 if none has."""
+    values = from_weighted_gains(metric, weighting, found, available)
+    return 0.0 if np.isnan(values).all() else float(np.nanmean(values))

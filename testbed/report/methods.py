@@ -44,7 +44,13 @@ def methods(run: Run) -> Iterator[Block]:
         if table in run.tables:
             yield _verdict_rule(run, table)
             break
-    if "metric_audit" in run.tables:
+    if "metric_audit" in run.tables and (share := run.scenario("metric_audit")["metric_audit"].get("test_share")):
+        yield Text(
+            f"Offline metrics are computed as on a log without a test file: {percent(share)} of each draw's clicks are "
+            "held out, and the items without a training click are ranked. Each is compared with the same formula on "
+            "the realised gain, the chance that such an item is relevant, over the users with a training click."
+        )
+    elif "metric_audit" in run.tables:
         yield Text(
             "Offline metrics rank all items. Naive takes the gain Y and IPS takes Y/θ. IPS recall divides by the "
             "average total gain over users; self-normalised IPS divides by each user's own, for DCG too. Each is "

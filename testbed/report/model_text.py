@@ -1,28 +1,44 @@
 """Sentences and tables about the models."""
 
 import json
+from collections import Counter
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from testbed.benchmark.conclusions import BenchmarkResult, Comparison, Gap, Leader
 from testbed.report.blocks import Finding, Table
 from testbed.report.numbers import count, fixed, listing, metric_title, number, with_margin
 from testbed.report.run import Run
 
 SLICE_TITLES = {"all": "all items", "rare": "rare items"}
 METRICS_PER_TABLE = 5
+GAINS = {
+    "fresh": "the fresh gain: its relevance γ, as if relevance were drawn anew when the item is recommended",
+    "realised": "the realised gain: the chance that it is relevant, given that the user did not click it",
+}
+HEAVY = "‡ The interval allows for heavily weighted clicks that are too rare to have been drawn."
+
+
+def result_of(run: Run) -> BenchmarkResult:
+    sections = {
+        n: point["scenario"]["benchmark"] for n, point in enumerate(run.points) if "benchmark" in point["scenario"]
+    }
+    return BenchmarkResult(run.tables["benchmark"], run.tables.get("differences"), run.tables["fits"], sections)
 
 
 def metrics_of(run: Run) -> list[str]:
-    """Those that some model has a value for."""
-    return list(run.at_focus("benchmark").dropna(subset="mean").metric.unique())
+    return [each.name for each in result_of(run).metrics]
 
 
 def lead_metrics(run: Run) -> list[str]:
-    """The first metric, in each of its weightings."""
-    metrics = metrics_of(run)
-    return [metric for metric in metrics if metric.split("_")[-1] == metrics[0].split("_")[-1]]
+    return [each.name for each in result_of(run).lead_weightings]
+
+
+def gain_of(run: Run) -> str:
+    return run.scenario("benchmark")["benchmark"].get("gain", "fresh")
 
 
 def model_name(run: Run, label: str) -> str:
@@ -42,68 +58,109 @@ def model_findings(run: Run) -> Iterator[Finding]:
         if diverged := int((fits.status == "diverged").sum()):
             text = f"{diverged} of {count(len(fits), 'fit')} diverged; their scores are included."
             yield Finding(run.title(str(label)), text, "problem")
+    if "benchmark" not in run.tables or (lead := (result := result_of(run)).lead) is None:
+        return
+    for part, words in SLICE_TITLES.items():
+        if leader := result.leader(lead, part):
+            yield Finding(f"{metric_title(lead.name)}, {words}{run.where('benchmark')}", _leader_text(run, leader))
+    if others := result.dissenting_leaders:
+        picks = listing(f"{metric_title(other.metric.name)} puts {run.title(other.model)} first" for other in others)
+        yield Finding("The weightings disagree", f"{picks}. Only IPS removes the exposure bias.", "inconclusive")
+    for comparison in result.comparisons:
+        subject = f"{run.title(comparison.model)} against {run.title(comparison.baseline)}"
+        yield Finding(subject, " ".join(_comparison_sentences(run, comparison)))
+    if "world" in run.tables:
+        scope = "Intervals cover the draws of clicks in one world, and not other worlds."
+        yield Finding("Scope of the model findings", f"an item is scored by {GAINS[gain_of(run)]}. {scope}")
+    elif lead.weighting == "naive":
+        yield Finding("Not corrected for exposure", "MAP has no IPS form. Add dcg@k or recall@k.", "inconclusive")
+    elif lead.weighting and (protocol := _protocol(run)).get("estimated"):
+        text = (
+            f"the IPS metrics use the {protocol['propensity']} estimate of θ, so these comparisons only restate that "
+            "estimate: they favour models that assume it, right or wrong. Logged propensities or a randomly exposed "
+            "test set would decide."
+        )
+        yield Finding("Estimated propensities", text, "inconclusive")
+
+
+def model_warnings(run: Run) -> Iterator[str]:
     if "benchmark" not in run.tables:
         return
-    leads = lead_metrics(run)
-    for metric, part in [(metric, "all") for metric in leads] + [(metric, "rare") for metric in leads[:1]]:
-        if text := _leader(run, metric, part):
-            yield Finding(f"{metric_title(metric)}, {SLICE_TITLES[part]}{run.where('benchmark')}", text)
-    if leads and (finding := _debiasing(run, leads[-1])):
-        yield finding
+    rows = run.tables["benchmark"]
+    on_worlds = [point["scenario"] for point in run.points if "world" in point["scenario"]]
+    listed = [model for scenario in on_worlds for model in scenario.get("benchmark", {}).get("models", [])]
+    for label in dict.fromkeys(model.get("label", "scores") for model in listed if model["kind"] == "scores"):
+        yield (
+            f"The scores of '{label}' are judged on a new draw of clicks. If they were fitted to another draw, the "
+            "clicks that they saw are now candidates, which inflates their metrics. For a fair comparison, make the "
+            "model a plug-in."
+        )
+    if "heavy_weights" in rows and len(heavy := rows[rows.heavy_weights & (rows["slice"] == "all")]):
+        yield (
+            f"Heavy weights: {listing(map(metric_title, heavy.metric.unique()))} of "
+            f"{listing(map(run.title, heavy.model.unique()))} may rest on rarely exposed items with few held-out "
+            "clicks or none. The mean can be far off, and the interval is widened to allow for that."
+        )
+    data = run.scenario("benchmark").get("data")
+    if data and "test" not in data and "estimated" not in _protocol(run):
+        yield "An earlier version stored this run, and its IPS metrics have a biased weight. Run the scenario again."
 
 
-def _contenders(run: Run, metric: str, part: str) -> pd.DataFrame:
-    """Best first. A model that saw γ is a yardstick, not a contender."""
-    rows = run.at_focus("benchmark").dropna(subset="mean")
-    rows = rows[(rows.metric == metric) & (rows["slice"] == part) & ~rows.privileges.str.contains("γ")]
-    return rows.sort_values("mean", ascending=metric == "log_loss", kind="stable")
+def _protocol(run: Run) -> dict[str, object]:
+    return dict(run.at_focus("protocol").iloc[0]) if "protocol" in run.tables else {}
 
 
-def _differences(run: Run, metric: str, part: str, model: str) -> pd.DataFrame:
-    rows = run.tables["differences"]
-    return rows[(rows.metric == metric) & (rows["slice"] == part) & (rows.model == model)]
-
-
-def _leader(run: Run, metric: str, part: str) -> str:
-    ranked = _contenders(run, metric, part)
-    if ranked.empty:
-        return ""
-    best = ranked.iloc[0]
-    name = run.title(best.model) + (f", given the {best.privileges}," if best.privileges else "")
-    if len(ranked) == 1:
-        return f"{name} scores {fixed(best['mean'])}."
-    gaps = _differences(run, metric, part, best.model)
-    gaps = gaps[gaps.point == best.point].set_index("baseline").loc[ranked.model[1:]]
-    if gaps.ci_low.isna().any():
-        return f"{name} scores best ({fixed(best['mean'])}), but one replication cannot show whether that is chance."
-    if level := [run.title(label) for label in gaps.index[gaps.p_value >= 0.05]]:
+def _leader_text(run: Run, leader: Leader) -> str:
+    name, score = run.title(leader.model), fixed(leader.score)
+    if leader.given:
+        name += f", given the {leader.given},"
+    if not leader.rivals:
+        return f"{name} scores {score}."
+    runner_up, gap = next(iter(leader.rivals.items()))
+    if np.isnan(gap.low):
+        return f"{name} scores best ({score}), but one replication cannot show whether that is chance."
+    if level := [run.title(label) for label in leader.level_with]:
         rivals = listing(level if len(level) <= 4 else [*level[:3], f"{len(level) - 3} others"])
-        return f"{name} scores best ({fixed(best['mean'])}), with no clear difference from {rivals}."
-    gap = gaps.iloc[0]
-    margin = with_margin(abs(gap.difference), abs(gap.difference) + gap.ci_high - gap.difference)
-    return f"{name} is best ({fixed(best['mean'])}), ahead of {run.title(gaps.index[0])} by {margin}."
+        return f"{name} scores best ({score}), with no clear difference from {rivals}."
+    margin = with_margin(abs(gap.difference), max(gap.high - gap.difference, gap.difference - gap.low))
+    return f"{name} is best ({score}), ahead of {run.title(runner_up)} by {margin}."
 
 
-def _debiasing(run: Run, metric: str) -> Finding | None:
-    """Rel-MF against naive MF: the two differ in the loss alone."""
-    models = run.parts("benchmark", "models")
-    pair = [next((label for label in models if models[label]["kind"] == kind), None) for kind in ("relmf", "naive_mf")]
-    if pair[0] is None or pair[1] is None or "differences" not in run.tables:
-        return None
-    gaps = _differences(run, metric, "all", pair[0])
-    gaps = gaps[gaps.baseline == pair[1]].dropna(subset="p_value")
-    if gaps.empty:
-        return None
-    better = (gaps.difference > 0) != (metric == "log_loss")
-    outcomes = pd.Series(np.where(gaps.p_value >= 0.05, "no clear difference", np.where(better, "better", "worse")))
-    subject = f"{run.title(pair[0])} against {run.title(pair[1])}"
+def _comparison_sentences(run: Run, comparison: Comparison) -> Iterator[str]:
+    gaps, metric, name = comparison.gaps, metric_title(comparison.metric.name), run.title(comparison.model)
     if len(run.points) == 1:
-        gap = gaps.iloc[0]
-        interval = f"95% interval {fixed(gap.ci_low, True)} to {fixed(gap.ci_high, True)}"
-        return Finding(subject, f"{outcomes[0]} in {metric_title(metric)}, {fixed(gap.difference, True)} ({interval}).")
-    tally = listing([f"{outcome} in {times}" for outcome, times in outcomes.value_counts().items()])
-    spread = f"{fixed(gaps.difference.min(), True)} to {fixed(gaps.difference.max(), True)}"
-    return Finding(subject, f"{tally} of {count(len(gaps), 'setting')} ({metric_title(metric)} {spread}).")
+        yield f"{gaps[0].outcome} in {metric}, {fixed(gaps[0].difference, True)} (95% interval {_span(gaps[0])})."
+    else:
+        tally = listing(
+            f"{outcome} in {times}" for outcome, times in Counter(gap.outcome for gap in gaps).most_common()
+        )
+        low, high = (fixed(extreme(gap.difference for gap in gaps), True) for extreme in (min, max))
+        yield f"{tally} of {count(len(gaps), 'setting')} ({metric} {low} to {high})."
+    if any(comparison.given):
+        yield f"{name} was given the {' or the '.join(filter(None, comparison.given))}, which naive MF was not."
+    elif comparison.propensities == ["logged"]:
+        yield f"{name} was given the logged θ."
+    else:
+        yield f"{name} estimated θ from the clicks ({listing(comparison.propensities)})."
+    if errors := comparison.propensity_errors:
+        factors = " to ".join(dict.fromkeys(number(np.exp(error), 2) for error in (min(errors), max(errors))))
+        yield f"Where it lost, its θ was typically off by a factor of {factors} (root mean square of the log)."
+    if comparison.dissent:
+        views = listing(
+            f"{metric_title(other.name)} says {' or '.join(dict.fromkeys(outcomes))}"
+            for other, outcomes in comparison.dissent.items()
+        )
+        yield f"The weightings disagree: {views}."
+
+
+def _span(gap: Gap) -> str:
+    return f"{fixed(gap.low, True)} to {fixed(gap.high, True)}"
+
+
+def _score_cell(row: Any) -> str:
+    if getattr(row, "heavy_weights", False):
+        return f"{fixed(row.mean)} ({fixed(row.ci_low)} to {fixed(row.ci_high)}) ‡"
+    return with_margin(row.mean, max(row.ci_high - row.mean, row.mean - row.ci_low))
 
 
 def score_tables(run: Run, part: str) -> Iterator[Table]:
@@ -114,34 +171,39 @@ def score_tables(run: Run, part: str) -> Iterator[Table]:
     for start in range(0, len(metrics), width):
         shown = rows[rows.metric.isin(metrics[start : start + width])]
         body = [
-            [model_name(run, str(label)), *(with_margin(row.mean, row.ci_high) for row in own.itertuples())]
+            [model_name(run, str(label)), *map(_score_cell, own.itertuples())]
             for label, own in shown.groupby("model", sort=False)
         ]
         caption = f"Models on {SLICE_TITLES[part]}{run.where('benchmark')}, ± a 95% interval over {over}."
+        if "world" in run.tables:
+            caption += f" The gain is {gain_of(run)}."
         caption += privileges_note(run)
-        if reasons := [note for note in shown.note.unique() if note]:
+        if "heavy_weights" in shown and shown.heavy_weights.any():
+            caption += f" {HEAVY}"
+        if reasons := [note for note in shown[shown["mean"].isna()].note.unique() if note]:
             caption += f" – No value: {'; '.join(reasons)}."
         name = f"models_{part}" + (f"_{start // width + 1}" if start else "")
         yield Table(name, caption, ["Model", *map(metric_title, shown.metric.unique())], body)
 
 
 def difference_table(run: Run) -> Table | None:
-    metric = next(iter(lead_metrics(run)), None)
-    if metric is None or len(ranked := _contenders(run, metric, "all")) < 2:
+    result = result_of(run)
+    if result.lead is None or (best := result.leader(result.lead, "all")) is None or not best.rivals:
         return None
-    best, body = ranked.iloc[0], []
-    gaps = run.at_focus("differences")
-    gaps = gaps[(gaps.metric == metric) & (gaps.baseline == best.model)].set_index(["model", "slice"])
-    for label in ranked.model[1:]:
+    body = []
+    for label in best.rivals:
         cells = [model_name(run, label)]
         for part in SLICE_TITLES:
-            gap = gaps.reindex([(label, part)]).iloc[0]
-            interval = f" ({fixed(gap.ci_low, True)} to {fixed(gap.ci_high, True)})" if pd.notna(gap.ci_low) else ""
-            cells.append(fixed(gap.difference, True) + interval)
+            gap = next(
+                (gap for gap in result.gaps(label, best.model, best.metric, part) if gap.point == result.focus), None
+            )
+            cells.append("–" if gap is None else fixed(gap.difference, True))
+            if gap and np.isfinite(gap.low):
+                cells[-1] += f" ({_span(gap)})"
         body.append(cells)
     caption = (
-        f"Paired differences in {metric_title(metric)} from {run.title(best.model)}{run.where('benchmark')}, with 95% "
-        "intervals that are not corrected for multiple comparisons. differences.csv has every pair."
+        f"Paired differences in {metric_title(best.metric.name)} from {run.title(best.model)}{run.where('benchmark')}, "
+        "with 95% intervals that are not corrected for multiple comparisons. differences.csv has every pair."
     )
     return Table("differences", caption, ["Model", "All items", "Rare items"], body)
 
@@ -161,7 +223,15 @@ def tuning_table(run: Run) -> Table:
 
 def protocol_text(run: Run) -> str:
     options, rows = run.scenario("benchmark")["benchmark"], run.at_focus("benchmark").dropna(subset="mean")
-    sentences = list(run.at_focus("protocol").note) if "protocol" in run.tables else []
+    if "data" in run.scenario("benchmark"):
+        sentences = [str(_protocol(run).get("note", ""))]
+    else:
+        sentences = [f"Each user's unclicked items are ranked, and an item is scored by {GAINS[gain_of(run)]}."]
+    if any(each.weighting == "ips" and each.metric.measure == "ndcg" for each in result_of(run).metrics):
+        sentences.append(
+            "IPS nDCG is IPS DCG over a constant that all models share: it orders them alike, but held-out clicks are "
+            "too few to show the best order's DCG, so its level is no estimate of the true nDCG."
+        )
     if options["convention"] == "saito2020":
         sentences.append(
             "Metrics follow the convention saito2020: gain 0.001 + 0.999·R, DCG and MAP not normalised, no discount at "

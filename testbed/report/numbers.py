@@ -46,11 +46,11 @@ def fixed(value: float, signed: bool = False, like: float | None = None) -> str:
     return f"{value:{'+' if signed else ''}z.{_decimals(value if like is None else like)}f}".replace("-", "−")
 
 
-def with_margin(mean: float, high: float) -> str:
+def with_margin(mean: float, margin: float) -> str:
     """A margin that is not zero never shows as zero."""
-    if not math.isfinite(high):
+    if not math.isfinite(margin):
         return fixed(mean)
-    margin = max(high - mean, 10.0 ** -_decimals(mean)) if high - mean > 1e-12 else 0.0
+    margin = max(margin, 10.0 ** -_decimals(mean)) if margin > 1e-12 else 0.0
     return f"{fixed(mean)} ± {fixed(margin, like=mean)}"
 
 

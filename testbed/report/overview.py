@@ -7,6 +7,7 @@ from testbed.report.run import Run, problems
 
 def findings(run: Run) -> list[Finding]:
     found = [Finding("Problem", text, "problem") for text in problems(run)]
+    found += [Finding("Warning", text, "inconclusive") for text in model_text.model_warnings(run)]
     if "diagnosis" in run.tables:
         return [*found, *diagnosis_text.diagnosis_findings(run)]
     if "audit" in run.tables:

@@ -9,6 +9,7 @@ from testbed.arrays import Array
 from testbed.audit.summary import lowest_rmse, summarise
 from testbed.benchmark.comparison import compare
 from testbed.diagnosis import conclusion
+from testbed.metrics.weighted import reported
 from testbed.runs.failures import Failure, Outcome, Salvaged
 from testbed.runs.plan import Task
 from testbed.runs.work import Tables
@@ -42,7 +43,12 @@ def assemble(study: Study, tasks: list[Task], outcomes: dict[str, Outcome]) -> T
 
     if "benchmark_runs" in tables:
         oracles = {model.name for scenario in scenarios for model in scenario.models if model.kind == "oracle"}
-        tables |= compare(tables["benchmark_runs"], tables["fits"], by_user, oracles)
+        listed = [metric for scenario in scenarios if scenario.benchmark for metric in scenario.benchmark.metrics]
+        metrics = {each.name: each for from_clicks in (False, True) for each in reported(listed, from_clicks)}
+        tails = tables.pop("weight_tails", None)
+        tables |= compare(tables["benchmark_runs"], tables["fits"], by_user, tails, metrics, oracles)
+        gains = {n: (each.data or each.benchmark).gain for n, each in enumerate(scenarios) if each.benchmark}  # type: ignore[union-attr]
+        tables["benchmark"]["gain"] = tables["benchmark"].point.map(gains)
     readings = list(study.points[0].values) == [conclusion.SWEPT] and {"differences", "log"} <= set(tables)
     if readings and "failures" not in tables and len(diagnosis := conclusion.diagnose(tables["differences"])):
         tables["diagnosis"] = diagnosis

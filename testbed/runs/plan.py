@@ -6,8 +6,8 @@ from functools import cached_property
 from typing import Any
 
 from testbed.audit.options import Judged
-from testbed.benchmark.options import Scoring
 from testbed.errors import InputError
+from testbed.evaluation.scoring import Scoring
 from testbed.kinds import as_written
 from testbed.runs import costs, work
 from testbed.runs.identity import task_key

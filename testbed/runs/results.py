@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 
 import pandas as pd
 
+from testbed.report.model_text import model_warnings
 from testbed.report.run import Run, problems
 
 # Stored for the report to draw from, but not part of the public tables.
@@ -21,6 +22,10 @@ class Results(Mapping[str, pd.DataFrame]):
     def problems(self) -> list[str]:
         """Failed tasks and unmet expectations: what makes the command exit with status 1."""
         return problems(self._run)
+
+    @property
+    def _warnings(self) -> list[str]:
+        return list(model_warnings(self._run))
 
     def __getitem__(self, name: str) -> pd.DataFrame:
         return self._tables[name]

@@ -124,6 +124,7 @@ def manifest_of(study: Study) -> dict[str, Any]:
         resolved = as_written(scenario) | ({} if scenario.data else {"world": as_written(scenario.recipe)})
         if scenario.benchmark:
             resolved["benchmark"]["models"] = as_written(scenario.models)
+            resolved["benchmark"]["gain"] = scenario.data.gain if scenario.data else scenario.benchmark.gain
         del resolved["sweep"]
         points.append({"values": point.values, "scenario": resolved})
     return {

@@ -8,12 +8,14 @@ from testbed.audit.losses import audit_losses
 from testbed.audit.offline_metrics import audit_metrics
 from testbed.audit.options import Audit, MetricAudit
 from testbed.benchmark import dataset
-from testbed.benchmark.options import Data, Scoring
-from testbed.benchmark.protocols import data_exam, describe_candidates, world_exam
+from testbed.benchmark.options import Data
+from testbed.benchmark.protocols import data_protocol, data_split, observe_for
 from testbed.benchmark.replication import run_model
 from testbed.data.observed import item_clicks
 from testbed.diagnosis.log_profile import profile_log
 from testbed.diagnosis.readings import FromLog
+from testbed.evaluation.scoring import Scoring
+from testbed.evaluation.splits import world_split
 from testbed.models import Model
 from testbed.seeds import Seed
 from testbed.worlds.profile import long_tail, profile
@@ -24,7 +26,7 @@ Tables = dict[str, pd.DataFrame]
 
 def describe_world(recipe: Recipe, seed: int) -> Tables:
     world = recipe.build(seed)
-    tables = profile(world) | {"protocol": pd.DataFrame({"note": [describe_candidates(None, None)]})}
+    tables = profile(world)
     return tables | (profile_log(recipe, world) if isinstance(recipe, FromLog) else {})
 
 
@@ -32,7 +34,7 @@ def describe_data(data: Data) -> Tables:
     loaded = dataset.load(data)
     return {
         "data": pd.DataFrame({"note": loaded.notes}),
-        "protocol": pd.DataFrame({"note": [describe_candidates(loaded, data)]}),
+        "protocol": data_protocol(loaded, data).table(),
         "long_tail": long_tail(np.sort(item_clicks(loaded.observed.clicks))[::-1]),
     }
 
@@ -53,5 +55,6 @@ def fit(source: Recipe | Data, seed: int, model: Model, scoring: Scoring, replic
     """The stream names no model, so all models get the same clicks, held-out cells and starting noise."""
     own = Seed(seed, ("benchmark", replication))
     if isinstance(source, Data):
-        return run_model(model, data_exam(dataset.load(source), source, own), scoring, own, real_data=True)
-    return run_model(model, world_exam(source.build(seed), model, own), scoring, own, real_data=False)
+        return run_model(model, data_split(dataset.load(source), source, own), scoring, own, None)
+    world = source.build(seed)
+    return run_model(model, world_split(world, observe_for(model, world, own), scoring.gain), scoring, own, world)

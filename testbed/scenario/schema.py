@@ -7,13 +7,14 @@ from pydantic import Field, field_validator, model_validator
 
 from testbed.audit.options import Audit, MetricAudit
 from testbed.benchmark import dataset
-from testbed.benchmark.evaluate import require_scores
 from testbed.benchmark.options import Benchmark, Data
-from testbed.benchmark.protocols import Exam, data_exam, exam_of_all_cells
+from testbed.benchmark.protocols import data_split
 from testbed.diagnosis import readings  # noqa: F401 - registers the world `from_log`
 from testbed.errors import InputError
 from testbed.estimators.base import PairwiseEstimator
 from testbed.estimators.propensities import Auto, KnownPropensity, Propensity
+from testbed.evaluation.scoring import require_scores
+from testbed.evaluation.splits import Split, split_before_clicks
 from testbed.kinds import Label, Options, mistake, refuse
 from testbed.models import Model, Popularity, Random, Scores
 from testbed.seeds import Seed
@@ -80,7 +81,7 @@ class Scenario(Options):
                 (("metric_audit", "rankers", n), part, False) for n, part in enumerate(self.metric_audit.rankers)
             ]
         for index, model in enumerate(self.models):
-            if isinstance(model, Scores) and (problem := _scores_problem(model, exam_of_all_cells(self.shape))):
+            if isinstance(model, Scores) and (problem := _scores_problem(model, split_before_clicks(self.shape))):
                 yield ("benchmark", "models", index), problem
         for place, prediction, takes_logs in checks:
             try:
@@ -110,6 +111,8 @@ class Scenario(Options):
             return
         if self.benchmark and self.benchmark.convention == "saito2020" and loaded.tested is None:
             yield ("benchmark", "convention"), "This convention ranks test items. Give `data.test`, or remove the key."
+        if self.benchmark and "gain" in self.benchmark.model_fields_set and self.benchmark.gain != data.gain:
+            yield ("benchmark", "gain"), f"On these data the protocol sets the gain, to `{data.gain}`. Remove the key."
         for index, model in enumerate(self.benchmark.models if self.benchmark else []):
             place, (propensity, sees_relevance) = ("benchmark", "models", index), model.needs()
             if sees_relevance:
@@ -121,16 +124,16 @@ class Scenario(Options):
                     place,
                     "These scores may have seen the clicks that would be held out. Split the log and give `data.test`.",
                 )
-            elif isinstance(model, Scores) and (problem := _scores_problem(model, data_exam(loaded, data, Seed(0)))):
+            elif isinstance(model, Scores) and (problem := _scores_problem(model, data_split(loaded, data, Seed(0)))):
                 yield place, problem
 
 
-def _scores_problem(model: Scores, exam: Exam) -> str | None:
+def _scores_problem(model: Scores, split: Split) -> str | None:
     try:
-        scores = model.listed(exam.observed)
-        for rows in exam.blocks:
-            items, _, candidates = exam.answers(rows)
-            require_scores(scores, candidates, exam, rows, items)
+        scores = model.listed(split.observed)
+        for rows in split.blocks:
+            items, _, candidates = split.judgements(rows)
+            require_scores(scores, candidates, split, rows, items)
     except InputError as error:
         return f"{model.path}: {error}"
     return None

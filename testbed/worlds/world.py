@@ -27,6 +27,12 @@ class Block:
     gamma: Array
     click_chance: Array
     slates: bool
+    clicked_if_relevant: Array
+
+    def relevance_if_unclicked(self, kept: float = 1.0) -> Array:
+        """P(R = 1 given no click) where a share of the clicks is `kept`; in the plain case γ(1−θ)/(1−θγ)."""
+        missed, unclicked = self.gamma * (1 - kept * self.clicked_if_relevant), 1 - kept * self.click_chance
+        return np.divide(missed, unclicked, out=self.gamma.copy(), where=unclicked > 0)
 
     def draw(self, replications: int, seed: Seed) -> Clicks:
         """The clicks of several replications, in chunks. The same arguments replay the same clicks."""
@@ -75,13 +81,14 @@ class World:
         theta, gamma = map(read_only, self.source(rows))
         if self.no_support:
             theta = theta * (self.seed.generator("support", rows.start).random(gamma.shape) >= self.no_support)
-        click_chance = theta * gamma
+        click_chance, if_relevant = theta * gamma, theta
         if self.confounding != 1 or self.click_noise != ClickNoise():
+            if_relevant = self.click_noise.relevant * theta
             seen_irrelevant = theta / self.confounding * (1 - gamma)
             if self.confounding != 1:
                 theta = np.minimum(click_chance + seen_irrelevant, 1)
             click_chance = self.click_noise.relevant * click_chance + self.click_noise.irrelevant * seen_irrelevant
-        return Block(rows, theta, gamma, click_chance, self.slates)
+        return Block(rows, theta, gamma, click_chance, self.slates, if_relevant)
 
     def theta(self) -> Array:
         """The whole users × items matrix."""

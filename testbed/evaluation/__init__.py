@@ -1,0 +1,1 @@
+"""What a fitted model is judged on, its scores, and their intervals."""

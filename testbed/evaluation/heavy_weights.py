@@ -1,0 +1,63 @@
+"""How far clicks that were not drawn could move an IPS metric. The spread between users cannot show that.
+
+A cell adds its credit × its weight to the metric if it is clicked, and at most its credit to the truth. So the cells
+whose click would add at least t can hide no more than their total credit, and, at the 95% level, no more than 1.96²·t,
+since otherwise some would have been clicked. The allowance is the most that any t permits.
+"""
+
+import numpy as np
+import pandas as pd
+
+from testbed.arrays import Array
+from testbed.data.cells import CellValues
+from testbed.evaluation.scoring import UserScores
+from testbed.evaluation.splits import Split, click_weight
+from testbed.metrics.ranking import rank_credit
+
+Z_SQUARED = 1.96**2
+BINS_PER_OCTAVE = 4
+# A large log is judged by evenly spaced users.
+SAMPLE_CELLS, SAMPLE_USERS = 2**20, 200
+NEGLIGIBLE = 1e-12
+
+
+def weight_tails(values: CellValues, split: Split, in_slice: Array, scores: UserScores) -> list[dict[str, object]]:
+    """For each IPS metric: the credit of the cells whose click would move it by about `jump`, up or down."""
+    held_out, items = split.held_out, np.flatnonzero(in_slice)
+    if held_out is None or not len(counted := np.flatnonzero(held_out.counted_users)) or not len(items):
+        return []
+    users = counted[:: max(1, len(counted) // max(SAMPLE_USERS, SAMPLE_CELLS // len(items)))]
+    clicked = held_out.clicks[users][:, items].toarray() > 0
+    candidates = clicked | (split.observed.clicks[users][:, items].toarray() == 0)
+    ranked = np.where(candidates, values.grid(users, items), -np.inf)
+    weights = np.broadcast_to(
+        click_weight(held_out.theta.grid(users, items).clip(NEGLIGIBLE), held_out.share), ranked.shape
+    )
+    rows: list[dict[str, object]] = []
+    for each, denominator in scores.denominators.items():
+        if each.weighting != "ips" or not denominator:
+            continue
+        credit = rank_credit(ranked, each.metric)
+        if each.metric.measure == "recall":
+            # A click also adds to the denominator, so one outside the top k lowers the recall.
+            credit -= np.nanmean(scores.values[each])
+        moves = candidates & (np.abs(credit) > NEGLIGIBLE)
+        credit, weight = credit[moves] / denominator, weights[moves]
+        # A log gives θ only where it has a row, so a click also stands for the cells like it that have none.
+        mass = np.abs(credit) * np.where(clicked[moves], weight, 1) * len(counted) / len(users)
+        jump = 2 ** (np.ceil(BINS_PER_OCTAVE * np.log2(np.abs(credit) * weight)) / BINS_PER_OCTAVE)
+        binned = pd.Series(mass).groupby(np.sign(credit) * jump).sum()
+        rows += [{"metric": each.name, "jump": at, "mass": own, "share": held_out.share} for at, own in binned.items()]
+    return rows
+
+
+def allowances(tails: pd.DataFrame, replications: int) -> tuple[float, float]:
+    """Downwards and upwards, for the mean over replications, from the tails of all of them."""
+    # Replications split one log anew, so a click that any of them holds out counts for less in their mean.
+    averaged = (tails.jump * tails.share / (1 - (1 - tails.share) ** replications)).to_numpy()
+
+    def one_way(jumps: Array) -> float:
+        mass = tails.mass[jumps > 0].groupby(jumps[jumps > 0]).sum().iloc[::-1].cumsum() / replications
+        return float(np.minimum(Z_SQUARED * mass.index.to_numpy(), mass.to_numpy()).max(initial=0))
+
+    return one_way(-averaged), one_way(averaged)

@@ -1,0 +1,154 @@
+"""What the first screen says about models, on worlds and logs whose answer is known."""
+
+import re
+from itertools import product
+
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import rating_matrices, run
+from scipy import stats
+from test_reports import sentences
+
+from benchmarks.simulated_logs import log_of
+from testbed import InputError
+from testbed.data.cells import Stored
+from testbed.models import Model, NaiveMF
+from testbed.models.fitted import Learned
+from testbed.models.regions import Region
+from testbed.report.model_text import difference_table
+from testbed.seeds import Seed
+from testbed.worlds import Synthetic
+
+pytestmark = pytest.mark.filterwarnings("ignore:Heavy weights")
+
+# Item quality is strong and has nothing to do with exposure, so true propensities must help.
+STEEP = {"users": 500, "items": 60, "relevance": {"quality": 2}, "exposure": {"power": 0.8}}
+QUICK = {"rounds": 3, "trials": 2}
+PAIR = [{"kind": "naive_mf"} | QUICK, {"kind": "relmf"} | QUICK]
+
+
+class Constant(Model):
+    logit: float
+
+    def learn(self, observed, seed):
+        return Learned(Stored(np.full((1, observed.shape[1]), self.logit)), logits=True)
+
+
+@pytest.mark.parametrize(("metric", "title", "sign"), [("ndcg@10", "nDCG@10", "+"), ("log_loss", "Log loss", "−")])
+def test_true_propensities_win_and_the_finding_says_what_was_given(metric, title, sign):
+    said = sentences({"world": STEEP, "benchmark": {"models": PAIR, "metrics": metric, "replications": 3}})
+    assert said["Rel-MF against Naive MF"].startswith(f"better in {title}, {sign}")
+    assert "Rel-MF was given the true θ" in said["Rel-MF against Naive MF"]
+    assert said[f"{title}, all items"].startswith("Rel-MF, given the true θ, is best")
+    assert re.search("fresh gain.*in one world", said["Scope of the model findings"])
+
+
+def test_a_loss_with_wrong_propensities_says_how_wrong_they_were():
+    world = STEEP | {"exposure": {"kind": "uniform", "level": 0.3}}
+    estimated = {"propensity": {"kind": "popularity", "eta": 2}}
+    models = [PAIR[0], PAIR[1] | estimated, {"kind": "ips_popularity"} | estimated, "random"]
+    scenario = {"world": world, "benchmark": {"models": models, "metrics": "ndcg@10", "replications": 3}}
+    said, built, errors = sentences(scenario), Synthetic(**world).build(), []
+    for replication in range(3):
+        counts = np.maximum(built.observe(Seed(0, ("benchmark", replication))).clicks.sum(axis=0), 1)
+        errors.append(np.sqrt(np.mean(np.log((counts / counts.max()) ** 2 / 0.3) ** 2)))
+    for subject in "Rel-MF against Naive MF", "IPS popularity against Naive MF":
+        assert said[subject].startswith("worse in nDCG@10, −")
+        assert f"off by a factor of {np.exp(np.mean(errors)):.2g} " in said[subject]
+    assert "Random against Naive MF" not in said
+
+
+def test_a_sweep_counts_each_outcome():
+    sweep = {"world.exposure": [{"power": 0.8}, {"power": 0.9}, {"kind": "uniform", "level": 1}]}
+    benchmark = {"models": PAIR, "metrics": "ndcg@10", "replications": 3}
+    said = sentences({"world": STEEP, "sweep": sweep, "benchmark": benchmark})["Rel-MF against Naive MF"]
+    assert said.startswith("better in 2 and no clear difference in 1 of 3 settings")
+
+
+def test_a_log_is_judged_by_ips_and_the_other_weightings_dissent():
+    log = log_of(Synthetic(**STEEP | {"users": 1500}).build(), 0)
+    benchmark = {"models": PAIR, "metrics": ["map@10", "ndcg@10"], "replications": 3}
+    said = sentences({"data": {"train": log}, "benchmark": benchmark})
+    assert said["Rel-MF against Naive MF"].startswith("better in IPS nDCG@10, +")
+    assert "given the logged θ. The weightings disagree: Naive nDCG@10 says worse" in said["Rel-MF against Naive MF"]
+    assert said["IPS nDCG@10, all items"].startswith("Rel-MF is best")
+    assert re.match("Naive nDCG@10 puts (Naive MF|Popularity) first", said["The weightings disagree"])
+    assert "Estimated propensities" not in said
+    guessed = sentences({"data": {"train": log[["user", "item"]]}, "benchmark": benchmark | {"replications": 1}})
+    assert "only restate that estimate" in guessed["Estimated propensities"]
+
+
+def test_weightings_that_agree_are_not_said_to_disagree():
+    log = log_of(Synthetic(**STEEP | {"exposure": "uniform"}).build(), 0)
+    scenario = {"data": {"train": log}, "benchmark": {"models": "popularity", "metrics": "dcg@10", "replications": 2}}
+    said = sentences(scenario)
+    assert re.match(r"Popularity is best .* ahead of Random by 1\.", said["IPS DCG@10, all items"])
+    assert "The weightings disagree" not in said
+    assert "Not corrected for exposure" in sentences(scenario | {"benchmark": {"models": "random", "metrics": "map@5"}})
+
+
+def test_scores_in_a_world_are_warned_of():
+    scenario = {"world": {"users": 9, "items": 8}, "benchmark": {"models": {"kind": "scores", "path": np.ones((9, 8))}}}
+    with pytest.warns(UserWarning, match="judged on a new draw of clicks"):
+        assert "inflates" in sentences(scenario)["Warning"]
+
+
+def test_the_realised_gain_is_relevance_given_no_click():
+    breaches = {"confounding": 3, "click_noise": {"relevant": 0.8, "irrelevant": 0.1}}
+    world = {"users": 6, "items": 5}
+    plain = Synthetic(**world).build()
+    theta, gamma, unclicked = plain.theta(), plain.gamma(), [0, 0]
+    for relevant, seen in product((0, 1), repeat=2):
+        exposure = theta if relevant else theta / 3
+        chance = (gamma if relevant else 1 - gamma) * (exposure if seen else 1 - exposure)
+        unclicked[relevant] += chance * (1 - seen * (0.8 if relevant else 0.1))
+    benchmark = {"models": "random", "metrics": "dcg@1", "replications": 1, "gain": "realised"}
+    results = run({"world": world | breaches, "benchmark": benchmark})
+    clicks = Synthetic(**world, **breaches).build().observe(Seed(0, ("benchmark", 0))).clicks.toarray()
+    expected = (unclicked[1] / sum(unclicked)).mean(axis=1, where=clicks == 0).mean()
+    assert (results.benchmark["mean"][0], results.benchmark.gain[0]) == (pytest.approx(expected), "realised")
+    assert "realised gain" in sentences({"world": world, "benchmark": benchmark})["Scope of the model findings"]
+    with pytest.raises(InputError, match="the protocol sets the gain, to `realised`"):
+        run({"data": {"train": rating_matrices()[0]}, "benchmark": {"gain": "fresh"}})
+
+
+def test_the_rare_slice_holds_the_less_clicked_items():
+    gamma = np.tile([0.9, 0.9, 0.1, 0.1], (200, 1))
+    world = {"kind": "arrays", "theta": np.full(gamma.shape, 0.5), "gamma": gamma}
+    table = run({"world": world, "benchmark": {"models": "random", "metrics": "dcg@1", "replications": 1}}).benchmark
+    assert table.set_index("slice")["mean"]["rare"] == pytest.approx(0.1)
+
+
+def test_the_oracle_ratio_is_the_models_loss_over_the_oracles_and_the_oracle_never_leads():
+    world = {"kind": "arrays", "theta": np.full((30, 20), 0.5), "gamma": np.full((30, 20), 0.2)}
+    models = [Constant(label="half", logit=0), Constant(label="worse", logit=2), {"kind": "oracle"} | QUICK]
+    scenario = {"world": world, "benchmark": {"models": models, "metrics": "log_loss", "replications": 2}}
+    results = run(scenario)
+    assert results.benchmark.oracle_ratio[0] == pytest.approx(np.log(2) / stats.entropy([0.2, 0.8]), rel=0.01)
+    gap = np.logaddexp(0, 2) - 0.4 - np.log(2)
+    assert f"is best (0.693), ahead of worse by {gap:.3f}" in sentences(scenario)["Log loss, all items"]
+    assert difference_table(results._run).rows[0][1].startswith(f"+{gap:.3f}")
+
+
+def test_a_difference_on_real_data_is_paired_by_user():
+    train, test = rating_matrices(60, 30)
+    first, second = np.random.default_rng(0).random((2, 60, 30)) + test
+    models = [{"kind": "scores", "label": n, "path": scores} for n, scores in enumerate((first, second - 0.7 * test))]
+    benchmark = {"models": models, "metrics": "dcg@1", "replications": 1, "empty_users": "zero"}
+    results = run({"data": {"train": train, "test": test, "keep_repeated": True}, "benchmark": benchmark})
+    gap = results.differences.query("model == '0' and baseline == '1' and slice == 'all'").iloc[0]
+    hits = [test[np.arange(60), np.where(test > 0, each["path"], -1).argmax(axis=1)] >= 4 for each in models]
+    paired = stats.ttest_rel(*np.array(hits, float))
+    assert (gap.ci_low, gap.ci_high, gap.p_value) == pytest.approx((*paired.confidence_interval(), paired.pvalue))
+
+
+def test_the_refit_learns_from_the_held_out_cells_too():
+    """An item whose only clicks are held out is ranked above one with none only if the refit saw them."""
+    observed = Synthetic(users=200, items=20, exposure={"kind": "uniform", "level": 0.3}).build().observe()
+    clicks = observed.clicks.toarray()
+    validation = Region.everything(clicks.shape, Seed(0)).split(0.2)[1]
+    clicks[:, 0], clicks[:, 1] = validation.contains(np.arange(200), np.zeros(200, int)), 0
+    log = type(observed)(type(observed.clicks)(clicks), pd.Index(observed.user_ids), pd.Index(observed.item_ids))
+    leads = [np.subtract(*NaiveMF(refit=refit).fit(log).scores().mean(axis=0)[:2]) for refit in (True, False)]
+    assert leads[0] > 1 > 0.3 > abs(leads[1])
