@@ -10,5 +10,6 @@ sweep:
   world.power: [0.5, 1, 2, 3, 4]
 benchmark:
   replications: 5
+  gain: realised                # the paper scores the relevance that was drawn, not γ
   models: [oracle, naive_mf, relmf, clipped_relmf]
   metrics: [log_loss, ndcg@10]

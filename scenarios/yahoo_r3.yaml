@@ -1,4 +1,4 @@
-# The paper's two tables, for all items and rare ones, under its own metric convention.
+# The paper's two tables, for all items and rare ones, under its own metric convention and its squared loss.
 # Yahoo! R3 needs a signed agreement with Yahoo. Put its two files in DIR/yahoo-r3 and pass --data-dir DIR.
 name: yahoo-r3
 data:
@@ -9,4 +9,11 @@ benchmark:
   replications: 3
   convention: saito2020
   metrics: [dcg@5, recall@5, map@5]
-  models: [ips_popularity, naive_mf, wmf, expomf, relmf, clipped_relmf, likelihood_mf]
+  models:
+    - ips_popularity
+    - {kind: naive_mf, loss: squared}
+    - wmf
+    - expomf
+    - {kind: relmf, loss: squared}
+    - {kind: clipped_relmf, loss: squared}
+    - likelihood_mf

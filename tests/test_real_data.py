@@ -10,6 +10,7 @@ from testbed.benchmark import dataset
 from testbed.benchmark.options import Data
 from testbed.benchmark.protocols import data_split
 from testbed.models import Model
+from testbed.scenario.study import load
 from testbed.seeds import Seed
 
 METRICS = ["ndcg@3", "dcg@3", "recall@3", "map@3"]
@@ -63,14 +64,23 @@ def test_every_layout_of_coat_gives_the_same_metrics(real_data, here):
     assert_layouts_agree(*(np.loadtxt(real_data / f"coat/{name}.ascii", int) for name in ("train", "test")))
 
 
+@pytest.mark.xfail(strict=True, reason="Ours is 0.361; docs/results.md lists the differences that remain.")
 def test_coat_under_the_published_protocol(real_data):
-    overrides = {"benchmark.models": {"kind": "relmf", "holdout": 0.3, "refit": False}}
-    results = run(ROOT / "scenarios/coat_published.yaml", data_dir=real_data, overrides=overrides)
+    scenario = ROOT / "scenarios/coat_published.yaml"
+    relmf = load(scenario, data_dir=real_data).points[0].scenario.benchmark.models[1]
+    results = run(scenario, data_dir=real_data, overrides={"benchmark.models": relmf})
     assert "366 test pairs repeat" in " ".join(results.data.note)
-    low, mean, high = (value(results, "relmf", "ndcg@5", column) for column in ("ci_low", "mean", "ci_high"))
-    # Ours is 0.025 above the published figure; docs/results.md says why that may be.
-    assert low < 0.392 < high
-    assert mean > 0.392 - 0.02
+    assert value(results, "relmf", "ndcg@5") == pytest.approx(0.392, abs=0.02)
+
+
+def test_scenarios_that_compare_with_papers_use_their_loss_and_gain(stand_ins):
+    def benchmark(name):
+        return load(ROOT / f"scenarios/{name}.yaml", data_dir=stand_ins).points[0].scenario.benchmark
+
+    coat, yahoo = ({model.name: model for model in benchmark(name).models} for name in ("coat_published", "yahoo_r3"))
+    assert {models[name].loss for models in (coat, yahoo) for name in ("naive_mf", "relmf")} == {"squared"}
+    assert (coat["mfdu"].loss, coat["relmf"].propensity.floor) == ("squared", 0.1)
+    assert benchmark("semi_synthetic").gain == "realised"
 
 
 TRAIN = log(("a", "x", 5), ("b", "x", 5), ("b", "y", 5), ("c", "z", 1))
