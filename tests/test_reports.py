@@ -141,7 +141,7 @@ def test_findings_follow_from_the_numbers():
     share = 100 * table.exact_bias / table.ideal
     assert said["WMF"] == f"overstates the loss by {share['wmf']:.0f}%."
     assert said["ExpoMF"] == f"understates the loss by {-share['expomf']:.0f}%."
-    bound = float(re.fullmatch(r"unbiased within ±(.*)%\.", said["IPS"])[1])
+    bound = float(re.fullmatch(r"unbiased within ±(.*)%, given true θ\.", said["IPS"])[1])
     assert 1 <= bound / (100 * max(-table.bias_low["ips"], table.bias_high["ips"]) / table.ideal["ips"]) < 1.1
     assert "replications would decide" in sentences(scenario | {"audit": options | {"replications": 5}})["IPS"]
 
@@ -156,8 +156,8 @@ def test_a_prediction_of_one_half_does_not_pass_the_naive_loss_as_unbiased():
     assert set(results.audit.verdict) == {"unbiased"}
     assert "but it is not unbiased" in said["Naive"]
     assert said["IPS"].startswith("unbiased")
-    assert said["estimated"].endswith("others may differ.")
-    assert [row[1] for row in headline_tables(results._run)[0].rows[:2]] == ["unbiased †", "unbiased"]
+    assert "0.5 everywhere hides wrong weights" in said["estimated"]
+    assert [row[1] for row in headline_tables(results._run)[0].rows] == ["unbiased †", "unbiased", "unbiased †"]
 
 
 def test_a_simulation_that_missed_its_heaviest_weights_wins_nothing():

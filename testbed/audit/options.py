@@ -13,11 +13,13 @@ from testbed.kinds import Distinct, Options, mistake, refuse
 from testbed.metrics.names import Metric, NamedMetric
 from testbed.metrics.weighted import Weighting
 
+MAX_REPLICATIONS = 10**6
+
 Verdict = Literal["unbiased", "biased", "inconclusive"]
 
 
 class Judged(Options):
-    replications: Annotated[int, Field(ge=2, le=10**6)] = 2000
+    replications: Annotated[int, Field(ge=2, le=MAX_REPLICATIONS)] = 2000
     """How often clicks are drawn."""
     alpha: Annotated[float, Field(ge=1e-12, lt=0.5)] = 0.001
     """The level of the tests."""

@@ -41,7 +41,7 @@ def summarise(
     table["p_holm"] = holm(table.p_value.to_numpy())
     table["verdict"] = np.select([table.p_holm < table.alpha, table.equivalent], ["biased", "unbiased"], "inconclusive")
     table["replications_needed"] = table.replications_needed.where(table.verdict == "inconclusive").astype(float)
-    return table.reindex(columns=keys + COLUMNS)
+    return table.reindex(columns=keys + COLUMNS + (["true_metric"] if "metric" in names else []))
 
 
 def lowest_rmse(audit: pd.DataFrame) -> pd.DataFrame:

@@ -3,115 +3,172 @@
 from collections.abc import Iterator
 
 import numpy as np
-import pandas as pd
 
+from testbed.audit import conclusions
+from testbed.audit.conclusions import TOLERANCE, BiasConclusion, OtherTarget, Shares, with_shares
+from testbed.audit.options import MAX_REPLICATIONS
 from testbed.report.blocks import Finding, Table
 from testbed.report.numbers import count, listing, metric_title, number, percent, percent_at_most, percent_range
 from testbed.report.run import Run
 
-WEIGHT_TOLERANCE = 1e-9
-HIDDEN = "† No bias shows for this prediction, but the weights are wrong on average, so other predictions can show one."
-
+HIDDEN = (
+    "† No bias shows for this prediction, but others can show one: the weights are wrong on average, or the "
+    "prediction is 0.5 everywhere, which hides wrong weights."
+)
 TOO_RARE = "‡ The heaviest weights are drawn too rarely for the simulated figures and their errors to be trusted."
-
-
-def with_shares(rows: pd.DataFrame) -> pd.DataFrame:
-    """Add figures as shares of the true value: exact if possible, else simulated if the draws can be trusted."""
-    trusted = rows.test != "none"
-    scale = rows.ideal.abs().where(rows.ideal != 0)
-    return rows.assign(
-        scale=scale,
-        bias=rows.exact_bias.fillna(rows.mc_bias.where(trusted)) / scale,
-        deviation=np.sqrt(rows.exact_variance.fillna(rows.mc_variance.where(trusted))) / scale,
-        error=rows.exact_rmse.fillna(rows.rmse.where(trusted)) / scale,
-        bound=np.maximum(rows.bias_low.abs(), rows.bias_high.abs()) / scale,
-        hidden=(rows.verdict == "unbiased") & (rows.max_weight_error > WEIGHT_TOLERANCE),
-    )
+OTHER_TARGET = "§ The target is not the plain metric: IPS recall pools all users, and self-normalised DCG is a share."
+TARGETS = {"pooled": "recall pooled over users", "normalised": "DCG as a share of each user's total relevance"}
+TONES = dict.fromkeys(("overstates", "understates", "misses"), "biased") | dict.fromkeys(
+    ("unbiased", "unbiased_here"), "unbiased"
+)
 
 
 def verdict_findings(run: Run, table: str) -> Iterator[Finding]:
-    everything = with_shares(run.tables[table])
-    if table == "audit":
-        for label, rows in everything.groupby("estimator", sort=False):
-            yield Finding(run.title(str(label)), *_sentence(rows, "the loss"))
-        return
-    for (label, metric), rows in everything.groupby(["estimator", "metric"], sort=False):
-        yield Finding(f"{run.title(label)} {metric_title(metric)}", *_sentence(rows, "the metric"))
+    failed = [label for _, label in run.unjudged(table)]
+    for found in map(conclusions.conclude_bias, conclusions.by_estimator(run.tables[table])):
+        sentences = [_claim(found), *_caveats(found)]
+        if found.estimator in failed:
+            sentences.append(f"This leaves out {count(failed.count(found.estimator), 'sweep point')} where it failed.")
+        yield Finding(_subject(run, found), " ".join(sentences), TONES.get(found.claim, "inconclusive"))
 
 
-def _sentence(rows: pd.DataFrame, what: str) -> tuple[str, str]:
-    biased, unbiased, undecided = (rows[rows.verdict == verdict] for verdict in ("biased", "unbiased", "inconclusive"))
-    if len(biased):
-        size = percent_range(biased.bias.abs())
-        if biased.bias.isna().any():
-            text = f"misses {what}, whose true value is 0"
-        elif (biased.bias > 0).all() or (biased.bias < 0).all():
-            text = f"{'overstates' if biased.bias.iloc[0] > 0 else 'understates'} {what} by {size}"
-        else:
-            text = f"misses {what} by {percent_range(biased.bias, signed=True)}"
-        share = f" in {len(biased)} of {len(rows)} settings" if len(biased) < len(rows) else ""
-        return f"{text}{share}.", "biased"
-    wrong_weights = rows.max_weight_error.max() > WEIGHT_TOLERANCE
-    if len(undecided):
-        share = f" in {len(undecided)} of {len(rows)} settings" if len(unbiased) else ""
-        needed = undecided.replications_needed.max()
-        text = f"inconclusive{share}"
-        text += f"; about {number(float(f'{needed:.2g}'))} replications would decide." if np.isfinite(needed) else "."
-        if rows.exact_bias.notna().all() and rows.bias.notna().all():
-            text += f" Its exact bias is {percent_range(rows.bias, signed=True)}."
-        return text, "inconclusive"
-    within = f" within ±{percent_at_most(rows.bound.max())}" if rows.bound.max() > 0 else ""
-    if wrong_weights:
-        error = number(rows.max_weight_error.max(), 2)
-        warning = f"but it is not unbiased: its expected weights are off by up to {error}"
-        return f"no bias shows on these predictions{within}, {warning}.", "inconclusive"
-    if what == "the loss" and rows.max_weight_error.isna().any():
-        return f"no bias shows on these predictions{within}; others may differ.", "unbiased"
-    return f"unbiased{within}.", "unbiased"
+def _subject(run: Run, found: BiasConclusion) -> str:
+    return f"{run.title(found.estimator)} {metric_title(found.metric)}" if found.metric else run.title(found.estimator)
+
+
+def _claim(found: BiasConclusion) -> str:
+    what = "its target" if found.target else "the metric" if found.metric else "the loss"
+    within = f" within ±{percent_at_most(found.bound)}" if found.bound > 0 else ""
+    given = f", given {found.given}" if found.given else ""
+    match found.claim:
+        case "overstates" | "understates" | "misses":
+            size = _figure(found.biased, signed=found.claim == "misses").replace("sim.", "simulated")
+            size = f" by {size}" if found.biased.known else ""
+            return f"{found.claim} {what}{size}{_among(found.biased, found)}."
+        case "false_alarm":
+            return f"the test rejects zero bias{_among(found.biased, found)}, but by chance: the exact bias there is 0."
+        case "inconclusive":
+            return f"inconclusive{_undecided(found)}"
+        case "wrong_weights":
+            return f"no bias shows on these predictions{within}, but it is not unbiased."
+        case "untested":
+            return "no bias shows, but a prediction of 0.5 everywhere hides wrong weights. Audit another prediction."
+        case "unbiased_here":
+            cases = f"for ranking by {listing(found.rankers)}" if found.metric else "on these predictions"
+            return f"no bias shows {cases}{within}{given}; others may differ."
+        case "unbiased":
+            return f"unbiased{within}{given}."
+
+
+def _caveats(found: BiasConclusion) -> Iterator[str]:
+    if len(found.biased.known) < found.biased.settings:
+        yield f"The true value is 0 in {count(found.biased.settings - len(found.biased.known), 'such setting')}."
+    if found.biased.settings and found.inconclusive.settings:
+        yield f"It is inconclusive{_undecided(found)}"
+    if any(abs(share) > TOLERANCE for share in found.unbiased.exact):
+        exact = percent_range(found.unbiased.exact, signed=True)
+        yield f"Its exact bias is {exact}{_among(found.unbiased, found)}, which passes as within the margin."
+    if found.weight_error and TONES.get(found.claim) != "biased":
+        yield f"Its expected weights are off by up to {number(found.weight_error, 2)}."
+    if found.target:
+        yield _target(found.target, metric_title(found.metric))
+
+
+def _undecided(found: BiasConclusion) -> str:
+    text = _among(found.inconclusive, found)
+    if found.inconclusive.exact:
+        text += f", where its exact bias is {percent_range(found.inconclusive.exact, signed=True)}"
+        if len(found.inconclusive.exact) < found.inconclusive.settings:
+            text += f" (known in {len(found.inconclusive.exact)})"
+    if found.replications_can_decide:
+        return f"{text}; about {number(float(f'{found.replications_needed:.2g}'))} replications would decide."
+    return f"{text}; even the limit of {MAX_REPLICATIONS:,} replications may not decide."
+
+
+def _among(part: Shares, found: BiasConclusion) -> str:
+    return f" in {part.settings} of {found.settings} settings" if part.settings < found.settings else ""
+
+
+def _target(target: OtherTarget, metric: str) -> str:
+    def span(values: tuple[float, ...]) -> str:
+        return " to ".join(dict.fromkeys(number(end) for end in (min(values), max(values))))
+
+    plain = f" ({span(target.metric_values)})" if target.metric_values else ""
+    return f"Its target is {TARGETS[target.kind]} ({span(target.values)}), not {metric}{plain}."
+
+
+def _figure(shares: Shares, signed: bool = False) -> str:
+    """Exact and simulated values never share a range."""
+    exact, simulated = (
+        percent_range(values if signed else map(abs, values), signed) for values in (shares.exact, shares.simulated)
+    )
+    if not shares.simulated:
+        return exact
+    return f"{exact} or {simulated} (sim.)" if shares.exact else f"{simulated} (sim.)"
 
 
 def tradeoff_findings(run: Run) -> Iterator[Finding]:
-    rows = run.tables.get("lowest_rmse")
-    if rows is None or rows.estimator.nunique() < 2:
+    lowest = run.tables.get("lowest_rmse")
+    if lowest is None or not (found := conclusions.conclude_rmse(lowest, run.tables["audit"])):
         return
-    best = rows[rows.level_with_lowest].groupby(["point", "prediction", "loss"], sort=False).estimator
-    winners = best.agg(lambda labels: " ≈ ".join(map(run.title, labels))).value_counts()
-    shares = [f"{names} in {wins}" for names, wins in winners.items()]
-    text = f"{listing(shares)} of {winners.sum()} settings." if winners.sum() > 1 else f"{winners.index[0]}."
-    if len(rows) < len(run.tables["audit"]):
-        text += " Estimators whose heaviest weights were too rare to simulate are left out."
+    wins = {" ≈ ".join(map(run.title, labels)): times for labels, times in found.wins.items()}
+    shares, settings = listing(f"{names} in {times}" for names, times in wins.items()), sum(wins.values())
+    text = f"{shares} of {settings} settings." if settings > 1 else f"{listing(wins)}."
+    for note, labels in (
+        ("Given the true γ", found.given_relevance),
+        ("Left out where the heaviest weights were too rare to simulate", found.too_rare),
+        ("Left out where it failed", dict.fromkeys(label for _, label in run.unjudged("audit"))),
+    ):
+        if labels:
+            text += f" {note}: {listing(map(run.title, labels))}."
     yield Finding("Lowest RMSE", text)
 
 
 def choice_findings(run: Run) -> Iterator[Finding]:
-    for metric, rows in run.at_focus("ranker_choice").groupby("metric", sort=False):
-        shares = [f"{run.title(row.estimator)} in {row.picks_best:.0%}" for row in rows.itertuples()]
-        best = rows.best_ranker.iloc[0]
-        text = f"the truly best ranker{run.where('ranker_choice')}, {best}, is picked by {listing(shares)} of draws."
-        yield Finding(f"Choosing by {metric_title(str(metric))}", text)
+    for found in conclusions.conclude_choices(run.at_focus("ranker_choice")):
+        shares = listing(f"{run.title(label)} in {_how_often(share)}" for label, share in found.picked_by.items())
+        text = (
+            f"the truly best ranker{run.where('ranker_choice')}, {found.best_ranker}, is picked by {shares} of draws."
+        )
+        yield Finding(f"Choosing by {metric_title(found.metric)}", text)
+
+
+def _how_often(share: float) -> str:
+    """Only never and always round to 0% and 100%."""
+    return "under 1%" if 0 < share < 0.01 else "over 99%" if 0.99 < share < 1 else f"{share:.0%}"
 
 
 def verdict_table(run: Run, table: str) -> Table:
-    everything, body = with_shares(run.tables[table]), []
-    keys = ["estimator"] if table == "audit" else ["estimator", "metric"]
-    for (label, *metric), rows in everything.groupby(keys, sort=False):
-        tally = rows.verdict.value_counts()
-        worst = next(verdict for verdict in ("biased", "inconclusive", "unbiased") if verdict in tally)
-        verdict = worst if len(tally) == 1 else f"{worst} in {tally[worst]} of {len(rows)}"
-        verdict += " †" * bool(worst == "unbiased" and rows.hidden.any())
-        figures = percent_range(rows.bias, signed=True), percent_range(rows.deviation), percent_range(rows.error)
-        name = " ".join([run.title(label), *map(metric_title, metric)])
-        body.append([name, verdict, rows.privileges.iloc[0] or "clicks only", *figures])
-    truth = "ideal loss" if table == "audit" else "true metric"
-    settings = count(len(everything) // len(body), "setting")
-    caption = f"Verdicts over {settings} each. Figures are shares of the {truth}, exact where a closed form holds."
-    caption += " Simulated figures that miss the heaviest weights are left out." * bool(
-        (everything.test == "none").any()
-    )
-    caption += f" {HIDDEN}" * any("†" in row[1] for row in body)
-    return Table(
-        f"{table}_verdicts", caption, ["Estimator", "Verdict", "Is given", "Bias", "Std. deviation", "RMSE"], body, 3
-    )
+    groups, body = conclusions.by_estimator(run.tables[table]), []
+    for rows in groups:
+        found = conclusions.conclude_bias(rows)
+        bias, deviation, error = Shares.of(rows, "bias"), Shares.of(rows, "deviation"), Shares.of(rows, "error")
+        figures = _figure(bias, signed=True), _figure(deviation), _figure(error)
+        body.append([_subject(run, found), _verdict(found), found.given or "clicks only", *figures])
+    *fewest, most = sorted({min(map(len, groups)), max(map(len, groups))})
+    settings = " to ".join([*map(str, fewest), count(most, "setting")])
+    truth = "ideal loss" if table == "audit" else "true value"
+    notes = [
+        f"Verdicts over {settings} each. Figures are shares of the {truth}, exact unless marked (sim.) as simulated."
+    ]
+    if (run.tables[table].test == "none").any():
+        notes.append("Simulated figures that miss the heaviest weights are left out.")
+    audited = "predictions" if table == "audit" else "rankers"
+    marks = {"here": f"“Here” means for these {audited} only.", "†": HIDDEN, "§": OTHER_TARGET}
+    notes += [note for mark, note in marks.items() if any(mark in row[1] for row in body)]
+    header = ["Estimator", "Verdict", "Is given", "Bias", "Std. deviation", "RMSE"]
+    return Table(f"{table}_verdicts", " ".join(notes), header, body, 3)
+
+
+def _verdict(found: BiasConclusion) -> str:
+    parts = {"biased": found.biased.settings, "inconclusive": found.inconclusive.settings}
+    tally = [
+        verdict if times == found.settings else f"{verdict} in {times} of {found.settings}"
+        for verdict, times in parts.items()
+        if times
+    ]
+    text = ", ".join(tally) or {"unbiased": "unbiased", "unbiased_here": "unbiased here"}.get(found.claim, "unbiased †")
+    return f"{text} §" if found.target else text
 
 
 def detail_tables(run: Run, table: str) -> Iterator[Table]:
@@ -125,7 +182,7 @@ def detail_tables(run: Run, table: str) -> Iterator[Table]:
                 percent(row.exact_bias / row.scale, signed=True),
                 f"{percent(row.mc_bias / row.scale, signed=True)} ± {percent(row.mc_se / row.scale)}",
                 f"{percent(row.rmse / row.scale)} ± {percent(row.rmse_se / row.scale)}",
-                number(0.0 if row.max_weight_error < WEIGHT_TOLERANCE else row.max_weight_error, 2),
+                number(0.0 if row.max_weight_error < TOLERANCE else row.max_weight_error, 2),
             ][: 7 if table == "audit" else 6]
             for row in rows.itertuples()
         ]
@@ -187,6 +244,7 @@ def best_floor_table(run: Run) -> Table:
         errors = [percent(np.sqrt(row.exact_mse) / row.ideal) if row.ideal else "–" for row in (best, plain)]
         body.append([prediction, loss, "none" if best.floor == 0 else number(best.floor, 2), *errors])
     caption = f"The clipping floor with the least exact MSE{run.where('clipping')}, given true propensities."
+    caption += " Finding it takes the true γ, and it holds for that prediction only."
     return Table("best_floor", caption, ["Prediction", "Loss", "Best floor", "RMSE there", "RMSE unclipped"], body, 2)
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from testbed.arrays import Array
-from testbed.report.audit_text import with_shares
+from testbed.audit.conclusions import with_shares
 from testbed.report.blocks import Picture
 from testbed.report.figures import canvas
 from testbed.report.figures.canvas import FAINT, INK, look

@@ -9,7 +9,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.colors import ListedColormap
 
-from testbed.report.audit_text import with_shares
+from testbed.audit.conclusions import with_shares
 from testbed.report.blocks import Picture
 from testbed.report.figures import canvas
 from testbed.report.figures.canvas import FAINT, INK, look

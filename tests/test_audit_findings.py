@@ -1,0 +1,226 @@
+"""What the first screen says of an audit: on tables written by hand, and on worlds whose answer is known."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import run
+
+from testbed.audit.summary import lowest_rmse
+from testbed.estimators import Estimator
+from testbed.report.overview import findings, headline_tables
+from testbed.report.run import Run
+
+NAN = np.nan
+# With a true value of 2, every figure is twice its share.
+ROW = {
+    **{"point": 0, "prediction": "p", "loss": "log", "estimator": "ips", "privileges": "", "expected": ""},
+    **{"ideal": 2.0, "exact_bias": 0.0, "exact_variance": 0.01, "exact_rmse": 0.4, "max_weight_error": 1e-15},
+    **{"mc_bias": 0.002, "mc_variance": 0.04, "rmse": 0.6, "rmse_se": 0.01, "bias_low": -0.004, "bias_high": 0.008},
+    **{"verdict": "unbiased", "test": "z", "replications_needed": NAN},
+}
+SIMULATED = {"exact_bias": NAN, "exact_variance": NAN, "exact_rmse": NAN, "max_weight_error": NAN, "test": "t"}
+
+
+def biased(bias):
+    return {"verdict": "biased", "exact_bias": 2 * bias, "max_weight_error": 0.5}
+
+
+def undecided(bias, needed=12_345):
+    return {"verdict": "inconclusive", "exact_bias": 2 * bias, "replications_needed": needed}
+
+
+def finished(*rows, asked=(), **tables):
+    audit = pd.DataFrame([ROW | row for row in rows])
+    if "metric" in audit:
+        tables["metric_audit"] = audit.drop(columns=["prediction", "loss"]).assign(max_weight_error=NAN)
+    else:
+        tables |= {"audit": audit, "lowest_rmse": lowest_rmse(audit)}
+    scenario = {"audit": {"estimators": [{"kind": kind} for kind in asked], "expect": {}}}
+    return Run(tables, {"points": [{"values": {}, "scenario": scenario}] * (audit.point.max() + 1)})
+
+
+def said(finished):
+    return {finding.subject: finding.text for finding in findings(finished)}
+
+
+CASES = {
+    "unbiased": ([{}], "unbiased within ±0.4%.", "unbiased", "unbiased"),
+    "privileged": (
+        [{"privileges": "true θ"}, {"privileges": "true θ", "bias_low": -0.01}],
+        "unbiased within ±0.5%, given true θ.",
+        *("unbiased", "unbiased"),
+    ),
+    "nothing to lose": ([{"ideal": 0.0}], "unbiased.", "unbiased", "unbiased"),
+    "over": ([biased(0.1), biased(0.3)], "overstates the loss by 10% to 30%.", "biased", "biased"),
+    "under": ([biased(-0.1), {}], "understates the loss by 10% in 1 of 2 settings.", "biased", "biased in 1 of 2"),
+    "both ways": ([biased(-0.1), biased(0.3)], "misses the loss by −10% to +30%.", "biased", "biased"),
+    "one false alarm": ([biased(-0.1), biased(0)], "misses the loss by −10% to 0%.", "biased", "biased"),
+    "true value 0": (
+        [biased(0.1) | {"ideal": 0.0}, biased(0.3), biased(0.3)],
+        "misses the loss by +30%. The true value is 0 in 1 such setting.",
+        *("biased", "biased"),
+    ),
+    "false alarm": (
+        [{"verdict": "biased", "exact_bias": 1e-15}, {}],
+        "the test rejects zero bias in 1 of 2 settings, but by chance: the exact bias there is 0.",
+        *("inconclusive", "biased in 1 of 2"),
+    ),
+    "simulated": (
+        [biased(0.1), SIMULATED | {"verdict": "biased", "mc_bias": 0.5}],
+        "overstates the loss by 10% or 25% (simulated).",
+        *("biased", "biased"),
+    ),
+    "larger where inconclusive": (
+        [biased(-0.023), undecided(-0.36, 5000), undecided(-0.42)],
+        "understates the loss by 2.3% in 1 of 3 settings. It is inconclusive in 2 of 3 settings, where its exact "
+        "bias is −42% to −36%; about 12,000 replications would decide.",
+        *("biased", "biased in 1 of 3, inconclusive in 2 of 3"),
+    ),
+    "at the limit": (
+        [undecided(0, 10**6), undecided(0) | SIMULATED, {}],
+        "inconclusive in 2 of 3 settings, where its exact bias is 0% (known in 1); about 1,000,000 replications "
+        "would decide.",
+        *("inconclusive", "inconclusive in 2 of 3"),
+    ),
+    "past the limit": (
+        [undecided(0, 10**6 + 1) | SIMULATED],
+        "inconclusive; even the limit of 1,000,000 replications may not decide.",
+        *("inconclusive", "inconclusive"),
+    ),
+    "wrong weights": (
+        [{"max_weight_error": 0.25, "exact_bias": -0.002}, {"max_weight_error": 0.25, "exact_bias": -0.002}],
+        "no bias shows on these predictions within ±0.4%, but it is not unbiased. Its exact bias is −0.1%, which "
+        "passes as within the margin. Its expected weights are off by up to 0.25.",
+        *("inconclusive", "unbiased †"),
+    ),
+    "unchecked weights": (
+        [SIMULATED, SIMULATED | {"ideal": np.log(2), "bias_high": 0, "bias_low": 0}, {}],
+        "no bias shows on these predictions within ±0.4%; others may differ.",
+        *("unbiased", "unbiased here"),
+    ),
+    "one half": (
+        [SIMULATED | {"ideal": np.log(2)}, SIMULATED | {"ideal": 0.25, "loss": "squared"}],
+        "no bias shows, but a prediction of 0.5 everywhere hides wrong weights. Audit another prediction.",
+        *("inconclusive", "unbiased †"),
+    ),
+    "one half, right weights": ([{"ideal": 0.25, "loss": "squared"}], "unbiased within ±3.2%.", "unbiased", "unbiased"),
+}
+
+
+@pytest.mark.parametrize(("rows", "text", "tone", "verdict"), CASES.values(), ids=CASES)
+def test_the_finding_and_the_table_say_what_the_rows_hold(rows, text, tone, verdict):
+    audit = finished(*({"prediction": str(index)} | row for index, row in enumerate(rows)))
+    assert [(each.subject, each.text, each.tone) for each in findings(audit)] == [("IPS", text, tone)]
+    (table,) = headline_tables(audit)
+    assert table.rows[0][1] == verdict
+    assert [mark in table.caption for mark in ("†", "“Here”", "§")] == ["†" in verdict, "here" in verdict, False]
+
+
+def test_exact_and_simulated_figures_are_marked_apart():
+    rows = [{}, SIMULATED | {"estimator": "a"}, {"estimator": "b"}, SIMULATED | {"estimator": "b", "prediction": "q"}]
+    (table,) = headline_tables(finished(*rows, SIMULATED | {"estimator": "c", "test": "none"}))
+    assert [row[3:] for row in table.rows] == [
+        ["0%", "5%", "20%"],
+        ["+0.1% (sim.)", "10% (sim.)", "30% (sim.)"],
+        ["0% or +0.1% (sim.)", "5% or 10% (sim.)", "20% or 30% (sim.)"],
+        ["–", "–", "–"],
+    ]
+    assert table.caption.startswith("Verdicts over 1 to 2 settings each. Figures are shares of the ideal loss")
+    assert "heaviest weights are left out" in table.caption
+    assert "heaviest" not in headline_tables(finished(*rows))[0].caption
+
+
+def test_a_metrics_finding_names_its_rankers_and_any_other_target():
+    def rows(estimator, metric, **figures):
+        names = {"estimator": estimator, "metric": metric}
+        return [names | {"ranker": "a", "true_metric": 1.5} | figures, names | {"ranker": "b", "true_metric": 1.0}]
+
+    audit = finished(
+        *rows("ips", "dcg@5"),
+        *rows("ips", "recall@5", ideal=4.0),
+        *rows("snips", "dcg@5", **biased(0.1)),
+        *rows("snips", "recall@5", **biased(0.1)),
+    )
+    assert said(audit) == {
+        "IPS DCG@5": "no bias shows for ranking by a and b within ±0.4%; others may differ.",
+        "IPS Recall@5": "no bias shows for ranking by a and b within ±0.4%; others may differ. "
+        "Its target is recall pooled over users (2 to 4), not Recall@5 (1 to 1.5).",
+        "Self-normalised IPS DCG@5": "overstates its target by 10% in 1 of 2 settings. "
+        "Its target is DCG as a share of each user's total relevance (2), not DCG@5 (1 to 1.5).",
+        "Self-normalised IPS Recall@5": "overstates the metric by 10% in 1 of 2 settings.",
+    }
+    (table,) = headline_tables(audit)
+    assert [row[1] for row in table.rows][:2] == ["unbiased here", "unbiased here §"]
+    assert "for these rankers only. § The target" in table.caption
+    stored = finished({"estimator": "ips", "metric": "recall@5", "ranker": "a"})
+    assert said(stored)["IPS Recall@5"].endswith("pooled over users (2), not Recall@5.")
+
+
+def test_the_lowest_rmse_counts_only_contests_and_names_who_was_helped_or_left_out():
+    rmses = {"p": (0.1, 0.2), "q": (0.3, 0.2), "r": (0.3, 0.2), "s": (0.2, 0.2)}
+    rows = [
+        {"prediction": prediction, "estimator": label, "exact_rmse": rmse, "privileges": given}
+        for prediction, pair in rmses.items()
+        for label, given, rmse in zip(("expomf", "ips"), ("true θ and true γ", "true θ"), pair, strict=True)
+    ]
+    alone = {"estimator": "upl", "loss": "pairwise", "privileges": "true γ"}
+    assert said(finished(*rows, alone, {"estimator": "rare", "test": "none"}))["Lowest RMSE"] == (
+        "IPS in 2, ExpoMF in 1 and ExpoMF ≈ IPS in 1 of 4 settings. Given the true γ: ExpoMF. "
+        "Left out where the heaviest weights were too rare to simulate: rare."
+    )
+    assert said(finished(*rows[2:4]))["Lowest RMSE"] == "IPS."
+    assert said(finished(*rows[2:6]))["Lowest RMSE"] == "IPS in 2 of 2 settings."
+    assert "Lowest RMSE" not in said(finished(rows[0], alone))
+
+
+def test_findings_say_where_an_estimator_failed():
+    audit = finished({}, {"estimator": "wmf", "exact_rmse": 1}, {"point": 1}, asked=["ips", "wmf"])
+    assert said(audit) == {
+        "IPS": "unbiased within ±0.4%.",
+        "WMF": "unbiased within ±0.4%. This leaves out 1 sweep point where it failed.",
+        "Lowest RMSE": "IPS. Left out where it failed: WMF.",
+    }
+
+
+def test_only_never_and_always_round_to_0_and_100_percent():
+    shares = {"estimator": list("abcdef"), "picks_best": [0, 0.004, 0.01, 0.99, 0.996, 1]}
+    choices = pd.DataFrame(shares).assign(point=0, metric="dcg@5", best_ranker="r")
+    assert said(finished({}, ranker_choice=choices))["Choosing by DCG@5"] == (
+        "the truly best ranker, r, is picked by a in 0%, b in under 1%, c in 1%, d in 99%, e in over 99% and "
+        "f in 100% of draws."
+    )
+
+
+class TestKnownWorlds:
+    @pytest.fixture
+    def world(self, here):
+        def written(theta, gamma):
+            np.save("theta.npy", np.broadcast_to(theta, np.shape(gamma)))
+            np.save("gamma.npy", gamma)
+            return {"kind": "arrays", "theta": "theta.npy", "gamma": "gamma.npy"}
+
+        return written
+
+    @pytest.mark.parametrize(
+        ("value", "text"), [(0.2, "understates the loss by 47%."), (0.8, "overstates the loss by 750%.")]
+    )
+    def test_the_naive_loss_errs_towards_irrelevance(self, world, value, text):
+        """With γ = 1 and θ = 1/2 it expects ((1 − r)² + r²)/2 = 0.34, where the ideal is 0.64 or 0.04."""
+        audit = {"estimators": "naive", "losses": "squared", "predictions": {"kind": "constant", "value": value}}
+        assert said(run({"world": world(0.5, np.ones((9, 9))), "audit": audit})._run)["Naive"] == text
+
+    def test_ips_recall_aims_at_pooled_recall(self, world):
+        """One user's only relevant item is found, and one of the other's three: 2/4 pooled, (1 + 1/3)/2 by user."""
+        audit = {"estimators": "ips", "metrics": "recall@1", "rankers": "popularity", "replications": 5}
+        results = run({"world": world(1.0, [[1.0, 0, 0], [1, 1, 1]]), "metric_audit": audit})
+        assert said(results._run)["IPS Recall@1"].endswith("pooled over users (0.5), not Recall@1 (0.667).")
+
+    def test_a_plugin_that_is_exact_only_at_one_half_is_not_called_unbiased(self):
+        class TakesClicks(Estimator):
+            def estimate(self, clicks, cells, losses):
+                return np.mean(np.where(clicks, *losses))
+
+        audit = {"estimators": TakesClicks(label="mine"), "predictions": "constant", "replications": 200}
+        results = run({"world": {"users": 20, "items": 10}, "audit": audit})
+        assert findings(results._run)[0].tone == "inconclusive"
+        assert headline_tables(results._run)[0].rows[0][1] == "unbiased †"
