@@ -98,6 +98,17 @@ CASES = {
         "no bias shows on these predictions within ±0.4%; others may differ.",
         *("unbiased", "unbiased here"),
     ),
+    "nearly one half": (
+        [SIMULATED | {"ideal": 0.8}],
+        "no bias shows on these predictions within ±1%; others may differ.",
+        *("unbiased", "unbiased here"),
+    ),
+    "signs of exact biases": (
+        [undecided(0.3), {"exact_bias": 0.002}],
+        "inconclusive in 1 of 2 settings, where its exact bias is +30%; about 12,000 replications would decide. "
+        "Its exact bias is +0.1% in 1 of 2 settings, which passes as within the margin.",
+        *("inconclusive", "inconclusive in 1 of 2"),
+    ),
     "one half": (
         [SIMULATED | {"ideal": np.log(2)}, SIMULATED | {"ideal": 0.25, "loss": "squared"}],
         "no bias shows, but a prediction of 0.5 everywhere hides wrong weights. Audit another prediction.",
@@ -128,6 +139,12 @@ def test_exact_and_simulated_figures_are_marked_apart():
     assert table.caption.startswith("Verdicts over 1 to 2 settings each. Figures are shares of the ideal loss")
     assert "heaviest weights are left out" in table.caption
     assert "heaviest" not in headline_tables(finished(*rows))[0].caption
+
+
+def test_an_exact_mean_does_not_make_the_spread_exact_and_the_table_says_what_was_given():
+    slates = {"exact_variance": NAN, "exact_rmse": NAN, "privileges": "true θ"}
+    (table,) = headline_tables(finished(slates, {"estimator": "naive"}))
+    assert [row[2:5] for row in table.rows] == [["true θ", "0%", "10% (sim.)"], ["clicks only", "0%", "5%"]]
 
 
 def test_a_metrics_finding_names_its_rankers_and_any_other_target():

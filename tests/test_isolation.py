@@ -11,6 +11,8 @@ from testbed.models import Model
 from testbed.testing import assert_unbiased
 from testbed.worlds import Exposure, Synthetic, World
 
+pytestmark = pytest.mark.filterwarnings("ignore:Heavy weights")
+
 WORLD = {"users": 30, "items": 12}
 AUDIT = {"replications": 20, "predictions": ["noisy_truth", "popularity"]}
 EDITS = {
