@@ -23,7 +23,7 @@ EDITS = {
     "setdiag": lambda seen: (seen.clicks.setdiag(0), seen.clicks.eliminate_zeros()),
     "clicked cells": lambda seen: seen.clicked_cells[1].fill(0),
     "theta": lambda seen: [array.fill(1) for array in vars(seen.theta).values()],
-    "ids": lambda seen: np.asarray(seen.item_ids).fill("0"),
+    "ids": lambda seen: seen.item_ids.rename("edited", inplace=True),
 }
 
 
@@ -110,7 +110,7 @@ def log(here):
     return written
 
 
-@pytest.mark.parametrize("edit", list(EDITS)[1:])
+@pytest.mark.parametrize("edit", [edit for edit in EDITS if edit not in ("nothing", "ids")])
 def test_a_model_that_edits_its_input_changes_no_score(edit, log):
     def scores(edit):
         data = log(f"{edit}.csv")
@@ -123,6 +123,11 @@ def test_a_model_that_edits_its_input_changes_no_score(edit, log):
         return run({"data": data | {"test": "test.csv", "candidates": "all"}, "benchmark": benchmark}).benchmark_runs
 
     pd.testing.assert_frame_equal(scores(edit), scores("nothing"), check_exact=True)
+
+
+def test_a_model_gets_its_own_ids():
+    observed = Synthetic(**WORLD).build().observe()
+    assert Editor(edit="ids").fit(observed).item_ids.name is None
 
 
 def test_a_propensity_that_edits_the_clicks_changes_no_score(log):
@@ -147,11 +152,16 @@ def test_a_plugin_that_edits_its_input_gives_the_tables_of_one_that_does_not(edi
             {
                 "world": WORLD | {"exposure": part(Shown)},
                 "audit": {"replications": 3, "estimators": estimators, "predictions": [part(Guess), "popularity"]},
-                "benchmark": {"models": [trained], "replications": 1},
+                "benchmark": {
+                    "models": [trained, {"kind": "ips_popularity", "propensity": part(Counted)}],
+                    "replications": 1,
+                },
             }
         )
 
-    assert_same_tables(tables(editor), tables(None))
+    edited = tables(editor)
+    assert edited.problems == []
+    assert_same_tables(edited, tables(None))
 
 
 def test_assert_unbiased_is_not_misled_by_an_estimator_that_edits_its_input():
