@@ -16,7 +16,7 @@ from testbed.data.cells import Stored
 from testbed.models import Model, NaiveMF
 from testbed.models.fitted import Learned
 from testbed.models.regions import Region
-from testbed.report.model_text import difference_table
+from testbed.report.model_text import difference_table, score_tables
 from testbed.seeds import Seed
 from testbed.worlds import Synthetic
 
@@ -127,7 +127,7 @@ def test_the_oracle_ratio_is_the_models_loss_over_the_oracles_and_the_oracle_nev
     results = run(scenario)
     assert results.benchmark.oracle_ratio[0] == pytest.approx(np.log(2) / stats.entropy([0.2, 0.8]), rel=0.01)
     gap = np.logaddexp(0, 2) - 0.4 - np.log(2)
-    assert f"is best (0.693), ahead of worse by {gap:.3f}" in sentences(scenario)["Log loss, all items"]
+    assert f"is best (0.693), ahead of worse by {gap:.3f} ± 0.000." in sentences(scenario)["Log loss, all items"]
     assert difference_table(results._run).rows[0][1].startswith(f"+{gap:.3f}")
 
 
@@ -152,3 +152,22 @@ def test_the_refit_learns_from_the_held_out_cells_too():
     log = type(observed)(type(observed.clicks)(clicks), pd.Index(observed.user_ids), pd.Index(observed.item_ids))
     leads = [np.subtract(*NaiveMF(refit=refit).fit(log).scores().mean(axis=0)[:2]) for refit in (True, False)]
     assert leads[0] > 1 > 0.3 > abs(leads[1])
+
+
+def test_the_tables_and_findings_quote_each_slices_own_figures_and_marks():
+    untuned = {"kind": "relmf", "tune": False, "l2": 0.5, "label": "untuned"}
+    models = ["popularity", "ips_popularity", untuned, {"kind": "oracle"} | QUICK]
+    scenario = {
+        "world": STEEP | {"users": 150},
+        "benchmark": {"models": models, "metrics": "ndcg@10", "replications": 3},
+    }
+    results, said = run(scenario), sentences(scenario)
+    for part in "all", "rare":
+        rows = results.benchmark[results.benchmark["slice"] == part]
+        (table,) = score_tables(results._run, part)
+        assert [cells[0] for cells in table.rows] == ["Popularity", "IPS popularity *", "untuned *", "Oracle **"]
+        assert table.rows[1][1] == "{:.3f} ± {:.3f}".format(rows["mean"].iloc[1], (rows.ci_high - rows["mean"]).iloc[1])
+        assert table.caption.endswith("The gain is fresh. * Given the true θ. ** Given the true γ.")
+        assert f"best ({rows['mean'].iloc[:3].max():.3f})" in said[f"nDCG@10, {part} items"]
+    assert said["untuned"].startswith("3 of 3 fits diverged")
+    assert "Popularity" not in said

@@ -7,10 +7,16 @@ import pandas as pd
 import pytest
 from helpers import run
 
-from benchmarks.simulated_logs import judged
-from testbed.evaluation.heavy_weights import allowances
-from testbed.evaluation.intervals import interval
-from testbed.evaluation.splits import click_weight
+from benchmarks.simulated_logs import judged, log_of
+from testbed.data.cells import Stored
+from testbed.data.events import numbered_ids
+from testbed.data.observed import Observed, click_matrix
+from testbed.evaluation.heavy_weights import allowances, weight_tails
+from testbed.evaluation.intervals import Interval, interval
+from testbed.evaluation.scoring import Scoring, evaluate
+from testbed.evaluation.splits import HeldOutClicks, click_split, click_weight
+from testbed.models.fitted import Learned
+from testbed.report.model_text import score_tables
 from testbed.worlds import Synthetic
 
 pytestmark = pytest.mark.filterwarnings("ignore:Heavy weights")
@@ -91,6 +97,11 @@ def test_light_weights_get_no_warning_and_hardly_any_widening():
     assert 0 < (found.ci_high - found.mean) - (found.mean - found.ci_low) < 1.96**2 * 2 / 100
 
 
+def test_only_a_widened_interval_is_marked_in_the_table():
+    tables = [next(score_tables(rare_weight(0, theta)._run, "all")) for theta in (0.005, 0.5)]
+    assert [("‡" in table.caption, "‡" in table.rows[2][2]) for table in tables] == [(True, True), (False, False)]
+
+
 def test_a_recall_that_is_always_one_has_no_width():
     found = row(rare_weight(0).benchmark, "ips_recall@20", model="first")
     assert (found.ci_low, found.mean, found.ci_high) == pytest.approx((1, 1, 1))
@@ -122,3 +133,37 @@ def test_a_test_click_counts_where_training_lists_the_pair_without_one():
     results = run({"data": {"train": train, "test": test}, "benchmark": {"models": "popularity", "metrics": "dcg@1"}})
     assert row(results.benchmark, "ips_dcg@1", model="popularity").users == 2
     assert row(results.benchmark, "naive_dcg@1", model="popularity").users == 2
+
+
+def test_the_tail_holds_each_ranked_cell_and_lets_a_click_stand_for_those_like_it():
+    """Both users rank x, y, z. The first has x in training and a held-out click on y."""
+    training, held = (click_matrix(np.array([0]), np.array([item]), (2, 3)) for item in (0, 1))
+    theta = Stored(np.array([[1 / 2, 1 / 8, 1 / 32]]))
+    split = click_split(
+        Observed(training, numbered_ids(2), numbered_ids(3)), HeldOutClicks(held, theta, 1, np.ones(2, bool))
+    )
+    scores, everything = Stored(np.array([[3.0, 2, 1]])), np.ones(3, bool)
+    values = evaluate(Learned(scores), split, Scoring(metrics=["dcg@1", "recall@1"]), {"all": everything})["all"]
+    tails = pd.DataFrame(weight_tails(scores, split, everything, values)).set_index(["metric", "jump"]).mass
+    assert tails["ips_dcg@1"].to_dict() == {2 / 2: 1 / 2, 8 / 2: 8 / 2}
+    # The recall is 8/8, so only clicks below the top could move it.
+    assert tails["ips_recall@1"].to_dict() == {-32 / 8: 2 / 8, -8 / 8: 1 / 8}
+
+
+def test_intervals_of_values_that_never_vary():
+    same, one = np.full((2, 9), 0.5), np.array([0.5])
+    assert interval(same[:, 0]) == Interval(0.5, 0.5, 0.5, 0.0)
+    assert interval(0 * same[:, 0]).p_value == 1
+    assert np.isnan(interval(one).ci_low)
+    widened = interval(same[:, 0], same, 0.0, 0.3)
+    assert (widened.ci_low, widened.ci_high, widened.heavy_weights) == (pytest.approx(0.5), pytest.approx(0.8), True)
+
+
+def test_metrics_that_estimate_no_true_one_say_so_and_recall_stays_a_share():
+    train = log_of(Synthetic(users=30, items=40, exposure={"power": 1}).build(), 0)
+    options = {"models": "ips_popularity", "metrics": ["ndcg@3", "recall@5"], "replications": 1}
+    table = run({"data": {"train": train}, "benchmark": options}).benchmark
+    assert "no estimate of the true nDCG" in row(table, "ips_ndcg@3", model="random").note
+    assert [row(table, f"{name}_ndcg@3", model="random").note[:6] for name in ("naive", "snips")] == ["biased"] * 2
+    recall = table[table.metric == "ips_recall@5"]
+    assert (recall.ci_low.min(), recall.ci_high.max()) == (0, 1)
