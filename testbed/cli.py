@@ -67,7 +67,7 @@ def diagnose(
 ) -> None:
     """Should I use IPS on this log? Writes the reports, and the scenario that it ran as diagnosis.yaml."""
     with _messages() as console:
-        from testbed.diagnosis.conclusion import scenario_for
+        from testbed.diagnosis.scenario import scenario_for
         from testbed.runs.runner import default_folder, run_study
         from testbed.scenario.study import load, parse_overrides
 

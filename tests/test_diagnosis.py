@@ -1,11 +1,15 @@
+"""Diagnoses of logs from worlds whose answer is known. test_diagnosis_conclusions.py has the rules and the wording."""
+
 import numpy as np
 import pandas as pd
 import pytest
 from helpers import command, run, triples
 
-from testbed.diagnosis.conclusion import IDEAL, PRACTICAL, conclude, scenario_for
 from testbed.diagnosis.readings import FromLog
+from testbed.diagnosis.scenario import BASELINE, PRACTICAL, SHARE, scenario_for
 from testbed.worlds import Synthetic
+
+TASTE_ONLY = {"rank": 3, "quality": 0, "spread": 2.5, "mean": 0.4}
 
 
 def log_of(world):
@@ -14,57 +18,69 @@ def log_of(world):
 
 def test_readings_match_the_log_alike_and_divide_it_differently():
     log = log_of(Synthetic(users=300, items=60).build())
-    worlds = [FromLog(log=log, exposure_share=share).build() for share in (0, 0.5, 1)]
-    chances = [world.theta() * world.gamma() for world in worlds]
-    assert np.allclose(chances[0], chances[1])
-    assert np.allclose(chances[0], chances[2])
-    assert chances[0].sum(axis=0) == pytest.approx(log.item.value_counts().sort_index(), rel=0.02)
-    assert all(0 < world.gamma().min() <= world.gamma().max() <= 1 for world in worlds)
-    exposure, quality = (
-        [np.log(getattr(world, name)().mean(axis=0)).std() for world in worlds] for name in ("theta", "gamma")
-    )
-    assert exposure[0] < 0.01 < exposure[1] < exposure[2]
-    assert quality[2] < 0.8 * quality[1] < 0.8 * quality[0]
+    counts = log.item.value_counts().sort_index()
+    for share in 0, 0.5, 1:
+        world = FromLog(log=log, exposure_share=share).build()
+        theta, gamma = world.theta(), world.gamma()
+        assert 0 < (theta * gamma).min() <= max(theta.max(), gamma.max()) <= 1
+        assert np.std(((theta * gamma).sum(axis=0) - counts) / np.sqrt(counts)) < 1.3
+        assert np.polyfit(np.log(counts + 0.5), np.log(theta.mean(axis=0)), 1)[0] == pytest.approx(share, abs=0.03)
 
 
-@pytest.mark.parametrize("exposure", [{"kind": "uniform", "level": 0.3}, {"power": 0.5}], ids=["uniform", "long tail"])
-def test_the_true_worlds_outcome_lies_within_the_reported_range(exposure):
-    truth = {"users": 300, "items": 80, "exposure": exposure}
+@pytest.mark.parametrize("activity", [0, 0.3])
+def test_simulated_logs_have_the_real_spread_of_users_clicks(activity):
+    exposure = {"kind": "popularity_activity", "activity": activity, "power": 0.3}
+    log = log_of(Synthetic(users=500, items=60, relevance=TASTE_ONLY, exposure=exposure).build())
+    simulated = FromLog(log=log, exposure_share=1).build().observe().clicks.sum(axis=1)
+    assert simulated.std() == pytest.approx(log.user.value_counts().std(), rel=0.15)
+
+
+def test_draws_are_different_worlds():
+    log = log_of(Synthetic(users=40, items=20).build())
+    first, second = (FromLog(log=log, draw=draw).build().gamma() for draw in (0, 1))
+    assert np.abs(first - second).mean() > 0.02
+
+
+def test_a_true_gain_from_ips_is_found():
+    truth = {"users": 1000, "items": 40, "relevance": TASTE_ONLY}
     scenario = scenario_for("log", {"log": log_of(Synthetic(**truth).build())}) | {"audit": False}
-    reported = run(
-        scenario, overrides={"benchmark.replications": 3, "sweep.world.exposure_share": [0, 0.5, 1]}
-    ).diagnosis
-    gains = run({"world": truth, "benchmark": scenario["benchmark"] | {"replications": 10}}).differences
-    gains = gains.query("baseline == 'naive_mf' and slice == 'all'").set_index("model").difference
-    for labels in list(PRACTICAL), [IDEAL]:
-        rows = reported[reported.model.isin(labels)]
-        assert rows.range_low.min() <= gains[labels].min() <= gains[labels].max() <= rows.range_high.max()
+    del scenario["benchmark"]["models"][-1]
+    reported = run(scenario, overrides={f"sweep.{SHARE}": [1]}).diagnosis.set_index("model").loc["IPS unclipped"]
+    benchmark = scenario["benchmark"] | {"replications": 4, "models": scenario["benchmark"]["models"][:2]}
+    gain = run({"world": truth, "benchmark": benchmark}).differences.query("baseline == 'naive_mf'").difference.iloc[0]
+    assert gain > 0.01
+    assert reported.effect == "helps"
+    assert reported.range_low <= gain <= reported.range_high
 
 
-@pytest.mark.parametrize(
-    ("readings", "conclusion"),
-    [
-        ([(0.0, 0.002, "no clear effect"), (0.05, 0.01, "helps")], "use IPS"),
-        ([(-0.05, 0.01, "hurts"), (0.05, 0.01, "helps")], "the log cannot tell"),
-        ([(-0.05, 0.01, "hurts"), (0.0, 0.1, "no clear effect")], "the log cannot tell"),
-        ([(0.012, 0.007, "no clear effect")] * 2, "the log cannot tell"),
-        ([(-0.05, 0.01, "hurts"), (0.0, 0.01, "no clear effect")], "do not use IPS"),
-    ],
-)
-def test_conclusions(readings, conclusion):
-    rows = pd.DataFrame(readings, columns=["difference", "margin", "effect"]).assign(model="IPS")
-    assert (
-        conclude(rows.assign(ci_low=rows.difference - rows.margin, ci_high=rows.difference + rows.margin)) == conclusion
-    )
+def test_saturation_contradicts_a_reading_without_exposure():
+    log = log_of(Synthetic(users=1000, items=40, relevance=TASTE_ONLY).build())
+    fits = run({"world": {"kind": "from_log", "log": log}, "sweep": {SHARE: [0, 1]}, "audit": False}).log_fit
+    by_share = fits.groupby(SHARE).log_likelihood.sum()
+    assert by_share[1] > by_share[0] + 10
 
 
-def test_the_command_writes_a_scenario_that_repeats_it(here):
+def test_the_command_writes_a_scenario_that_repeats_it(here, no_figures):
     log = log_of(Synthetic(users=40, items=20).build())
     log.rename(columns={"user": "who"}).to_csv("log.csv", index=False)
-    small = "--set", "sweep.world.exposure_share=[0, 1]", "--set", "benchmark.replications=2", "--jobs", 1
+    small = "--set", f"sweep.{SHARE}=[0, 1]", "--set", "sweep.world.draw=[0, 1]", "--set", "audit=false", "--jobs", 1
     result = command("diagnose", "log.csv", "--column", "user=who", "--out", "out", *small)
     assert (result.exit_code, "effective sample" in result.stdout) == (0, True)
+    assert ("simulated true θ" in result.stdout, "logged" in result.stdout) == (True, False)
     again = run(here / "out/diagnosis.yaml")
     assert list(again.diagnosis.difference) == pytest.approx(list(pd.read_csv("out/diagnosis.csv").difference))
     weights = np.sqrt(log.item.value_counts().max() / log.item.map(log.item.value_counts()))
     assert again.log_weights.effective_clicks[0] == pytest.approx(weights.sum() ** 2 / (weights**2).sum())
+
+
+def test_a_scenario_without_draws_gets_a_diagnosis_for_each_value_of_a_second_key():
+    models = [{"kind": "popularity", "label": label} for label in (BASELINE, *PRACTICAL)]
+    scenario = {
+        "world": {"kind": "from_log", "log": log_of(Synthetic(users=40, items=20).build())},
+        "sweep": {SHARE: [0, 1], "world.no_support": [0, 0.5]},
+        "benchmark": {"replications": 2, "metrics": "ndcg@10", "models": models},
+    }
+    diagnosis = run(scenario).diagnosis
+    assert diagnosis.groupby("world.no_support").size().to_dict() == {0: 6, 0.5: 6}
+    # The models are all the same, so any width would be padding.
+    assert set(diagnosis.range_low) == set(diagnosis.range_high) == {0}

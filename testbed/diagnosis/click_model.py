@@ -1,70 +1,102 @@
-"""Click probabilities whose draws look like a given log."""
+"""A world drawn from the posterior, given a log and the share of its items' skew that is exposure."""
+
+from dataclasses import dataclass
+from itertools import islice
 
 import numpy as np
 from scipy import sparse
+from scipy.special import logit
 
-from testbed.arrays import Array, indices, row_blocks, sigmoid
-from testbed.data.cells import Factored
-from testbed.data.observed import Observed, item_clicks
-from testbed.estimators.propensities import leading_directions
-from testbed.models import NaiveMF
-from testbed.models.regions import Region
+from testbed.arrays import Array, row_blocks, sigmoid
+from testbed.data.cells import Factored, Stored
+from testbed.models.solvers.langevin import HIDDEN, Doubt, Posterior, State, random_state
 from testbed.seeds import Seed
 
-FACTORS = 16
-STRONGEST, BISECTIONS = 4.0, 7
-BALANCING_ROUNDS = 8
+FACTORS = 12
+FOLDS = 4
+USER_GROUPS = 30
+# A step costs as much as there are cells, so a large log gets fewer.
+FEWEST_STEPS, MOST_STEPS, CELL_STEPS = 240, 900, 2 * 10**8
+STEPS_PER_PREDICTION = 8
+# Bounds on the top item's starting γ and θ. Near γ = 1 the likelihood is flat, and a chain would stay there.
+HIGHEST_START, LOWEST_START = 0.5, 0.1
 
 
-def fit_click_model(observed: Observed, seed: Seed) -> Factored:
-    """Logits that expect each user's and item's clicks, with as much taste as the log shows.
+@dataclass(frozen=True)
+class ClickModel:
+    user_exposure: Array
+    item_exposure: Array
+    logits: Factored
+    held_out_fit: Array
+    """For each group of users, the log-likelihood of cells that the fit had not yet seen."""
 
-    A model tuned to predict shrinks weak tastes to nothing, and in its world no method could gain from them. So MF
-    gives only their direction. Their strength is set so that drawn logs have the real one's leading singular values.
+    def block(self, rows: slice) -> tuple[Array, Array]:
+        theta = np.minimum(self.user_exposure[rows, None] * self.item_exposure, 1)
+        logits = self.logits.user_factors[rows] @ self.logits.item_factors.T
+        return theta, sigmoid(logits.astype(float).clip(-30, 30))
+
+
+def fit_click_model(clicks: sparse.csr_array, share: float, draw: int, seed: Seed) -> ClickModel:
+    """One chain. It first runs without a fold of the cells, on which it is scored, and then ends on all of them.
+
+    Readings with the same `draw` hide the same fold, so that their scores can be compared in pairs.
     """
-    l2 = NaiveMF().noise_level(observed, Region.everything(observed.shape, seed)) / 2
-    fitted = NaiveMF(factors=FACTORS, l2=l2, rounds=8, tune=False).fit(observed, seed).learned.values
-    assert isinstance(fitted, Factored)
-    wanted, low, high = _taste(observed.clicks), 0.0, STRONGEST
-    for _ in range(BISECTIONS):
-        strength = (low + high) / 2
-        model = _balanced(fitted, strength, observed)
-        low, high = (strength, high) if _taste(_draw(model, seed)) < wanted else (low, strength)
-    return _balanced(fitted, (low + high) / 2, observed)
+    outcomes = clicks.astype(np.int8).toarray()
+    steps = int(np.clip(CELL_STEPS / outcomes.size, FEWEST_STEPS, MOST_STEPS))
+    generator = seed.generator("chain", draw, str(float(share)))
+    folds = seed.generator("folds", draw // FOLDS).integers(FOLDS, size=outcomes.shape, dtype=np.int8)
+    partial = _posterior(np.where(folds == draw % FOLDS, np.int8(HIDDEN), outcomes), share)
+    chain = partial.draws(_start(partial, generator), steps // 2, generator)
+    states = list(islice(chain, 0, steps // 3, STEPS_PER_PREDICTION))
+    whole = _posterior(outcomes, share)
+    state = next(whole.draws(states[-1], steps // 6, generator))
+    assert whole.doubt
+    by_user, by_item = whole.doubt.multipliers(state)
+    exposure = by_item * _skew(outcomes) ** share
+    return ClickModel(by_user, exposure, state.logits(), _held_out_fit(partial, states, outcomes))
 
 
-def _chances(model: Factored, rows: slice) -> Array:
-    return sigmoid(model.user_factors[rows] @ model.item_factors.T)
+def _item_rates(outcomes: Array) -> Array:
+    return ((outcomes == 1).sum(axis=0) + 0.5) / ((outcomes != HIDDEN).sum(axis=0) + 1)
 
 
-def _balanced(fitted: Factored, strength: float, observed: Observed) -> Factored:
-    """Scale the tastes, then move the biases by Newton's method until expected and actual clicks agree."""
-    model = Factored(fitted.user_factors.copy(), fitted.item_factors.copy())
-    model.user_factors[:, :FACTORS] *= strength
-    by_user, by_item = np.diff(observed.clicks.indptr), item_clicks(observed.clicks)
-
-    def step(actual: Array, expected: Array, spread: Array) -> Array:
-        return np.clip((actual - expected) / (spread + 1e-3), -1, 1)
-
-    for _ in range(BALANCING_ROUNDS):
-        sums = np.zeros((2, len(by_item)))
-        for rows in row_blocks(*observed.shape):
-            p = _chances(model, rows)
-            model.user_factors[rows, FACTORS] += step(by_user[rows], p.sum(axis=1), (p - p * p).sum(axis=1))
-            p = _chances(model, rows)
-            sums += p.sum(axis=0), (p - p * p).sum(axis=0)
-        model.item_factors[:, FACTORS + 1] += step(by_item, *sums)
-    return model
+def _skew(outcomes: Array) -> Array:
+    rates = _item_rates(outcomes)
+    return rates / rates.max()
 
 
-def _draw(model: Factored, seed: Seed) -> sparse.csr_array:
-    """With the same uniforms each time, so that the search for the strength is smooth."""
-    generator, items = seed.generator("calibration"), len(model.item_factors)
-    blocks = row_blocks(len(model.user_factors), items)
-    drawn = [sparse.csr_array(generator.random((len(indices(rows)), items)) < _chances(model, rows)) for rows in blocks]
-    return sparse.vstack(drawn, "csr").astype(np.float32)
+def _posterior(outcomes: Array, share: float) -> Posterior:
+    """If log popularity sums independent exposure and quality, `share` is the slope of log θ on it.
+
+    That slope is fixed. What is left of each item's θ, and the level of them all, is sampled along with γ.
+    """
+    popularity = np.log(_skew(outcomes))
+    settled = np.linalg.qr(np.column_stack([np.ones(len(popularity)), popularity]))[0]
+    doubt = Doubt(float(np.sqrt(share * (1 - share)) * popularity.std()), settled)
+    return Posterior(outcomes, Stored(np.exp(share * popularity)[None, :]), doubt)
 
 
-def _taste(clicks: sparse.csr_array) -> float:
-    """The energy in the singular values after the first, which is popularity."""
-    return float(np.square(leading_directions(clicks, FACTORS // 2 + 1)[0][1:]).sum())
+def _start(posterior: Posterior, generator: np.random.Generator) -> State:
+    """Item biases that expect each item's clicks, at a random level of θ: a chain leaves it only if the log objects."""
+    assert posterior.doubt
+    rates = _item_rates(posterior.outcomes)
+    state = random_state(posterior.outcomes.shape, np.full(FACTORS + 2, 0.3), 0, generator)
+    state = state._replace(user_exposure_scale=np.full(1, 0.2, np.float32))
+    state.level[:] = generator.uniform(0, np.log(np.clip(HIGHEST_START / rates.max(), 1, 1 / LOWEST_START)))
+    theta = posterior.theta_and_gamma(state, state.logits(), slice(0, min(len(state.users), 100)))[0].mean(axis=0)
+    biases = logit(np.minimum(rates / theta, 0.7))
+    state.offset[:], state.scales[-1] = biases.mean(), max(biases.std(), 0.1)
+    state.items[:, -1] = (biases - state.offset) / state.scales[-1]
+    return state
+
+
+def _held_out_fit(posterior: Posterior, states: list[State], outcomes: Array) -> Array:
+    by_user, logits = np.zeros(len(outcomes)), [state.logits() for state in states]
+    for rows in row_blocks(*outcomes.shape):
+        chances = np.zeros(outcomes[rows].shape, np.float32)
+        for state, own in zip(states, logits, strict=True):
+            theta, gamma = posterior.theta_and_gamma(state, own, rows)
+            chances += theta * gamma / len(states)
+        likelihood = np.where(outcomes[rows] == 1, chances, 1 - chances).clip(1e-9)
+        by_user[rows] = np.log(likelihood).sum(axis=1, where=posterior.outcomes[rows] == HIDDEN)
+    return np.bincount(np.arange(len(by_user)) % USER_GROUPS, by_user)

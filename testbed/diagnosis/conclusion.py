@@ -1,74 +1,222 @@
-"""The scenario that `testbed diagnose` runs, and the conclusion drawn from its results."""
+"""From the results of a diagnosis to its conclusions, as plain values."""
 
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass
+from enum import Enum, StrEnum, auto
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.special import stdtrit
 
-SWEPT = "world.exposure_share"
-METRIC = "ndcg@10"
-BASELINE = "naive_mf"
-# What someone with only this log can run, by label, with the clipping floor of each.
-PRACTICAL = {"IPS unclipped": 0.0, "IPS floor 0.1": 0.1, "IPS floor 0.3": 0.3}
-IDEAL = "IPS with true θ"
-# Fewer rounds than the default, alike for every model, because a diagnosis makes 75 fits.
-BUDGET = {"rounds": 8}
-# In nDCG@10: a smaller difference is not worth a change, and a larger one is worth being sure about.
-NEGLIGIBLE, WORTHWHILE = 0.005, 0.02
-# Intervals cover the draws of clicks but not the fit of the click model. In simulations they missed by up to 0.008.
-ALLOWANCE = 0.015
+from testbed.diagnosis.scenario import BASELINE, DRAW, IDEAL, METRIC, PRACTICAL, SHARE
 
+# In nDCG@10: a smaller difference is not worth a change, and a larger one should not be passed up.
+NEGLIGIBLE, WORTHWHILE = 0.005, 0.01
+# How far a reading's held-out log-likelihood must fall behind the best one's: in standard errors, and outright.
+CONTRADICTING_ERRORS, CONTRADICTING_GAP = 3.5, 10.0
 
-def scenario_for(name: str, log_options: dict[str, Any]) -> dict[str, Any]:
-    estimated = [
-        {"label": label, "propensity": {"kind": "popularity", "floor": floor}} for label, floor in PRACTICAL.items()
-    ]
-    compared: list[dict[str, Any]] = [
-        {"kind": BASELINE},
-        *({"kind": "relmf"} | each for each in estimated),
-        {"kind": "relmf", "label": IDEAL},
-    ]
-    return {
-        "name": name,
-        "seed": 0,
-        "world": {"kind": "from_log"} | log_options,
-        "sweep": {SWEPT: [0, 0.25, 0.5, 0.75, 1]},
-        "audit": {
-            "replications": 500,
-            "losses": "log",
-            "predictions": "popularity",
-            "estimators": ["naive", *({"kind": "ips"} | each for each in estimated), {"kind": "ips", "label": IDEAL}],
-        },
-        "benchmark": {
-            "replications": 3,
-            "metrics": METRIC,
-            "models": [model | BUDGET for model in compared],
-        },
-    }
+Tables = Mapping[str, pd.DataFrame]
+# The swept values of each point of the sweep.
+Sweep = list[dict[str, Any]]
 
 
-def diagnose(differences: pd.DataFrame) -> pd.DataFrame:
-    """Each reading's gain over naive MF, and one conclusion for all of them. Empty if a needed model is missing."""
-    rows = differences[
-        (differences.metric == METRIC) & (differences["slice"] == "all") & (differences.baseline == BASELINE)
-    ]
-    rows = rows[rows.model.isin([*PRACTICAL, IDEAL])].dropna(subset="p_value")
-    practical = rows.model.isin(PRACTICAL)
-    if practical.sum() < len(PRACTICAL) * differences.point.nunique():
-        return rows[:0]
-    # The best of several floors is reported, so each is tested at a stricter level.
-    clear = (rows.p_value < 0.05 / len(PRACTICAL)) & (rows.difference.abs() > NEGLIGIBLE)
-    effect = np.where(clear, np.where(rows.difference > 0, "helps", "hurts"), "no clear effect")
-    rows = rows[["point", "model", "difference", "ci_low", "ci_high"]].assign(effect=effect, practical=practical)
-    rows = rows.assign(range_low=rows.ci_low - ALLOWANCE, range_high=rows.ci_high + ALLOWANCE)
-    return rows.assign(conclusion=conclude(rows[practical]))
+class Advice(StrEnum):
+    USE = "use IPS"
+    AVOID = "do not use IPS"
+    DEPENDS = "the log cannot tell"
 
 
-def conclude(practical: pd.DataFrame) -> str:
-    by_model = practical.groupby("model")
-    helps = by_model.effect.agg(lambda effects: (effects == "helps").any())
-    safe = by_model.ci_low.min() > -NEGLIGIBLE
-    if (helps & safe).any():
-        return "use IPS"
-    may_help = (practical.ci_high > WORTHWHILE) | ((practical.ci_low > 0) & (practical.difference > NEGLIGIBLE))
-    return "the log cannot tell" if may_help.any() else "do not use IPS"
+class Effect(StrEnum):
+    HELPS = "helps"
+    HURTS = "hurts"
+    UNCLEAR = "no clear effect"
+
+
+class Obstacle(Enum):
+    OUTDATED = auto()
+    SHARE_NOT_SWEPT = auto()
+    TASK_FAILED = auto()
+    MODEL_MISSING = auto()
+    SINGLE_FIT = auto()
+
+
+@dataclass(frozen=True)
+class Shares:
+    """Some readings, by exposure's share of the skew, and whether they run unbroken to an end of those that stand."""
+
+    values: tuple[float, ...]
+    and_above: bool
+    and_below: bool
+
+
+@dataclass(frozen=True)
+class Conclusion:
+    point: int
+    """The first point of the sweep that it covers."""
+    advice: Advice
+    model: str
+    """The floor to use, if any is."""
+    standing: tuple[float, ...]
+    contradicted: tuple[float, ...]
+    helps: Shares
+    """Where `model` helps."""
+    hurts: Shares
+    """Where every floor hurts."""
+    estimated_range: tuple[float, float]
+    """Of the gain, over all floors and standing readings."""
+    range_with_contradicted: tuple[float, float]
+    true_theta_range: tuple[float, float] | None
+    single_draw: bool
+
+
+@dataclass(frozen=True)
+class NoConclusion:
+    point: int
+    obstacle: Obstacle
+
+
+def diagnose(tables: Tables, sweep: Sweep) -> pd.DataFrame:
+    """The `diagnosis` table: a row for each reading and model, in each setting that has what it needs."""
+    parts = []
+    for points in _settings(sweep):
+        if _obstacle(tables, points) is None:
+            rows = summarise_gains(_gains(tables["benchmark_runs"], points))
+            fits = tables["log_fit"][["point", "group", "log_likelihood"]].merge(points)
+            rows["contradicted"] = rows[SHARE].isin(contradicted_shares(fits))
+            rows["point"] = rows[SHARE].map(points.groupby(SHARE).point.min())
+            parts.append(rows.assign(conclusion=conclude(rows).advice.value).drop(columns=SHARE))
+    return pd.concat(parts, ignore_index=True) if parts else pd.DataFrame()
+
+
+def conclusions(tables: Tables, sweep: Sweep) -> list[Conclusion | NoConclusion]:
+    """One for each setting of the swept keys other than the share and the draw."""
+    found: list[Conclusion | NoConclusion] = []
+    for points in _settings(sweep):
+        first = int(points.point.min())
+        if obstacle := _obstacle(tables, points):
+            found.append(NoConclusion(first, obstacle))
+        else:
+            found.append(conclude(tables["diagnosis"][tables["diagnosis"].point.isin(points.point)], first))
+    return found
+
+
+def summarise_gains(gains: pd.DataFrame) -> pd.DataFrame:
+    """`ci` is for the mean gain over the worlds that a reading allows, and `range` for the gain in any one of them.
+
+    A reading has few draws, so its variance is pooled with that of its neighbours.
+    """
+    draws = gains[DRAW].nunique()
+    samples = gains.groupby([SHARE, DRAW if draws > 1 else "replication", "model"], sort=False).gain.mean()
+    parts = []
+    for model, own in samples.groupby("model", sort=False):
+        by_share = own.groupby(SHARE)
+        mean, size = by_share.mean(), by_share.size()
+        freedom = (size - 1).rolling(3, center=True, min_periods=1).sum()
+        variance = (by_share.var() * (size - 1)).rolling(3, center=True, min_periods=1).sum() / freedom
+        spread = stdtrit(freedom, 0.975) * np.sqrt(variance.clip(lower=0))
+        error, reach = spread / np.sqrt(size), spread * np.sqrt(1 + 1 / size)
+        columns = {"model": model, "difference": mean, "ci_low": mean - error, "ci_high": mean + error}
+        columns["effect"] = list(map(effect_of, mean, error))
+        columns |= {"practical": model in PRACTICAL, "range_low": mean - reach, "range_high": mean + reach}
+        parts.append(pd.DataFrame(columns).reset_index())
+    return pd.concat(parts).sort_values(SHARE, kind="stable", ignore_index=True).assign(draws=draws)
+
+
+def effect_of(gain: float, margin: float) -> str:
+    if abs(gain) <= max(margin, NEGLIGIBLE):
+        return Effect.UNCLEAR.value
+    return Effect.HELPS.value if gain > 0 else Effect.HURTS.value
+
+
+def contradicted_shares(fits: pd.DataFrame) -> list[float]:
+    """Readings that predict held-out cells far worse than the best one, unless they lie between two that stand.
+
+    One chain can go astray, so it takes several draws, all of which must agree.
+    """
+    if fits[DRAW].nunique() < 2:
+        return []
+    scores = fits.pivot(index=[DRAW, "group"], columns=SHARE, values="log_likelihood")
+    gaps = scores.rsub(scores[scores.sum().idxmax()], axis=0)
+    by_group = gaps.groupby("group").sum()
+    needed = np.maximum(CONTRADICTING_ERRORS * by_group.std() * np.sqrt(len(by_group)), CONTRADICTING_GAP)
+    worse = (gaps.sum() > needed) & (gaps.groupby(DRAW).sum() > 0).all()
+    standing = worse.index[~worse]
+    return [share for share in worse.index if not standing.min() <= share <= standing.max()]
+
+
+def conclude(rows: pd.DataFrame, point: int = 0) -> Conclusion:
+    """From one setting's rows of the `diagnosis` table."""
+    standing = rows[~rows.contradicted]
+    practical, ideal = standing[standing.practical], standing[~standing.practical]
+    floors = practical.assign(helps=practical.effect == Effect.HELPS).groupby("model", sort=False)
+    merits = floors.agg(helps=("helps", "sum"), worst=("ci_low", "min"), gain=("difference", "mean"))
+    merits["advisable"] = (merits.helps > 0) & (merits.worst > -NEGLIGIBLE)
+    best = merits.sort_values(["advisable", "helps", "gain"], ascending=False, kind="stable").iloc[0]
+    if best.advisable:
+        advice = Advice.USE
+    elif best.helps == 0 and practical.range_high.max() < WORTHWHILE:
+        advice = Advice.AVOID
+    else:
+        advice = Advice.DEPENDS
+    effects = practical.pivot(index=SHARE, columns="model", values="effect")
+    return Conclusion(
+        point=point,
+        advice=advice,
+        model=best.name,
+        standing=tuple(effects.index),
+        contradicted=tuple(sorted(set(rows[SHARE]) - set(effects.index))),
+        helps=_shares(effects[best.name] == Effect.HELPS),
+        hurts=_shares((effects == Effect.HURTS).all(axis=1)),
+        estimated_range=_span(practical),
+        range_with_contradicted=_span(rows[rows.practical]),
+        true_theta_range=_span(ideal) if len(ideal) else None,
+        single_draw=bool((rows.draws == 1).all()),
+    )
+
+
+def _shares(holds: pd.Series) -> Shares:
+    return Shares(tuple(holds.index[holds]), holds.is_monotonic_increasing, holds.is_monotonic_decreasing)
+
+
+def _span(rows: pd.DataFrame) -> tuple[float, float]:
+    return float(rows.range_low.min()), float(rows.range_high.max())
+
+
+def _settings(sweep: Sweep) -> list[pd.DataFrame]:
+    """The points that differ only in share and draw. A share that is not swept is missing."""
+    groups = defaultdict(list)
+    for point, values in enumerate(sweep):
+        others = tuple(value for key, value in values.items() if key not in (SHARE, DRAW))
+        groups[others].append({"point": point, SHARE: values.get(SHARE), DRAW: values.get(DRAW, 0)})
+    return [pd.DataFrame(points) for points in groups.values()]
+
+
+def _obstacle(tables: Tables, points: pd.DataFrame) -> Obstacle | None:
+    if "log" in tables and "log_fit" not in tables:
+        return Obstacle.OUTDATED
+    if points[SHARE].isna().any():
+        return Obstacle.SHARE_NOT_SWEPT
+    if "log_fit" not in tables or not points.point.isin(tables["log_fit"].point).all():
+        return Obstacle.TASK_FAILED
+    if "fits" not in tables:
+        return Obstacle.MODEL_MISSING
+    fits = tables["fits"][tables["fits"].point.isin(points.point) & tables["fits"].model.isin([BASELINE, *PRACTICAL])]
+    if (fits.status == "failed").any():
+        return Obstacle.TASK_FAILED
+    if fits.model.nunique() <= len(PRACTICAL):
+        return Obstacle.MODEL_MISSING
+    gains = _gains(tables["benchmark_runs"], points)
+    if not set(PRACTICAL) <= set(gains.model):
+        return Obstacle.MODEL_MISSING
+    return Obstacle.SINGLE_FIT if gains[DRAW].nunique() == gains.replication.nunique() == 1 else None
+
+
+def _gains(runs: pd.DataFrame, points: pd.DataFrame) -> pd.DataFrame:
+    """Each fit's gain over the baseline on the same clicks, for the models that have all their scores."""
+    runs = runs[(runs.metric == METRIC) & (runs["slice"] == "all") & runs.point.isin(points.point)]
+    scores = runs.pivot(index=["point", "replication"], columns="model", values="value")
+    scores = scores.reindex(columns=[BASELINE, *PRACTICAL, IDEAL])
+    gains = scores.drop(columns=BASELINE).sub(scores[BASELINE], axis=0).dropna(axis=1)
+    return gains.melt(value_name="gain", ignore_index=False).reset_index().merge(points)

@@ -1,4 +1,4 @@
-"""What a log shows by itself: its skew, and the weights that IPS would give its clicks."""
+"""What a log shows by itself: its skew, the weights that IPS would give its clicks, and how well a reading fits."""
 
 import numpy as np
 import pandas as pd
@@ -16,6 +16,7 @@ def profile_log(recipe: FromLog, world: World) -> dict[str, pd.DataFrame]:
     observed, notes = recipe.clicks()
     counts = item_clicks(observed.clicks)
     ascending = np.sort(counts)
+    simulated = np.diff(world.observe(world.seed, with_theta=False).clicks.indptr)
     summary = {
         "users": observed.shape[0],
         "items": observed.shape[1],
@@ -24,7 +25,11 @@ def profile_log(recipe: FromLog, world: World) -> dict[str, pd.DataFrame]:
         "gini": (2 * np.arange(1, len(counts) + 1) - len(counts) - 1) @ ascending / (len(counts) * counts.sum()),
         "fitted_clicks": world.item_click_rates.sum() * world.users,
         "fitted_top_tenth_share": top_tenth_share(world.item_click_rates),
+        "user_clicks_sd": np.diff(observed.clicks.indptr).std(),
+        # As in the log, users without a click go unseen.
+        "fitted_user_clicks_sd": simulated[simulated > 0].std(),
     }
+    held_out_fit = recipe.click_model(world.seed).held_out_fit
     weights = []
     for eta in ETAS:
         for floor in FLOORS:
@@ -36,5 +41,6 @@ def profile_log(recipe: FromLog, world: World) -> dict[str, pd.DataFrame]:
     return {
         "log": pd.DataFrame([summary]),
         "log_weights": pd.DataFrame(weights),
+        "log_fit": pd.DataFrame({"group": range(len(held_out_fit)), "log_likelihood": held_out_fit}),
         "log_notes": pd.DataFrame({"note": notes}),
     }

@@ -1,31 +1,25 @@
-"""Worlds that match a click log equally well but divide it differently between exposure and relevance."""
+"""Worlds that are fitted to a click log, and divide it differently between exposure and relevance."""
 
 from functools import lru_cache
-from typing import Self
+from typing import Annotated, Self
 
 import numpy as np
-from pydantic import model_validator
+from pydantic import Field, model_validator
 from scipy import sparse
 
-from testbed.arrays import Array, indices, row_blocks, sigmoid
-from testbed.data.cells import CellValues
 from testbed.data.events import LogFormat
 from testbed.data.files import File, InputFile
 from testbed.data.logs import ClickFormat, read_log
 from testbed.data.observed import Observed, item_clicks
-from testbed.diagnosis.click_model import fit_click_model
+from testbed.diagnosis.click_model import ClickModel, fit_click_model
 from testbed.errors import InputError
 from testbed.kinds import Count, Probability
 from testbed.seeds import Seed
 from testbed.worlds.recipes import Recipe, Source
 
-# Relevance is scaled as high as it can go before more than this share of cells would pass 1.
-SATURATED = 0.001
-SAMPLE_CELLS = 2**20
-
 
 class FromLog(Recipe, ClickFormat, kind="from_log"):
-    """θγ is a click model fitted to a log. `exposure_share` says how much of its skew is exposure."""
+    """θ and γ drawn from their posterior given a log. `exposure_share` says how much of its skew is exposure."""
 
     log: File
     """The click log."""
@@ -33,6 +27,8 @@ class FromLog(Recipe, ClickFormat, kind="from_log"):
     """The share of the variance of items' log popularity that comes from θ; the rest is item quality."""
     max_users: Count | None = None
     """Use a random sample of this many users. Less data makes IPS look noisier than it is."""
+    draw: Annotated[int, Field(ge=0)] = 0
+    """Which posterior draw. A diagnosis pools the draws that are swept."""
 
     @model_validator(mode="after")
     def _readable(self) -> Self:
@@ -46,26 +42,11 @@ class FromLog(Recipe, ClickFormat, kind="from_log"):
     def shape(self) -> tuple[int, int]:
         return self.clicks()[0].shape
 
+    def click_model(self, seed: Seed) -> ClickModel:
+        return _fit(self.log, self.log_format(), self.threshold, self.max_users, self.exposure_share, self.draw, seed)
+
     def source(self, seed: Seed) -> Source:
-        logits, user_rates, item_rates = _fit(self.log, self.log_format(), self.threshold, self.max_users, seed)
-        share, items = self.exposure_share, np.arange(len(item_rates))
-        # If log popularity is a sum of independent exposure and quality, this is exposure given that sum.
-        spread = np.sqrt(share * (1 - share)) * np.log(item_rates).std()
-        by_item = item_rates**share * np.exp(spread * seed.generator("split").standard_normal(len(items)))
-        by_user = user_rates[:, None] ** share
-
-        def chances(users: Array) -> Array:
-            return sigmoid(logits.grid(users, items).astype(float).clip(-30, 30))
-
-        sample = seed.generator("sample").permutation(len(by_user))[: max(1, SAMPLE_CELLS // len(items))]
-        level = np.quantile(chances(sample) / (by_user[sample] * by_item), 1 - SATURATED)
-
-        def block(rows: slice) -> tuple[Array, Array]:
-            chance = chances(indices(rows))
-            theta = np.clip(level * by_user[rows] * by_item, chance, 1)
-            return theta, chance / theta
-
-        return block
+        return self.click_model(seed).block
 
 
 @lru_cache(maxsize=1)
@@ -89,17 +70,15 @@ def _read(
     return Observed(clicks, whole.user_ids[users], whole.item_ids[items]), tuple(notes)
 
 
-@lru_cache(maxsize=1)
+# Tasks come in any order, and a model is only its factors, so every world of a diagnosis is kept.
+@lru_cache(maxsize=64)
 def _fit(
-    file: InputFile, form: LogFormat, threshold: float | None, max_users: int | None, seed: Seed
-) -> tuple[CellValues, Array, Array]:
-    """The click model's logits, and its click rate for each user and item."""
-    observed, _ = _read(file, form, threshold, max_users)
-    logits = fit_click_model(observed, seed)
-    users, items = observed.shape
-    user_rates, item_rates = np.zeros(users), np.zeros(items)
-    for rows in row_blocks(users, items):
-        chances = sigmoid(logits.grid(indices(rows), np.arange(items)).astype(float))
-        user_rates[rows] = chances.mean(axis=1)
-        item_rates += chances.sum(axis=0) / users
-    return logits, user_rates, item_rates
+    file: InputFile,
+    form: LogFormat,
+    threshold: float | None,
+    max_users: int | None,
+    share: float,
+    draw: int,
+    seed: Seed,
+) -> ClickModel:
+    return fit_click_model(_read(file, form, threshold, max_users)[0].clicks, share, draw, seed)

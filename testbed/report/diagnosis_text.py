@@ -1,70 +1,136 @@
 """Sentences and tables about a diagnosed log."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import pandas as pd
 
-from testbed.diagnosis.conclusion import NEGLIGIBLE, SWEPT
+from testbed.diagnosis.conclusion import WORTHWHILE, Advice, Conclusion, Effect, Obstacle, Shares, conclusions
+from testbed.diagnosis.scenario import BASELINE, DRAW, METRIC, PRACTICAL, SHARE
 from testbed.report.blocks import Block, Finding, Heading, Table, Text
-from testbed.report.numbers import fixed, listing, number, percent
+from testbed.report.numbers import MISSING, fixed, listing, number, percent
 from testbed.report.run import Run
+
+OBSTACLES = {
+    Obstacle.OUTDATED: (
+        "this run was stored by an earlier version, whose click model was faulty and could hide a gain from IPS. "
+        "Do not rely on its advice or its figures. Run `testbed diagnose` again."
+    ),
+    Obstacle.SHARE_NOT_SWEPT: f"it compares several values of `{SHARE}`. Sweep that key, as `testbed diagnose` does.",
+    Obstacle.TASK_FAILED: "a task that it needs failed. Mend that problem and run again.",
+    Obstacle.MODEL_MISSING: (
+        f"it needs {METRIC} for the models labelled {listing([BASELINE, *PRACTICAL])} in every reading. "
+        "Put them in the `benchmark` section."
+    ),
+    Obstacle.SINGLE_FIT: f"one fit for each reading gives no interval. Sweep `{DRAW}` over [0, 1, 2].",
+}
+WHAT_TO_LOG = (
+    "impressions, clicked or not. The share is the slope of log impressions on log clicks, across items. "
+    "Showing a few items at random would let you compare the models directly."
+)
 
 
 def diagnosis_findings(run: Run) -> Iterator[Finding]:
-    rows = run.tables["diagnosis"]
-    practical, conclusion = rows[rows.practical], rows.conclusion.iloc[0]
-    if conclusion == "use IPS":
-        safe = practical.groupby("model").filter(
-            lambda own: own.ci_low.min() > -NEGLIGIBLE and (own.effect == "helps").any()
-        )
-        best = safe.groupby("model").difference.mean().idxmax()
-        yield Finding("Use IPS", f"{best} helps under some readings of this log and hurts under none.", "unbiased")
-    elif conclusion == "do not use IPS":
+    if "log" not in run.tables and SHARE not in run.points[0]["values"]:
+        return
+    for found in conclusions(run.tables, [point["values"] for point in run.points]):
+        if isinstance(found, Conclusion):
+            findings = list(conclusion_findings(found))
+        else:
+            findings = [Finding("No diagnosis", OBSTACLES[found.obstacle], "inconclusive")]
+        setting = run.setting(found.point, _other_keys(run))
+        for finding in findings:
+            yield replace(finding, subject=f"{finding.subject} ({setting})") if setting else finding
+    if "log" in run.tables:
+        log, weights = run.at_focus("log").iloc[0], run.at_focus("log_weights").iloc[0]
         yield Finding(
-            "Do not use IPS", "with propensities estimated from this log, no reading shows a worthwhile gain.", "biased"
+            "The log",
+            f"the top tenth of items get {percent(log.top_tenth_share)} of {number(log.clicks)} clicks. IPS weights "
+            f"reach {number(weights.largest_weight)}, leaving an effective sample of "
+            f"{number(weights.effective_clicks)} clicks.",
         )
-    else:
-        cure = "Logging exposure, or showing a few items at random, would settle it."
+
+
+def conclusion_findings(found: Conclusion) -> Iterator[Finding]:
+    yield _advice(found)
+    if found.advice is Advice.DEPENDS:
+        yield Finding("What to log", WHAT_TO_LOG)
+    if found.contradicted:
         yield Finding(
-            "The log cannot tell", f"whether IPS helps depends on more than these clicks show. {cure}", "inconclusive"
+            "Readings set aside",
+            f"held-out clicks fit far worse if {_either(found.contradicted)} of the skew is exposure. That test takes "
+            "relevance to be logistic and of low rank. If you doubt it, the change with estimated propensities is "
+            f"{_between(found.range_with_contradicted)}.",
         )
-    best = practical.loc[practical.groupby("point").difference.idxmax()]
-    if len(helps := best[best.effect == "helps"]):
-        cases = listing(
-            f"{percent(row[SWEPT])} ({row.model}, {fixed(row.difference, True)})" for _, row in helps.iterrows()
+    change = "Rel-MF changes naive MF's nDCG@10 by"
+    yield Finding("With estimated propensities", f"{change} {_between(found.estimated_range)}.")
+    if found.true_theta_range:
+        yield Finding("With the simulated true θ", f"{change} {_between(found.true_theta_range)}.")
+    if found.single_draw:
+        yield Finding(
+            "One world for each reading",
+            f"the ranges leave out the uncertainty of its fit. Sweep `{DRAW}` over [0, 1, 2] to include it.",
         )
-        yield Finding("IPS helps", f"if exposure's share of the popularity skew is {cases}.")
-    if len(hurts := best[~best.point.isin(practical.point[practical.effect != "hurts"])]):
-        yield Finding("IPS hurts", f"at every floor tried, if that share is {listing(map(percent, hurts[SWEPT]))}.")
-    for subject, own in (
-        ("With estimated propensities", practical),
-        ("With logged propensities", rows[~rows.practical]),
-    ):
-        if len(own):
-            span = f"{fixed(own.range_low.min(), True)} and {fixed(own.range_high.max(), True)}"
-            yield Finding(subject, f"Rel-MF changes naive MF's nDCG@10 by between {span}, over all readings.")
-    log, weights = run.at_focus("log").iloc[0], run.at_focus("log_weights").iloc[0]
-    yield Finding(
-        "The log",
-        f"the top tenth of items get {percent(log.top_tenth_share)} of {number(log.clicks)} clicks. IPS weights reach "
-        f"{number(weights.largest_weight)}, leaving an effective sample of {number(weights.effective_clicks)} clicks.",
-    )
+
+
+def _advice(found: Conclusion) -> Finding:
+    scope = f"This covers the readings in which {_either(found.standing)} of the skew in popularity is exposure."
+    helps = f"{found.model} helps if {_condition(found.helps)} of the skew is exposure" if found.helps.values else ""
+    if found.advice is Advice.USE:
+        return Finding("Use IPS", f"{helps}, and hurts in no reading that stands. {scope}", "unbiased")
+    if found.advice is Advice.AVOID:
+        text = f"with propensities estimated from this log, no floor gains as much as {WORTHWHILE} nDCG@10. {scope}"
+        return Finding("Do not use IPS", text, "biased")
+    sentences = [f"{helps}." if helps else "no reading shows a clear gain, but one cannot be ruled out."]
+    if found.hurts.values:
+        sentences.append(f"IPS hurts at every floor if {_condition(found.hurts)} of the skew is exposure.")
+    return Finding("The log cannot tell", " ".join([*sentences, scope]), "inconclusive")
+
+
+def _condition(shares: Shares) -> str:
+    if shares.and_above and shares.values[0] < 1:
+        return f"{percent(shares.values[0])} or more"
+    if shares.and_below and shares.values[-1] > 0:
+        return f"{percent(shares.values[-1])} or less"
+    return _either(shares.values)
+
+
+def _either(shares: tuple[float, ...]) -> str:
+    return listing(map(percent, shares)).replace(" and ", " or ")
+
+
+def _between(span: tuple[float, float]) -> str:
+    return f"between {fixed(span[0], True)} and {fixed(span[1], True)}"
+
+
+def _other_keys(run: Run) -> list[str]:
+    return [key for key in run.swept if key not in (SHARE, DRAW)]
 
 
 def diagnosis_table(run: Run) -> Table:
-    rows = run.tables["diagnosis"]
+    rows, others = run.tables["diagnosis"], _other_keys(run)
+    models = list(rows.model.unique())
 
     def cell(row: pd.Series) -> str:
-        return f"{fixed(row.difference, True, like=1)} {'' if row.effect == 'no clear effect' else row.effect}".strip()
+        gain = fixed(row.difference, True, like=1)
+        return gain if row.effect == Effect.UNCLEAR else f"{gain} {row.effect}"
 
-    cells = rows.assign(cell=rows.apply(cell, axis=1)).pivot(index=SWEPT, columns="model", values="cell")
-    cells = cells[rows.model.unique()].fillna("–")
+    body = []
+    for point, own in rows.groupby("point", sort=False):
+        reading = percent(own[SHARE].iloc[0])
+        if "contradicted" in own and own.contradicted.any():
+            reading += " (set aside)"
+        if others:
+            reading += f", {run.setting(point, others)}"
+        cells = {row.model: cell(row) for _, row in own.iterrows()}
+        body.append([reading, *(cells.get(model, MISSING) for model in models)])
     caption = (
         "Change in nDCG@10 from naive MF to Rel-MF under each reading. The floors clip the popularity estimate of θ; "
-        "the true θ needs logged exposure. A cell without a word shows no clear effect."
+        "the true θ is the simulated one. A cell without a word shows no clear effect."
     )
-    body = [[percent(share), *own] for share, *own in cells.itertuples()]
-    return Table("diagnosis", caption, ["Exposure's share of the skew", *cells.columns], body)
+    if "log_fit" not in run.tables:
+        caption = f"Outdated: from a faulty click model. {caption}"
+    return Table("diagnosis", caption, ["Exposure's share of the skew", *models], body)
 
 
 def log_section(run: Run) -> Iterator[Block]:
@@ -73,13 +139,16 @@ def log_section(run: Run) -> Iterator[Block]:
     log = run.at_focus("log").iloc[0]
     yield Heading("The log")
     yield from map(Text, run.at_focus("log_notes").note)
-    yield Text(
-        "Clicks reveal only the product of exposure and relevance. So one click model is fitted, and each reading "
-        "divides its probabilities differently between the two. The log has "
-        f"{number(log.clicks)} clicks, {percent(log.top_tenth_share)} on the top tenth of items (Gini {log.gini:.2f}); "
-        f"every reading expects {number(log.fitted_clicks)}, with {percent(log.fitted_top_tenth_share)} there. "
-        "No reading has confounding, click noise or cells that are never exposed, which a log cannot reveal either."
-    )
+    if "log_fit" in run.tables:
+        yield Text(
+            "Clicks reveal only the product of exposure and relevance. Each reading fixes how much of the items' skew "
+            "is exposure, and worlds are drawn from its posterior given the log. The log has "
+            f"{number(log.clicks)} clicks, {percent(log.top_tenth_share)} on the top tenth of items (Gini "
+            f"{log.gini:.2f}), and users' clicks have a standard deviation of {number(log.user_clicks_sd)}. The last "
+            f"world drawn has {number(log.fitted_clicks)}, {percent(log.fitted_top_tenth_share)} and "
+            f"{number(log.fitted_user_clicks_sd)}. No reading has confounding, click noise or cells that are never "
+            "exposed, which a log cannot reveal either."
+        )
     body = [
         [
             f"{row.eta:g}",

@@ -8,8 +8,9 @@ from testbed.report.run import Run, problems
 def findings(run: Run) -> list[Finding]:
     found = [Finding("Problem", text, "problem") for text in problems(run)]
     found += [Finding("Warning", text, "inconclusive") for text in model_text.model_warnings(run)]
+    found += diagnosis_text.diagnosis_findings(run)
     if "diagnosis" in run.tables:
-        return [*found, *diagnosis_text.diagnosis_findings(run)]
+        return found
     if "audit" in run.tables:
         found += [*audit_text.verdict_findings(run, "audit"), *audit_text.tradeoff_findings(run)]
     if "metric_audit" in run.tables:

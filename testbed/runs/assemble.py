@@ -9,6 +9,7 @@ from testbed.arrays import Array
 from testbed.audit.summary import lowest_rmse, summarise
 from testbed.benchmark.comparison import compare
 from testbed.diagnosis import conclusion
+from testbed.diagnosis.scenario import DRAW
 from testbed.metrics.weighted import reported
 from testbed.runs.failures import Failure, Outcome, Salvaged
 from testbed.runs.plan import Task
@@ -49,14 +50,17 @@ def assemble(study: Study, tasks: list[Task], outcomes: dict[str, Outcome]) -> T
         tables |= compare(tables["benchmark_runs"], tables["fits"], by_user, tails, metrics, oracles)
         gains = {n: (each.data or each.benchmark).gain for n, each in enumerate(scenarios) if each.benchmark}  # type: ignore[union-attr]
         tables["benchmark"]["gain"] = tables["benchmark"].point.map(gains)
-    readings = list(study.points[0].values) == [conclusion.SWEPT] and {"differences", "log"} <= set(tables)
-    if readings and "failures" not in tables and len(diagnosis := conclusion.diagnose(tables["differences"])):
+    if "log" in tables and len(diagnosis := conclusion.diagnose(tables, [point.values for point in study.points])):
         tables["diagnosis"] = diagnosis
     swept = pd.DataFrame([point.values for point in study.points], index=range(len(scenarios)))
-    return {
+    tables = {
         name: table.reset_index(drop=True).join(swept, on="point")[[*swept, *table.columns]]
         for name, table in tables.items()
     }
+    if "diagnosis" in tables:
+        # Its rows pool the draws.
+        tables["diagnosis"] = tables["diagnosis"].drop(columns=DRAW, errors="ignore")
+    return tables
 
 
 def _failure_table(failures: dict[str, Failure]) -> pd.DataFrame:

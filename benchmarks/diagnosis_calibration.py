@@ -1,0 +1,101 @@
+"""Is `testbed diagnose` right? Diagnose one log from each of many random worlds, then run that world itself."""
+
+import argparse
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+import testbed
+from testbed.diagnosis.conclusion import WORTHWHILE, Advice, Conclusion, conclude
+from testbed.diagnosis.scenario import BASELINE, IDEAL, PRACTICAL, scenario_for
+from testbed.runs.results import Results
+from testbed.worlds import Synthetic
+
+# The method was designed on seeds below 100.
+FIRST_SEED = 1000
+TRUTH_REPLICATIONS = 6
+
+
+def random_world(seed: int) -> dict[str, Any]:
+    """Half are ruled by taste and a long tail of exposure, where IPS has most to gain. The rest are of any kind."""
+    generator = np.random.default_rng(seed)
+
+    def between(low: float, high: float) -> float:
+        return round(generator.uniform(low, high), 2)
+
+    if generator.random() < 0.5:
+        relevance = {"rank": int(generator.integers(2, 5)), "spread": between(2, 3.5), "quality": between(0, 0.4)}
+        relevance["mean"] = between(0.3, 0.5)
+        kind, power = generator.choice(["popularity", "popularity_activity"], p=[0.75, 0.25]), between(0.25, 0.55)
+    else:
+        relevance = {"rank": int(generator.integers(2, 9)), "spread": between(1, 3), "quality": between(0, 2)}
+        relevance["mean"] = between(0.15, 0.45)
+        kind = generator.choice(["uniform", "popularity", "popularity_activity", "correlated"])
+        power = between(0.1, 0.8)
+    exposure: dict[str, Any] = {"kind": str(kind)}
+    exposure |= {"level": between(0.2, 0.8)} if kind == "uniform" else {"power": power, "level": between(0.8, 1)}
+    if kind == "popularity_activity":
+        exposure["activity"] = between(0.02, 0.1)
+    size = {"users": int(generator.integers(400, 1001)), "items": int(generator.integers(30, 71))}
+    return size | {"relevance": relevance, "exposure": exposure}
+
+
+def diagnosed(options: dict[str, Any], seed: int) -> Results:
+    clicked = Synthetic(**options).build(seed).observe(seed).clicked_cells
+    log = pd.DataFrame(np.column_stack(clicked), columns=["user", "item"])
+    return testbed.run(scenario_for("calibration", {"log": log}) | {"audit": False}, jobs=1)
+
+
+def true_gains(options: dict[str, Any], seed: int) -> pd.Series:
+    benchmark = scenario_for("truth", {})["benchmark"] | {"replications": TRUTH_REPLICATIONS}
+    gains = testbed.run({"seed": seed, "world": options, "benchmark": benchmark}, jobs=1).differences
+    return gains[(gains.baseline == BASELINE) & (gains["slice"] == "all")].set_index("model").difference
+
+
+def true_share(options: dict[str, Any], seed: int) -> float:
+    """The slope of items' log exposure on their log popularity."""
+    world = Synthetic(**options).build(seed)
+    return float(np.polyfit(np.log(world.item_click_rates), np.log(world.theta().mean(axis=0)), 1)[0])
+
+
+def judge(found: Conclusion, gains: pd.Series, share: float) -> dict[str, bool]:
+    practical = gains[list(PRACTICAL)]
+    helps = practical.max() > WORTHWHILE
+    use, avoid, depends = (found.advice is advice for advice in (Advice.USE, Advice.AVOID, Advice.DEPENDS))
+    reading = min(found.standing + found.contradicted, key=lambda own: abs(own - share))
+    said_helps, said_hurts = depends and reading in found.helps.values, depends and reading in found.hurts.values
+    assert found.true_theta_range
+    return {
+        "IPS with estimated θ truly helps": helps,
+        "The range holds the truth, estimated θ": practical.between(*found.estimated_range).all(),
+        "The range holds the truth, true θ": found.true_theta_range[0] <= gains[IDEAL] <= found.true_theta_range[1],
+        "Decides: use IPS": use,
+        "Decides: do not use IPS": avoid,
+        "Decides wrongly": (use and gains[found.model] <= 0) or (avoid and helps),
+        "Gives a condition": depends and bool(found.helps.values or found.hurts.values),
+        "The true share meets the condition": said_helps or said_hurts,
+        "The condition misleads": (said_helps and gains[found.model] <= 0) or (said_hurts and practical.max() >= 0),
+        "Sets a reading aside": bool(found.contradicted),
+        "Sets the true reading aside": reading in found.contradicted,
+    }
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--worlds", type=int, default=40)
+    parser.add_argument("--first-seed", type=int, default=FIRST_SEED)
+    arguments, verdicts = parser.parse_args(), []
+    print("| Seed | True share | True gain | Range | Advice | Helps at | Hurts at | Set aside |\n" + "|---" * 8 + "|")
+    for seed in range(arguments.first_seed, arguments.first_seed + arguments.worlds):
+        options = random_world(seed)
+        found = conclude(diagnosed(options, seed).diagnosis)
+        gains, share = true_gains(options, seed), true_share(options, seed)
+        verdicts.append(judge(found, gains, share))
+        cells = [seed, f"{share:.2f}", f"{gains[list(PRACTICAL)].max():+.3f}"]
+        cells += ["{:+.3f} to {:+.3f}".format(*found.estimated_range), found.advice]
+        cells += [found.helps.values, found.hurts.values, found.contradicted]
+        print("|", " | ".join(map(str, cells)), "|", flush=True)
+    print(f"\n| Of {len(verdicts)} worlds | Count |\n|---|---|")
+    for name, total in pd.DataFrame(verdicts).sum().items():
+        print(f"| {name} | {total} |")

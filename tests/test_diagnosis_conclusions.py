@@ -1,0 +1,218 @@
+"""From scores that we choose, and so whose meaning we know, to the diagnosis table, the advice and its wording."""
+
+from itertools import product
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+
+from testbed.diagnosis.conclusion import Advice, conclusions, contradicted_shares, diagnose, effect_of
+from testbed.diagnosis.scenario import BASELINE, DRAW, IDEAL, METRIC, PRACTICAL, SHARE
+from testbed.report.diagnosis_text import diagnosis_findings, diagnosis_table, log_section
+from testbed.report.overview import findings
+from testbed.report.run import Run
+
+UNCLIPPED, LOW_FLOOR, HIGH_FLOOR = PRACTICAL
+LOG = {"clicks": 900, "top_tenth_share": 0.4, "gini": 0.5, "user_clicks_sd": 2.5}
+LOG |= {"fitted_clicks": 910, "fitted_top_tenth_share": 0.41, "fitted_user_clicks_sd": 2.6}
+WEIGHTS = {"eta": 0.5, "floor": 0, "median_weight": 2, "largest_weight": 7}
+WEIGHTS |= {"effective_clicks": 600, "effective_share": 0.67}
+
+
+def finished(gains, noise=0.001, misfit=(), by_model=None, draws=3, replications=1, seeds=(0,), edit=lambda _: None):
+    """A run whose readings, evenly spaced, have these mean gains. Seed 1 reverses their signs."""
+    shares = np.linspace(0, 1, len(gains))
+    sweep = [{SHARE: share, DRAW: draw, "seed": seed} for seed, share, draw in product(seeds, shares, range(draws))]
+    means = dict.fromkeys(PRACTICAL, gains) | {IDEAL: [0.2] * len(gains)} | (by_model or {})
+    runs, fits = [], []
+    for point, values in enumerate(sweep):
+        reading = list(shares).index(values[SHARE])
+        fits += [(point, group, -100 - 5 * (values[SHARE] in misfit)) for group in range(4)]
+        for replication in range(replications):
+            baseline, error = 0.5 + point / 100, np.broadcast_to(noise, len(gains))[reading]
+            error = error * (values[DRAW] + replication - (draws + replications - 2) / 2)
+            runs.append((point, replication, BASELINE, baseline))
+            for model, own in means.items():
+                runs.append((point, replication, model, baseline + own[reading] * (-1) ** values["seed"] + error))
+    scores = pd.DataFrame(runs, columns=["point", "replication", "model", "value"]).assign(metric=METRIC, slice="all")
+    decoys = scores.assign(slice="rare", value=0.0), scores.assign(metric="recall@5", value=0.0)
+    tables = {
+        "benchmark_runs": pd.concat([scores, *decoys], ignore_index=True),
+        "fits": scores[["point", "model"]].assign(status="ok"),
+        "log_fit": pd.DataFrame(fits, columns=["point", "group", "log_likelihood"]),
+        "log": pd.DataFrame([LOG]).assign(point=0),
+        "log_weights": pd.DataFrame([WEIGHTS]).assign(point=0),
+        "log_notes": pd.DataFrame({"note": ["Read."], "point": 0}),
+    }
+    edit(tables)
+    if len(table := diagnose(tables, sweep)):
+        tables["diagnosis"] = table.join(pd.DataFrame(sweep), on="point")
+    return Run(tables, {"points": [{"values": values} for values in sweep]})
+
+
+def said(run):
+    if "diagnosis" not in run.tables:
+        # These scores are too bare for the findings about models, which would follow.
+        return {finding.subject: finding.text for finding in diagnosis_findings(run)}
+    return {finding.subject: finding.text for finding in findings(run)}
+
+
+@pytest.mark.parametrize(
+    ("gain", "margin", "effect"),
+    [
+        (0.02, 0.019, "helps"),
+        (-0.02, 0.019, "hurts"),
+        (0.02, 0.021, "no clear effect"),
+        (-0.02, 0.021, "no clear effect"),
+        (0.004, 0, "no clear effect"),
+        (0.006, 0, "helps"),
+    ],
+)
+def test_effects(gain, margin, effect):
+    assert effect_of(gain, margin) == effect
+
+
+@pytest.mark.parametrize(
+    ("gains", "options", "subject", "text"),
+    [
+        ([0, 0.03, 0.05], {}, "Use IPS", "IPS unclipped helps if 50% or more of the skew is exposure, and hurts in no"),
+        ([-0.003, 0, 0.05], {}, "Use IPS", "helps if 100% of"),
+        ([-0.0045, 0, 0.05], {}, "The log cannot tell", "helps if 100% of"),
+        ([-0.05, 0.03, 0.05], {"misfit": [0]}, "Use IPS", "in which 50% or 100% of the skew"),
+        ([-0.05, 0.05], {"by_model": {HIGH_FLOOR: [0, 0.02]}}, "Use IPS", "IPS floor 0.3 helps"),
+        ([0.02, 0.02], {"by_model": {LOW_FLOOR: [0.03, 0.03]}}, "Use IPS", "IPS floor 0.1 helps"),
+        ([-0.05, -0.02, 0], {}, "Do not use IPS", "no floor gains as much as 0.01"),
+        ([-0.05, 0.05], {"misfit": [1]}, "Do not use IPS", "in which 0% of"),
+        ([-0.05, 0.007], {"noise": 0}, "The log cannot tell", "helps if 100% of"),
+        ([-0.05, 0], {"noise": 0.004}, "The log cannot tell", "no reading shows a clear gain"),
+        ([-0.05, -0.02, 0, 0.02, 0.05], {}, "The log cannot tell", "IPS unclipped helps if 75% or more of the skew"),
+        ([-0.05, -0.02, 0, 0.02, 0.05], {}, "The log cannot tell", "hurts at every floor if 25% or less of the skew"),
+        ([-0.05, 0, 0.02, 0.02, 0], {}, "The log cannot tell", "helps if 50% or 75% of the skew"),
+        ([-0.05, -0.05, 0.05], {"by_model": {HIGH_FLOOR: [-0.02, 0, 0]}}, "The log cannot tell", "floor if 0% of the"),
+    ],
+)
+def test_advice(gains, options, subject, text):
+    run = finished(gains, **options)
+    assert text in said(run)[subject]
+    assert set(run.tables["diagnosis"].conclusion.str.lower()) == {subject.lower()}
+    assert ("What to log" in said(run)) == (subject == "The log cannot tell")
+    assert ("Readings set aside" in said(run)) == ("misfit" in options)
+    assert "One world for each reading" not in said(run)
+
+
+@pytest.mark.parametrize("samples", [{"draws": 3}, {"draws": 1, "replications": 3}, {"draws": 2}])
+def test_intervals_are_students_with_the_variance_of_neighbours_and_no_padding(samples):
+    run = finished([0.01, 0.02, 0.03, 0.04], noise=[0.001, 0.002, 0.004, 0.1], **samples)
+    size = max(samples.values())
+    rows = run.tables["diagnosis"].query("model == @UNCLIPPED")
+    for reading, noises in (0, [0.001, 0.002]), (1, [0.001, 0.002, 0.004]):
+        variance = np.mean([np.var(noise * np.arange(size), ddof=1) for noise in noises])
+        row, freedom, mean = rows.iloc[reading], len(noises) * (size - 1), 0.01 * (reading + 1)
+        of_mean, of_world = (stats.t.interval(0.95, freedom, mean, np.sqrt(variance * (1 / size + n))) for n in (0, 1))
+        assert (row.ci_low, row.ci_high, row.range_low, row.range_high) == pytest.approx((*of_mean, *of_world))
+    assert ("One world for each reading" in said(run)) == (samples["draws"] == 1)
+
+
+def test_ranges_and_the_table_keep_apart_what_is_set_aside_and_what_needs_the_true_theta():
+    run = finished([-0.05, 0, 0.04], noise=0, misfit=[0], by_model={HIGH_FLOOR: [-0.01, -0.02, 0.01]})
+    assert "between −0.020 and +0.040" in said(run)["With estimated propensities"]
+    assert "between +0.200 and +0.200" in said(run)["With the simulated true θ"]
+    assert "if 0% of the skew" in said(run)["Readings set aside"]
+    assert "between −0.050 and +0.040" in said(run)["Readings set aside"]
+    assert "40% of 900 clicks. IPS weights reach 7, leaving an effective sample of 600" in said(run)["The log"]
+    assert [row[:2] for row in diagnosis_table(run).rows] == [
+        ["0% (set aside)", "−0.050 hurts"],
+        ["50%", "+0.000"],
+        ["100%", "+0.040 helps"],
+    ]
+    assert "Outdated" not in diagnosis_table(run).caption
+    assert "deviation of 2.5. The last world drawn has 910, 41% and 2.6" in list(log_section(run))[2].text
+
+
+@pytest.mark.parametrize(
+    ("gaps", "contradicted"),
+    [
+        ({0: [[9, 9, 9, 9]] * 2}, [0]),
+        ({1: [[9, 9, 9, 9]] * 2, 0.5: [[2, 2, 2, 2]] * 2}, [0.5, 1]),
+        ({0: [[9, 9, 9, 9]]}, []),
+        ({0: [[1, 1, 1, 1]] * 2}, []),
+        ({0: [[20, 20, 20, 20], [-0.1] * 4]}, []),
+        ({0: [[20, 20, 20, 20], [0.1] * 4]}, [0]),
+        ({0.5: [[9, 9, 9, 9]] * 2}, []),
+        ({0: [[15, 5, 15, 5]] * 2}, []),
+        ({0: [[15, 6, 15, 6]] * 2}, [0]),
+    ],
+    ids=["low", "high", "one draw", "slight", "one chain astray", "both agree", "between", "t = 3.46", "t = 4.04"],
+)
+def test_contradiction(gaps, contradicted):
+    draws = len(next(iter(gaps.values())))
+    rows = [
+        (share, draw, group, -100 * group - (gaps[share][draw][group] if share in gaps else 0))
+        for share, draw, group in product((0, 0.5, 1), range(draws), range(4))
+    ]
+    assert contradicted_shares(pd.DataFrame(rows, columns=[SHARE, DRAW, "group", "log_likelihood"])) == contradicted
+
+
+def test_each_value_of_a_second_key_has_its_own_advice():
+    run = finished([0.03, 0.05], seeds=(0, 1))
+    found = conclusions(run.tables, [point["values"] for point in run.points])
+    assert [(each.point, each.advice) for each in found] == [(0, Advice.USE), (6, Advice.AVOID)]
+    assert {"Use IPS (seed = 0)", "Do not use IPS (seed = 1)"} <= set(said(run))
+    assert diagnosis_table(run).rows[2][:2] == ["0%, seed = 1", "−0.030 hurts"]
+
+
+def without(query, *names):
+    return lambda tables: tables.update({name: tables[name].query(f"not ({query})") for name in names})
+
+
+def failing(model):
+    def edit(tables):
+        tables["fits"].loc[(tables["fits"].model == model) & (tables["fits"].point == 0), "status"] = "failed"
+        without(f"model == '{model}' and point == 0", "benchmark_runs")(tables)
+
+    return edit
+
+
+@pytest.mark.parametrize(
+    ("options", "reason"),
+    [
+        ({"edit": failing(BASELINE)}, "failed"),
+        ({"edit": without("point == 1", "log_fit")}, "failed"),
+        ({"edit": without(f"model == '{LOW_FLOOR}'", "fits", "benchmark_runs")}, "models labelled"),
+        ({"edit": without(f"metric == '{METRIC}'", "benchmark_runs")}, "needs ndcg@10"),
+        ({"edit": lambda tables: tables.pop("fits")}, "`benchmark` section"),
+        ({"draws": 1}, "no interval"),
+    ],
+)
+def test_a_missing_diagnosis_is_explained(options, reason):
+    assert reason in said(finished([0.03, 0.05], **options))["No diagnosis"]
+
+
+def test_a_failure_costs_only_what_needed_it():
+    assert {"No diagnosis (seed = 0)", "Do not use IPS (seed = 1)"} <= set(
+        said(finished([0.03, 0.05], seeds=(0, 1), edit=failing(LOW_FLOOR)))
+    )
+    assert set(said(finished([0.03, 0.05], edit=failing(IDEAL)))) == {
+        "Use IPS",
+        "With estimated propensities",
+        "The log",
+    }
+
+
+def test_a_log_whose_share_is_not_swept_is_told_so_and_other_runs_hear_nothing():
+    points = {"points": [{"values": {}}]}
+    tables = {name: table for name, table in finished([0, 0]).tables.items() if name.startswith("log")}
+    assert "Sweep that key" in said(Run(tables, points))["No diagnosis"]
+    assert said(Run({}, points)) == {}
+
+
+def test_a_run_stored_with_the_faulty_click_model_gives_a_warning_in_place_of_advice():
+    run = finished([-0.05, -0.05])
+    del run.tables["log_fit"]
+    run.tables["diagnosis"] = run.tables["diagnosis"].drop(columns=["contradicted", "draws"])
+    run.tables["log"] = run.tables["log"].drop(columns=["user_clicks_sd", "fitted_user_clicks_sd"])
+    assert list(said(run)) == ["No diagnosis", "The log"]
+    assert "faulty" in said(run)["No diagnosis"]
+    assert diagnosis_table(run).caption.startswith("Outdated")
+    assert list(log_section(run))[-1].rows == [["0.5", "none", "2", "7", "600 (67%)"]]
