@@ -10,7 +10,6 @@ from scipy import stats
 from testbed.diagnosis.conclusion import Advice, conclusions, contradicted_shares, diagnose, effect_of
 from testbed.diagnosis.scenario import BASELINE, DRAW, IDEAL, METRIC, PRACTICAL, SHARE
 from testbed.report.diagnosis_text import diagnosis_findings, diagnosis_table, log_section
-from testbed.report.overview import findings
 from testbed.report.run import Run
 
 UNCLIPPED, LOW_FLOOR, HIGH_FLOOR = PRACTICAL
@@ -52,10 +51,7 @@ def finished(gains, noise=0.001, misfit=(), by_model=None, draws=3, replications
 
 
 def said(run):
-    if "diagnosis" not in run.tables:
-        # These scores are too bare for the findings about models, which would follow.
-        return {finding.subject: finding.text for finding in diagnosis_findings(run)}
-    return {finding.subject: finding.text for finding in findings(run)}
+    return {finding.subject: finding.text for finding in diagnosis_findings(run)}
 
 
 @pytest.mark.parametrize(
