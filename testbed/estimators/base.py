@@ -8,7 +8,7 @@ import numpy as np
 from testbed.arrays import Array, Values
 from testbed.data.observed import ClickNoise
 from testbed.estimators.losses import LocalLosses
-from testbed.estimators.propensities import Informed
+from testbed.estimators.privileges import Method
 
 # Stands in for θ = 0, where no click can happen, so that 0/θ counts as 0 in any estimator.
 NEVER_EXPOSED = 1e-100
@@ -31,7 +31,7 @@ class Cells:
         return self.revealed_gamma
 
 
-class Estimator(Informed, family="estimator"):
+class Estimator(Method, family="estimator"):
     def cells(self, theta: Array, gamma: Array | None, click_noise: ClickNoise) -> Cells:
         return Cells(np.maximum(theta, NEVER_EXPOSED), click_noise, gamma if self.uses_relevance else None)
 

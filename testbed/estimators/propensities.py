@@ -1,7 +1,7 @@
 """Where an estimator's θ comes from: the truth, a distortion of it, or the clicks."""
 
 from abc import abstractmethod
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -9,6 +9,7 @@ from pydantic import Field
 from scipy import sparse
 
 from testbed.arrays import Array, indices, row_blocks
+from testbed.costs import Size
 from testbed.data.cells import CellValues, Clipped, Factored, Stored, as_cell_values
 from testbed.data.observed import Observed, item_clicks
 from testbed.errors import InputError
@@ -23,6 +24,10 @@ class Propensity(Part, family="propensity"):
     def resolve(self, observed: Observed, seed: Seed) -> CellValues:
         """θ for every cell. `seed` is the same in every replication."""
 
+    def memory_needed(self, size: Size, copies: int) -> float:
+        """Bytes, for a model that keeps so many copies of a θ that differs from cell to cell."""
+        return 0
+
 
 class KnownPropensity(Propensity):
     """A function of the true θ, and so independent of the clicks."""
@@ -36,6 +41,9 @@ class KnownPropensity(Propensity):
         if observed.theta is None:
             raise InputError("The true propensities are not known for this data. Use `propensity: popularity`.")
         return observed.theta
+
+    def memory_needed(self, size: Size, copies: int) -> float:
+        return 8 * size.cells * copies if size.theta_by_cell else 0
 
 
 class Auto(KnownPropensity, kind="auto"):
@@ -76,6 +84,10 @@ class Distorted(KnownPropensity, kind="distorted"):
         for rows in row_blocks(*observed.shape):
             distorted[rows] = self.distort(truth.grid(indices(rows), items), rows, seed)
         return Stored(distorted)
+
+    def memory_needed(self, size: Size, copies: int) -> float:
+        distorted = 8 * size.cells if self.noise or size.theta_by_cell else 0
+        return super().memory_needed(size, copies) + distorted
 
 
 class EstimatedPropensity(Propensity):
@@ -136,28 +148,6 @@ class LowRankEstimate(EstimatedPropensity, kind="low_rank"):
     def estimate(self, clicks: sparse.csr_array) -> CellValues | ArrayLike:
         basis = leading_directions(clicks, self.rank)[1]
         return Clipped(Factored(clicks @ basis / self.relevance, basis), self.floor)
-
-
-class Informed(Part):
-    """A part that declares what it is told beyond the clicks, so that reports can mark privileged knowledge."""
-
-    uses_propensity: ClassVar[bool] = True
-    uses_relevance: ClassVar[bool] = False
-
-    propensity: Propensity = Auto()
-    """Where θ comes from."""
-
-    @classmethod
-    def options(cls) -> dict[str, Any]:
-        return {name: field for name, field in super().options().items() if name != "propensity" or cls.uses_propensity}
-
-    def needs(self) -> tuple[Propensity | None, bool]:
-        """The source of θ if it uses one, and whether it sees γ."""
-        return (self.propensity if self.uses_propensity else None), self.uses_relevance
-
-    def privileges(self) -> str:
-        propensity, relevance = self.needs()
-        return " and ".join(filter(None, [propensity.privilege if propensity else "", "true γ" * relevance]))
 
 
 def leading_directions(clicks: sparse.csr_array, rank: int) -> tuple[Array, Array]:

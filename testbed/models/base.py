@@ -2,19 +2,23 @@
 
 from abc import abstractmethod
 from dataclasses import replace
+from typing import ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from testbed.costs import Cost, Size
 from testbed.data.cells import CellValues, Listed, as_cell_values
 from testbed.data.observed import Observed, Revealed
 from testbed.errors import FitError, InputError
-from testbed.estimators.propensities import Informed
+from testbed.estimators.privileges import Method
 from testbed.models.fitted import Fitted, Learned
 from testbed.seeds import Seed, as_seed
 
 
-class Model(Informed, family="model"):
+class Model(Method, family="model"):
+    _theta_copies: ClassVar[int] = 1
+
     @abstractmethod
     def learn(self, observed: Observed, seed: Seed) -> Learned | CellValues | ArrayLike:
         """Scores: a users × items matrix, one per item, or `Factored`. `observed.theta` follows `propensity`."""
@@ -33,3 +37,20 @@ class Model(Informed, family="model"):
         if not all(np.isfinite(array).all() for array in arrays):
             raise FitError("The fit diverged: some scores are not finite.")
         return Fitted(learned, observed.clicks, observed.user_ids, observed.item_ids)
+
+    def fitting_cost(self, size: Size) -> Cost:
+        """What one fit and its evaluation will need."""
+        return Cost(max(self._fitting_memory(size), size.reading), size.cells * self._passes_over_cells())
+
+    def _fitting_memory(self, size: Size) -> float:
+        propensity, sees_relevance = self.needs()
+        memory = size.resident + 200 * size.block + 20 * size.clicks + 200 * size.users
+        if propensity:
+            memory += propensity.memory_needed(size, self._theta_copies)
+        if sees_relevance:
+            memory += 12 * size.cells
+        # A plug-in is taken to return the whole matrix.
+        return memory if self.is_built_in else memory + 8 * size.cells
+
+    def _passes_over_cells(self) -> int:
+        return 1

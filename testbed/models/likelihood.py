@@ -35,5 +35,7 @@ class LikelihoodTerms:
 class LikelihoodMF(PointwiseMF, kind="likelihood_mf"):
     """Click-likelihood MF: P(click) = θ·σ(score). Its loss is bounded, and its optimum is γ."""
 
+    _theta_copies = 2
+
     def cell_loss(self, observed: Observed) -> CellLoss:
         return lambda click, lookup: LikelihoodTerms(click, lookup(observed.propensities()).astype(np.float32))

@@ -10,6 +10,7 @@ from numba import njit
 from pydantic import Field
 
 from testbed.arrays import Array, sigmoid, softplus
+from testbed.costs import Size
 from testbed.data.cells import Factored
 from testbed.data.observed import Observed, Revealed
 from testbed.estimators import pairwise as estimators
@@ -98,6 +99,9 @@ class PairwiseMF(TunedModel):
             return objective.gradient(model, objective.sample(self.samples, generator))
 
         return adam_rounds(gradient, observed.shape, self.factors, l2 * self.samples, self.learning_rate, 0.0, seed)
+
+    def _fitting_memory(self, size: Size) -> float:
+        return super()._fitting_memory(size) + 60 * size.clicks * max(self.samples, HELD_OUT_SAMPLES * self.holdout)
 
 
 class BPR(PairwiseMF, kind="bpr"):

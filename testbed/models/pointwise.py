@@ -121,6 +121,7 @@ class MF(EstimatorMF, kind="mf"):
     """MF on any pointwise estimator, your own included."""
 
     uses_propensity = False
+    _theta_copies = 2
 
     estimator: PointwiseEstimator = estimators.IPS()
     """The estimator to minimise, with its own `propensity`."""

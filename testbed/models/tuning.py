@@ -10,6 +10,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 import numpy as np
 from pydantic import AfterValidator, Field, ValidationError, field_validator, model_validator
 
+from testbed.costs import Size
 from testbed.data.cells import Factored
 from testbed.data.observed import Observed
 from testbed.errors import FitError, suggest
@@ -83,6 +84,14 @@ class TunedModel(Model):
     @property
     def gives_logits(self) -> bool:
         return False
+
+    def _fitting_memory(self, size: Size) -> float:
+        factors = max(candidate.factors for candidate in self._candidates())
+        solver = 30 * size.clicks + 32 * factors * (size.users + size.items) + 40 * factors**2
+        return super()._fitting_memory(size) + solver
+
+    def _passes_over_cells(self) -> int:
+        return 20 if self.tune is False else 20 * self.trials
 
     @field_validator("tune", mode="plain", json_schema_input_type=dict[str, Any] | Literal[False])
     @classmethod

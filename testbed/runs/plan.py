@@ -50,7 +50,7 @@ def plan(study: Study) -> list[Task]:
     for index, point in enumerate(study.points):
         source = str(as_written(point.scenario.data or point.scenario.recipe))
         if source not in sizes:
-            sizes[source] = costs.Size.of(point.scenario)
+            sizes[source] = costs.size_of(point.scenario)
         tasks += _point_tasks(index, point, sizes[source])
     return tasks
 
@@ -99,7 +99,7 @@ def _point_tasks(index: int, point: Point, size: costs.Size) -> Iterator[Task]:
                 yield Task(
                     work.fit,
                     (scenario.data or scenario.recipe, scenario.seed, model, scoring, replication),
-                    costs.fitting(size, model),
+                    model.fitting_cost(size),
                     f"model {model.name}, replication {replication}{where}",
                     tags | {"model": model.name, "replication": replication},
                 )

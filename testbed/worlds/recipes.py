@@ -8,6 +8,7 @@ import numpy as np
 from pydantic import Field, model_validator
 
 from testbed.arrays import Array, indices
+from testbed.costs import Size
 from testbed.data.files import File
 from testbed.data.matrices import read_probabilities, require_same_names, require_shape
 from testbed.data.observed import ClickNoise
@@ -18,6 +19,7 @@ from testbed.worlds.relevance import LowRank, Relevance
 from testbed.worlds.world import World
 
 MAX_CELLS = 10**11
+SAMPLE_USERS = 64
 Source = Callable[[slice], tuple[Array, Array]]
 
 
@@ -42,6 +44,11 @@ class Recipe(Part, family="world"):
     @property
     def shows_slates(self) -> bool:
         return False
+
+    def estimated_size(self) -> Size:
+        """Found cheaply, for planning memory."""
+        users, items = self.shape()
+        return Size(users, items, users * items / 10, 32 * users * items, theta_by_cell=True)
 
     def build(self, seed: int | Seed = 0) -> World:
         own = as_seed(seed).child("world")
@@ -78,6 +85,16 @@ class Synthetic(Recipe, kind="synthetic"):
 
     def shape(self) -> tuple[int, int]:
         return self.users, self.items
+
+    def estimated_size(self) -> Size:
+        users, items = self.shape()
+        resident = 8 * (users + items) * getattr(self.relevance, "rank", 0)
+        if resident > 1e9 or not (self.exposure.is_built_in and self.relevance.is_built_in):
+            return Size(users, items, users * items / 10, resident, theta_by_cell=True)
+        # The first users stand for all; they are the most active, so this errs on the high side.
+        sample = self.model_copy(update={"users": min(users, SAMPLE_USERS)}).build()
+        block = sample.block(slice(0, max(min(2, sample.users), sample.row_blocks[0].stop)))
+        return Size(users, items, float(np.mean(block.click_chance)) * users * items, resident, len(block.theta) > 1)
 
     def source(self, seed: Seed) -> Source:
         relevance = self.relevance.prepare(self.users, self.items, seed.child("relevance"))

@@ -1,0 +1,33 @@
+"""The terms in which a part states its own cost: the size of a problem, and what a task on it will need."""
+
+from dataclasses import dataclass
+
+from testbed.arrays import BLOCK_CELLS
+
+
+@dataclass(frozen=True)
+class Cost:
+    """Peak bytes, and a rough amount of work by which tasks are ordered."""
+
+    memory: float
+    work: float
+
+
+@dataclass(frozen=True)
+class Size:
+    """`resident` bytes stay in memory throughout a task; `reading` is the peak while its files are parsed."""
+
+    users: int
+    items: int
+    clicks: float
+    resident: float
+    theta_by_cell: bool
+    reading: float = 0.0
+
+    @property
+    def cells(self) -> int:
+        return self.users * self.items
+
+    @property
+    def block(self) -> int:
+        return min(self.cells, max(BLOCK_CELLS, self.items))
