@@ -12,15 +12,15 @@ from testbed.data.observed import Revealed, click_matrix
 from testbed.metrics.names import Metric
 from testbed.metrics.ranking import Ranking
 from testbed.models import Model, load_model
+from testbed.models.factor_model import FactorModel
 from testbed.models.regions import Region
-from testbed.models.tuning import TunedModel
 from testbed.parallel import use_threads
 from testbed.seeds import Seed
 from testbed.worlds import Synthetic
 
 every_model = pytest.mark.parametrize("kind", Model.kinds)
 factor_models = pytest.mark.parametrize(
-    "kind", [kind for kind, part in Model.kinds.items() if issubclass(part, TunedModel)]
+    "kind", [kind for kind, part in Model.kinds.items() if issubclass(part, FactorModel)]
 )
 
 
@@ -28,7 +28,7 @@ def make(kind, shape, **options):
     part = Model.kinds[kind]
     if kind == "scores":
         return part(path=triples(np.random.default_rng(0).uniform(1, 2, shape)))
-    return part(**options) if issubclass(part, TunedModel) else part()
+    return part(**options) if issubclass(part, FactorModel) else part()
 
 
 def observe(world, kind):
@@ -66,7 +66,7 @@ def test_a_fit_follows_its_seed_alone_and_changes_nothing(kind, monkeypatch):
     with use_threads(3):
         assert np.array_equal(first, model.fit(observed, 1).scores())
     assert np.array_equal(before, observed.clicks.toarray())
-    assert np.array_equal(first, other) != isinstance(model, TunedModel)
+    assert np.array_equal(first, other) != isinstance(model, FactorModel)
 
 
 @every_model

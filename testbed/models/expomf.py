@@ -8,16 +8,16 @@ from pydantic import Field
 
 from testbed.data.cells import Factored
 from testbed.data.observed import Observed
+from testbed.models.factor_model import FactorModel
 from testbed.models.regions import Region
 from testbed.models.solvers.exposure_em import ExposureEM
 from testbed.models.solvers.least_squares import random_factors
-from testbed.models.tuning import TunedModel
 from testbed.seeds import Seed
 
 PriorCount = Annotated[float, Field(ge=1, le=1e9)]
 
 
-class ExpoMF(TunedModel, kind="expomf"):
+class ExpoMF(FactorModel, kind="expomf"):
     """MF with latent exposure, by EM (Liang et al. 2016). It ranks by uᵀv."""
 
     uses_propensity = False

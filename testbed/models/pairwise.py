@@ -16,11 +16,12 @@ from testbed.data.observed import Observed, Revealed
 from testbed.estimators import pairwise as estimators
 from testbed.estimators.base import PairwiseEstimator
 from testbed.kinds import NonNegative
+from testbed.models.factor_model import FactorModel
 from testbed.models.fitted import Learned
 from testbed.models.pointwise import LearningRate, RelMF
 from testbed.models.regions import Region
 from testbed.models.solvers.adam import adam_rounds
-from testbed.models.tuning import Judge, TunedModel
+from testbed.models.tuning import Judge
 from testbed.seeds import Seed
 
 HELD_OUT_SAMPLES = 16
@@ -73,7 +74,7 @@ class PairObjective:
         return self.estimator.weights(click, self.estimator.cells(theta, gamma, observed.click_noise))
 
 
-class PairwiseMF(TunedModel):
+class PairwiseMF(FactorModel):
     learning_rate: LearningRate = 0.1
     """Adam's first step size."""
     samples: Annotated[int, Field(ge=1, le=1000)] = 2

@@ -14,18 +14,19 @@ from testbed.estimators.base import PointwiseEstimator
 from testbed.estimators.losses import LossName
 from testbed.estimators.propensities import Propensity
 from testbed.kinds import PositiveProbability
+from testbed.models.factor_model import FactorModel
 from testbed.models.noise import GradientNoise
 from testbed.models.objective import CellLoss, Link, Lookup, Objective, WeightedTerms
 from testbed.models.regions import GROUPS, Region
 from testbed.models.solvers.adam import BIAS_L2_SHARE, adam_rounds
 from testbed.models.solvers.least_squares import als_sweeps
-from testbed.models.tuning import Judge, TunedModel
+from testbed.models.tuning import Judge
 from testbed.seeds import Seed
 
 LearningRate = Annotated[float, Field(gt=0, le=10)]
 
 
-class PointwiseMF(TunedModel):
+class PointwiseMF(FactorModel):
     learning_rate: LearningRate = 0.1
     """Adam's first step size; least squares has none."""
 
