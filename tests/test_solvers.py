@@ -9,6 +9,7 @@ from testbed.data.cells import Factored, Stored
 from testbed.data.observed import Revealed
 from testbed.models import BPR, MF, MFDU, UBPR, UPL, WMF, ClippedRelMF, LikelihoodMF, NaiveMF, RelMF
 from testbed.models.objective import Objective
+from testbed.models.pairwise import Imputed
 from testbed.models.pointwise import Oracle
 from testbed.models.regions import Region
 from testbed.models.solvers.exposure_em import ExposureEM, posterior
@@ -97,7 +98,8 @@ def test_objectives_are_their_formulas_and_gradients_match_finite_differences(mo
     ids=["bpr", "ubpr", "upl"],
 )
 def test_sampled_pairs_estimate_the_pairwise_loss(model, first, second, floor):
-    objective, point, inside = model.objective(OBSERVED, TRAINING), factors(), mask(TRAINING)
+    imputed = Imputed(**vars(WORLD.observe()), relevance_logits=Stored(GAMMA))
+    objective, point, inside = model.objective(imputed, TRAINING), factors(), mask(TRAINING)
     scores = product(point)
     terms = first[:, :, None] * second[:, None, :] * np.logaddexp(0, scores[:, None, :] - scores[:, :, None])
     terms = np.maximum(terms, floor) * inside[:, :, None] * inside[:, None, :] * (1 - np.eye(30))

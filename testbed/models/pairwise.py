@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Annotated, NamedTuple
 
 import numpy as np
@@ -11,8 +11,8 @@ from pydantic import Field
 
 from testbed.arrays import Array, sigmoid, softplus
 from testbed.costs import Size
-from testbed.data.cells import Factored
-from testbed.data.observed import Observed, Revealed
+from testbed.data.cells import CellValues, Factored
+from testbed.data.observed import Observed
 from testbed.estimators import pairwise as estimators
 from testbed.estimators.base import PairwiseEstimator
 from testbed.kinds import NonNegative
@@ -25,6 +25,13 @@ from testbed.models.tuning import Judge
 from testbed.seeds import Seed
 
 HELD_OUT_SAMPLES = 16
+
+
+@dataclass(frozen=True, kw_only=True)
+class Imputed(Observed):
+    """Observations with a first model's estimate of relevance, made from those same clicks."""
+
+    relevance_logits: CellValues
 
 
 class Pairs(NamedTuple):
@@ -69,8 +76,7 @@ class PairObjective:
     def _weights(self, click: Array | float, users: Array, items: Array) -> tuple[Array | float, Array | float]:
         observed = self.observed
         theta = np.ones(1) if observed.theta is None else observed.theta.pairs(users, items)
-        # For UPL, `gamma` holds the logits of a first model.
-        gamma = sigmoid(observed.gamma.pairs(users, items)) if isinstance(observed, Revealed) else None
+        gamma = sigmoid(observed.relevance_logits.pairs(users, items)) if isinstance(observed, Imputed) else None
         return self.estimator.weights(click, self.estimator.cells(theta, gamma, observed.click_noise))
 
 
@@ -132,7 +138,7 @@ class UPL(PairwiseMF, kind="upl"):
         # Without a refit the first model never trains on the cells that judge the second.
         first = RelMF(**shared, refit=False).learn(observed, seed)
         known = {name: getattr(observed, name) for name in Observed.__dataclass_fields__}
-        learned = super().learn(Revealed(**known, gamma=first.values), seed)
+        learned = super().learn(Imputed(**known, relevance_logits=first.values), seed)
         return replace(learned, trials=learned.trials + first.trials)
 
     def objective(self, observed: Observed, region: Region) -> PairObjective:
