@@ -8,6 +8,7 @@ from testbed.data.observed import click_matrix
 from testbed.estimators.propensities import LowRankEstimate, PopularityEstimate
 from testbed.seeds import Seed
 from testbed.worlds import Exposure, SemiSynthetic, Synthetic, World
+from testbed.worlds.exposure import Slates, under_policy
 from testbed.worlds.factorise import fit_presence, fit_ratings
 
 THETA, GAMMA = np.array([[1, 0.5], [0.05, 0.9]]), np.array([[0.9, 0.4], [0.7, 0.2]])
@@ -131,3 +132,20 @@ def test_the_low_rank_propensity_is_a_truncated_svd():
     left, values, right = np.linalg.svd(clicks.toarray().astype(float))
     theta = LowRankEstimate(rank=1).estimate(clicks).grid(np.arange(200), np.arange(50))
     assert theta == pytest.approx(np.clip(values[0] * np.outer(left[:, 0], right[0]) / 0.25, 0.01, 1), abs=1e-4)
+
+
+@pytest.mark.parametrize("kind", Exposure.kinds)
+def test_a_world_under_another_policy_is_the_world_built_with_it(kind):
+    options = {"users": 500, "items": 300, "no_support": 0.1, "click_noise": {"relevant": 0.9}}
+    first, wanted = Synthetic(exposure="slates", **options).build(3), Synthetic(exposure=kind, **options)
+    moved, built = under_policy(first, wanted.exposure), wanted.build(3)
+    assert np.array_equal(moved.gamma(), first.gamma())
+    assert np.array_equal(moved.theta(), built.theta())
+    assert (moved.observe().clicks != built.observe().clicks).nnz == 0
+
+
+def test_given_relevance_can_be_shown_in_slates():
+    world = World.from_arrays(THETA, GAMMA)
+    assert under_policy(world, Slates(k=1)).theta().sum(axis=1) == pytest.approx([1, 1])
+    with pytest.raises(ValueError, match="at least as many items"):
+        under_policy(world, Slates(k=3))

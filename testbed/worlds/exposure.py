@@ -1,13 +1,16 @@
 """Exposure θ: the chance that a user sees an item."""
 
 from abc import abstractmethod
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import ClassVar
 
 import numpy as np
 
-from testbed.arrays import Array, Values
+from testbed.arrays import Array, Values, indices
 from testbed.kinds import Count, Part, PositiveProbability, Power, Probability
+from testbed.seeds import Seed
+from testbed.worlds.world import Source, World
 
 
 @dataclass(frozen=True)
@@ -108,3 +111,32 @@ class Slates(Exposure, kind="slates"):
         while (scale := (self.k - certain) / share[certain:].sum()) * share[certain] > 1 + 1e-12:
             certain += 1
         return np.minimum(scale * share, 1)
+
+
+def expose(relevance: Callable[[slice], Array], exposure: Exposure, seed: Seed) -> Source:
+    """Join a function from a block's rows to its γ with the policy that exposes it."""
+
+    def block(rows: slice) -> tuple[Array, Array]:
+        gamma = relevance(rows)
+        item_rank = np.arange(1.0, gamma.shape[1] + 1)[None, :]
+        audience = Audience(gamma, indices(rows)[:, None] + 1.0, item_rank, seed.generator("exposure", rows.start))
+        theta = np.atleast_2d(np.asarray(exposure.theta(exposure.lent(audience)), dtype=float))
+        if not (theta.min() >= 0 and theta.max() <= 1):
+            raise ValueError(f"Exposure '{exposure.name}' gave a θ outside 0 to 1.")
+        return np.broadcast_to(theta, item_rank.shape if len(theta) == 1 else gamma.shape), gamma
+
+    return block
+
+
+def under_policy(world: World, exposure: Exposure) -> World:
+    """The same γ, seed, click noise, confounding and unsupported cells, with θ from another policy."""
+    require_possible(exposure, world.items, world.confounding)
+    source = expose(lambda rows: world.source(rows)[1], exposure, world.seed)
+    return replace(world, source=source, slates=exposure.shows_slates)
+
+
+def require_possible(exposure: Exposure, items: int, confounding: float) -> None:
+    if isinstance(exposure, Slates) and exposure.k > items:
+        raise ValueError(f"A slate of {exposure.k} needs at least as many items. Lower `exposure.k`.")
+    if exposure.shows_slates and confounding != 1:
+        raise ValueError("A slate's size is fixed, so it cannot depend on relevance. Remove `confounding`.")

@@ -1,26 +1,23 @@
 """The kinds of world that a scenario can name."""
 
 from abc import abstractmethod
-from collections.abc import Callable
 from typing import Annotated, Self
 
 import numpy as np
 from pydantic import Field, model_validator
 
-from testbed.arrays import Array, indices
 from testbed.costs import Size
 from testbed.data.files import File
 from testbed.data.matrices import read_probabilities, require_same_names, require_shape
 from testbed.data.observed import ClickNoise
 from testbed.kinds import Count, Part
 from testbed.seeds import Seed, as_seed
-from testbed.worlds.exposure import Audience, Exposure, Popularity, Slates
+from testbed.worlds.exposure import Exposure, Popularity, expose, require_possible
 from testbed.worlds.relevance import LowRank, Relevance
-from testbed.worlds.world import World
+from testbed.worlds.world import Source, World
 
 MAX_CELLS = 10**11
 SAMPLE_USERS = 64
-Source = Callable[[slice], tuple[Array, Array]]
 
 
 class Recipe(Part, family="world"):
@@ -73,10 +70,7 @@ class Synthetic(Recipe, kind="synthetic"):
     def _possible(self) -> Self:
         if self.users * self.items > MAX_CELLS:
             raise ValueError(f"users × items is {self.users * self.items:,}. The limit is {MAX_CELLS:,} cells.")
-        if isinstance(self.exposure, Slates) and self.exposure.k > self.items:
-            raise ValueError(f"A slate of {self.exposure.k} needs at least as many items. Lower `exposure.k`.")
-        if self.shows_slates and self.confounding != 1:
-            raise ValueError("A slate's size is fixed, so it cannot depend on relevance. Remove `confounding`.")
+        require_possible(self.exposure, self.items, self.confounding)
         return self
 
     @property
@@ -98,17 +92,7 @@ class Synthetic(Recipe, kind="synthetic"):
 
     def source(self, seed: Seed) -> Source:
         relevance = self.relevance.prepare(self.users, self.items, seed.child("relevance"))
-        item_rank = np.arange(1.0, self.items + 1)[None, :]
-
-        def block(rows: slice) -> tuple[Array, Array]:
-            gamma = relevance(rows)
-            audience = Audience(gamma, indices(rows)[:, None] + 1.0, item_rank, seed.generator("exposure", rows.start))
-            theta = np.atleast_2d(np.asarray(self.exposure.theta(self.exposure.lent(audience)), dtype=float))
-            if not (theta.min() >= 0 and theta.max() <= 1):
-                raise ValueError(f"Exposure '{self.exposure.name}' gave a θ outside 0 to 1.")
-            return np.broadcast_to(theta, (1, self.items) if len(theta) == 1 else gamma.shape), gamma
-
-        return block
+        return expose(relevance, self.exposure, seed)
 
 
 class Arrays(Recipe, kind="arrays"):

@@ -17,6 +17,9 @@ from testbed.parallel import ordered_map
 from testbed.seeds import Seed, as_seed
 from testbed.worlds.sampling import Clicks, independent_clicks, slate_clicks
 
+# From a block's rows to its θ and γ.
+Source = Callable[[slice], tuple[Array, Array]]
+
 
 @dataclass(frozen=True)
 class Block:
@@ -46,7 +49,7 @@ class Block:
 class World:
     users: int
     items: int
-    source: Callable[[slice], tuple[Array, Array]]
+    source: Source
     seed: Seed = field(default_factory=lambda: Seed(0))
     click_noise: ClickNoise = field(default_factory=ClickNoise)
     confounding: float = 1.0
