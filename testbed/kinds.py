@@ -169,8 +169,9 @@ class Part(Options):
         name = str(kind).strip().lower()
         if name not in allowed:
             cure = "Put a list in brackets: [a, b]." if "," in name else suggest(name, allowed)
-            own = " Your own class is written my_module:MyClass." * ("." in name)
-            raise InputError(f"Unknown {cls.family} '{kind}'. {cure}{own}")
+            if "." in name:
+                cure += " Your own class is written my_module:MyClass."
+            raise InputError(f"Unknown {cls.family} '{kind}'. {cure}")
         return allowed[name]
 
     @classmethod

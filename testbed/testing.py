@@ -48,7 +48,8 @@ def assert_unbiased(
     """
     own = estimator() if isinstance(estimator, type) else estimator
     pairwise = isinstance(own, PairwiseEstimator)
-    chosen = (_DEFAULT_WORLDS if worlds is None else worlds).filter(lambda world: world.items > pairwise)
+    fewest_items = 2 if pairwise else 1
+    chosen = (_DEFAULT_WORLDS if worlds is None else worlds).filter(lambda world: world.items >= fewest_items)
     losses: list[LossName] = ["log"] if pairwise else ["squared", "log"]
 
     def cases(world: World) -> st.SearchStrategy[_Case]:
