@@ -84,6 +84,6 @@ class PairwiseEstimator(WeightedEstimator):
         total = 0.0
         for user, scores in enumerate(losses.if_irrelevant - losses.if_relevant):
             active = np.flatnonzero(first[user])
-            pairs = np.logaddexp(0, scores - scores[active, None]) * (active[:, None] != np.arange(items))
+            pairs = np.where(active[:, None] == np.arange(items), 0, np.logaddexp(0, scores - scores[active, None]))
             total += first[user, active] @ pairs @ second[user]
         return total / (users * items * (items - 1))

@@ -146,16 +146,16 @@ class LowRankEstimate(EstimatedPropensity, kind="low_rank"):
     """The smallest θ̂."""
 
     def estimate(self, clicks: sparse.csr_array) -> CellValues | ArrayLike:
-        basis = leading_directions(clicks, self.rank)[1]
+        basis = leading_directions(clicks, self.rank)
         return Clipped(Factored(clicks @ basis / self.relevance, basis), self.floor)
 
 
-def leading_directions(clicks: sparse.csr_array, rank: int) -> tuple[Array, Array]:
-    """Singular values and right singular vectors by subspace iteration: ARPACK refuses tiny and empty matrices."""
+def leading_directions(clicks: sparse.csr_array, rank: int) -> Array:
+    """Right singular vectors, items × rank, by subspace iteration: ARPACK refuses tiny and empty matrices."""
     basis = Seed(0).generator("low rank").standard_normal((clicks.shape[1], rank + 4))
     for _ in range(15):
-        basis, squares, _ = np.linalg.svd(clicks.T @ (clicks @ basis), full_matrices=False)
-    return np.sqrt(squares[:rank]), np.ascontiguousarray(basis[:, :rank])
+        basis, _, _ = np.linalg.svd(clicks.T @ (clicks @ basis), full_matrices=False)
+    return np.ascontiguousarray(basis[:, :rank])
 
 
 def _relative(counts: Array) -> Array:

@@ -18,17 +18,16 @@ class LikelihoodTerms:
     total: Array
 
     def value(self, scores: Array) -> Array:
-        return softplus(-scores) if self.relevant else -np.log(self._no_click(scores))
+        return softplus(-scores) if self.relevant else -np.log(self._no_click(sigmoid(-scores)))
 
     def slope(self, scores: Array) -> Array:
         if self.relevant:
             return -sigmoid(-scores)
         irrelevant = sigmoid(-scores)
-        return self.total * irrelevant * (1 - irrelevant) / self._no_click(scores, irrelevant)
+        return self.total * irrelevant * (1 - irrelevant) / self._no_click(irrelevant)
 
-    def _no_click(self, scores: Array, irrelevant: Array | None = None) -> Array:
+    def _no_click(self, irrelevant: Array) -> Array:
         """1 − θσ, written so that it stays above 0 where θ = 1."""
-        irrelevant = sigmoid(-scores) if irrelevant is None else irrelevant
         return (1 - self.total + np.float32(1e-30)) + self.total * irrelevant
 
 

@@ -40,8 +40,8 @@ class GradientNoise:
         calling rarely exposed cells irrelevant, just as the training loss does. This is added to it in that case.
         """
 
-        def strip_variance(entry: tuple[Rectangle, Terms]) -> float:
-            return float((self._expected(entry) * (model.grid(*entry[0]) - start) ** 2).sum())
+        def strip_variance(strip: Rectangle, unclicked: Terms) -> float:
+            return float((self._expected(strip, unclicked) * (model.grid(*strip) - start) ** 2).sum())
 
         expected = self._click_rate * self._sum(strip_variance)
         drawn = self._drawn @ (model.pairs(*self.objective.observed.clicked_cells) - start) ** 2
@@ -56,27 +56,26 @@ class GradientNoise:
     def _expected_total(self) -> float:
         if self.objective.observed.theta is None:
             return float(self._drawn.sum())
-        return self._click_rate * self._sum(lambda entry: _total(self._expected(entry), entry[0]))
+        return self._click_rate * self._sum(lambda strip, unclicked: _total(self._expected(strip, unclicked), strip))
 
     @cached_property
     def _click_rate(self) -> float:
         """Clicks for each unit of exposure."""
-        exposure = self._sum(lambda entry: _total(self._theta.grid(*entry[0]), entry[0]))
+        exposure = self._sum(lambda strip, _: _total(self._theta.grid(*strip), strip))
         return self.objective.observed.clicks.nnz / exposure if exposure else 0.0
 
     @property
     def _theta(self) -> CellValues:
         return self.objective.observed.propensities()
 
-    def _sum(self, part: Callable[[tuple[Rectangle, Terms]], float]) -> float:
+    def _sum(self, part: Callable[[Rectangle, Terms], float]) -> float:
         """Over the strips or, in a very large matrix, over a sample of them."""
         strips = self.objective.strips
         chosen = Seed(0).generator("strips").permutation(len(strips))[:MAX_STRIPS]
-        return sum(ordered_map(part, [strips[index] for index in chosen])) * len(strips) / max(len(chosen), 1)
+        return sum(ordered_map(lambda index: part(*strips[index]), list(chosen))) * len(strips) / max(len(chosen), 1)
 
-    def _expected(self, entry: tuple[Rectangle, Terms]) -> Array:
+    def _expected(self, strip: Rectangle, unclicked: Terms) -> Array:
         """θ × (the change in slope that a click makes)². For IPS that is 1/θ, as in Theorem 4.4."""
-        strip, unclicked = entry
         theta = self._theta.grid(*strip)
         with np.errstate(over="ignore", invalid="ignore"):
             clicked = self.objective.loss(1.0, lambda values: values.grid(*strip))

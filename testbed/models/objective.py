@@ -93,7 +93,8 @@ class Objective:
 
     def value(self, model: Factored) -> float:
         def strip_value(entry: tuple[Rectangle, Terms]) -> float:
-            return float(entry[1].value(model.grid(*entry[0])).sum(dtype=float))
+            strip, terms = entry
+            return float(terms.value(model.grid(*strip)).sum(dtype=float))
 
         scores = model.pairs(*self.observed.clicked_cells)
         correction = (self.clicked.value(scores) - self.unclicked.value(scores)).sum(dtype=float)
@@ -115,9 +116,10 @@ class Objective:
 
         slopes = self.click_slopes(model.pairs(*self.observed.clicked_cells))
         for_users, for_items = self.pattern.gradients(slopes, model)
-        for (strip, _), (users, items) in zip(self.strips, ordered_map(strip_gradient, self.strips), strict=True):
-            add_rows(for_users, strip[0], users)
-            add_rows(for_items, strip[1], items)
+        gradients = ordered_map(strip_gradient, self.strips)
+        for ((rows, columns), _), (users, items) in zip(self.strips, gradients, strict=True):
+            add_rows(for_users, rows, users)
+            add_rows(for_items, columns, items)
         return for_users, for_items
 
     def constant_score(self, link: Link) -> float:

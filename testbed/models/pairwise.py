@@ -63,7 +63,7 @@ class PairObjective:
         clicks = self.observed.clicks
         clicked = _is_click(clicks.indptr, clicks.indices, users, seconds)
         weight = self._weights(1.0, users, firsts)[0] * self._weights(clicked, users, seconds)[1]
-        return Pairs(users, firsts, seconds, (weight * (firsts != seconds)).astype(np.float32))
+        return Pairs(users, firsts, seconds, np.where(firsts == seconds, 0, weight).astype(np.float32))
 
     def value(self, model: Factored, pairs: Pairs) -> float:
         return float(np.maximum(pairs.weight * softplus(-pairs.margins(model)), self.floor).sum(dtype=float))

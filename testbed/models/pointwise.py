@@ -104,7 +104,6 @@ class EstimatorMF(WeightedMF):
 
     def cell_loss(self, observed: Observed) -> CellLoss:
         estimator = self.trained_on()
-
         plain = _is_plain_when_unclicked(estimator, observed)
 
         def terms(click: float, lookup: Lookup) -> WeightedTerms:

@@ -142,8 +142,9 @@ def ranking_judge(observed: Observed, region: Region) -> Judge:
 
     def judge(model: CellValues) -> float:
         def strip_gain(entry: tuple[Rectangle, Any]) -> float:
-            scores = model.grid(*entry[0])
-            ranking = Ranking(scores, entry[1].toarray(), np.ones(scores.shape, bool), HELD_OUT_METRIC.k)
+            strip, strip_clicks = entry
+            scores = model.grid(*strip)
+            ranking = Ranking(scores, strip_clicks.toarray(), np.ones(scores.shape, bool), HELD_OUT_METRIC.k)
             return float(ranking.unnormalised(HELD_OUT_METRIC).sum()) if np.isfinite(scores).all() else math.nan
 
         return -sum(ordered_map(strip_gain, strips))
@@ -152,19 +153,18 @@ def ranking_judge(observed: Observed, region: Region) -> Judge:
 
 
 def _stop_early(rounds: Iterator[CellValues], judge: Judge) -> tuple[float, int, CellValues | None]:
-    best: tuple[float, int, CellValues | None] = (math.inf, 0, None)
-    last_gain = 0
+    best_loss, best_round, best_scores, last_gain = math.inf, 0, None, 0
     for number, scores in enumerate(rounds, 1):
         loss = judge(scores)
         if not math.isfinite(loss):
             break
-        if loss < best[0] - 1e-5 * abs(loss):
+        if loss < best_loss - 1e-5 * abs(loss):
             last_gain = number
-        if loss < best[0]:
-            best = loss, number, scores
+        if loss < best_loss:
+            best_loss, best_round, best_scores = loss, number, scores
         if number - last_gain >= PATIENCE:
             break
-    return best
+    return best_loss, best_round, best_scores
 
 
 def _next_octave(losses: dict[float, float]) -> float:

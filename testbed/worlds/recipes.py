@@ -50,8 +50,8 @@ class Recipe(Part, family="world"):
     def build(self, seed: int | Seed = 0) -> World:
         own = as_seed(seed).child("world")
         users, items = self.shape()
-        breaches = self.click_noise, self.confounding, self.no_support, self.shows_slates
-        return World(users, items, self.source(own), own, *breaches)
+        source = self.source(own)
+        return World(users, items, source, own, self.click_noise, self.confounding, self.no_support, self.shows_slates)
 
 
 class Synthetic(Recipe, kind="synthetic"):

@@ -42,8 +42,8 @@ class LowRank(Relevance, kind="low_rank"):
         offset = self.offset
         if offset is None:
             sample = tastes[: max(64, 2**16 // items)] @ traits + appeal
-            reach = np.abs(sample).max() + 750
-            offset = brentq(lambda shift: sigmoid(sample + shift).mean() - self.mean, -reach, reach, xtol=1e-6)
+            bracket = np.abs(sample).max() + 750
+            offset = brentq(lambda shift: sigmoid(sample + shift).mean() - self.mean, -bracket, bracket, xtol=1e-6)
         appeal += offset
         return lambda rows: sigmoid(tastes[rows] @ traits + appeal)
 
