@@ -1,6 +1,9 @@
 """What users stored with an earlier release still opens. Never regenerate tests/stored; add a new format beside it."""
 
+import ast
+import io
 import json
+import runpy
 import shutil
 
 import pandas as pd
@@ -10,22 +13,81 @@ from helpers import ROOT, command
 from testbed.models import load_model
 
 STORED = ROOT / "tests/stored"
+PROGRAM = STORED / "public_names_1.py"
+# The first release wrote no CSV of these either.
+PARQUET_ONLY = {"audit_draws", "metric_audit_draws", "world_histograms", "long_tail", "protocol", "log_notes"}
+RELEASED = {
+    "testbed": "FitError InputError run",
+    "data": "ClickNoise Factored Observed read_log",
+    "estimators": "BPR IPS UBPR UPL WMF AffineIPS Cells ClippedIPS EstimatedPropensity Estimator ExpoMF LocalLosses "
+    "Naive NonNegativeIPS PairwiseEstimator PointwiseEstimator",
+    "models": "BPR MF MFDU UBPR UPL WMF ClippedRelMF ExpoMF Fitted IPSPopularity LikelihoodMF Model NaiveMF Popularity "
+    "Random RelMF Scores load_model",
+    "worlds": "Arrays Audience Exposure SemiSynthetic Synthetic World",
+    "testing": "assert_unbiased worlds",
+}
+
+
+def reopen(name, tmp_path, status=0):
+    """Rebuild a stored run's report, check that every table came back, and return what the command printed."""
+    copy = shutil.copytree(STORED / name, tmp_path / "run")
+    result = command("report", copy)
+    assert result.exit_code == status
+    for path in (STORED / name / "results").glob("*.parquet"):
+        stored = pd.read_parquet(path)
+        pd.testing.assert_frame_equal(pd.read_parquet(copy / "results" / path.name), stored)
+        if path.stem not in PARQUET_ONLY:
+            expected = pd.read_csv(io.StringIO(stored.drop(columns="point").to_csv(index=False)))
+            written = pd.read_csv(copy / f"{path.stem}.csv")[expected.columns]
+            pd.testing.assert_frame_equal(written, expected, check_exact=True, obj=path.stem)
+    assert (copy / "report.pdf").read_bytes().startswith(b"%PDF")
+    assert "</html>" in (copy / "report.html").read_text("utf-8")
+    return result
 
 
 def test_a_run_of_format_1(tmp_path):
-    copy = shutil.copytree(STORED / "run-1", tmp_path / "run")
-    result = command("report", copy)
-    assert (result.exit_code, "WMF: overstates the loss" in result.stdout) == (0, True)
-    for name in "audit", "benchmark", "metric_audit":
-        stored = pd.read_parquet(STORED / f"run-1/results/{name}.parquet").drop(columns="point").select_dtypes("number")
-        pd.testing.assert_frame_equal(pd.read_csv(copy / f"{name}.csv")[stored.columns], stored, check_dtype=False)
-    assert (copy / "report.pdf").read_bytes().startswith(b"%PDF")
+    assert "WMF: overstates the loss" in reopen("run-1", tmp_path).stdout
 
 
-def test_a_model_of_format_1():
-    top = load_model(STORED / "model-1.npz").recommend("ann", 3)
-    assert list(top.item) == ["007", "NA"]
-    assert list(top.score) == pytest.approx([3, 2])
+@pytest.mark.parametrize("name", ["run-1-test-file", "run-1-held-out"])
+def test_a_run_on_data_of_format_1(name, tmp_path, no_figures):
+    assert "WMF" in reopen(name, tmp_path).stdout
+
+
+def test_a_sweep_with_failed_tasks_of_format_1(tmp_path, no_figures):
+    assert "Too few users." in reopen("run-1-sweep", tmp_path, status=1).stderr
+
+
+def test_a_diagnosis_of_format_1(tmp_path):
+    printed = reopen("run-1-diagnosis", tmp_path).stdout
+    # The first release's click model was faulty, so its figures are shown but its advice is withdrawn.
+    assert "+0.045" in printed
+    assert "Run `testbed diagnose` again" in printed
+
+
+@pytest.mark.parametrize(
+    ("name", "items", "scores"),
+    [
+        ("model-1", ["007", "NA"], [3, 2]),
+        ("model-1-factored", ["b", "c"], [0.27518994, -0.23293015]),
+        ("model-1-listed", ["c"], [0.25]),
+    ],
+)
+def test_a_model_of_format_1(name, items, scores):
+    top = load_model(STORED / f"{name}.npz").recommend("ann", 3)
+    assert list(top.item) == items
+    assert list(top.score) == pytest.approx(scores)
+
+
+def test_a_program_written_for_the_first_release(here):
+    runpy.run_path(str(PROGRAM), run_name="__main__")
+
+
+def test_that_program_uses_every_name_of_the_first_release():
+    used = {
+        ast.unparse(node) for node in ast.walk(ast.parse(PROGRAM.read_text("utf-8"))) if isinstance(node, ast.Attribute)
+    }
+    assert {f"{package}.{name}" for package, names in RELEASED.items() for name in names.split()} <= used
 
 
 def test_a_newer_format_is_refused_and_left_alone(tmp_path):
