@@ -5,11 +5,29 @@ from collections.abc import Iterable
 
 
 class InputError(ValueError):
-    """Bad input. The message names the file, the place and the cure."""
+    """Bad input. The message names the file, the place and the cure.
+
+    >>> from testbed.data import read_log
+    >>> try:
+    ...     read_log("absent.csv")
+    ... except InputError as error:
+    ...     print("absent.csv" in str(error))
+    True
+    """
 
 
 class FitError(RuntimeError):
-    """A model could not be fitted."""
+    """A model could not be fitted.
+
+    >>> from testbed.data import Factored, read_log
+    >>> from testbed.models import Model
+    >>> class Diverging(Model):
+    ...     def learn(self, observed, seed):
+    ...         return Factored(np.full((2, 1), np.inf), np.ones((2, 1)))
+    >>> Diverging().fit(read_log(np.eye(2)))
+    Traceback (most recent call last):
+    testbed.errors.FitError: The fit diverged: some scores are not finite.
+    """
 
 
 def suggest(name: object, known: Iterable[str]) -> str:

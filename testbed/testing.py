@@ -34,7 +34,14 @@ def worlds(
     theta: st.SearchStrategy[float] = EXPOSURES,
     gamma: st.SearchStrategy[float] = RELEVANCES,
 ) -> World:
-    """Small worlds that meet IPS's assumptions. `theta` and `gamma` are strategies for one cell."""
+    """Small worlds that meet IPS's assumptions. `theta` and `gamma` are strategies for one cell.
+
+    Each world's θ and γ are at most `max_users` × `max_items`.
+
+    >>> from hypothesis import strategies
+    >>> from testbed.estimators import Naive
+    >>> assert_unbiased(Naive, worlds(max_users=1, max_items=2, theta=strategies.just(1.0)), examples=5)
+    """
     shape = draw(st.integers(1, max_users)), draw(st.integers(1, max_items))
     return World.from_arrays(draw(_matrices(theta, shape)), draw(_matrices(gamma, shape)))
 
@@ -45,6 +52,11 @@ def assert_unbiased(
     """Fail with a smallest counterexample unless the estimator's expectation is the ideal loss on every example.
 
     The expectation is summed over all click patterns, so no sampling error can hide a bias or fake one.
+
+    `worlds` may have up to 12 cells, users × items.
+
+    >>> from testbed.estimators import IPS
+    >>> assert_unbiased(IPS, examples=5)
     """
     own = estimator() if isinstance(estimator, type) else estimator
     pairwise = isinstance(own, PairwiseEstimator)

@@ -35,7 +35,14 @@ class Stored(CellValues):
 
 @dataclass(frozen=True)
 class Factored(CellValues):
-    """The products of user and item factors."""
+    """The products of user and item factors.
+
+    `user_factors` is users × factors, and `item_factors` is items × factors.
+
+    >>> scores = Factored(np.array([[1.0], [2.0]]), np.array([[3.0], [4.0]]))
+    >>> scores.grid(np.arange(2), np.arange(2)).tolist()
+    [[3.0, 4.0], [6.0, 8.0]]
+    """
 
     user_factors: Array
     item_factors: Array

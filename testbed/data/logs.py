@@ -57,7 +57,14 @@ def logged(keys: Array, propensities: Array, items: int) -> Listed:
 
 
 def read_log(source: Any, threshold: float | None = None, **options: Any) -> Observed:
-    """Clicks from a file, a DataFrame or a matrix. Options: `columns`, `separator`, `header` and `layout`."""
+    """Clicks from a file, a DataFrame or a matrix. Options: `columns`, `separator`, `header` and `layout`.
+
+    A table has a row per event. A matrix is users × items, with 0 for no rating. A value of at least `threshold` is
+    a click.
+
+    >>> read_log(np.array([[5, 0, 2], [0, 4, 3]]), threshold=3).clicks.toarray().tolist()
+    [[1.0, 0.0, 0.0], [0.0, 1.0, 1.0]]
+    """
     try:
         form = ClickFormat(threshold=threshold, **options)
     except ValidationError as error:

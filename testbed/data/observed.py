@@ -15,7 +15,11 @@ from testbed.kinds import Options, Probability
 
 
 class ClickNoise(Options):
-    """The chance that an exposed item is clicked."""
+    """The chance that an exposed item is clicked.
+
+    >>> ClickNoise(irrelevant=0.1)
+    ClickNoise(relevant=1.0, irrelevant=0.1)
+    """
 
     relevant: Probability = 1.0
     """If it is relevant (ε⁺)."""
@@ -34,6 +38,10 @@ class Observed:
     """Clicks as a users × items CSR array of ones, with the propensities if any are known.
 
     `note` says what was read, if they come from a log.
+
+    >>> observed = read_log(pd.DataFrame({"user": ["ann", "bob"], "item": ["tea", "jam"]}))
+    >>> list(observed.user_ids), list(observed.item_ids), observed.clicks.toarray().tolist()
+    (['ann', 'bob'], ['jam', 'tea'], [[0.0, 1.0], [1.0, 0.0]])
     """
 
     clicks: sparse.csr_array

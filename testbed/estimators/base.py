@@ -18,7 +18,13 @@ Weights = tuple[Values, Values]
 
 @dataclass(frozen=True)
 class Cells:
-    """What an estimator knows of some cells. `theta` comes from its `propensity` option."""
+    """What an estimator knows of some cells. `theta` comes from its `propensity` option.
+
+    `theta` and `revealed_gamma` broadcast to the cells' shape, such as users × items. `gamma` gives the latter.
+
+    >>> Cells(np.array([[0.5, 1.0]]), revealed_gamma=np.array([[0.2, 0.8]])).gamma.tolist()
+    [[0.2, 0.8]]
+    """
 
     theta: Array
     click_noise: ClickNoise = field(default_factory=ClickNoise)
@@ -32,12 +38,26 @@ class Cells:
 
 
 class Estimator(Method, family="estimator"):
+    """Any estimate of the ideal loss. Define `estimate`, on users × items arrays; the audit is then by Monte Carlo.
+
+    >>> class ClicksOnly(Estimator):
+    ...     def estimate(self, clicks, cells, losses):
+    ...         return float(np.mean(clicks * losses.if_relevant))
+    >>> ClicksOnly().estimate(np.eye(2), Cells(np.ones((2, 2))), LocalLosses(np.ones((2, 2)), np.ones((2, 2))))
+    0.5
+    """
+
     def cells(self, theta: Array, gamma: Array | None, click_noise: ClickNoise) -> Cells:
         return Cells(np.maximum(theta, NEVER_EXPOSED), click_noise, gamma if self.uses_relevance else None)
 
     @abstractmethod
     def estimate(self, clicks: Array, cells: Cells, losses: LocalLosses) -> float:
-        """The estimated loss, from dense users × items arrays."""
+        """The estimated loss, from dense users × items arrays.
+
+        >>> losses = LocalLosses(if_relevant=np.array([[1.0, 1.0]]), if_irrelevant=np.array([[0.5, 2.0]]))
+        >>> IPS().estimate(np.array([[1.0, 0.0]]), Cells(theta=np.array([[0.5, 0.5]])), losses)
+        1.75
+        """
 
     def estimate_safely(self, clicks: Array, cells: Cells, losses: LocalLosses) -> float:
         """For arrays that are used again."""
@@ -49,7 +69,15 @@ class WeightedEstimator(Estimator):
 
     @abstractmethod
     def weights(self, click: Values, cells: Cells) -> Weights:
-        """A cell's weights as relevant (w¹) and as irrelevant (w⁰), from that cell's values alone."""
+        """A cell's weights as relevant (w¹) and as irrelevant (w⁰), from that cell's values alone.
+
+        `click` is 0, 1 or an array of them that broadcasts with `cells.theta`, such as users × items. So do the
+        weights.
+
+        >>> relevant, irrelevant = IPS().weights(np.array([[1.0, 0.0]]), Cells(np.array([[0.25, 0.25]])))
+        >>> relevant.tolist(), irrelevant.tolist()
+        ([[4.0, 0.0]], [[-3.0, 1.0]])
+        """
 
     def parts(self, clicks: Array, cells: Cells, losses: LocalLosses) -> tuple[float, float]:
         relevant, irrelevant = self.weights(clicks, cells)
@@ -57,9 +85,25 @@ class WeightedEstimator(Estimator):
 
 
 class PointwiseEstimator(WeightedEstimator):
-    """mean[w¹δ¹ + w⁰δ⁰]. Exact moments, the audit and MF training all follow from `weights`."""
+    """mean[w¹δ¹ + w⁰δ⁰]. Exact moments, the audit and MF training all follow from `weights`.
+
+    `weights` takes clicks and θ of any shapes that broadcast, such as users × items.
+
+    >>> class Smoothed(PointwiseEstimator):
+    ...     def weights(self, click, cells):
+    ...         relevant = click / (cells.theta + 0.25)
+    ...         return relevant, 1 - relevant
+    >>> np.array(Smoothed().weights(1.0, Cells(np.array([0.25, 0.75])))).tolist()
+    [[2.0, 1.0], [-1.0, 0.0]]
+    """
 
     def estimate(self, clicks: Array, cells: Cells, losses: LocalLosses) -> float:
+        """The estimated loss, from dense users × items arrays.
+
+        >>> losses = LocalLosses(if_relevant=np.array([[1.0, 1.0]]), if_irrelevant=np.array([[0.5, 2.0]]))
+        >>> Naive().estimate(np.array([[1.0, 0.0]]), Cells(theta=np.array([[0.5, 0.5]])), losses)
+        1.5
+        """
         return sum(self.parts(clicks, cells, losses))
 
 
@@ -71,14 +115,38 @@ class CoupledEstimator(WeightedEstimator):
         """The estimate, for one replication or an array of them."""
 
     def estimate(self, clicks: Array, cells: Cells, losses: LocalLosses) -> float:
+        """The estimated loss, from dense users × items arrays.
+
+        >>> losses = LocalLosses(if_relevant=np.array([[1.0, 1.0]]), if_irrelevant=np.array([[0.5, 2.0]]))
+        >>> NonNegativeIPS().estimate(np.array([[1.0, 0.0]]), Cells(theta=np.array([[0.5, 0.5]])), losses)
+        1.75
+        """
         return float(self.combine(*self.parts(clicks, cells, losses)))
 
 
 class PairwiseEstimator(WeightedEstimator):
-    """The mean over users and ordered pairs i ≠ j of w¹ᵢ·w⁰ⱼ·ℓᵢⱼ. The ideal weight is γᵢ(1−γⱼ)."""
+    """The mean over users and ordered pairs i ≠ j of w¹ᵢ·w⁰ⱼ·ℓᵢⱼ. The ideal weight is γᵢ(1−γⱼ).
+
+    `weights` takes clicks and θ of any shapes that broadcast, such as users × items.
+
+    >>> class FirstCorrected(PairwiseEstimator):
+    ...     def weights(self, click, cells):
+    ...         return click / cells.theta, 1 - click
+    >>> cells = Cells(theta=np.array([0.25, 0.25]))
+    >>> np.round(FirstCorrected().weights(np.array([1.0, 0.0]), cells), 2).tolist()  # w¹, then w⁰
+    [[4.0, 0.0], [0.0, 1.0]]
+    """
 
     def estimate(self, clicks: Array, cells: Cells, losses: LocalLosses) -> float:
-        """`losses` are log losses, which determine the scores: s = δ⁰ − δ¹."""
+        """`losses` are log losses, which determine the scores: s = δ⁰ − δ¹.
+
+        All arrays are users × items. Here one of two ordered pairs counts, and its scores tie, so the loss is
+        log(2)/2.
+
+        >>> tied = LocalLosses(np.ones((1, 2)), np.ones((1, 2)))
+        >>> print(f"{BPR().estimate(np.array([[1.0, 0.0]]), Cells(np.ones((1, 2))), tied):.3f}")
+        0.347
+        """
         first, second = (np.broadcast_to(weight, clicks.shape) for weight in self.weights(clicks, cells))
         users, items = clicks.shape
         total = 0.0

@@ -10,6 +10,13 @@ LossName = Literal["log", "squared"]
 
 
 class LocalLosses(NamedTuple):
+    """What each cell's prediction costs if the item is relevant (δ¹) and if it is not (δ⁰). Both are users × items.
+
+    >>> prediction = np.array([[0.25, 0.5]])
+    >>> LocalLosses((1 - prediction) ** 2, prediction**2).if_relevant.tolist()
+    [[0.5625, 0.25]]
+    """
+
     if_relevant: Array
     if_irrelevant: Array
 

@@ -14,7 +14,14 @@ ClickWeight = Annotated[float, Field(ge=1, le=1e6)]
 
 
 class Naive(PointwiseEstimator, kind="naive"):
-    """Takes clicks for relevance: w¹ = Y, w⁰ = 1 − Y."""
+    """Takes clicks for relevance: w¹ = Y, w⁰ = 1 − Y.
+
+    `weights` takes clicks and θ of any shapes that broadcast, such as users × items.
+
+    >>> cells = Cells(theta=np.array([0.25, 0.25]))
+    >>> np.round(Naive().weights(np.array([1.0, 0.0]), cells), 2).tolist()  # w¹, then w⁰
+    [[1.0, 0.0], [0.0, 1.0]]
+    """
 
     uses_propensity = False
 
@@ -23,7 +30,14 @@ class Naive(PointwiseEstimator, kind="naive"):
 
 
 class WMF(PointwiseEstimator, kind="wmf"):
-    """Gives clicks a constant extra weight: w¹ = cY, w⁰ = 1 − Y (Hu, Koren and Volinsky 2008)."""
+    """Gives clicks a constant extra weight: w¹ = cY, w⁰ = 1 − Y (Hu, Koren and Volinsky 2008).
+
+    `weights` takes clicks and θ of any shapes that broadcast, such as users × items.
+
+    >>> cells = Cells(theta=np.array([0.25, 0.25]))
+    >>> np.round(WMF(weight=3).weights(np.array([1.0, 0.0]), cells), 2).tolist()  # w¹, then w⁰
+    [[3.0, 0.0], [0.0, 1.0]]
+    """
 
     uses_propensity = False
 
@@ -35,7 +49,14 @@ class WMF(PointwiseEstimator, kind="wmf"):
 
 
 class ExpoMF(PointwiseEstimator, kind="expomf"):
-    """Weights by the posterior of exposure, given the true γ: w¹ = Y, w⁰ = (1 − Y)θ(1 − γ)/(1 − θγ)."""
+    """Weights by the posterior of exposure, given the true γ: w¹ = Y, w⁰ = (1 − Y)θ(1 − γ)/(1 − θγ).
+
+    `weights` takes clicks, θ and γ of any shapes that broadcast, such as users × items.
+
+    >>> cells = Cells(theta=np.array([0.25, 0.25]), revealed_gamma=np.array([0.8, 0.8]))
+    >>> np.round(ExpoMF().weights(np.array([1.0, 0.0]), cells), 2).tolist()  # w¹, then w⁰
+    [[1.0, 0.0], [0.0, 0.06]]
+    """
 
     uses_relevance = True
 
@@ -45,7 +66,14 @@ class ExpoMF(PointwiseEstimator, kind="expomf"):
 
 
 class IPS(PointwiseEstimator, kind="ips"):
-    """Inverse propensity scoring, the loss of Rel-MF: w¹ = Y/θ, w⁰ = 1 − Y/θ."""
+    """Inverse propensity scoring, the loss of Rel-MF: w¹ = Y/θ, w⁰ = 1 − Y/θ.
+
+    `weights` takes clicks and θ of any shapes that broadcast, such as users × items.
+
+    >>> cells = Cells(theta=np.array([0.25, 0.25]))
+    >>> np.round(IPS().weights(np.array([1.0, 0.0]), cells), 2).tolist()  # w¹, then w⁰
+    [[4.0, 0.0], [-3.0, 1.0]]
+    """
 
     def weights(self, click: Values, cells: Cells) -> Weights:
         relevant = click / cells.theta
@@ -53,7 +81,14 @@ class IPS(PointwiseEstimator, kind="ips"):
 
 
 class ClippedIPS(PointwiseEstimator, kind="clipped_ips"):
-    """IPS that trades bias for variance: w¹ = Y/max(θ, floor), w⁰ = 1 − w¹."""
+    """IPS that trades bias for variance: w¹ = Y/max(θ, floor), w⁰ = 1 − w¹.
+
+    `weights` takes clicks and θ of any shapes that broadcast, such as users × items.
+
+    >>> cells = Cells(theta=np.array([0.25, 0.25]))
+    >>> np.round(ClippedIPS(floor=0.5).weights(np.array([1.0, 0.0]), cells), 2).tolist()  # w¹, then w⁰
+    [[2.0, 0.0], [-1.0, 1.0]]
+    """
 
     floor: PositiveProbability = 0.1
     """Propensities below this are raised to it."""
@@ -64,7 +99,15 @@ class ClippedIPS(PointwiseEstimator, kind="clipped_ips"):
 
 
 class AffineIPS(PointwiseEstimator, kind="affine_ips"):
-    """IPS corrected for click noise: w¹ = (Y/θ − ε⁻)/(ε⁺ − ε⁻), w⁰ = 1 − w¹."""
+    """IPS corrected for click noise: w¹ = (Y/θ − ε⁻)/(ε⁺ − ε⁻), w⁰ = 1 − w¹.
+
+    `weights` takes clicks and θ of any shapes that broadcast, such as users × items.
+
+    >>> estimator = AffineIPS(click_noise={"irrelevant": 0.2})
+    >>> cells = Cells(theta=np.array([0.25, 0.25]))
+    >>> np.round(estimator.weights(np.array([1.0, 0.0]), cells), 2).tolist()  # w¹, then w⁰
+    [[4.75, -0.25], [-3.75, 1.25]]
+    """
 
     click_noise: ClickNoise | None = None
     """The assumed ε⁺ and ε⁻; by default the world's own."""
@@ -76,7 +119,14 @@ class AffineIPS(PointwiseEstimator, kind="affine_ips"):
 
 
 class NonNegativeIPS(CoupledEstimator, kind="nonnegative_ips"):
-    """IPS whose irrelevant part cannot go negative: mean[Yδ¹/θ] + max(0, mean[(1 − Y/θ)δ⁰]) (Kiryo et al. 2017)."""
+    """IPS whose irrelevant part cannot go negative: mean[Yδ¹/θ] + max(0, mean[(1 − Y/θ)δ⁰]) (Kiryo et al. 2017).
+
+    `estimate` takes users × items arrays. Here the irrelevant part would be −3.
+
+    >>> ones = np.ones((1, 1))
+    >>> NonNegativeIPS().estimate(ones, Cells(theta=ones / 4), LocalLosses(ones, ones))
+    4.0
+    """
 
     def weights(self, click: Values, cells: Cells) -> Weights:
         return IPS().weights(click, cells)

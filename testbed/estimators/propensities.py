@@ -91,11 +91,32 @@ class Distorted(KnownPropensity, kind="distorted"):
 
 
 class EstimatedPropensity(Propensity):
-    """θ estimated from the clicks, anew in each replication."""
+    """θ estimated from the clicks, anew in each replication.
+
+    Define `estimate`, on users × items clicks, and give the class as the `propensity` of an estimator or a model.
+
+    >>> from testbed.data import read_log
+    >>> from testbed.models import IPSPopularity
+    >>> class Half(EstimatedPropensity):
+    ...     def estimate(self, clicks):
+    ...         return np.full(clicks.shape[1], 0.5)
+    >>> IPSPopularity(propensity=Half()).fit(read_log(np.eye(2))).scores().tolist()
+    [[2.0, 2.0], [2.0, 2.0]]
+    """
 
     @abstractmethod
     def estimate(self, clicks: sparse.csr_array) -> CellValues | ArrayLike:
-        """One value per item, or a users × items matrix: above 0 and at most 1."""
+        """One value per item, or a users × items matrix: above 0 and at most 1.
+
+        `clicks` is a sparse users × items array of ones.
+
+        >>> from scipy import sparse
+        >>> class Smooth(EstimatedPropensity):
+        ...     def estimate(self, clicks):
+        ...         return (clicks.sum(axis=0) + 1) / (clicks.shape[0] + 1)
+        >>> Smooth().estimate(sparse.csr_array([[1.0, 0.0]])).tolist()
+        [1.0, 0.5]
+        """
 
     def resolve(self, observed: Observed, seed: Seed) -> CellValues:
         theta = as_cell_values(self.estimate(self.lent(observed.clicks)), observed.shape, f"Propensity '{self.name}'")

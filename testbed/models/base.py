@@ -17,13 +17,41 @@ from testbed.seeds import Seed, as_seed
 
 
 class Model(Method, family="model"):
+    """A recommender. Define `learn`, from users × items clicks to scores; fields become options in a scenario.
+
+    >>> from testbed.data import read_log
+    >>> class Rarest(Model):
+    ...     uses_propensity = False
+    ...     def learn(self, observed, seed):
+    ...         return -observed.clicks.sum(axis=0)
+    >>> list(Rarest().fit(read_log(np.array([[1, 0, 0], [1, 1, 0]]))).recommend(user=0).item)
+    ['2', '1']
+    """
+
     _theta_copies: ClassVar[int] = 1
 
     @abstractmethod
     def learn(self, observed: Observed, seed: Seed) -> Learned | CellValues | ArrayLike:
-        """Scores: a users × items matrix, one per item, or `Factored`. `observed.theta` follows `propensity`."""
+        """Scores: a users × items matrix, one per item, or `Factored`. `observed.theta` follows `propensity`.
+
+        `observed.clicks` is users × items, and `seed.generator()` gives random numbers. Call it through `fit`.
+
+        >>> from testbed.data import read_log
+        >>> class Shuffled(Model):
+        ...     def learn(self, observed, seed):
+        ...         return seed.generator().random(observed.shape)
+        >>> Shuffled().fit(read_log(np.eye(2)), seed=1).scores().shape
+        (2, 2)
+        """
 
     def fit(self, observed: Observed, seed: int | Seed = 0) -> Fitted:
+        """Learn from users × items clicks. The same seed gives the same fit.
+
+        >>> from testbed.data import read_log
+        >>> observed = read_log(np.array([[1, 0, 0], [1, 1, 0]]))
+        >>> Popularity().fit(observed, seed=1).scores().shape
+        (2, 3)
+        """
         propensity, sees_relevance = self.needs()
         if sees_relevance and not isinstance(observed, Revealed):
             raise InputError(f"'{self.name}' needs the true relevance, which only a benchmark on a world provides.")

@@ -32,6 +32,14 @@ class Learned:
 
 @dataclass(frozen=True)
 class Fitted:
+    """What `Model.fit` returns. `user_ids` and `item_ids` name the rows and columns of its users × items scores.
+
+    >>> from testbed.data import read_log
+    >>> fitted = Popularity().fit(read_log(np.array([[1, 0, 0], [1, 1, 0]])))
+    >>> list(fitted.user_ids), list(fitted.item_ids)
+    (['0', '1'], ['0', '1', '2'])
+    """
+
     learned: Learned
     clicks: sparse.csr_array
     user_ids: pd.Index
@@ -39,11 +47,22 @@ class Fitted:
 
     @property
     def chosen(self) -> dict[str, Any]:
-        """The settings that tuning chose."""
+        """The settings that tuning chose.
+
+        >>> from testbed.data import read_log
+        >>> WMF(l2=3, rounds=2, tune=False).fit(read_log(np.eye(3))).chosen
+        {'l2': 3.0, 'rounds': 2}
+        """
         return self.learned.chosen
 
     def scores(self) -> Array:
-        """The whole users × items matrix."""
+        """The whole users × items matrix.
+
+        >>> from testbed.data import read_log
+        >>> fitted = Popularity().fit(read_log(np.array([[1, 0, 0], [1, 1, 0]])))
+        >>> fitted.scores().tolist()
+        [[2.0, 1.0, 0.0], [2.0, 1.0, 0.0]]
+        """
         users, items = self.clicks.shape
         scores = np.empty((users, items))
         for rows in row_blocks(users, items):
@@ -51,7 +70,14 @@ class Fitted:
         return scores
 
     def recommend(self, user: object, k: int = 10, include_clicked: bool = False) -> pd.DataFrame:
-        """The user's best k items, as columns `item` and `score`. Ids are text; ties fall in a fixed random order."""
+        """The user's best k items, as columns `item` and `score`. Ids are text; ties fall in a fixed random order.
+
+        >>> from testbed.data import read_log
+        >>> fitted = Popularity().fit(read_log(np.array([[1, 0, 0], [1, 1, 0]])))
+        >>> top = fitted.recommend(user=0, k=2)
+        >>> list(top.item), list(top.score)
+        (['1', '2'], [1.0, 0.0])
+        """
         if str(user) not in self.user_ids:
             raise InputError(f"The model was not fitted on user '{user}'. Known users are in `user_ids`.")
         if k < 1:
@@ -65,7 +91,14 @@ class Fitted:
         return pd.DataFrame({"item": self.item_ids[items[best]], "score": scores[best]})
 
     def save(self, path: str | Path) -> None:
-        """Write a NumPy .npz archive to exactly this path."""
+        """Write a NumPy .npz archive to exactly this path.
+
+        >>> from testbed.data import read_log
+        >>> fitted = Popularity().fit(read_log(np.array([[1, 0, 0], [1, 1, 0]])))
+        >>> fitted.save("model.npz")
+        >>> load_model("model.npz").scores().shape
+        (2, 3)
+        """
         details = dict(vars(self.learned))
         values = details.pop("values")
         storage = next(name for name, kind in STORAGE.items() if isinstance(values, kind))
@@ -78,7 +111,14 @@ class Fitted:
 
 
 def load_model(path: str | Path) -> Fitted:
-    """Read what `Fitted.save` wrote. No code in the file is ever run."""
+    """Read what `Fitted.save` wrote. No code in the file is ever run.
+
+    >>> from testbed.data import read_log
+    >>> fitted = Popularity().fit(read_log(np.array([[1, 0, 0], [1, 1, 0]])))
+    >>> fitted.save("model.npz")
+    >>> list(load_model("model.npz").recommend(user=1).item)
+    ['2']
+    """
     try:
         with np.load(path, allow_pickle=False) as archive:
             arrays = dict(archive)

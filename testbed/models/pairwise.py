@@ -112,7 +112,15 @@ class PairwiseMF(FactorModel):
 
 
 class BPR(PairwiseMF, kind="bpr"):
-    """Bayesian personalised ranking (Rendle et al. 2009)."""
+    """Bayesian personalised ranking (Rendle et al. 2009).
+
+    `fit` takes users × items clicks, and the scores have the same shape.
+
+    >>> from testbed.data import read_log
+    >>> model = BPR(factors=2, rounds=2, tune=False)
+    >>> model.fit(read_log(np.eye(12, 10))).scores().shape
+    (12, 10)
+    """
 
     uses_propensity = False
 
@@ -121,7 +129,15 @@ class BPR(PairwiseMF, kind="bpr"):
 
 
 class UBPR(PairwiseMF, kind="ubpr"):
-    """BPR on the unbiased pairwise loss, each term floored at −beta (Saito 2020)."""
+    """BPR on the unbiased pairwise loss, each term floored at −beta (Saito 2020).
+
+    `fit` takes users × items clicks, and the scores have the same shape.
+
+    >>> from testbed.data import read_log
+    >>> model = UBPR(beta=1, factors=2, rounds=2, tune=False)
+    >>> model.fit(read_log(np.eye(12, 10))).scores().shape
+    (12, 10)
+    """
 
     beta: NonNegative = 0.0
     """How far below zero a pair's term may go; large values approach the unbiased loss."""
@@ -131,7 +147,15 @@ class UBPR(PairwiseMF, kind="ubpr"):
 
 
 class UPL(PairwiseMF, kind="upl"):
-    """Unbiased pairwise learning (Ren et al. 2023), with γ̂ from a Rel-MF that is fitted first."""
+    """Unbiased pairwise learning (Ren et al. 2023), with γ̂ from a Rel-MF that is fitted first.
+
+    `fit` takes users × items clicks, and the scores have the same shape.
+
+    >>> from testbed.data import read_log
+    >>> model = UPL(trials=1, factors=2, rounds=2, tune=False)
+    >>> model.fit(read_log(np.eye(12, 10))).scores().shape
+    (12, 10)
+    """
 
     def learn(self, observed: Observed, seed: Seed) -> Learned:
         shared = {name: getattr(self, name) for name in ("factors", "rounds", "trials", "holdout")}

@@ -118,7 +118,15 @@ class EstimatorMF(WeightedMF):
 
 
 class MF(EstimatorMF, kind="mf"):
-    """MF on any pointwise estimator, your own included."""
+    """MF on any pointwise estimator, your own included.
+
+    `fit` takes users × items clicks, and the scores have the same shape.
+
+    >>> from testbed.data import read_log
+    >>> model = MF(estimator="clipped_ips", factors=2, rounds=2, tune=False)
+    >>> model.fit(read_log(np.eye(12, 10))).scores().shape
+    (12, 10)
+    """
 
     uses_propensity = False
     _theta_copies = 2
@@ -134,7 +142,15 @@ class MF(EstimatorMF, kind="mf"):
 
 
 class NaiveMF(EstimatorMF, kind="naive_mf"):
-    """MF that takes clicks for relevance."""
+    """MF that takes clicks for relevance.
+
+    `fit` takes users × items clicks, and the scores have the same shape.
+
+    >>> from testbed.data import read_log
+    >>> model = NaiveMF(factors=2, rounds=2, tune=False)
+    >>> model.fit(read_log(np.eye(12, 10))).scores().shape
+    (12, 10)
+    """
 
     uses_propensity = False
 
@@ -143,7 +159,15 @@ class NaiveMF(EstimatorMF, kind="naive_mf"):
 
 
 class WMF(EstimatorMF, kind="wmf"):
-    """Weighted MF by alternating least squares (Hu, Koren and Volinsky 2008)."""
+    """Weighted MF by alternating least squares (Hu, Koren and Volinsky 2008).
+
+    `fit` takes users × items clicks, and the scores have the same shape.
+
+    >>> from testbed.data import read_log
+    >>> model = WMF(weight=10, factors=2, rounds=2, tune=False)
+    >>> model.fit(read_log(np.eye(12, 10))).scores().shape
+    (12, 10)
+    """
 
     uses_propensity = False
 
@@ -159,14 +183,30 @@ class WMF(EstimatorMF, kind="wmf"):
 
 
 class RelMF(EstimatorMF, kind="relmf"):
-    """MF on the IPS loss (Saito et al. 2020)."""
+    """MF on the IPS loss (Saito et al. 2020).
+
+    `fit` takes users × items clicks, and the scores have the same shape.
+
+    >>> from testbed.data import read_log
+    >>> model = RelMF(propensity="popularity", factors=2, rounds=2, tune=False)
+    >>> model.fit(read_log(np.eye(12, 10))).scores().shape
+    (12, 10)
+    """
 
     def trained_on(self) -> PointwiseEstimator:
         return estimators.IPS()
 
 
 class ClippedRelMF(EstimatorMF, kind="clipped_relmf"):
-    """MF on the clipped IPS loss."""
+    """MF on the clipped IPS loss.
+
+    `fit` takes users × items clicks, and the scores have the same shape.
+
+    >>> from testbed.data import read_log
+    >>> model = ClippedRelMF(floor=0.2, factors=2, rounds=2, tune=False)
+    >>> model.fit(read_log(np.eye(12, 10))).scores().shape
+    (12, 10)
+    """
 
     floor: PositiveProbability = 0.1
     """Propensities below this are raised to it."""

@@ -16,7 +16,16 @@ from testbed.seeds import Seed
 
 
 class Scores(Model, LogFormat, kind="scores"):
-    """Evaluates `user,item,score` rows from another library. They need to cover only the candidates."""
+    """Evaluates `user,item,score` rows from another library. They need to cover only the candidates.
+
+    `fit` takes users × items clicks, and the scores have the same shape.
+
+    >>> from testbed.data import read_log
+    >>> table = pd.DataFrame({"user": [0, 0, 1, 1], "item": [0, 1, 0, 1], "score": [0.9, 0.2, 0.4, 0.7]})
+    >>> table.to_csv("scores.csv", index=False)
+    >>> Scores(path="scores.csv").fit(read_log(np.eye(2))).scores().tolist()
+    [[0.9, 0.2], [0.4, 0.7]]
+    """
 
     uses_propensity = False
 

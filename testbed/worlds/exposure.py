@@ -15,7 +15,15 @@ from testbed.worlds.world import Source, World
 
 @dataclass(frozen=True)
 class Audience:
-    """A block of users. Ranks count from 1, as a column for users and a row for items, so they broadcast."""
+    """A block of users. Ranks count from 1, as a column for users and a row for items, so they broadcast.
+
+    `gamma` is users × items, `user_rank` is users × 1, and `item_rank` is 1 × items.
+
+    >>> ranks = np.array([[1.0, 2.0]])
+    >>> audience = Audience(np.full((2, 2), 0.5), ranks.T, ranks, np.random.default_rng(0))
+    >>> (1 / (audience.user_rank * audience.item_rank)).tolist()
+    [[1.0, 0.5], [0.5, 0.25]]
+    """
 
     gamma: Array
     user_rank: Array
@@ -24,12 +32,30 @@ class Audience:
 
 
 class Exposure(Part, family="exposure"):
+    """A policy that decides what users see. Define `theta`, for a block of users × all items.
+
+    >>> class FrontPage(Exposure):
+    ...     def theta(self, audience):
+    ...         return np.where(audience.item_rank <= 2, 0.9, 0.1)
+    >>> Synthetic(users=1, items=3, exposure=FrontPage()).build().theta().tolist()
+    [[0.9, 0.9, 0.1]]
+    """
+
     default_kind = "popularity"
     shows_slates: ClassVar[bool] = False
 
     @abstractmethod
     def theta(self, audience: Audience) -> Values:
-        """θ for the block, in any shape that broadcasts to `audience.gamma`."""
+        """θ for the block, in any shape that broadcasts to `audience.gamma`.
+
+        That is one number, 1 × items, users × 1 or users × items.
+
+        >>> class ByActivity(Exposure):
+        ...     def theta(self, audience):
+        ...         return 1 / audience.user_rank
+        >>> Synthetic(users=2, items=2, exposure=ByActivity()).build().theta().tolist()
+        [[1.0, 1.0], [0.5, 0.5]]
+        """
 
 
 class Uniform(Exposure, kind="uniform"):

@@ -48,6 +48,11 @@ class Recipe(Part, family="world"):
         return Size(users, items, users * items / 10, 32 * users * items, theta_by_cell=True)
 
     def build(self, seed: int | Seed = 0) -> World:
+        """The users × items world. The same seed gives the same θ and γ.
+
+        >>> Synthetic(users=4, items=3).build(seed=1).shape
+        (4, 3)
+        """
         own = as_seed(seed).child("world")
         users, items = self.shape()
         source = self.source(own)
@@ -55,7 +60,14 @@ class Recipe(Part, family="world"):
 
 
 class Synthetic(Recipe, kind="synthetic"):
-    """Generated relevance and exposure."""
+    """Generated relevance and exposure.
+
+    `build` gives a world whose θ and γ are users × items.
+
+    >>> world = Synthetic(users=1, items=3, exposure={"kind": "popularity", "power": 1}).build(seed=1)
+    >>> world.theta().round(2).tolist()
+    [[1.0, 0.5, 0.33]]
+    """
 
     users: Annotated[Count, Field(le=10**7)] = 1000
     """The number of users."""
@@ -96,7 +108,13 @@ class Synthetic(Recipe, kind="synthetic"):
 
 
 class Arrays(Recipe, kind="arrays"):
-    """Your own θ and γ, each a users × items matrix in CSV or .npy."""
+    """Your own θ and γ, each a users × items matrix in CSV or .npy.
+
+    >>> np.save("theta.npy", [[1.0, 0.5]])
+    >>> np.save("gamma.npy", [[0.2, 0.8]])
+    >>> Arrays(theta="theta.npy", gamma="gamma.npy").build().gamma().tolist()
+    [[0.2, 0.8]]
+    """
 
     theta: File
     """Exposure."""

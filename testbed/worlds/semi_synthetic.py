@@ -23,7 +23,15 @@ RATING_L2, PRESENCE_L2 = 15.0, 4.0
 
 
 class SemiSynthetic(Recipe, LogFormat, kind="semi_synthetic"):
-    """γ = σ(R̂ − epsilon) and θ = Ô^power, where R̂ predicts real ratings and Ô predicts which cells were rated."""
+    """γ = σ(R̂ − epsilon) and θ = Ô^power, where R̂ predicts real ratings and Ô predicts which cells were rated.
+
+    `build` gives a world whose θ and γ are users × items.
+
+    >>> ratings = pd.DataFrame({"user": [1, 1, 2, 3], "item": [7, 8, 7, 8], "rating": [5, 2, 4, 1]})
+    >>> ratings.to_csv("ratings.csv", index=False)
+    >>> SemiSynthetic(ratings="ratings.csv", rank=1, min_item_ratings=2).build().gamma().shape
+    (3, 2)
+    """
 
     ratings: File
     """Ratings up to 5, such as MovieLens's ratings.csv or u.data."""

@@ -47,6 +47,13 @@ class Block:
 
 @dataclass(frozen=True)
 class World:
+    """Known exposure θ and relevance γ, each users × items. Get one from a recipe's `build`, or `from_arrays`.
+
+    >>> world = World.from_arrays(theta=[[1.0, 0.5]], gamma=[[0.2, 0.8]])
+    >>> (world.theta() * world.gamma()).tolist()  # the chance of a click
+    [[0.2, 0.4]]
+    """
+
     users: int
     items: int
     source: Source
@@ -58,6 +65,12 @@ class World:
 
     @classmethod
     def from_arrays(cls, theta: ArrayLike, gamma: ArrayLike, click_noise: ClickNoise | None = None) -> "World":
+        """A world from two users × items matrices of probabilities.
+
+        >>> world = World.from_arrays(theta=[[1.0, 0.5]], gamma=[[0.2, 0.8]])
+        >>> world.users, world.items
+        (1, 2)
+        """
         exposure, relevance = np.array(theta, dtype=float), np.array(gamma, dtype=float)
         if exposure.ndim != 2 or exposure.shape != relevance.shape or not exposure.size:
             raise InputError(f"θ has shape {exposure.shape} and γ {relevance.shape}. Give both as users × items.")
@@ -69,6 +82,11 @@ class World:
 
     @property
     def shape(self) -> tuple[int, int]:
+        """Users and items.
+
+        >>> Synthetic(users=4, items=3).build().shape
+        (4, 3)
+        """
         return self.users, self.items
 
     @property
@@ -94,11 +112,21 @@ class World:
         return Block(rows, theta, gamma, click_chance, self.slates, if_relevant)
 
     def theta(self) -> Array:
-        """The whole users × items matrix."""
+        """The whole users × items matrix.
+
+        >>> world = World.from_arrays(theta=[[1.0, 0.5]], gamma=[[0.2, 0.8]])
+        >>> world.theta().tolist()
+        [[1.0, 0.5]]
+        """
         return self.stack(lambda block: block.theta)
 
     def gamma(self) -> Array:
-        """The whole users × items matrix."""
+        """The whole users × items matrix.
+
+        >>> world = World.from_arrays(theta=[[1.0, 0.5]], gamma=[[0.2, 0.8]])
+        >>> world.gamma().tolist()
+        [[0.2, 0.8]]
+        """
         return self.stack(lambda block: block.gamma)
 
     def stack(self, part: Callable[[Block], Array]) -> Array:
@@ -118,7 +146,14 @@ class World:
         return sum(sums, np.zeros(self.items)) / self.users
 
     def observe(self, seed: int | Seed = 0, with_theta: bool = True) -> Observed:
-        """Draw clicks once."""
+        """Draw clicks once.
+
+        They are users × items. Without `with_theta` a learner is not told the true θ.
+
+        >>> world = World.from_arrays(theta=[[1, 1, 0]], gamma=[[1, 0, 1]])
+        >>> world.observe(seed=1).clicks.toarray().tolist()
+        [[1.0, 0.0, 0.0]]
+        """
 
         def draw(rows: slice) -> Array:
             chunks = self.block(rows).draw(1, as_seed(seed).child("clicks"))
