@@ -6,11 +6,11 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 
 from benchmarks.common import Row, faster, standard, timed
-from testbed.audit.losses import audit_losses
-from testbed.audit.options import Audit
-from testbed.audit.predictions import NoisyTruth
 from testbed.parallel import use_threads
 from testbed.seeds import Seed
+from testbed.simulation.predictions import NoisyTruth
+from testbed.studies.audit.losses import audit_losses
+from testbed.studies.audit.options import Audit
 
 REPLICATIONS, BASELINE_REPLICATIONS = 1000, 20
 

@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 
 import testbed
-from testbed.diagnosis.conclusion import WORTHWHILE, Advice, Conclusion, conclude
-from testbed.diagnosis.scenario import BASELINE, IDEAL, PRACTICAL, scenario_for
 from testbed.runs.results import Results
+from testbed.studies.diagnosis.result import WORTHWHILE, Advice, Conclusion, conclude
+from testbed.studies.diagnosis.scenario import BASELINE, IDEAL, PRACTICAL, scenario_for
 from testbed.worlds import Synthetic
 
 # The method was designed on seeds below 100.

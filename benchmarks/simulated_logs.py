@@ -6,10 +6,10 @@ import numpy as np
 import pandas as pd
 
 import testbed
-from testbed.benchmark import dataset
-from testbed.benchmark.protocols import data_split
-from testbed.scenario.study import load
+from testbed.scenario.sweep import load
 from testbed.seeds import Seed
+from testbed.sources import dataset
+from testbed.sources.protocols import data_split
 
 
 def log_of(world, seed):

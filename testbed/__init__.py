@@ -30,7 +30,7 @@ def run(
 
     from testbed.runs.results import Results
     from testbed.runs.runner import run_study
-    from testbed.scenario.study import load
+    from testbed.scenario.sweep import load
 
     study = load(scenario, overrides, data_dir)
     results = Results(run_study(study, Path(out).expanduser() if out else None, jobs, scheduler))

@@ -46,7 +46,7 @@ def run(
     """Run a scenario and write its reports. Repeat the command to resume."""
     with _messages() as console:
         from testbed.runs.runner import default_folder, run_study
-        from testbed.scenario.study import load, parse_overrides
+        from testbed.scenario.sweep import load, parse_overrides
 
         study = load(scenario, parse_overrides(assignments or []), data_dir)
         folder = out.expanduser() if out else default_folder(study.name)
@@ -67,9 +67,9 @@ def diagnose(
 ) -> None:
     """Should I use IPS on this log? Writes the reports, and the scenario that it ran as diagnosis.yaml."""
     with _messages() as console:
-        from testbed.diagnosis.scenario import scenario_for
         from testbed.runs.runner import default_folder, run_study
-        from testbed.scenario.study import load, parse_overrides
+        from testbed.scenario.sweep import load, parse_overrides
+        from testbed.studies.diagnosis.scenario import scenario_for
 
         named = {role: name for role, _, name in (column.partition("=") for column in columns or [])}
         options = {"log": str(log.expanduser().absolute()), "threshold": threshold, "columns": named or None}
@@ -92,7 +92,7 @@ def check(scenario: ScenarioPath, jobs: Jobs = None, assignments: Set = None, da
     """Validate a scenario and print its plan: tasks, cells and memory."""
     with _messages():
         from testbed.runs.runner import describe_plan
-        from testbed.scenario.study import load, parse_overrides
+        from testbed.scenario.sweep import load, parse_overrides
 
         print(describe_plan(load(scenario, parse_overrides(assignments or []), data_dir), jobs))
 

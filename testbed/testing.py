@@ -10,11 +10,11 @@ from hypothesis import strategies as st
 from hypothesis.errors import NoSuchExample
 
 from testbed.arrays import Array
-from testbed.audit.outcomes import Knowledge
-from testbed.audit.pairwise import ideal_pair_loss
-from testbed.audit.replay import DenseTheta
 from testbed.estimators.base import Estimator, PairwiseEstimator
 from testbed.estimators.losses import LossName, local_losses
+from testbed.simulation.outcomes import Knowledge
+from testbed.simulation.replay import DenseTheta
+from testbed.studies.audit.pairwise import ideal_pair_loss
 from testbed.worlds.world import World
 
 __all__ = ["assert_unbiased", "worlds"]

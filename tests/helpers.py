@@ -11,11 +11,11 @@ from hypothesis.extra.numpy import arrays
 from typer.testing import CliRunner
 
 import testbed
-from testbed.audit.losses import audit_losses
-from testbed.audit.options import Audit
-from testbed.audit.summary import summarise
 from testbed.cli import app
 from testbed.seeds import Seed
+from testbed.studies.audit.losses import audit_losses
+from testbed.studies.audit.options import Audit
+from testbed.studies.verdicts.summary import summarise
 
 ROOT = Path(__file__).parents[1]
 TESTBED = str(Path(sys.executable).with_name("testbed"))

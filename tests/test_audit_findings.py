@@ -5,10 +5,10 @@ import pandas as pd
 import pytest
 from helpers import run
 
-from testbed.audit.summary import lowest_rmse
 from testbed.estimators import Estimator
 from testbed.report.overview import findings, headline_tables
 from testbed.report.run import Run
+from testbed.studies.verdicts.summary import lowest_rmse
 
 NAN = np.nan
 # With a true value of 2, every figure is twice its share.

@@ -5,8 +5,8 @@ import pandas as pd
 import pytest
 from helpers import command, run, triples
 
-from testbed.diagnosis.readings import FromLog
-from testbed.diagnosis.scenario import BASELINE, PRACTICAL, SHARE, scenario_for
+from testbed.studies.diagnosis.from_log import FromLog
+from testbed.studies.diagnosis.scenario import BASELINE, PRACTICAL, SHARE, scenario_for
 from testbed.worlds import Synthetic
 
 TASTE_ONLY = {"rank": 3, "quality": 0, "spread": 2.5, "mean": 0.4}

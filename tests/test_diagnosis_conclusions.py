@@ -7,10 +7,10 @@ import pandas as pd
 import pytest
 from scipy import stats
 
-from testbed.diagnosis.conclusion import Advice, conclusions, contradicted_shares, diagnose, effect_of
-from testbed.diagnosis.scenario import BASELINE, DRAW, IDEAL, METRIC, PRACTICAL, SHARE
 from testbed.report.diagnosis_text import diagnosis_findings, diagnosis_table, log_section
 from testbed.report.run import Run
+from testbed.studies.diagnosis.result import Advice, conclusions, contradicted_shares, diagnose, effect_of
+from testbed.studies.diagnosis.scenario import BASELINE, DRAW, IDEAL, METRIC, PRACTICAL, SHARE
 
 UNCLIPPED, LOW_FLOOR, HIGH_FLOOR = PRACTICAL
 LOG = {"clicks": 900, "top_tenth_share": 0.4, "gini": 0.5, "user_clicks_sd": 2.5}

@@ -13,8 +13,8 @@ from pathlib import Path
 import pytest
 from helpers import ROOT
 
-from testbed.scenario import documents, reference, study
-from testbed.scenario.study import load
+from testbed.scenario import documents, reference, sweep
+from testbed.scenario.sweep import load
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
@@ -98,7 +98,7 @@ def test_the_page_runs(page, here, stand_ins, monkeypatch, capsys):
 def test_the_scenario_reference_is_true_to_the_schema():
     text = (ROOT / "docs/scenario.md").read_text("utf-8")
     assert text.endswith(reference.MARKER + reference.markdown()), "run `make reference`"
-    for limit in documents.MAX_BYTES, documents.MAX_DEPTH, documents.MAX_VALUES, study.MAX_POINTS:
+    for limit in documents.MAX_BYTES, documents.MAX_DEPTH, documents.MAX_VALUES, sweep.MAX_POINTS:
         assert f"| {limit:,} " in text
 
 

@@ -6,12 +6,12 @@ from helpers import audit, cases, deltas, enumerate_moments, run
 from hypothesis import given
 from hypothesis import strategies as st
 
-from testbed.audit.clipping import clipping_curves
-from testbed.audit.insights import insights
-from testbed.audit.options import Audit
 from testbed.data import ClickNoise
 from testbed.estimators import IPS
 from testbed.seeds import Seed
+from testbed.studies.audit.clipping import clipping_curves
+from testbed.studies.audit.insights import insights
+from testbed.studies.audit.options import Audit
 from testbed.worlds import Synthetic, World
 
 LOSSES = st.sampled_from(["log", "squared"])

@@ -5,9 +5,9 @@ import pandas as pd
 import pytest
 from helpers import assert_same_tables, command, rating_matrices, run, triples
 
-from testbed.audit.predictions import Prediction
 from testbed.estimators import EstimatedPropensity, Estimator, PairwiseEstimator, PointwiseEstimator
 from testbed.models import Model
+from testbed.simulation.predictions import Prediction
 from testbed.testing import assert_unbiased
 from testbed.worlds import Exposure, Synthetic, World
 

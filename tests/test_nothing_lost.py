@@ -18,7 +18,7 @@ from testbed import InputError
 from testbed.runs import costs, identity
 from testbed.runs.folder import open_folder
 from testbed.runs.plan import crew_for, plan
-from testbed.scenario.study import load
+from testbed.scenario.sweep import load
 
 FAULTS = """
 import os, pathlib, time

@@ -6,12 +6,12 @@ import pytest
 from helpers import ROOT, rating_matrices, run, triples
 
 from testbed import InputError
-from testbed.benchmark import dataset
-from testbed.benchmark.options import Data
-from testbed.benchmark.protocols import data_split
 from testbed.models import Model
-from testbed.scenario.study import load
+from testbed.scenario.sweep import load
 from testbed.seeds import Seed
+from testbed.sources import dataset
+from testbed.sources.data import Data
+from testbed.sources.protocols import data_split
 
 METRICS = ["ndcg@3", "dcg@3", "recall@3", "map@3"]
 

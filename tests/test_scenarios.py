@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from testbed import InputError
 from testbed.runs.plan import plan
 from testbed.scenario.documents import parse
-from testbed.scenario.study import load, parse_overrides
+from testbed.scenario.sweep import load, parse_overrides
 
 
 def study(text, *assignments):

@@ -6,9 +6,9 @@ import pytest
 from scipy import stats
 from scipy.optimize import brentq
 
-from testbed.audit.options import Audit
-from testbed.audit.summary import lowest_rmse, summarise
-from testbed.audit.verdict import weigh
+from testbed.studies.audit.options import Audit
+from testbed.studies.verdicts.evidence import weigh
+from testbed.studies.verdicts.summary import lowest_rmse, summarise
 
 LIGHT, HEAVY = 0.01, 1e6
 

@@ -3,8 +3,8 @@ import pytest
 from helpers import audit, run
 from statsmodels.stats.weightstats import DescrStatsW
 
-from testbed.audit.verdict import holm, weigh
 from testbed.estimators import PointwiseEstimator
+from testbed.studies.verdicts.evidence import holm, weigh
 from testbed.worlds import Synthetic
 
 
@@ -31,7 +31,7 @@ def test_a_one_percent_error_in_the_weights_is_caught():
 def test_the_simulation_would_expose_a_wrong_exact_mean(monkeypatch):
     world = Synthetic(users=50, items=20).build()
     honest = audit(world, ["ips"], replications=50)[0].iloc[0]
-    monkeypatch.setattr("testbed.audit.exact._moments", lambda jump, chance: (np.ones(20),) * 4)
+    monkeypatch.setattr("testbed.simulation.exact._moments", lambda jump, chance: (np.ones(20),) * 4)
     broken = audit(world, ["ips"], replications=50)[0].iloc[0]
     assert broken.exact_mean != pytest.approx(honest.exact_mean)
     assert broken.mc_mean == honest.mc_mean

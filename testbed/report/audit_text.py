@@ -4,12 +4,12 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from testbed.audit import conclusions
-from testbed.audit.conclusions import TOLERANCE, BiasConclusion, OtherTarget, Shares, with_shares
-from testbed.audit.options import MAX_REPLICATIONS
 from testbed.report.blocks import Finding, Table
 from testbed.report.numbers import count, listing, metric_title, number, percent, percent_at_most, percent_range
 from testbed.report.run import Run
+from testbed.studies.audit.options import MAX_REPLICATIONS
+from testbed.studies.verdicts import result as conclusions
+from testbed.studies.verdicts.result import TOLERANCE, BiasConclusion, OtherTarget, Shares, with_shares
 
 HIDDEN = (
     "† No bias shows for this prediction, but others can show one: the weights are wrong on average, or the "

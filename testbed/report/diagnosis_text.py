@@ -5,11 +5,11 @@ from dataclasses import replace
 
 import pandas as pd
 
-from testbed.diagnosis.conclusion import WORTHWHILE, Advice, Conclusion, Effect, Obstacle, Shares, conclusions
-from testbed.diagnosis.scenario import BASELINE, DRAW, METRIC, PRACTICAL, SHARE
 from testbed.report.blocks import Block, Finding, Heading, Table, Text
 from testbed.report.numbers import MISSING, fixed, listing, number, percent
 from testbed.report.run import Run
+from testbed.studies.diagnosis.result import WORTHWHILE, Advice, Conclusion, Effect, Obstacle, Shares, conclusions
+from testbed.studies.diagnosis.scenario import BASELINE, DRAW, METRIC, PRACTICAL, SHARE
 
 OBSTACLES = {
     Obstacle.OUTDATED: (

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from testbed.benchmark.conclusions import BenchmarkResult, Comparison, Gap, Leader
 from testbed.report.blocks import Finding, Table
 from testbed.report.numbers import count, fixed, listing, metric_title, number, with_margin
 from testbed.report.run import Run
+from testbed.studies.benchmark.result import BenchmarkResult, Comparison, Gap, Leader
 
 SLICE_TITLES = {"all": "all items", "rare": "rare items"}
 METRICS_PER_TABLE = 5

@@ -6,15 +6,15 @@ import numpy as np
 import pandas as pd
 
 from testbed.arrays import Array
-from testbed.audit.summary import lowest_rmse, summarise
-from testbed.benchmark.comparison import compare
-from testbed.diagnosis import conclusion
-from testbed.diagnosis.scenario import DRAW
 from testbed.metrics.weighted import reported
 from testbed.runs.failures import Failure, Outcome, Salvaged
 from testbed.runs.plan import Task
 from testbed.runs.work import Tables
-from testbed.scenario.study import Study
+from testbed.scenario.sweep import Study
+from testbed.studies.benchmark.comparison import compare
+from testbed.studies.diagnosis import result as conclusion
+from testbed.studies.diagnosis.scenario import DRAW
+from testbed.studies.verdicts.summary import lowest_rmse, summarise
 
 AUDITS = {"audit": ["prediction", "loss", "estimator"], "metric_audit": ["ranker", "metric", "estimator"]}
 

@@ -4,16 +4,16 @@ from pathlib import Path
 
 import psutil
 
-from testbed.audit.losses import needs_whole_matrix
-from testbed.audit.monte_carlo import BATCH_REPLICATIONS, REPLAY_BYTES
-from testbed.audit.options import Audit, MetricAudit
-from testbed.audit.pointwise import has_item_weights
-from testbed.benchmark import dataset
 from testbed.costs import Cost, Size
-from testbed.diagnosis.readings import FromLog
 from testbed.estimators.base import PairwiseEstimator
 from testbed.estimators.propensities import KnownPropensity
 from testbed.scenario.schema import Scenario
+from testbed.simulation.monte_carlo import BATCH_REPLICATIONS, REPLAY_BYTES
+from testbed.sources import dataset
+from testbed.studies.audit.losses import needs_whole_matrix
+from testbed.studies.audit.options import Audit, MetricAudit
+from testbed.studies.audit.pointwise import has_item_weights
+from testbed.studies.diagnosis.from_log import FromLog
 
 # Python with NumPy, pandas and Numba loaded.
 PROCESS_BYTES = 300e6

@@ -4,12 +4,12 @@ import traceback
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from testbed.audit.options import Audit
 from testbed.errors import FitError, InputError
 from testbed.estimators import Estimator
 from testbed.kinds import Part, walk
 from testbed.runs.plan import Task
 from testbed.runs.work import Tables
+from testbed.studies.audit.options import Audit
 
 
 @dataclass(frozen=True)

@@ -5,13 +5,13 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from testbed.audit.options import Judged
 from testbed.errors import InputError
 from testbed.evaluation.scoring import Scoring
 from testbed.kinds import as_written
 from testbed.runs import costs, work
 from testbed.runs.identity import task_key
-from testbed.scenario.study import Point, Study
+from testbed.scenario.sweep import Point, Study
+from testbed.studies.audit.options import Judged
 
 MAX_TASKS = 200_000
 

@@ -11,7 +11,6 @@ import joblib
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
-from testbed.benchmark import dataset
 from testbed.errors import InputError
 from testbed.kinds import as_written
 from testbed.report.run import Run
@@ -21,7 +20,8 @@ from testbed.runs.failures import Outcome
 from testbed.runs.folder import RunFolder, open_folder
 from testbed.runs.plan import Task, crew_for, plan
 from testbed.runs.results import INTERNAL
-from testbed.scenario.study import Study
+from testbed.scenario.sweep import Study
+from testbed.sources import dataset
 
 
 def default_folder(name: str) -> Path:

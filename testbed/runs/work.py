@@ -3,21 +3,21 @@
 import numpy as np
 import pandas as pd
 
-from testbed.audit.insights import insights
-from testbed.audit.losses import audit_losses
-from testbed.audit.offline_metrics import audit_metrics
-from testbed.audit.options import Audit, MetricAudit
-from testbed.benchmark import dataset
-from testbed.benchmark.options import Data
-from testbed.benchmark.protocols import data_protocol, data_split, observe_for
-from testbed.benchmark.replication import run_model
 from testbed.data.observed import item_clicks
-from testbed.diagnosis.log_profile import profile_log
-from testbed.diagnosis.readings import FromLog
 from testbed.evaluation.scoring import Scoring
 from testbed.evaluation.splits import world_split
 from testbed.models import Model
 from testbed.seeds import Seed
+from testbed.sources import dataset
+from testbed.sources.data import Data
+from testbed.sources.protocols import data_protocol, data_split, observe_for
+from testbed.studies.audit.insights import insights
+from testbed.studies.audit.losses import audit_losses
+from testbed.studies.audit.options import Audit, MetricAudit
+from testbed.studies.benchmark.replication import run_model
+from testbed.studies.diagnosis.from_log import FromLog
+from testbed.studies.diagnosis.log_profile import profile_log
+from testbed.studies.metric_audit.draws import audit_metrics
 from testbed.worlds.profile import long_tail, profile
 from testbed.worlds.recipes import Recipe
 

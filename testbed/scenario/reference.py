@@ -9,9 +9,6 @@ from typing import Annotated, Any, get_args, get_origin
 from pydantic import TypeAdapter
 from pydantic.fields import FieldInfo
 
-from testbed.audit.options import Audit, MetricAudit
-from testbed.audit.predictions import Prediction
-from testbed.benchmark.options import Benchmark, Data
 from testbed.data.columns import Columns
 from testbed.data.observed import ClickNoise
 from testbed.estimators import Estimator
@@ -19,6 +16,9 @@ from testbed.estimators.propensities import Propensity
 from testbed.kinds import Options, Part, as_written
 from testbed.models import Model
 from testbed.scenario.schema import Scenario
+from testbed.simulation.predictions import Prediction
+from testbed.sources.data import Benchmark, Data
+from testbed.studies.audit.options import Audit, MetricAudit
 from testbed.worlds.exposure import Exposure
 from testbed.worlds.recipes import Recipe
 from testbed.worlds.relevance import Relevance

@@ -5,11 +5,6 @@ from typing import Annotated, Any, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from testbed.audit.options import Audit, MetricAudit
-from testbed.benchmark import dataset
-from testbed.benchmark.options import Benchmark, Data
-from testbed.benchmark.protocols import data_split
-from testbed.diagnosis import readings  # noqa: F401 - registers the world `from_log`
 from testbed.errors import InputError
 from testbed.estimators.base import PairwiseEstimator
 from testbed.estimators.propensities import Auto, KnownPropensity, Propensity
@@ -18,6 +13,11 @@ from testbed.evaluation.splits import Split, split_before_clicks
 from testbed.kinds import Label, Options, mistake, refuse
 from testbed.models import Model, Popularity, Random, Scores
 from testbed.seeds import Seed
+from testbed.sources import dataset
+from testbed.sources.data import Benchmark, Data
+from testbed.sources.protocols import data_split
+from testbed.studies.audit.options import Audit, MetricAudit
+from testbed.studies.diagnosis import from_log as readings  # noqa: F401 - registers the world `from_log`
 from testbed.worlds.recipes import Recipe, Synthetic
 
 Problem = tuple[tuple[str | int, ...], str]

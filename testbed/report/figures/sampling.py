@@ -4,12 +4,12 @@ import numpy as np
 import pandas as pd
 
 from testbed.arrays import Array
-from testbed.audit.conclusions import with_shares
 from testbed.report.blocks import Picture
 from testbed.report.figures import canvas
 from testbed.report.figures.canvas import FAINT, INK, look
 from testbed.report.numbers import listing, metric_title, percent
 from testbed.report.run import Run
+from testbed.studies.verdicts.result import with_shares
 
 MAX_PANELS = 6
 

@@ -9,7 +9,6 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.colors import ListedColormap
 
-from testbed.audit.conclusions import with_shares
 from testbed.report.blocks import Picture
 from testbed.report.figures import canvas
 from testbed.report.figures.canvas import FAINT, INK, look
@@ -17,6 +16,7 @@ from testbed.report.figures.sampling import featured
 from testbed.report.model_text import SLICE_TITLES, lead_metrics, model_name, privileges_note
 from testbed.report.numbers import metric_title, shown
 from testbed.report.run import Run, short_key
+from testbed.studies.verdicts.result import with_shares
 
 MAX_COLUMNS = 3
 

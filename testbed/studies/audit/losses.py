@@ -4,16 +4,16 @@ import numpy as np
 import pandas as pd
 
 from testbed.arrays import Array
-from testbed.audit.exact import Moments
-from testbed.audit.monte_carlo import Batch, batches
-from testbed.audit.options import Audit
-from testbed.audit.outcomes import Knowledge
-from testbed.audit.pairwise import ideal_pair_loss, pair_sums, pair_weight_error
-from testbed.audit.pointwise import PointwisePass, has_fixed_weights, has_item_weights, sums_over_cells
-from testbed.audit.replay import Request, replay_draws
-from testbed.audit.rows import Row, row_tables
 from testbed.estimators.base import Estimator, PairwiseEstimator, PointwiseEstimator
 from testbed.seeds import Seed
+from testbed.simulation.exact import Moments
+from testbed.simulation.monte_carlo import Batch, batches
+from testbed.simulation.outcomes import Knowledge
+from testbed.simulation.replay import Request, replay_draws
+from testbed.studies.audit.options import Audit
+from testbed.studies.audit.pairwise import ideal_pair_loss, pair_sums, pair_weight_error
+from testbed.studies.audit.pointwise import PointwisePass, has_fixed_weights, has_item_weights, sums_over_cells
+from testbed.studies.verdicts.rows import Row, row_tables
 from testbed.worlds.world import World
 
 POPULARITY_GROUPS = 5

@@ -4,7 +4,6 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field, ValidationInfo, field_validator
 
-from testbed.audit.predictions import NoisyTruth, Popularity, Prediction
 from testbed.errors import suggest
 from testbed.estimators import IPS, WMF, ClippedIPS, Estimator, ExpoMF, Naive
 from testbed.estimators.losses import LossName
@@ -12,6 +11,7 @@ from testbed.estimators.propensities import Auto, Propensity
 from testbed.kinds import Distinct, Options, mistake, refuse
 from testbed.metrics.names import Metric, NamedMetric
 from testbed.metrics.weighted import Weighting
+from testbed.simulation.predictions import NoisyTruth, Popularity, Prediction
 
 MAX_REPLICATIONS = 10**6
 

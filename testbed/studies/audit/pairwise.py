@@ -7,13 +7,13 @@ import numpy as np
 from scipy import sparse
 
 from testbed.arrays import Array
-from testbed.audit.exact import Moments
-from testbed.audit.monte_carlo import Batch
-from testbed.audit.outcomes import Knowledge, OutcomeWeights
-from testbed.audit.predictions import Prediction
 from testbed.estimators.base import PairwiseEstimator
 from testbed.estimators.losses import pair_losses
 from testbed.parallel import ordered_map
+from testbed.simulation.exact import Moments
+from testbed.simulation.monte_carlo import Batch
+from testbed.simulation.outcomes import Knowledge, OutcomeWeights
+from testbed.simulation.predictions import Prediction
 from testbed.worlds.world import Block
 
 

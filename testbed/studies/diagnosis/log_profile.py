@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 
 from testbed.data.observed import item_clicks
-from testbed.diagnosis.readings import FromLog
 from testbed.estimators.propensities import PopularityEstimate
+from testbed.studies.diagnosis.from_log import FromLog
 from testbed.worlds.profile import top_tenth_share
 from testbed.worlds.world import World
 

@@ -11,10 +11,10 @@ from testbed.data.events import LogFormat
 from testbed.data.files import File, InputFile
 from testbed.data.logs import ClickFormat, read_log
 from testbed.data.observed import Observed, item_clicks
-from testbed.diagnosis.click_model import ClickModel, fit_click_model
 from testbed.errors import InputError
 from testbed.kinds import Count, Probability
 from testbed.seeds import Seed
+from testbed.studies.diagnosis.click_model import ClickModel, fit_click_model
 from testbed.worlds.recipes import Recipe, Source
 
 

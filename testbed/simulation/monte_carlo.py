@@ -7,12 +7,12 @@ import numpy as np
 from numba import njit
 
 from testbed.arrays import Array
-from testbed.audit.outcomes import OutcomeWeights
 from testbed.estimators.base import WeightedEstimator
 from testbed.estimators.losses import LocalLosses
 from testbed.estimators.propensities import PopularityEstimate
 from testbed.parallel import for_each, ordered_map
 from testbed.seeds import Seed
+from testbed.simulation.outcomes import OutcomeWeights
 from testbed.worlds.sampling import Chunk, Clicks
 from testbed.worlds.world import Block, World
 

@@ -9,15 +9,15 @@ from typing import Any
 import numpy as np
 
 from testbed.arrays import Array
-from testbed.audit import exact
-from testbed.audit.monte_carlo import Batch, ItemWeights, add_jumps, count_item_clicks
-from testbed.audit.outcomes import Knowledge, outcomes
-from testbed.audit.predictions import Prediction
 from testbed.estimators.base import CoupledEstimator, Estimator, PointwiseEstimator, WeightedEstimator
 from testbed.estimators.losses import LocalLosses, LossName, local_losses
 from testbed.estimators.pointwise import IPS, Naive
 from testbed.estimators.propensities import KnownPropensity, PopularityEstimate
 from testbed.parallel import ordered_map
+from testbed.simulation import exact
+from testbed.simulation.monte_carlo import Batch, ItemWeights, add_jumps, count_item_clicks
+from testbed.simulation.outcomes import Knowledge, outcomes
+from testbed.simulation.predictions import Prediction
 from testbed.worlds.world import Block
 
 Target = tuple[str, LossName]

@@ -4,13 +4,6 @@ import numpy as np
 import pandas as pd
 
 from testbed.arrays import Array
-from testbed.audit.exact import moments
-from testbed.audit.held_out import held_out_draws
-from testbed.audit.monte_carlo import batches, dense_clicks
-from testbed.audit.options import MetricAudit
-from testbed.audit.outcomes import Knowledge, Outcomes
-from testbed.audit.replay import DenseTheta
-from testbed.audit.rows import Row, row_tables
 from testbed.estimators.base import NEVER_EXPOSED
 from testbed.estimators.propensities import KnownPropensity
 from testbed.evaluation.splits import click_weight
@@ -18,6 +11,13 @@ from testbed.metrics.ranking import rank_credit
 from testbed.metrics.weighted import average
 from testbed.parallel import ordered_map
 from testbed.seeds import Seed
+from testbed.simulation.exact import moments
+from testbed.simulation.monte_carlo import batches, dense_clicks
+from testbed.simulation.outcomes import Knowledge, Outcomes
+from testbed.simulation.replay import DenseTheta
+from testbed.studies.audit.options import MetricAudit
+from testbed.studies.metric_audit.held_out import held_out_draws
+from testbed.studies.verdicts.rows import Row, row_tables
 from testbed.worlds.world import World
 
 

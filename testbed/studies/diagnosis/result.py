@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import stdtrit
 
-from testbed.diagnosis.scenario import BASELINE, DRAW, IDEAL, METRIC, PRACTICAL, SHARE
+from testbed.studies.diagnosis.scenario import BASELINE, DRAW, IDEAL, METRIC, PRACTICAL, SHARE
 
 # In nDCG@10: a smaller difference is not worth a change, and a larger one should not be passed up.
 NEGLIGIBLE, WORTHWHILE = 0.005, 0.01

@@ -6,8 +6,8 @@ import numpy as np
 from numba import njit
 
 from testbed.arrays import Array
-from testbed.audit.outcomes import Outcomes, OutcomeWeights
 from testbed.estimators.losses import LocalLosses
+from testbed.simulation.outcomes import Outcomes, OutcomeWeights
 
 
 @dataclass(frozen=True)

@@ -7,13 +7,13 @@ import numpy as np
 from scipy import sparse
 
 from testbed.arrays import Array
-from testbed.benchmark.options import Data
 from testbed.data.cells import CellValues, Listed, Stored
 from testbed.data.events import Events, read_events, sorted_ids
 from testbed.data.logs import Pairs, logged, require_values, to_pairs
 from testbed.data.matrices import read_probabilities, require_shape
 from testbed.data.observed import Observed
 from testbed.errors import InputError
+from testbed.sources.data import Data
 
 
 @dataclass(frozen=True)

@@ -4,16 +4,16 @@ import numpy as np
 import pandas as pd
 
 from testbed.arrays import Array
-from testbed.audit.clipping import clipping_curves
-from testbed.audit.options import Audit
-from testbed.audit.outcomes import Knowledge
-from testbed.audit.pointwise import has_fixed_weights
 from testbed.estimators.base import NEVER_EXPOSED, Estimator, PointwiseEstimator, WeightedEstimator
 from testbed.estimators.pointwise import IPS, ClippedIPS
 from testbed.metrics.names import Metric
 from testbed.metrics.ranking import Ranking
 from testbed.parallel import ordered_map
 from testbed.seeds import Seed
+from testbed.simulation.outcomes import Knowledge
+from testbed.studies.audit.clipping import clipping_curves
+from testbed.studies.audit.options import Audit
+from testbed.studies.audit.pointwise import has_fixed_weights
 from testbed.worlds.world import World
 
 LIMIT_METRIC = Metric("ndcg", 10)

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 
 from testbed.arrays import Array
-from testbed.audit.options import Audit, MetricAudit
-from testbed.audit.verdict import holm, weigh
+from testbed.studies.audit.options import Audit, MetricAudit
+from testbed.studies.verdicts.evidence import holm, weigh
 
 COLUMNS = [
     *("ideal", "exact_mean", "exact_bias", "exact_variance", "exact_rmse"),

@@ -4,14 +4,14 @@ from dataclasses import asdict, dataclass, replace
 
 import pandas as pd
 
-from testbed.benchmark.dataset import Dataset
-from testbed.benchmark.options import Data
 from testbed.data.cells import Stored
 from testbed.data.observed import Observed, Revealed
 from testbed.estimators.propensities import KnownPropensity
 from testbed.evaluation.splits import HeldOutClicks, Split, click_split, hold_out, random_test_split
 from testbed.models import Model
 from testbed.seeds import Seed
+from testbed.sources.data import Data
+from testbed.sources.dataset import Dataset
 from testbed.worlds.world import World
 
 

@@ -4,10 +4,10 @@ import numpy as np
 import pandas as pd
 
 from testbed.arrays import Array
-from testbed.audit.options import Audit
 from testbed.estimators.base import NEVER_EXPOSED
 from testbed.estimators.losses import local_losses
 from testbed.parallel import ordered_map
+from testbed.studies.audit.options import Audit
 from testbed.worlds.world import World
 
 STEPS_PER_DECADE, DECADES = 100, 9

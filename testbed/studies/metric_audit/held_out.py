@@ -6,8 +6,6 @@ import numpy as np
 from scipy import sparse
 
 from testbed.arrays import Array
-from testbed.audit.options import MetricAudit
-from testbed.audit.replay import DenseTheta
 from testbed.data.cells import Stored
 from testbed.data.events import numbered_ids
 from testbed.data.observed import Observed
@@ -18,6 +16,8 @@ from testbed.metrics.weighted import Reported, average
 from testbed.models.fitted import Learned
 from testbed.parallel import ordered_map
 from testbed.seeds import Seed
+from testbed.simulation.replay import DenseTheta
+from testbed.studies.audit.options import MetricAudit
 from testbed.worlds.world import World
 
 

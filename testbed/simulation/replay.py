@@ -7,15 +7,15 @@ import numpy as np
 from scipy import sparse
 
 from testbed.arrays import Array
-from testbed.audit.monte_carlo import Batch, dense_clicks
-from testbed.audit.outcomes import Knowledge
-from testbed.audit.predictions import Prediction
 from testbed.data.events import numbered_ids
 from testbed.data.observed import Observed
 from testbed.estimators.base import Estimator
 from testbed.estimators.losses import LossName, local_losses
 from testbed.estimators.propensities import KnownPropensity, Propensity
 from testbed.parallel import ordered_map
+from testbed.simulation.monte_carlo import Batch, dense_clicks
+from testbed.simulation.outcomes import Knowledge
+from testbed.simulation.predictions import Prediction
 
 Request = tuple[Prediction, LossName, Estimator]
 

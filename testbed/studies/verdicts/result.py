@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
-from testbed.audit.options import MAX_REPLICATIONS
+from testbed.studies.audit.options import MAX_REPLICATIONS
 
 # Smaller errors in a weight, and smaller shares of a true value, are rounding.
 TOLERANCE = 1e-9

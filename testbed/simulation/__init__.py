@@ -1,0 +1,1 @@
+"""Exact moments and Monte Carlo draws of sums over cells."""

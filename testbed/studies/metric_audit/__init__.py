@@ -1,0 +1,1 @@
+"""Do ranking metrics computed from clicks match the true ones?"""
