@@ -63,8 +63,8 @@ def judge(found: Conclusion, gains: pd.Series, share: float) -> dict[str, bool]:
     practical = gains[list(PRACTICAL)]
     helps = practical.max() > WORTHWHILE
     use, avoid, depends = (found.advice is advice for advice in (Advice.USE, Advice.AVOID, Advice.DEPENDS))
-    reading = min(found.standing + found.contradicted, key=lambda own: abs(own - share))
-    said_helps, said_hurts = depends and reading in found.helps.values, depends and reading in found.hurts.values
+    hypothesis = min(found.standing + found.contradicted, key=lambda own: abs(own - share))
+    said_helps, said_hurts = depends and hypothesis in found.helps.values, depends and hypothesis in found.hurts.values
     assert found.true_theta_range
     return {
         "IPS with estimated θ truly helps": helps,
@@ -76,8 +76,8 @@ def judge(found: Conclusion, gains: pd.Series, share: float) -> dict[str, bool]:
         "Gives a condition": depends and bool(found.helps.values or found.hurts.values),
         "The true share meets the condition": said_helps or said_hurts,
         "The condition misleads": (said_helps and gains[found.model] <= 0) or (said_hurts and practical.max() >= 0),
-        "Sets a reading aside": bool(found.contradicted),
-        "Sets the true reading aside": reading in found.contradicted,
+        "Sets a hypothesis aside": bool(found.contradicted),
+        "Sets the true hypothesis aside": hypothesis in found.contradicted,
     }
 
 

@@ -29,11 +29,11 @@ def run(
     import warnings
 
     from testbed.runs.results import Results
-    from testbed.runs.runner import run_study
+    from testbed.runs.runner import run_sweep
     from testbed.scenario.sweep import load
 
-    study = load(scenario, overrides, data_dir)
-    results = Results(run_study(study, Path(out).expanduser() if out else None, jobs, scheduler))
+    sweep = load(scenario, overrides, data_dir)
+    results = Results(run_sweep(sweep, Path(out).expanduser() if out else None, jobs, scheduler))
     if "failures" in results:
         warnings.warn(f"{results.problems[0]} See the table `failures`.", stacklevel=2)
     for warning in results._warnings:

@@ -45,12 +45,12 @@ def run(
 ) -> None:
     """Run a scenario and write its reports. Repeat the command to resume."""
     with _messages() as console:
-        from testbed.runs.runner import default_folder, run_study
+        from testbed.runs.runner import default_folder, run_sweep
         from testbed.scenario.sweep import load, parse_overrides
 
-        study = load(scenario, parse_overrides(assignments or []), data_dir)
-        folder = out.expanduser() if out else default_folder(study.name)
-        _conclude(run_study(study, folder, jobs, scheduler, console), folder, console)
+        sweep = load(scenario, parse_overrides(assignments or []), data_dir)
+        folder = out.expanduser() if out else default_folder(sweep.name)
+        _conclude(run_sweep(sweep, folder, jobs, scheduler, console), folder, console)
 
 
 @app.command()
@@ -67,7 +67,7 @@ def diagnose(
 ) -> None:
     """Should I use IPS on this log? Writes the reports, and the scenario that it ran as diagnosis.yaml."""
     with _messages() as console:
-        from testbed.runs.runner import default_folder, run_study
+        from testbed.runs.runner import default_folder, run_sweep
         from testbed.scenario.sweep import load, parse_overrides
         from testbed.studies.diagnosis.scenario import scenario_for
 
@@ -78,13 +78,13 @@ def diagnose(
             f"diagnosis of {log.stem}", {key: value for key, value in options.items() if value is not None}
         )
         try:
-            study = load(scenario, parse_overrides(assignments or []))
+            sweep = load(scenario, parse_overrides(assignments or []))
         except InputError as error:
             flags = "Here those keys are --threshold, --separator, --column ROLE=NAME and --set world.KEY=VALUE."
             text = str(error).replace("scenario: world: ", "")
             raise InputError(f"{text}\n{flags}" if "`" in text else text) from None
-        folder = out.expanduser() if out else default_folder(study.name)
-        _conclude(run_study(study, folder, jobs, None, console), folder, console)
+        folder = out.expanduser() if out else default_folder(sweep.name)
+        _conclude(run_sweep(sweep, folder, jobs, None, console), folder, console)
 
 
 @app.command()

@@ -12,7 +12,7 @@ from hypothesis.errors import NoSuchExample
 from testbed.arrays import Array
 from testbed.estimators.base import Estimator, PairwiseEstimator
 from testbed.estimators.losses import LossName, local_losses
-from testbed.simulation.outcomes import Knowledge
+from testbed.simulation.outcomes import EstimatorInputs
 from testbed.simulation.replay import DenseTheta
 from testbed.studies.audit.pairwise import ideal_pair_loss
 from testbed.worlds.world import World
@@ -107,7 +107,7 @@ class _Case:
 
     def expectation(self) -> float:
         estimator, world = self.estimator, self.world
-        thetas = DenseTheta.prepare(Knowledge(world, {}), [estimator.propensity])
+        thetas = DenseTheta.prepare(EstimatorInputs(world, {}), [estimator.propensity])
         gamma, losses, total = world.gamma(), local_losses(self.loss, self.prediction), 0.0
         for clicks, chance in self._click_patterns():
             cells = estimator.cells(thetas.of(estimator.propensity, clicks), gamma, world.click_noise)

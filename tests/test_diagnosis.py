@@ -16,7 +16,7 @@ def log_of(world):
     return triples(world.observe(99).clicks.toarray())[["user", "item"]]
 
 
-def test_readings_match_the_log_alike_and_divide_it_differently():
+def test_hypotheses_match_the_log_alike_and_divide_it_differently():
     log = log_of(Synthetic(users=300, items=60).build())
     counts = log.item.value_counts().sort_index()
     for share in 0, 0.5, 1:
@@ -53,7 +53,7 @@ def test_a_true_gain_from_ips_is_found():
     assert reported.range_low <= gain <= reported.range_high
 
 
-def test_saturation_contradicts_a_reading_without_exposure():
+def test_saturation_contradicts_a_hypothesis_without_exposure():
     log = log_of(Synthetic(users=1000, items=40, relevance=TASTE_ONLY).build())
     fits = run({"world": {"kind": "from_log", "log": log}, "sweep": {SHARE: [0, 1]}, "audit": False}).log_fit
     by_share = fits.groupby(SHARE).log_likelihood.sum()

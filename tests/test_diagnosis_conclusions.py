@@ -20,20 +20,20 @@ WEIGHTS |= {"effective_clicks": 600, "effective_share": 0.67}
 
 
 def finished(gains, noise=0.001, misfit=(), by_model=None, draws=3, replications=1, seeds=(0,), edit=lambda _: None):
-    """A run whose readings, evenly spaced, have these mean gains. Seed 1 reverses their signs."""
+    """A run whose hypotheses, evenly spaced, have these mean gains. Seed 1 reverses their signs."""
     shares = np.linspace(0, 1, len(gains))
     sweep = [{SHARE: share, DRAW: draw, "seed": seed} for seed, share, draw in product(seeds, shares, range(draws))]
     means = dict.fromkeys(PRACTICAL, gains) | {IDEAL: [0.2] * len(gains)} | (by_model or {})
     runs, fits = [], []
     for point, values in enumerate(sweep):
-        reading = list(shares).index(values[SHARE])
+        hypothesis = list(shares).index(values[SHARE])
         fits += [(point, group, -100 - 5 * (values[SHARE] in misfit)) for group in range(4)]
         for replication in range(replications):
-            baseline, error = 0.5 + point / 100, np.broadcast_to(noise, len(gains))[reading]
+            baseline, error = 0.5 + point / 100, np.broadcast_to(noise, len(gains))[hypothesis]
             error = error * (values[DRAW] + replication - (draws + replications - 2) / 2)
             runs.append((point, replication, BASELINE, baseline))
             for model, own in means.items():
-                runs.append((point, replication, model, baseline + own[reading] * (-1) ** values["seed"] + error))
+                runs.append((point, replication, model, baseline + own[hypothesis] * (-1) ** values["seed"] + error))
     scores = pd.DataFrame(runs, columns=["point", "replication", "model", "value"]).assign(metric=METRIC, slice="all")
     decoys = scores.assign(slice="rare", value=0.0), scores.assign(metric="recall@5", value=0.0)
     tables = {
@@ -81,7 +81,7 @@ def test_effects(gain, margin, effect):
         ([-0.05, -0.02, 0], {}, "Do not use IPS", "no floor gains as much as 0.01"),
         ([-0.05, 0.05], {"misfit": [1]}, "Do not use IPS", "in which 0% of"),
         ([-0.05, 0.007], {"noise": 0}, "The log cannot tell", "helps if 100% of"),
-        ([-0.05, 0], {"noise": 0.004}, "The log cannot tell", "no reading shows a clear gain"),
+        ([-0.05, 0], {"noise": 0.004}, "The log cannot tell", "no hypothesis shows a clear gain"),
         ([-0.05, -0.02, 0, 0.02, 0.05], {}, "The log cannot tell", "IPS unclipped helps if 75% or more of the skew"),
         ([-0.05, -0.02, 0, 0.02, 0.05], {}, "The log cannot tell", "hurts at every floor if 25% or less of the skew"),
         ([-0.05, 0, 0.02, 0.02, 0], {}, "The log cannot tell", "helps if 50% or 75% of the skew"),
@@ -93,8 +93,8 @@ def test_advice(gains, options, subject, text):
     assert text in said(run)[subject]
     assert set(run.tables["diagnosis"].conclusion.str.lower()) == {subject.lower()}
     assert ("What to log" in said(run)) == (subject == "The log cannot tell")
-    assert ("Readings set aside" in said(run)) == ("misfit" in options)
-    assert "One world for each reading" not in said(run)
+    assert ("Hypotheses set aside" in said(run)) == ("misfit" in options)
+    assert "One world for each hypothesis" not in said(run)
 
 
 @pytest.mark.parametrize("samples", [{"draws": 3}, {"draws": 1, "replications": 3}, {"draws": 2}])
@@ -102,20 +102,20 @@ def test_intervals_are_students_with_the_variance_of_neighbours_and_no_padding(s
     run = finished([0.01, 0.02, 0.03, 0.04], noise=[0.001, 0.002, 0.004, 0.1], **samples)
     size = max(samples.values())
     rows = run.tables["diagnosis"].query("model == @UNCLIPPED")
-    for reading, noises in (0, [0.001, 0.002]), (1, [0.001, 0.002, 0.004]):
+    for hypothesis, noises in (0, [0.001, 0.002]), (1, [0.001, 0.002, 0.004]):
         variance = np.mean([np.var(noise * np.arange(size), ddof=1) for noise in noises])
-        row, freedom, mean = rows.iloc[reading], len(noises) * (size - 1), 0.01 * (reading + 1)
+        row, freedom, mean = rows.iloc[hypothesis], len(noises) * (size - 1), 0.01 * (hypothesis + 1)
         of_mean, of_world = (stats.t.interval(0.95, freedom, mean, np.sqrt(variance * (1 / size + n))) for n in (0, 1))
         assert (row.ci_low, row.ci_high, row.range_low, row.range_high) == pytest.approx((*of_mean, *of_world))
-    assert ("One world for each reading" in said(run)) == (samples["draws"] == 1)
+    assert ("One world for each hypothesis" in said(run)) == (samples["draws"] == 1)
 
 
 def test_ranges_and_the_table_keep_apart_what_is_set_aside_and_what_needs_the_true_theta():
     run = finished([-0.05, 0, 0.04], noise=0, misfit=[0], by_model={HIGH_FLOOR: [-0.01, -0.02, 0.01]})
     assert "between −0.020 and +0.040" in said(run)["With estimated propensities"]
     assert "between +0.200 and +0.200" in said(run)["With the simulated true θ"]
-    assert "if 0% of the skew" in said(run)["Readings set aside"]
-    assert "between −0.050 and +0.040" in said(run)["Readings set aside"]
+    assert "if 0% of the skew" in said(run)["Hypotheses set aside"]
+    assert "between −0.050 and +0.040" in said(run)["Hypotheses set aside"]
     assert "40% of 900 clicks. IPS weights reach 7, leaving an effective sample of 600" in said(run)["The log"]
     assert [row[:2] for row in diagnosis_table(run).rows] == [
         ["0% (set aside)", "−0.050 hurts"],

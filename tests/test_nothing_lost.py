@@ -17,7 +17,7 @@ from helpers import TESTBED, assert_same_tables, command, run
 from testbed import InputError
 from testbed.runs import costs, identity
 from testbed.runs.folder import open_folder
-from testbed.runs.plan import crew_for, plan
+from testbed.runs.plan import allocate, plan
 from testbed.scenario.sweep import load
 
 FAULTS = """
@@ -88,8 +88,8 @@ def test_workers_threads_and_a_dead_worker_change_nothing(scenario, here):
     assert_same_tables(run(scenario, jobs=2), unbroken)
     assert not (here / "die once").exists()
     one_task = {"benchmark": False, "audit.replications": 1000}
-    crew = crew_for(plan(load(scenario, one_task)), 2)
-    assert (crew.workers, crew.threads) == (1, 2)
+    allocation = allocate(plan(load(scenario, one_task)), 2)
+    assert (allocation.workers, allocation.threads) == (1, 2)
     assert_same_tables(run(scenario, jobs=2, overrides=one_task), run(scenario, overrides=one_task))
 
 
@@ -196,9 +196,9 @@ def test_files_that_are_not_ours_are_never_deleted_or_replaced(scenario, here):
 
 def test_less_memory_means_fewer_workers(scenario, monkeypatch):
     tasks = plan(load(scenario, {"benchmark.replications": 20}))
-    roomy = crew_for(tasks, 4)
+    roomy = allocate(tasks, 4)
     monkeypatch.setattr(costs, "available_memory", lambda: roomy.memory * 0.7)
-    tight = crew_for(tasks, 4)
+    tight = allocate(tasks, 4)
     assert (roomy.workers, roomy.threads, tight.workers, tight.threads) == (4, 1, 2, 2)
 
 

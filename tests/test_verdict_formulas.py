@@ -13,13 +13,13 @@ from testbed.studies.verdicts.summary import lowest_rmse, summarise
 LIGHT, HEAVY = 0.01, 1e6
 
 
-def evidence(bias, count=100, ideal=10, variance=4, lyapunov=LIGHT, reach=3, alpha=0.01, margin=0.05):
-    return weigh(np.full(count, ideal + bias), ideal, variance, lyapunov, reach, alpha, margin)
+def evidence(bias, count=100, ideal=10, variance=4, lyapunov=LIGHT, max_jump=3, alpha=0.01, margin=0.05):
+    return weigh(np.full(count, ideal + bias), ideal, variance, lyapunov, max_jump, alpha, margin)
 
 
 def summary(draws, ideal=10, exact_mean=np.nan, variance=np.nan, **options):
     """One row for each estimator's draws."""
-    facts = {"ideal": ideal, "exact_mean": exact_mean, "exact_variance": variance, "lyapunov": LIGHT, "reach": 1}
+    facts = {"ideal": ideal, "exact_mean": exact_mean, "exact_variance": variance, "lyapunov": LIGHT, "max_jump": 1}
     facts = pd.DataFrame([{"point": 0, "estimator": name} | facts for name in draws])
     long = pd.concat(pd.DataFrame({"point": 0, "estimator": name, "value": own}) for name, own in draws.items())
     return summarise(facts, long, ["estimator"], {0: Audit(**options)}).set_index("estimator")
@@ -60,7 +60,7 @@ def test_the_bernstein_interval_ends_where_the_inequality_reaches_alpha(bias):
         total = 100 * distance
         return np.exp(-(total**2 / 2) / (100 * 5 + 70 * total / 3))
 
-    found, half = evidence(bias, variance=5, lyapunov=HEAVY, reach=70), brentq(lambda t: tail(t) - 0.01, 0, 100)
+    found, half = evidence(bias, variance=5, lyapunov=HEAVY, max_jump=70), brentq(lambda t: tail(t) - 0.01, 0, 100)
     assert (found.test, found.p_value) == ("bernstein", pytest.approx(min(1, 2 * tail(abs(bias)))))
     assert (found.bias_low, found.bias_high) == pytest.approx((bias - half, bias + half))
 
@@ -104,13 +104,13 @@ def test_the_advised_replications_show_equivalence_nine_times_in_ten():
     assert evidence(0, count=1000).replications_needed == 2000
 
 
-@pytest.mark.parametrize(("variance", "reach"), [(900, 1), (9, 5000), (900, 3000)])
-def test_the_advice_suffices_under_heavy_tails_and_is_not_wasteful(variance, reach):
+@pytest.mark.parametrize(("variance", "max_jump"), [(900, 1), (9, 5000), (900, 3000)])
+def test_the_advice_suffices_under_heavy_tails_and_is_not_wasteful(variance, max_jump):
     def chance(count):
-        room = 0.5 - evidence(0, int(count), variance=variance, lyapunov=HEAVY, reach=reach).bias_high
+        room = 0.5 - evidence(0, int(count), variance=variance, lyapunov=HEAVY, max_jump=max_jump).bias_high
         return 1 - 2 * stats.norm.sf(room, scale=np.sqrt(variance / count))
 
-    needed = evidence(0, count=2, variance=variance, lyapunov=HEAVY, reach=reach).replications_needed
+    needed = evidence(0, count=2, variance=variance, lyapunov=HEAVY, max_jump=max_jump).replications_needed
     assert chance(needed) > 0.899 > chance(0.45 * needed)
 
 

@@ -19,10 +19,10 @@ OBSTACLES = {
     Obstacle.SHARE_NOT_SWEPT: f"it compares several values of `{SHARE}`. Sweep that key, as `testbed diagnose` does.",
     Obstacle.TASK_FAILED: "a task that it needs failed. Mend that problem and run again.",
     Obstacle.MODEL_MISSING: (
-        f"it needs {METRIC} for the models labelled {listing([BASELINE, *PRACTICAL])} in every reading. "
+        f"it needs {METRIC} for the models labelled {listing([BASELINE, *PRACTICAL])} under every hypothesis. "
         "Put them in the `benchmark` section."
     ),
-    Obstacle.SINGLE_FIT: f"one fit for each reading gives no interval. Sweep `{DRAW}` over [0, 1, 2].",
+    Obstacle.SINGLE_FIT: f"one fit for each hypothesis gives no interval. Sweep `{DRAW}` over [0, 1, 2].",
 }
 WHAT_TO_LOG = (
     "impressions, clicked or not. The share is the slope of log impressions on log clicks, across items. "
@@ -57,7 +57,7 @@ def conclusion_findings(found: Conclusion) -> Iterator[Finding]:
         yield Finding("What to log", WHAT_TO_LOG)
     if found.contradicted:
         yield Finding(
-            "Readings set aside",
+            "Hypotheses set aside",
             f"held-out clicks fit far worse if {_either(found.contradicted)} of the skew is exposure. That test takes "
             "relevance to be logistic and of low rank. If you doubt it, the change with estimated propensities is "
             f"{_between(found.range_with_contradicted)}.",
@@ -68,20 +68,20 @@ def conclusion_findings(found: Conclusion) -> Iterator[Finding]:
         yield Finding("With the simulated true θ", f"{change} {_between(found.true_theta_range)}.")
     if found.single_draw:
         yield Finding(
-            "One world for each reading",
+            "One world for each hypothesis",
             f"the ranges leave out the uncertainty of its fit. Sweep `{DRAW}` over [0, 1, 2] to include it.",
         )
 
 
 def _advice(found: Conclusion) -> Finding:
-    scope = f"This covers the readings in which {_either(found.standing)} of the skew in popularity is exposure."
+    scope = f"This covers the hypotheses in which {_either(found.standing)} of the skew in popularity is exposure."
     helps = f"{found.model} helps if {_condition(found.helps)} of the skew is exposure" if found.helps.values else ""
     if found.advice is Advice.USE:
-        return Finding("Use IPS", f"{helps}, and hurts in no reading that stands. {scope}", "unbiased")
+        return Finding("Use IPS", f"{helps}, and hurts under no hypothesis that stands. {scope}", "unbiased")
     if found.advice is Advice.AVOID:
         text = f"with propensities estimated from this log, no floor gains as much as {WORTHWHILE} nDCG@10. {scope}"
         return Finding("Do not use IPS", text, "biased")
-    sentences = [f"{helps}." if helps else "no reading shows a clear gain, but one cannot be ruled out."]
+    sentences = [f"{helps}." if helps else "no hypothesis shows a clear gain, but one cannot be ruled out."]
     if found.hurts.values:
         sentences.append(f"IPS hurts at every floor if {_condition(found.hurts)} of the skew is exposure.")
     return Finding("The log cannot tell", " ".join([*sentences, scope]), "inconclusive")
@@ -117,15 +117,15 @@ def diagnosis_table(run: Run) -> Table:
 
     body = []
     for point, own in rows.groupby("point", sort=False):
-        reading = percent(own[SHARE].iloc[0])
+        hypothesis = percent(own[SHARE].iloc[0])
         if "contradicted" in own and own.contradicted.any():
-            reading += " (set aside)"
+            hypothesis += " (set aside)"
         if others:
-            reading += f", {run.setting(point, others)}"
+            hypothesis += f", {run.setting(point, others)}"
         cells = {row.model: cell(row) for _, row in own.iterrows()}
-        body.append([reading, *(cells.get(model, MISSING) for model in models)])
+        body.append([hypothesis, *(cells.get(model, MISSING) for model in models)])
     caption = (
-        "Change in nDCG@10 from naive MF to Rel-MF under each reading. The floors clip the popularity estimate of θ; "
+        "Change in nDCG@10 from naive MF to Rel-MF under each hypothesis. The floors clip the popularity estimate of θ; "
         "the true θ is the simulated one. A cell without a word shows no clear effect."
     )
     if "log_fit" not in run.tables:
@@ -141,12 +141,12 @@ def log_section(run: Run) -> Iterator[Block]:
     yield from map(Text, run.at_focus("log_notes").note)
     if "log_fit" in run.tables:
         yield Text(
-            "Clicks reveal only the product of exposure and relevance. Each reading fixes how much of the items' skew "
+            "Clicks reveal only the product of exposure and relevance. Each hypothesis fixes how much of the items' skew "
             "is exposure, and worlds are drawn from its posterior given the log. The log has "
             f"{number(log.clicks)} clicks, {percent(log.top_tenth_share)} on the top tenth of items (Gini "
             f"{log.gini:.2f}), and users' clicks have a standard deviation of {number(log.user_clicks_sd)}. The last "
             f"world drawn has {number(log.fitted_clicks)}, {percent(log.fitted_top_tenth_share)} and "
-            f"{number(log.fitted_user_clicks_sd)}. No reading has confounding, click noise or cells that are never "
+            f"{number(log.fitted_user_clicks_sd)}. No hypothesis has confounding, click noise or cells that are never "
             "exposed, which a log cannot reveal either."
         )
     body = [

@@ -10,7 +10,7 @@ from testbed.metrics.weighted import reported
 from testbed.runs.failures import Failure, Outcome, Salvaged
 from testbed.runs.plan import Task
 from testbed.runs.work import Tables
-from testbed.scenario.sweep import Study
+from testbed.scenario.sweep import Sweep
 from testbed.studies.benchmark.comparison import compare
 from testbed.studies.diagnosis import result as conclusion
 from testbed.studies.diagnosis.scenario import DRAW
@@ -19,7 +19,7 @@ from testbed.studies.verdicts.summary import lowest_rmse, summarise
 AUDITS = {"audit": ["prediction", "loss", "estimator"], "metric_audit": ["ranker", "metric", "estimator"]}
 
 
-def assemble(study: Study, tasks: list[Task], outcomes: dict[str, Outcome]) -> Tables:
+def assemble(sweep: Sweep, tasks: list[Task], outcomes: dict[str, Outcome]) -> Tables:
     """Every table has a `point` column, the index into the sweep, and a column for each swept key."""
     parts, user_values = defaultdict(list), defaultdict(list)
     for task in tasks:
@@ -30,7 +30,7 @@ def assemble(study: Study, tasks: list[Task], outcomes: dict[str, Outcome]) -> T
                 tags = {"point": task.tags["point"]} if name == "failures" else task.tags
                 parts[name].append(table.assign(**tags)[[*tags, *table.columns]])
     tables = {name: pd.concat(own, ignore_index=True) for name, own in parts.items()}
-    scenarios = [point.scenario for point in study.points]
+    scenarios = [point.scenario for point in sweep.points]
     for name, columns in AUDITS.items():
         if f"{name}_facts" in tables:
             options = {index: getattr(scenario, name) for index, scenario in enumerate(scenarios)}
@@ -50,9 +50,9 @@ def assemble(study: Study, tasks: list[Task], outcomes: dict[str, Outcome]) -> T
         tables |= compare(tables["benchmark_runs"], tables["fits"], by_user, tails, metrics, oracles)
         gains = {n: (each.data or each.benchmark).gain for n, each in enumerate(scenarios) if each.benchmark}  # type: ignore[union-attr]
         tables["benchmark"]["gain"] = tables["benchmark"].point.map(gains)
-    if "log" in tables and len(diagnosis := conclusion.diagnose(tables, [point.values for point in study.points])):
+    if "log" in tables and len(diagnosis := conclusion.diagnose(tables, [point.values for point in sweep.points])):
         tables["diagnosis"] = diagnosis
-    swept = pd.DataFrame([point.values for point in study.points], index=range(len(scenarios)))
+    swept = pd.DataFrame([point.values for point in sweep.points], index=range(len(scenarios)))
     tables = {
         name: table.reset_index(drop=True).join(swept, on="point")[[*swept, *table.columns]]
         for name, table in tables.items()

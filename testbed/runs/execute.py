@@ -15,7 +15,7 @@ from testbed.errors import InputError
 from testbed.kinds import Part, walk
 from testbed.parallel import use_threads
 from testbed.runs.failures import Failure, Outcome, attempt, outcome_of
-from testbed.runs.plan import Crew, Task
+from testbed.runs.plan import Allocation, Task
 
 ATTEMPTS = 3
 ONE_BLAS_THREAD = dict.fromkeys(("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS"), "1")
@@ -59,16 +59,16 @@ def in_this_process(tasks: list[Task]) -> Finished:
         yield task, perform(task, 1)
 
 
-def in_workers(tasks: list[Task], crew: Crew) -> Finished:
+def in_workers(tasks: list[Task], allocation: Allocation) -> Finished:
     """Each worker is a pool of its own, because one death fails everything in a pool and would hide the culprit."""
     waiting, deaths = deque(tasks), Counter[str]()
-    idle = [_start_worker() for _ in range(crew.workers)]
+    idle = [_start_worker() for _ in range(allocation.workers)]
     running: dict[Future[Outcome], tuple[Task, ProcessPoolExecutor]] = {}
     try:
         while waiting or running:
             while waiting and idle:
                 task, payload, worker = waiting[0], pack(waiting.popleft()), idle.pop()
-                running[_submit(worker, payload, crew.threads)] = task, worker
+                running[_submit(worker, payload, allocation.threads)] = task, worker
             for future in wait(running, return_when=FIRST_COMPLETED).done:
                 task, worker = running.pop(future)
                 died = isinstance(future.exception(), BrokenProcessPool)

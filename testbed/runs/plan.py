@@ -1,4 +1,4 @@
-"""From a study to its tasks."""
+"""From a sweep to its tasks."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -10,7 +10,7 @@ from testbed.evaluation.scoring import Scoring
 from testbed.kinds import as_written
 from testbed.runs import costs, work
 from testbed.runs.identity import task_key
-from testbed.scenario.sweep import Point, Study
+from testbed.scenario.sweep import Point, Sweep
 from testbed.studies.audit.options import Judged
 
 MAX_TASKS = 200_000
@@ -32,7 +32,7 @@ class Task:
 
 
 @dataclass(frozen=True)
-class Crew:
+class Allocation:
     """How a machine's cores are shared out: few large tasks get threads, and many small ones get processes."""
 
     workers: int
@@ -40,14 +40,14 @@ class Crew:
     memory: float
 
 
-def plan(study: Study) -> list[Task]:
-    scenarios = [point.scenario for point in study.points]
+def plan(sweep: Sweep) -> list[Task]:
+    scenarios = [point.scenario for point in sweep.points]
     count = sum(len(each.models) * each.benchmark.replications for each in scenarios if each.benchmark)
     if count > MAX_TASKS:
-        raise InputError(f"'{study.name}' needs {count:,} fits; the limit is {MAX_TASKS:,}. Split the sweep.")
+        raise InputError(f"'{sweep.name}' needs {count:,} fits; the limit is {MAX_TASKS:,}. Split the sweep.")
     sizes: dict[str, costs.Size] = {}
     tasks: list[Task] = []
-    for index, point in enumerate(study.points):
+    for index, point in enumerate(sweep.points):
         source = str(as_written(point.scenario.data or point.scenario.recipe))
         if source not in sizes:
             sizes[source] = costs.size_of(point.scenario)
@@ -55,7 +55,7 @@ def plan(study: Study) -> list[Task]:
     return tasks
 
 
-def crew_for(tasks: list[Task], jobs: int) -> Crew:
+def allocate(tasks: list[Task], jobs: int) -> Allocation:
     """Raises InputError if even one task at a time cannot fit in memory."""
     available, parent = costs.available_memory(), costs.PROCESS_BYTES * (jobs > 1)
     largest = max(tasks, key=lambda task: task.cost.memory)
@@ -67,7 +67,7 @@ def crew_for(tasks: list[Task], jobs: int) -> Crew:
         )
     workers = max(1, min(jobs, useful_workers(tasks), int((available - parent) // each)))
     peaks = sorted((task.cost.memory for task in tasks), reverse=True)[:workers]
-    return Crew(workers, jobs // workers, parent + sum(peaks) + workers * costs.PROCESS_BYTES)
+    return Allocation(workers, jobs // workers, parent + sum(peaks) + workers * costs.PROCESS_BYTES)
 
 
 def useful_workers(tasks: list[Task]) -> int:

@@ -18,9 +18,9 @@ from testbed.runs import execute, identity
 from testbed.runs.assemble import assemble
 from testbed.runs.failures import Outcome
 from testbed.runs.folder import RunFolder, open_folder
-from testbed.runs.plan import Task, crew_for, plan
+from testbed.runs.plan import Task, allocate, plan
 from testbed.runs.results import INTERNAL
-from testbed.scenario.sweep import Study
+from testbed.scenario.sweep import Sweep
 from testbed.sources import dataset
 
 
@@ -35,34 +35,34 @@ def count_jobs(jobs: int | None) -> int:
     return joblib.cpu_count() if jobs in (None, -1) else jobs or 1
 
 
-def run_study(
-    study: Study, out: Path | None, jobs: int | None, scheduler: str | None = None, console: Console | None = None
+def run_sweep(
+    sweep: Sweep, out: Path | None, jobs: int | None, scheduler: str | None = None, console: Console | None = None
 ) -> Run:
-    tasks, cores = plan(study), count_jobs(jobs)
+    tasks, cores = plan(sweep), count_jobs(jobs)
     if scheduler is None:
-        crew_for(tasks, cores)
+        allocate(tasks, cores)
     elif not find_spec("distributed"):
         raise InputError("--scheduler needs Dask. Install this package with its `cluster` extra.")
     with open_folder(out) if out else nullcontext() as folder:
         outcomes = compute(tasks, folder, cores, scheduler, console)
-        run = Run(assemble(study, tasks, outcomes), manifest_of(study))
+        run = Run(assemble(sweep, tasks, outcomes), manifest_of(sweep))
         if folder:
             publish(run, folder, console)
     return run
 
 
-def describe_plan(study: Study, jobs: int | None) -> str:
-    tasks = list({task.key: task for task in plan(study)}.values())
-    crew = crew_for(tasks, count_jobs(jobs))
-    users, items = max((point.scenario.shape for point in study.points), key=math.prod)
-    sources = dict.fromkeys(point.scenario.data for point in study.points if point.scenario.data)
+def describe_plan(sweep: Sweep, jobs: int | None) -> str:
+    tasks = list({task.key: task for task in plan(sweep)}.values())
+    allocation = allocate(tasks, count_jobs(jobs))
+    users, items = max((point.scenario.shape for point in sweep.points), key=math.prod)
+    sources = dict.fromkeys(point.scenario.data for point in sweep.points if point.scenario.data)
     lines = [
-        f"{study.name} is valid.",
+        f"{sweep.name} is valid.",
         *(note for data in sources for note in dataset.load(data).notes),
-        f"points: {len(study.points):,}",
+        f"points: {len(sweep.points):,}",
         f"tasks:  {len(tasks):,}, of which {sum('model' in task.tags for task in tasks):,} fit a model",
         f"cells:  {users * items:,} ({users:,} users × {items:,} items)",
-        f"memory: about {crew.memory / 1e9:.2f} GB, with {crew.workers} worker(s) of {crew.threads} thread(s)",
+        f"memory: about {allocation.memory / 1e9:.2f} GB, with {allocation.workers} worker(s) of {allocation.threads} thread(s)",
     ]
     return "\n".join(lines)
 
@@ -117,10 +117,10 @@ def publish(run: Run, folder: RunFolder, console: Console | None) -> None:
     folder.publish(files, run.manifest)
 
 
-def manifest_of(study: Study) -> dict[str, Any]:
-    scenarios = [point.scenario for point in study.points]
+def manifest_of(sweep: Sweep) -> dict[str, Any]:
+    scenarios = [point.scenario for point in sweep.points]
     points = []
-    for point, scenario in zip(study.points, scenarios, strict=True):
+    for point, scenario in zip(sweep.points, scenarios, strict=True):
         resolved = as_written(scenario) | ({} if scenario.data else {"world": as_written(scenario.recipe)})
         if scenario.benchmark:
             resolved["benchmark"]["models"] = as_written(scenario.models)
@@ -128,8 +128,8 @@ def manifest_of(study: Study) -> dict[str, Any]:
         del resolved["sweep"]
         points.append({"values": point.values, "scenario": resolved})
     return {
-        "name": study.name,
-        "scenario": study.written,
+        "name": sweep.name,
+        "scenario": sweep.written,
         "points": points,
         "versions": identity.versions(),
         "inputs": {file.name: file.digest for file in identity.input_files(scenarios)},
@@ -142,4 +142,4 @@ def _start(tasks: list[Task], jobs: int, scheduler: str | None) -> execute.Finis
         from testbed.runs.cluster import on_cluster
 
         return on_cluster(tasks, scheduler)
-    return execute.in_this_process(tasks) if jobs == 1 else execute.in_workers(tasks, crew_for(tasks, jobs))
+    return execute.in_this_process(tasks) if jobs == 1 else execute.in_workers(tasks, allocate(tasks, jobs))

@@ -30,7 +30,7 @@ class Point:
 
 
 @dataclass(frozen=True)
-class Study:
+class Sweep:
     name: str
     points: list[Point]
     written: dict[str, Any]
@@ -40,7 +40,7 @@ def load(
     source: str | Path | Mapping[str, Any],
     overrides: Mapping[str, Any] | None = None,
     data_dir: str | Path | None = None,
-) -> Study:
+) -> Sweep:
     if isinstance(source, Mapping):
         document, folder = Document("scenario", dict(source)), Path.cwd()
     else:
@@ -86,7 +86,7 @@ class _Expansion:
     def __init__(self, document: Document, context: dict[str, Any]) -> None:
         self.document, self.context, self.mistakes = document, context, Mistakes(document)
 
-    def run(self, overrides: Mapping[str, Any]) -> Study:
+    def run(self, overrides: Mapping[str, Any]) -> Sweep:
         content = self._override(self.document.content, overrides)
         sweep = self._reconcile(content, self._sweep(content), overrides)
         content = {key: value for key, value in content.items() if key != "sweep"}
@@ -100,7 +100,7 @@ class _Expansion:
             elif (failing := failing + 1) >= MAX_FAILING_POINTS:
                 break
         self.mistakes.raise_all()
-        return Study(points[0].scenario.name, points, _plain(content | ({"sweep": sweep} if sweep else {})))
+        return Sweep(points[0].scenario.name, points, _plain(content | ({"sweep": sweep} if sweep else {})))
 
     def _override(self, content: dict[str, Any], overrides: Mapping[str, Any]) -> dict[str, Any]:
         for key, value in overrides.items():

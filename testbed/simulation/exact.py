@@ -12,16 +12,16 @@ from testbed.simulation.outcomes import Outcomes, OutcomeWeights
 
 @dataclass(frozen=True)
 class Moments:
-    """Sums, kept apart by item. `reach` bounds how far one independent term can lie from its mean."""
+    """Sums, kept apart by item. `max_jump` bounds how far one independent term can lie from its mean."""
 
     mean: Array
     variance: Array
     third: Array
-    reach: Array
+    max_jump: Array
 
     def __add__(self, other: "Moments") -> "Moments":
         sums = self.mean + other.mean, self.variance + other.variance, self.third + other.third
-        return Moments(*sums, np.maximum(self.reach, other.reach))
+        return Moments(*sums, np.maximum(self.max_jump, other.max_jump))
 
     def facts(self, terms: float, exact_mean: bool, exact_variance: bool) -> dict[str, float]:
         """For the average over `terms`. The Lyapunov ratio guards the normal approximation even where it is a proxy."""
@@ -30,13 +30,13 @@ class Moments:
             "exact_mean": self.mean.sum() / terms if exact_mean else np.nan,
             "exact_variance": variance / terms**2 if exact_variance else np.nan,
             "lyapunov": self.third.sum() / variance / np.sqrt(variance) if variance != 0 else 0.0,
-            "reach": self.reach.max() / terms,
+            "max_jump": self.max_jump.max() / terms,
         }
 
 
 def moments(outcomes: Outcomes, chance: Array) -> Moments:
-    gain, variance, third, reach = _moments(outcomes.jump, chance)
-    return Moments(outcomes.unclicked + gain, variance, third, reach)
+    gain, variance, third, max_jump = _moments(outcomes.jump, chance)
+    return Moments(outcomes.unclicked + gain, variance, third, max_jump)
 
 
 def ideal_loss(gamma: Array, losses: LocalLosses) -> Array:
@@ -52,7 +52,7 @@ def weight_error(weights: OutcomeWeights, chance: Array, gamma: Array) -> float:
 @njit(cache=True, nogil=True)
 def _moments(jump: Array, chance: Array) -> tuple[Array, Array, Array, Array]:
     users, items = chance.shape
-    gain, variance, third, reach = np.zeros(items), np.zeros(items), np.zeros(items), np.zeros(items)
+    gain, variance, third, max_jump = np.zeros(items), np.zeros(items), np.zeros(items), np.zeros(items)
     for user in range(users):
         jumps, chances = jump[user], chance[user]
         for item in range(items):
@@ -61,8 +61,8 @@ def _moments(jump: Array, chance: Array) -> tuple[Array, Array, Array, Array]:
             gain[item] += p * jumps[item]
             variance[item] += spread
             third[item] += spread * size * (p * p + (1 - p) * (1 - p))
-            reach[item] = max(reach[item], size)
-    return gain, variance, third, reach
+            max_jump[item] = max(max_jump[item], size)
+    return gain, variance, third, max_jump
 
 
 @njit(cache=True, nogil=True)

@@ -62,10 +62,9 @@ class ItemWeights:
         assert isinstance(estimator.propensity, PopularityEstimate)
         cells = estimator.cells(estimator.propensity.from_counts(counts), None, world.click_noise)
         weights = OutcomeWeights.of(estimator, cells, counts.shape)
-        self.unclicked = weights[:2]
+        self.unclicked = weights.relevant_unclicked, weights.irrelevant_unclicked
         self.jumps = np.empty((*counts.shape, 2))
-        for side in (0, 1):
-            self.jumps[..., side] = weights[side + 2] - weights[side]
+        self.jumps[..., 0], self.jumps[..., 1] = weights.jumps
 
     def without_clicks(self, losses: LocalLosses) -> Array:
         """Replications × (relevant part, irrelevant part)."""

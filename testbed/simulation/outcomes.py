@@ -39,17 +39,29 @@ class OutcomeWeights(NamedTuple):
         return cls(*map(spread, (*pairs[0], *pairs[1])))
 
     def one_side(self, relevant: bool) -> "OutcomeWeights":
-        zero = np.zeros((1, self[0].shape[1]))
-        return OutcomeWeights(*(weight if (place % 2 == 0) == relevant else zero for place, weight in enumerate(self)))
+        zero = np.zeros((1, self.relevant_clicked.shape[1]))
+        if relevant:
+            return self._replace(irrelevant_unclicked=zero, irrelevant_clicked=zero)
+        return self._replace(relevant_unclicked=zero, relevant_clicked=zero)
+
+    @property
+    def jumps(self) -> tuple[Array, Array]:
+        """What a click adds to w¹ and to w⁰."""
+        return self.relevant_clicked - self.relevant_unclicked, self.irrelevant_clicked - self.irrelevant_unclicked
 
     def possible(self, chance: Array) -> "OutcomeWeights":
         """Where one outcome is certain, its weights stand for both."""
-        unclicked = [np.where(chance >= 1, self[side + 2], self[side]) for side in (0, 1)]
-        return OutcomeWeights(*unclicked, *(np.where(chance > 0, self[side + 2], self[side]) for side in (0, 1)))
+        return OutcomeWeights(
+            np.where(chance >= 1, self.relevant_clicked, self.relevant_unclicked),
+            np.where(chance >= 1, self.irrelevant_clicked, self.irrelevant_unclicked),
+            np.where(chance > 0, self.relevant_clicked, self.relevant_unclicked),
+            np.where(chance > 0, self.irrelevant_clicked, self.irrelevant_unclicked),
+        )
 
     def expected(self, chance: Array) -> tuple[Array, Array]:
         weights = self.possible(chance)
-        return weights[0] + chance * (weights[2] - weights[0]), weights[1] + chance * (weights[3] - weights[1])
+        relevant, irrelevant = weights.jumps
+        return weights.relevant_unclicked + chance * relevant, weights.irrelevant_unclicked + chance * irrelevant
 
 
 class Outcomes(NamedTuple):
@@ -64,14 +76,14 @@ def outcomes(weights: OutcomeWeights, losses: LocalLosses, chance: Array) -> Out
 
 
 @dataclass(frozen=True)
-class Knowledge:
+class EstimatorInputs:
     """Hands each estimator its view of a block. An estimated θ̂ is taken from one pilot draw and held fixed."""
 
     world: World
     pilot: dict[Propensity, CellValues]
 
     @classmethod
-    def gather(cls, world: World, propensities: list[Propensity], seed: Seed) -> "Knowledge":
+    def gather(cls, world: World, propensities: list[Propensity], seed: Seed) -> "EstimatorInputs":
         estimated = {propensity for propensity in propensities if not isinstance(propensity, KnownPropensity)}
         if not estimated:
             return cls(world, {})

@@ -14,7 +14,7 @@ from testbed.estimators.losses import LossName, local_losses
 from testbed.estimators.propensities import KnownPropensity, Propensity
 from testbed.parallel import ordered_map
 from testbed.simulation.monte_carlo import Batch, dense_clicks
-from testbed.simulation.outcomes import Knowledge
+from testbed.simulation.outcomes import EstimatorInputs
 from testbed.simulation.predictions import Prediction
 
 Request = tuple[Prediction, LossName, Estimator]
@@ -24,23 +24,23 @@ Request = tuple[Prediction, LossName, Estimator]
 class DenseTheta:
     """θ for the whole world under each propensity: the known ones once, the estimated ones from each draw."""
 
-    knowledge: Knowledge
+    inputs: EstimatorInputs
     known: dict[Propensity, Array]
 
     @classmethod
-    def prepare(cls, knowledge: Knowledge, propensities: list[Propensity]) -> "DenseTheta":
-        world = knowledge.world
+    def prepare(cls, inputs: EstimatorInputs, propensities: list[Propensity]) -> "DenseTheta":
+        world = inputs.world
         known: dict[Propensity, Array] = {
-            propensity: world.stack(partial(knowledge.theta, propensity))
+            propensity: world.stack(partial(inputs.theta, propensity))
             for propensity in set(propensities)
             if isinstance(propensity, KnownPropensity)
         }
-        return cls(knowledge, known)
+        return cls(inputs, known)
 
     def of(self, propensity: Propensity, clicks: Array) -> Array:
         if propensity in self.known:
             return self.known[propensity]
-        world = self.knowledge.world
+        world = self.inputs.world
         observed = Observed(
             sparse.csr_array(clicks, dtype=np.float32), numbered_ids(world.users), numbered_ids(world.items)
         )
@@ -48,10 +48,10 @@ class DenseTheta:
         return np.broadcast_to(theta, world.shape)
 
 
-def replay_draws(knowledge: Knowledge, requests: list[Request], batches: list[Batch]) -> Array:
+def replay_draws(inputs: EstimatorInputs, requests: list[Request], batches: list[Batch]) -> Array:
     """Requests × replications."""
-    world = knowledge.world
-    thetas = DenseTheta.prepare(knowledge, [estimator.propensity for *_, estimator in requests])
+    world = inputs.world
+    thetas = DenseTheta.prepare(inputs, [estimator.propensity for *_, estimator in requests])
     gamma = world.gamma() if any(estimator.uses_relevance for *_, estimator in requests) else None
     losses = {}
     for prediction, loss, _ in requests:

@@ -49,15 +49,15 @@ def popularity_split(run: Run) -> Picture:
     titles = "Bias, as a share of the ideal loss", "Share of the estimator's variance"
     for axes, column, title in zip(both, ("bias", "variance"), titles, strict=True):
         values = split.pivot(index="estimator", columns="group", values=column).loc[labels].to_numpy()
-        reach = np.nanmax(np.abs(values), initial=1e-3)
-        shades = ("PuOr_r", -1.6 * reach) if column == "bias" else ("Greys", 0)
+        largest = np.nanmax(np.abs(values), initial=1e-3)
+        shades = ("PuOr_r", -1.6 * largest) if column == "bias" else ("Greys", 0)
         axes.pcolormesh(
             np.arange(values.shape[1] + 1) - 0.5,
             np.arange(len(labels) + 1) - 0.5,
             values,
             cmap=shades[0],
             vmin=shades[1],
-            vmax=1.6 * reach,
+            vmax=1.6 * largest,
         )
         for (row, group), value in np.ndenumerate(values):
             axes.text(group, row, percent(value, column == "bias"), ha="center", va="center", size=7.5)

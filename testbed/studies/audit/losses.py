@@ -8,7 +8,7 @@ from testbed.estimators.base import Estimator, PairwiseEstimator, PointwiseEstim
 from testbed.seeds import Seed
 from testbed.simulation.exact import Moments
 from testbed.simulation.monte_carlo import Batch, batches
-from testbed.simulation.outcomes import Knowledge
+from testbed.simulation.outcomes import EstimatorInputs
 from testbed.simulation.replay import Request, replay_draws
 from testbed.studies.audit.options import Audit
 from testbed.studies.audit.pairwise import ideal_pair_loss, pair_sums, pair_weight_error
@@ -26,22 +26,22 @@ def needs_whole_matrix(estimator: Estimator) -> bool:
 
 def audit_losses(world: World, audit: Audit, seed: Seed) -> dict[str, pd.DataFrame]:
     """Exact facts and raw draws. Every estimator sees the same clicks."""
-    knowledge = Knowledge.gather(world, [estimator.propensity for estimator in audit.estimators], seed)
+    inputs = EstimatorInputs.gather(world, [estimator.propensity for estimator in audit.estimators], seed)
     drawn = batches(audit.replications, seed)
-    rows, by_popularity = _pointwise_rows(knowledge, audit, drawn)
-    tables = row_tables(rows + _pairwise_rows(knowledge, audit, drawn), "audit")
+    rows, by_popularity = _pointwise_rows(inputs, audit, drawn)
+    tables = row_tables(rows + _pairwise_rows(inputs, audit, drawn), "audit")
     return tables | ({"popularity_split": pd.concat(by_popularity, ignore_index=True)} if by_popularity else {})
 
 
-def _pointwise_rows(knowledge: Knowledge, audit: Audit, drawn: list[Batch]) -> tuple[list[Row], list[pd.DataFrame]]:
-    world = knowledge.world
+def _pointwise_rows(inputs: EstimatorInputs, audit: Audit, drawn: list[Batch]) -> tuple[list[Row], list[pd.DataFrame]]:
+    world = inputs.world
     estimators = [estimator for estimator in audit.estimators if not isinstance(estimator, PairwiseEstimator)]
     if not estimators:
         return [], []
-    sums, draws = PointwisePass(knowledge, audit.predictions, audit.losses, estimators).run(drawn)
+    sums, draws = PointwisePass(inputs, audit.predictions, audit.losses, estimators).run(drawn)
     requests: list[Request] = [(p, loss, e) for p in audit.predictions for loss in audit.losses for e in estimators]
     if slow := [request for request in requests if needs_whole_matrix(request[2])]:
-        for (prediction, loss, estimator), values in zip(slow, replay_draws(knowledge, slow, drawn), strict=True):
+        for (prediction, loss, estimator), values in zip(slow, replay_draws(inputs, slow, drawn), strict=True):
             draws[(prediction.name, loss), estimator.name] = values
     rows, by_popularity = [], []
     for prediction, loss, estimator in requests:
@@ -58,22 +58,22 @@ def _pointwise_rows(knowledge: Knowledge, audit: Audit, drawn: list[Batch]) -> t
     return rows, by_popularity
 
 
-def _pairwise_rows(knowledge: Knowledge, audit: Audit, drawn: list[Batch]) -> list[Row]:
-    world, rows = knowledge.world, []
+def _pairwise_rows(inputs: EstimatorInputs, audit: Audit, drawn: list[Batch]) -> list[Row]:
+    world, rows = inputs.world, []
     pairs = world.cells * (world.items - 1)
     estimators = [estimator for estimator in audit.estimators if isinstance(estimator, PairwiseEstimator)]
     for prediction in audit.predictions if estimators else []:
         blocks = map(world.block, world.row_blocks)
         ideal = sum(ideal_pair_loss(block.gamma, prediction.of(world, block)) for block in blocks) / pairs
         for estimator in estimators:
-            moments, totals = pair_sums(knowledge, prediction, estimator, drawn)
+            moments, totals = pair_sums(inputs, prediction, estimator, drawn)
             draws = totals / pairs
             if needs_whole_matrix(estimator):
-                draws = replay_draws(knowledge, [(prediction, "log", estimator)], drawn)[0]
+                draws = replay_draws(inputs, [(prediction, "log", estimator)], drawn)[0]
             # In a slate even the mean is void: it multiplies two cells' expectations.
             exact = has_fixed_weights(estimator) and not world.slates
             facts = moments.facts(pairs, exact, exact) | {"ideal": ideal}
-            facts["max_weight_error"] = pair_weight_error(knowledge, estimator) if exact else np.nan
+            facts["max_weight_error"] = pair_weight_error(inputs, estimator) if exact else np.nan
             names = {"prediction": prediction.name, "loss": "pairwise", "estimator": estimator.name}
             rows.append(Row(names, {**facts, "privileges": estimator.privileges()}, draws))
     return rows

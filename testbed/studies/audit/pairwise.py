@@ -12,7 +12,7 @@ from testbed.estimators.losses import pair_losses
 from testbed.parallel import ordered_map
 from testbed.simulation.exact import Moments
 from testbed.simulation.monte_carlo import Batch
-from testbed.simulation.outcomes import Knowledge, OutcomeWeights
+from testbed.simulation.outcomes import EstimatorInputs, OutcomeWeights
 from testbed.simulation.predictions import Prediction
 from testbed.worlds.world import Block
 
@@ -22,11 +22,11 @@ def ideal_pair_loss(gamma: Array, prediction: Array) -> float:
     return sum(own @ pair_losses(predicted) @ (1 - own) for own, predicted in zip(gamma, prediction, strict=True))
 
 
-def pair_weight_error(knowledge: Knowledge, estimator: PairwiseEstimator) -> float:
+def pair_weight_error(inputs: EstimatorInputs, estimator: PairwiseEstimator) -> float:
     """The largest |E[w¹ᵢw⁰ⱼ] − γᵢ(1−γⱼ)|. Zero means unbiased for every prediction."""
     largest = 0.0
-    for block in map(knowledge.world.block, knowledge.world.row_blocks):
-        expected = knowledge.weights(estimator, block).expected(block.click_chance)
+    for block in map(inputs.world.block, inputs.world.row_blocks):
+        expected = inputs.weights(estimator, block).expected(block.click_chance)
         for first, second, gamma in zip(*expected, block.gamma, strict=True):
             errors = np.abs(np.outer(first, second) - np.outer(gamma, 1 - gamma))
             np.fill_diagonal(errors, 0)
@@ -35,23 +35,21 @@ def pair_weight_error(knowledge: Knowledge, estimator: PairwiseEstimator) -> flo
 
 
 def pair_sums(
-    knowledge: Knowledge, prediction: Prediction, estimator: PairwiseEstimator, batches: list[Batch]
+    inputs: EstimatorInputs, prediction: Prediction, estimator: PairwiseEstimator, batches: list[Batch]
 ) -> tuple[Moments, Array]:
     """Exact moments of the summed loss for independent cells, and its value in each replication."""
-    parts = list(
-        ordered_map(partial(_block_sums, knowledge, prediction, estimator, batches), knowledge.world.row_blocks)
-    )
+    parts = list(ordered_map(partial(_block_sums, inputs, prediction, estimator, batches), inputs.world.row_blocks))
     return reduce(add, (moments for moments, _ in parts)), reduce(add, (totals for _, totals in parts))
 
 
 def _block_sums(
-    knowledge: Knowledge, prediction: Prediction, estimator: PairwiseEstimator, batches: list[Batch], rows: slice
+    inputs: EstimatorInputs, prediction: Prediction, estimator: PairwiseEstimator, batches: list[Batch], rows: slice
 ) -> tuple[Moments, Array]:
-    block = knowledge.world.block(rows)
-    weights = knowledge.weights(estimator, block).possible(block.click_chance)
+    block = inputs.world.block(rows)
+    weights = inputs.weights(estimator, block).possible(block.click_chance)
     clicks = [_clicks_by_user(block, batch) for batch in batches]
     moments, totals = [], np.zeros(sum(batch.size for batch in batches))
-    for user, predicted in enumerate(prediction.of(knowledge.world, block)):
+    for user, predicted in enumerate(prediction.of(inputs.world, block)):
         losses, own = pair_losses(predicted), OutcomeWeights(*(weight[user] for weight in weights))
         moments.append(_user_moments(losses, own, block.click_chance[user]))
         drawn = [
@@ -72,14 +70,15 @@ def _clicks_by_user(block: Block, batch: Batch) -> sparse.csr_array:
 
 
 def _user_losses(losses: Array, weights: OutcomeWeights, clicks: Array) -> Array:
-    first, second = np.where(clicks, weights[2], weights[0]), np.where(clicks, weights[3], weights[1])
+    first = np.where(clicks, weights.relevant_clicked, weights.relevant_unclicked)
+    second = np.where(clicks, weights.irrelevant_clicked, weights.irrelevant_unclicked)
     return np.einsum("ri,ri->r", first @ losses, second)
 
 
 def _user_moments(losses: Array, weights: OutcomeWeights, p: Array) -> Moments:
     """With Z = Y − p, the loss is its mean + Σ linearᵢZᵢ + Σ_{i<j} crossᵢⱼZᵢZⱼ, all terms uncorrelated."""
     first, second = weights.expected(p)
-    first_jump, second_jump = weights[2] - weights[0], weights[3] - weights[1]
+    first_jump, second_jump = weights.jumps
     linear = np.abs(first_jump * (losses @ second) + second_jump * (first @ losses))
     cross = first_jump[:, None] * losses * second_jump
     cross = np.abs(cross + cross.T)
@@ -88,5 +87,5 @@ def _user_moments(losses: Array, weights: OutcomeWeights, p: Array) -> Moments:
     variance = spread @ linear**2 + spread @ cross**2 @ spread / 2
     third = skew @ linear**3 + skew @ (cross * cross**2) @ skew / 2
     # Only whole users are independent, so the bound on one term is a bound on one user's loss.
-    reach = linear.sum() + cross.sum() / 2
-    return Moments(*np.array([[first @ losses @ second], [variance], [third], [reach]]))
+    max_jump = linear.sum() + cross.sum() / 2
+    return Moments(*np.array([[first @ losses @ second], [variance], [third], [max_jump]]))

@@ -16,7 +16,7 @@ from testbed.estimators.propensities import KnownPropensity, PopularityEstimate
 from testbed.parallel import ordered_map
 from testbed.simulation import exact
 from testbed.simulation.monte_carlo import Batch, ItemWeights, add_jumps, count_item_clicks
-from testbed.simulation.outcomes import Knowledge, outcomes
+from testbed.simulation.outcomes import EstimatorInputs, outcomes
 from testbed.simulation.predictions import Prediction
 from testbed.worlds.world import Block
 
@@ -57,14 +57,14 @@ class Sums:
 
 @dataclass(frozen=True)
 class PointwisePass:
-    knowledge: Knowledge
+    inputs: EstimatorInputs
     predictions: list[Prediction]
     losses: list[LossName]
     estimators: list[Estimator]
 
     def run(self, batches: list[Batch]) -> tuple[Sums, dict[Key, Array]]:
         """The exact sums, and the draws of the estimators that never need a whole click matrix."""
-        world, by_name = self.knowledge.world, {estimator.name: estimator for estimator in self.estimators}
+        world, by_name = self.inputs.world, {estimator.name: estimator for estimator in self.estimators}
         by_item = [e for e in self.estimators if isinstance(e, WeightedEstimator) and has_item_weights(e)]
         draws = defaultdict(list)
         for batch in batches:
@@ -80,17 +80,17 @@ class PointwisePass:
         return first, {key: np.concatenate(parts) for key, parts in draws.items()}
 
     def _local_losses(self, block: Block) -> dict[Target, LocalLosses]:
-        predicted = {prediction.name: prediction.of(self.knowledge.world, block) for prediction in self.predictions}
+        predicted = {prediction.name: prediction.of(self.inputs.world, block) for prediction in self.predictions}
         return {(name, loss): local_losses(loss, values) for name, values in predicted.items() for loss in self.losses}
 
     def _block_sums(self, batch: Batch, item_weights: dict[str, ItemWeights], with_exact: bool, rows: slice) -> Sums:
-        block = self.knowledge.world.block(rows)
+        block = self.inputs.world.block(rows)
         targets, chance = self._local_losses(block), block.click_chance
         sums, adders = Sums(chance.sum(axis=0)), []
         if with_exact:
             sums.ideal = {target: exact.ideal_loss(block.gamma, losses) for target, losses in targets.items()}
         for estimator in self.estimators:
-            weights = self.knowledge.weights(_weighted_like(estimator), block)
+            weights = self.inputs.weights(_weighted_like(estimator), block)
             if with_exact:
                 sums.weight_error[estimator.name] = exact.weight_error(weights, chance, block.gamma)
             for target, losses in targets.items():

@@ -39,7 +39,7 @@ class ClickModel:
 def fit_click_model(clicks: sparse.csr_array, share: float, draw: int, seed: Seed) -> ClickModel:
     """One chain. It first runs without a fold of the cells, on which it is scored, and then ends on all of them.
 
-    Readings with the same `draw` hide the same fold, so that their scores can be compared in pairs.
+    Hypotheses with the same `draw` hide the same fold, so that their scores can be compared in pairs.
     """
     outcomes = clicks.astype(np.int8).toarray()
     steps = int(np.clip(CELL_STEPS / outcomes.size, FEWEST_STEPS, MOST_STEPS))

@@ -1,4 +1,4 @@
-"""What a log shows by itself: its skew, the weights that IPS would give its clicks, and how well a reading fits."""
+"""What a log shows by itself: its skew, the weights that IPS would give its clicks, and how well a hypothesis fits."""
 
 import numpy as np
 import pandas as pd

@@ -14,12 +14,12 @@ from testbed.studies.diagnosis.scenario import BASELINE, DRAW, IDEAL, METRIC, PR
 
 # In nDCG@10: a smaller difference is not worth a change, and a larger one should not be passed up.
 NEGLIGIBLE, WORTHWHILE = 0.005, 0.01
-# How far a reading's held-out log-likelihood must fall behind the best one's: in standard errors, and outright.
+# How far a hypothesis's held-out log-likelihood must fall behind the best one's: in standard errors, and outright.
 CONTRADICTING_ERRORS, CONTRADICTING_GAP = 3.5, 10.0
 
 Tables = Mapping[str, pd.DataFrame]
 # The swept values of each point of the sweep.
-Sweep = list[dict[str, Any]]
+SweptValues = list[dict[str, Any]]
 
 
 class Advice(StrEnum):
@@ -44,7 +44,7 @@ class Obstacle(Enum):
 
 @dataclass(frozen=True)
 class Shares:
-    """Some readings, by exposure's share of the skew, and whether they run unbroken to an end of those that stand."""
+    """Some hypotheses, by exposure's share of the skew, and whether they run unbroken to an end of those that stand."""
 
     values: tuple[float, ...]
     and_above: bool
@@ -65,7 +65,7 @@ class Conclusion:
     hurts: Shares
     """Where every floor hurts."""
     estimated_range: tuple[float, float]
-    """Of the gain, over all floors and standing readings."""
+    """Of the gain, over all floors and standing hypotheses."""
     range_with_contradicted: tuple[float, float]
     true_theta_range: tuple[float, float] | None
     single_draw: bool
@@ -77,8 +77,8 @@ class NoConclusion:
     obstacle: Obstacle
 
 
-def diagnose(tables: Tables, sweep: Sweep) -> pd.DataFrame:
-    """The `diagnosis` table: a row for each reading and model, in each setting that has what it needs."""
+def diagnose(tables: Tables, sweep: SweptValues) -> pd.DataFrame:
+    """The `diagnosis` table: a row for each hypothesis and model, in each setting that has what it needs."""
     parts = []
     for points in _settings(sweep):
         if _obstacle(tables, points) is None:
@@ -90,7 +90,7 @@ def diagnose(tables: Tables, sweep: Sweep) -> pd.DataFrame:
     return pd.concat(parts, ignore_index=True) if parts else pd.DataFrame()
 
 
-def conclusions(tables: Tables, sweep: Sweep) -> list[Conclusion | NoConclusion]:
+def conclusions(tables: Tables, sweep: SweptValues) -> list[Conclusion | NoConclusion]:
     """One for each setting of the swept keys other than the share and the draw."""
     found: list[Conclusion | NoConclusion] = []
     for points in _settings(sweep):
@@ -103,9 +103,9 @@ def conclusions(tables: Tables, sweep: Sweep) -> list[Conclusion | NoConclusion]
 
 
 def summarise_gains(gains: pd.DataFrame) -> pd.DataFrame:
-    """`ci` is for the mean gain over the worlds that a reading allows, and `range` for the gain in any one of them.
+    """`ci` is for the mean gain over the worlds that a hypothesis allows, and `range` for the gain in any one of them.
 
-    A reading has few draws, so its variance is pooled with that of its neighbours.
+    A hypothesis has few draws, so its variance is pooled with that of its neighbours.
     """
     draws = gains[DRAW].nunique()
     samples = gains.groupby([SHARE, DRAW if draws > 1 else "replication", "model"], sort=False).gain.mean()
@@ -116,10 +116,14 @@ def summarise_gains(gains: pd.DataFrame) -> pd.DataFrame:
         freedom = (size - 1).rolling(3, center=True, min_periods=1).sum()
         variance = (by_share.var() * (size - 1)).rolling(3, center=True, min_periods=1).sum() / freedom
         spread = stdtrit(freedom, 0.975) * np.sqrt(variance.clip(lower=0))
-        error, reach = spread / np.sqrt(size), spread * np.sqrt(1 + 1 / size)
+        error, of_one_world = spread / np.sqrt(size), spread * np.sqrt(1 + 1 / size)
         columns = {"model": model, "difference": mean, "ci_low": mean - error, "ci_high": mean + error}
         columns["effect"] = list(map(effect_of, mean, error))
-        columns |= {"practical": model in PRACTICAL, "range_low": mean - reach, "range_high": mean + reach}
+        columns |= {
+            "practical": model in PRACTICAL,
+            "range_low": mean - of_one_world,
+            "range_high": mean + of_one_world,
+        }
         parts.append(pd.DataFrame(columns).reset_index())
     return pd.concat(parts).sort_values(SHARE, kind="stable", ignore_index=True).assign(draws=draws)
 
@@ -131,7 +135,7 @@ def effect_of(gain: float, margin: float) -> str:
 
 
 def contradicted_shares(fits: pd.DataFrame) -> list[float]:
-    """Readings that predict held-out cells far worse than the best one, unless they lie between two that stand.
+    """Hypotheses that predict held-out cells far worse than the best one, unless they lie between two that stand.
 
     One chain can go astray, so it takes several draws, all of which must agree.
     """
@@ -184,7 +188,7 @@ def _span(rows: pd.DataFrame) -> tuple[float, float]:
     return float(rows.range_low.min()), float(rows.range_high.max())
 
 
-def _settings(sweep: Sweep) -> list[pd.DataFrame]:
+def _settings(sweep: SweptValues) -> list[pd.DataFrame]:
     """The points that differ only in share and draw. A share that is not swept is missing."""
     groups = defaultdict(list)
     for point, values in enumerate(sweep):

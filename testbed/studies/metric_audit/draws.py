@@ -13,7 +13,7 @@ from testbed.parallel import ordered_map
 from testbed.seeds import Seed
 from testbed.simulation.exact import moments
 from testbed.simulation.monte_carlo import batches, dense_clicks
-from testbed.simulation.outcomes import Knowledge, Outcomes
+from testbed.simulation.outcomes import EstimatorInputs, Outcomes
 from testbed.simulation.replay import DenseTheta
 from testbed.studies.audit.options import MetricAudit
 from testbed.studies.metric_audit.held_out import held_out_draws
@@ -22,8 +22,8 @@ from testbed.worlds.world import World
 
 
 def audit_metrics(world: World, audit: MetricAudit, seed: Seed) -> dict[str, pd.DataFrame]:
-    knowledge = Knowledge.gather(world, [audit.propensity], seed)
-    thetas = DenseTheta.prepare(knowledge, [audit.propensity])
+    inputs = EstimatorInputs.gather(world, [audit.propensity], seed)
+    thetas = DenseTheta.prepare(inputs, [audit.propensity])
     credits = {
         (ranker.name, metric): rank_credit(ranker.whole(world), metric)
         for ranker in audit.rankers
@@ -51,7 +51,7 @@ def audit_metrics(world: World, audit: MetricAudit, seed: Seed) -> dict[str, pd.
         true_metrics = np.array([average(metric, "naive", *truths[ranker, metric]) for ranker, metric, _ in keys])
     share = audit.test_share or 1.0
     chance = share * world.stack(lambda block: block.click_chance)
-    theta = world.stack(lambda block: np.maximum(knowledge.theta(audit.propensity, block), NEVER_EXPOSED))
+    theta = world.stack(lambda block: np.maximum(inputs.theta(audit.propensity, block), NEVER_EXPOSED))
     known, rows = isinstance(audit.propensity, KnownPropensity), []
     for (ranker, metric, weighting), values, ideal, true_metric in zip(keys, draws, ideals, true_metrics, strict=True):
         credit = credits[ranker, metric]

@@ -28,9 +28,9 @@ class Evidence:
 
 
 def weigh(
-    draws: Array, ideal: float, variance: float, lyapunov: float, reach: float, alpha: float, margin: float
+    draws: Array, ideal: float, variance: float, lyapunov: float, max_jump: float, alpha: float, margin: float
 ) -> Evidence:
-    """`variance` is exact or NaN; `lyapunov` and `reach` are for one draw. No exact mean is used."""
+    """`variance` is exact or NaN; `lyapunov` and `max_jump` are for one draw. No exact mean is used."""
     count, bias = len(draws), float(np.mean(draws - ideal))
     rounding = ROUNDING * (abs(ideal) + abs(bias)) + CANCELLATION
     allowed = margin * abs(ideal) + 2 * rounding
@@ -42,8 +42,8 @@ def weigh(
         test, p_value, half_width = "constant", float(excess <= 10 * deviation), rounding
     elif not normal and known:
         test = "bernstein"
-        p_value = min(1.0, 2 * math.exp(-count * excess**2 / (2 * variance + 2 * reach * excess / 3)))
-        linear = reach * -math.log(alpha) / (3 * count)
+        p_value = min(1.0, 2 * math.exp(-count * excess**2 / (2 * variance + 2 * max_jump * excess / 3)))
+        linear = max_jump * -math.log(alpha) / (3 * count)
         half_width = linear + math.sqrt(linear**2 + 2 * variance * -math.log(alpha) / count)
     elif not normal:
         # The heaviest weights are drawn too rarely for the sample's variance to mean anything.
@@ -53,7 +53,7 @@ def weigh(
         test, p_value, half_width = "z", 2 * float(ndtr(-excess / error)), -float(ndtri(alpha)) * error
     else:
         test, (p_value, half_width) = "t", _t_test(draws - ideal, alpha)
-    needed = _replications_needed(deviation, known, lyapunov, reach, alpha, allowed)
+    needed = _replications_needed(deviation, known, lyapunov, max_jump, alpha, allowed)
     equivalent = abs(bias) + half_width <= allowed
     return Evidence(test, p_value, bias - half_width, bias + half_width, equivalent, max(needed, 2 * count))
 
@@ -75,7 +75,7 @@ def _t_test(errors: Array, alpha: float) -> tuple[float, float]:
 
 
 def _replications_needed(
-    deviation: float, known: bool, lyapunov: float, reach: float, alpha: float, allowed: float
+    deviation: float, known: bool, lyapunov: float, max_jump: float, alpha: float, allowed: float
 ) -> float:
     """About how many would show equivalence nine times in ten, if there is no bias."""
     lyapunov = min(lyapunov, 1e100)
@@ -83,6 +83,6 @@ def _replications_needed(
     needed = max(((slack - float(ndtri(alpha))) * deviation / allowed) ** 2, (lyapunov / LYAPUNOV_LIMIT) ** 2)
     if known:
         tail = -math.log(alpha)
-        bounded = ((slack + math.sqrt(2 * tail)) * deviation / allowed) ** 2 + 4 * reach * tail / (3 * allowed)
+        bounded = ((slack + math.sqrt(2 * tail)) * deviation / allowed) ** 2 + 4 * max_jump * tail / (3 * allowed)
         needed = min(needed, bounded)
     return float(np.ceil(needed))

@@ -27,7 +27,7 @@ def summarise(
     rows = []
     for fact in facts.to_dict("records"):
         own, judged = values[tuple(fact[key] for key in keys)], options[fact["point"]]
-        tail = fact["exact_variance"], fact["lyapunov"], fact["reach"]
+        tail = fact["exact_variance"], fact["lyapunov"], fact["max_jump"]
         evidence = weigh(own, fact["ideal"], *tail, judged.alpha, judged.margin)
         settings = {
             "alpha": judged.alpha,
