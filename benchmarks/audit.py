@@ -10,7 +10,7 @@ from testbed.parallel import use_threads
 from testbed.seeds import Seed
 from testbed.simulation.predictions import NoisyTruth
 from testbed.studies.audit.losses import audit_losses
-from testbed.studies.audit.options import Audit
+from testbed.studies.audit.study import Audit
 
 REPLICATIONS, BASELINE_REPLICATIONS = 1000, 20
 

@@ -45,7 +45,7 @@ def judged(world, seed, models, replications=3, test_file=False):
         if not test_file:
             seen = (1 - parsed.data.test_share) * world.theta()[cells]
             gain = gain * (1 - seen) / (1 - seen * gain)
-        for model in parsed.models:
+        for model in parsed.studies["benchmark"].models:
             scores = model.fit(training, stream).scores()
             metrics = true_metrics(scores[users], gain[users], candidates[users])
             truths += [{"model": model.name, "metric": name, "truth": value} for name, value in metrics.items()]

@@ -28,6 +28,7 @@ def run(
     # Imported here so that `testbed --help` starts at once.
     import warnings
 
+    from testbed.report.overview import warnings_of
     from testbed.runs.results import Results
     from testbed.runs.runner import run_sweep
     from testbed.scenario.sweep import load
@@ -36,6 +37,6 @@ def run(
     results = Results(run_sweep(sweep, Path(out).expanduser() if out else None, jobs, scheduler))
     if "failures" in results:
         warnings.warn(f"{results.problems[0]} See the table `failures`.", stacklevel=2)
-    for warning in results._warnings:
+    for warning in warnings_of(results._run):
         warnings.warn(warning, stacklevel=2)
     return results

@@ -15,7 +15,7 @@ from testbed.errors import InputError, suggest
 if TYPE_CHECKING:
     from rich.console import Console
 
-    from testbed.report.run import Run
+    from testbed.finished import Run
 
 app = typer.Typer(
     help="Is a debiasing loss unbiased, what does it cost in variance, and does its model rank better?",
@@ -167,15 +167,14 @@ def _messages() -> Iterator["Console"]:
 
 
 def _conclude(finished: "Run", folder: Path, console: "Console") -> None:
-    from testbed.report.run import problems
     from testbed.report.terminal import summary
+    from testbed.studies.registry import problems
 
     print(summary(finished))
     console.print(f"Reports: {folder / 'report.html'} and {folder / 'report.pdf'}")
-    if "failures" in finished.tables:
-        for failure in finished.tables["failures"].drop_duplicates("message").itertuples():
-            if failure.traceback:
-                console.print(f"\nIn the task '{failure.task}':\n{failure.traceback}")
+    for failure in finished.failures.drop_duplicates("message").itertuples():
+        if failure.traceback:
+            console.print(f"\nIn the task '{failure.task}':\n{failure.traceback}")
     if found := problems(finished):
         console.print("\n".join(found))
         raise typer.Exit(1)

@@ -31,3 +31,8 @@ class Size:
     @property
     def block(self) -> int:
         return min(self.cells, max(BLOCK_CELLS, self.items))
+
+    @property
+    def one_pass(self) -> Cost:
+        """Of reading the source and visiting each block once."""
+        return Cost(max(self.reading, self.resident + 200 * self.block), self.cells)

@@ -63,6 +63,11 @@ class Options(BaseModel):
         return dict(cls.model_fields)
 
     @classmethod
+    def summary(cls) -> str:
+        """The first paragraph of the docstring, on one line."""
+        return " ".join((cls.__doc__ or "").strip().split("\n\n")[0].split())
+
+    @classmethod
     def _cure_for(cls, key: str) -> str:
         if ":" in key:
             return "Put a space after the colon."
@@ -140,11 +145,6 @@ class Part(Options):
     def __hash__(self) -> int:
         """Options are left to equality, since a plug-in's may be lists."""
         return hash((type(self), self.label))
-
-    @classmethod
-    def summary(cls) -> str:
-        """The first paragraph of the docstring, on one line."""
-        return " ".join((cls.__doc__ or "").strip().split("\n\n")[0].split())
 
     @model_validator(mode="wrap")
     @classmethod

@@ -14,7 +14,7 @@ import testbed
 from testbed.cli import app
 from testbed.seeds import Seed
 from testbed.studies.audit.losses import audit_losses
-from testbed.studies.audit.options import Audit
+from testbed.studies.audit.study import Audit
 from testbed.studies.verdicts.summary import summarise
 
 ROOT = Path(__file__).parents[1]

@@ -6,9 +6,9 @@ import pytest
 from helpers import run
 
 from testbed.estimators import Estimator
+from testbed.finished import Run
 from testbed.report.overview import findings, headline_tables
-from testbed.report.run import Run
-from testbed.studies.verdicts.summary import lowest_rmse
+from testbed.studies.audit.result import lowest_rmse
 
 NAN = np.nan
 # With a true value of 2, every figure is twice its share.

@@ -7,10 +7,11 @@ import pandas as pd
 import pytest
 from scipy import stats
 
-from testbed.report.diagnosis_text import diagnosis_findings, diagnosis_table, log_section
-from testbed.report.run import Run
-from testbed.studies.diagnosis.result import Advice, conclusions, contradicted_shares, diagnose, effect_of
+from testbed.finished import Run
+from testbed.studies.diagnosis.report.presenter import DiagnosisPresenter
+from testbed.studies.diagnosis.result import Advice, DiagnosisResult, contradicted_shares, diagnose, effect_of
 from testbed.studies.diagnosis.scenario import BASELINE, DRAW, IDEAL, METRIC, PRACTICAL, SHARE
+from testbed.studies.diagnosis.study import Diagnosis
 
 UNCLIPPED, LOW_FLOOR, HIGH_FLOOR = PRACTICAL
 LOG = {"clicks": 900, "top_tenth_share": 0.4, "gini": 0.5, "user_clicks_sd": 2.5}
@@ -50,8 +51,12 @@ def finished(gains, noise=0.001, misfit=(), by_model=None, draws=3, replications
     return Run(tables, {"points": [{"values": values} for values in sweep]})
 
 
+def presenter(run):
+    return DiagnosisPresenter(DiagnosisResult(run), run)
+
+
 def said(run):
-    return {finding.subject: finding.text for finding in diagnosis_findings(run)}
+    return {finding.subject: finding.text for finding in presenter(run).findings()}
 
 
 @pytest.mark.parametrize(
@@ -117,13 +122,13 @@ def test_ranges_and_the_table_keep_apart_what_is_set_aside_and_what_needs_the_tr
     assert "if 0% of the skew" in said(run)["Hypotheses set aside"]
     assert "between −0.050 and +0.040" in said(run)["Hypotheses set aside"]
     assert "40% of 900 clicks. IPS weights reach 7, leaving an effective sample of 600" in said(run)["The log"]
-    assert [row[:2] for row in diagnosis_table(run).rows] == [
+    assert [row[:2] for row in presenter(run).headline()[0].rows] == [
         ["0% (set aside)", "−0.050 hurts"],
         ["50%", "+0.000"],
         ["100%", "+0.040 helps"],
     ]
-    assert "Outdated" not in diagnosis_table(run).caption
-    assert "deviation of 2.5. The last world drawn has 910, 41% and 2.6" in list(log_section(run))[2].text
+    assert "Outdated" not in presenter(run).headline()[0].caption
+    assert "deviation of 2.5. The last world drawn has 910, 41% and 2.6" in list(presenter(run).section())[2].text
 
 
 @pytest.mark.parametrize(
@@ -152,10 +157,10 @@ def test_contradiction(gaps, contradicted):
 
 def test_each_value_of_a_second_key_has_its_own_advice():
     run = finished([0.03, 0.05], seeds=(0, 1))
-    found = conclusions(run.tables, [point["values"] for point in run.points])
+    found = DiagnosisResult(run).conclusions
     assert [(each.point, each.advice) for each in found] == [(0, Advice.USE), (6, Advice.AVOID)]
     assert {"Use IPS (seed = 0)", "Do not use IPS (seed = 1)"} <= set(said(run))
-    assert diagnosis_table(run).rows[2][:2] == ["0%, seed = 1", "−0.030 hurts"]
+    assert presenter(run).headline()[0].rows[2][:2] == ["0%, seed = 1", "−0.030 hurts"]
 
 
 def without(query, *names):
@@ -200,7 +205,7 @@ def test_a_log_whose_share_is_not_swept_is_told_so_and_other_runs_hear_nothing()
     points = {"points": [{"values": {}}]}
     tables = {name: table for name, table in finished([0, 0]).tables.items() if name.startswith("log")}
     assert "Sweep that key" in said(Run(tables, points))["No diagnosis"]
-    assert said(Run({}, points)) == {}
+    assert Diagnosis.result(Run({}, {"points": [{"scenario": {"world": {"kind": "synthetic"}}}]})) is None
 
 
 def test_a_run_stored_with_the_faulty_click_model_gives_a_warning_in_place_of_advice():
@@ -210,5 +215,5 @@ def test_a_run_stored_with_the_faulty_click_model_gives_a_warning_in_place_of_ad
     run.tables["log"] = run.tables["log"].drop(columns=["user_clicks_sd", "fitted_user_clicks_sd"])
     assert list(said(run)) == ["No diagnosis", "The log"]
     assert "faulty" in said(run)["No diagnosis"]
-    assert diagnosis_table(run).caption.startswith("Outdated")
-    assert list(log_section(run))[-1].rows == [["0.5", "none", "2", "7", "600 (67%)"]]
+    assert presenter(run).headline()[0].caption.startswith("Outdated")
+    assert list(presenter(run).section())[-1].rows == [["0.5", "none", "2", "7", "600 (67%)"]]

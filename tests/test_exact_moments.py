@@ -11,7 +11,7 @@ from testbed.estimators import IPS
 from testbed.seeds import Seed
 from testbed.studies.audit.clipping import clipping_curves
 from testbed.studies.audit.insights import insights
-from testbed.studies.audit.options import Audit
+from testbed.studies.audit.study import Audit
 from testbed.worlds import Synthetic, World
 
 LOSSES = st.sampled_from(["log", "squared"])

@@ -16,8 +16,9 @@ from testbed.data.cells import Stored
 from testbed.models import Model, NaiveMF
 from testbed.models.fitted import Learned
 from testbed.models.regions import Region
-from testbed.report.model_text import difference_table, score_tables
 from testbed.seeds import Seed
+from testbed.studies.benchmark.report.tables import difference_table, score_tables
+from testbed.studies.benchmark.result import BenchmarkResult
 from testbed.worlds import Synthetic
 
 pytestmark = pytest.mark.filterwarnings("ignore:Heavy weights")
@@ -128,7 +129,7 @@ def test_the_oracle_ratio_is_the_models_loss_over_the_oracles_and_the_oracle_nev
     assert results.benchmark.oracle_ratio[0] == pytest.approx(np.log(2) / stats.entropy([0.2, 0.8]), rel=0.01)
     gap = np.logaddexp(0, 2) - 0.4 - np.log(2)
     assert f"is best (0.693), ahead of worse by {gap:.3f} ± 0.000." in sentences(scenario)["Log loss, all items"]
-    assert difference_table(results._run).rows[0][1].startswith(f"+{gap:.3f}")
+    assert difference_table(BenchmarkResult(results._run)).rows[0][1].startswith(f"+{gap:.3f}")
 
 
 def test_a_difference_on_real_data_is_paired_by_user():
@@ -164,7 +165,7 @@ def test_the_tables_and_findings_quote_each_slices_own_figures_and_marks():
     results, said = run(scenario), sentences(scenario)
     for part in "all", "rare":
         rows = results.benchmark[results.benchmark["slice"] == part]
-        (table,) = score_tables(results._run, part)
+        (table,) = score_tables(BenchmarkResult(results._run), part)
         assert [cells[0] for cells in table.rows] == ["Popularity", "IPS popularity *", "untuned *", "Oracle **"]
         assert table.rows[1][1] == "{:.3f} ± {:.3f}".format(rows["mean"].iloc[1], (rows.ci_high - rows["mean"]).iloc[1])
         assert table.caption.endswith("The gain is fresh. * Given the true θ. ** Given the true γ.")

@@ -15,7 +15,7 @@ import pytest
 from helpers import TESTBED, assert_same_tables, command, run
 
 from testbed import InputError
-from testbed.runs import costs, identity
+from testbed.runs import identity, memory
 from testbed.runs.folder import open_folder
 from testbed.runs.plan import allocate, plan
 from testbed.scenario.sweep import load
@@ -197,7 +197,7 @@ def test_files_that_are_not_ours_are_never_deleted_or_replaced(scenario, here):
 def test_less_memory_means_fewer_workers(scenario, monkeypatch):
     tasks = plan(load(scenario, {"benchmark.replications": 20}))
     roomy = allocate(tasks, 4)
-    monkeypatch.setattr(costs, "available_memory", lambda: roomy.memory * 0.7)
+    monkeypatch.setattr(memory, "available_memory", lambda: roomy.memory * 0.7)
     tight = allocate(tasks, 4)
     assert (roomy.workers, roomy.threads, tight.workers, tight.threads) == (4, 1, 2, 2)
 

@@ -13,8 +13,8 @@ from helpers import TESTBED, command, run
 from playwright.sync_api import sync_playwright
 from pypdf import PdfReader
 
-from testbed.report.figures.canvas import look
-from testbed.report.numbers import number, percent, percent_at_most, with_margin
+from testbed.display.canvas import look
+from testbed.display.numbers import number, percent, percent_at_most, with_margin
 from testbed.report.overview import findings, headline_tables
 
 LABELS = ["<script>alert(1)</script>", "$x^2", "#panic()", "50%_a&b", "=1+1", "../x", "$a$ \\frac", "_under", "NA"]

@@ -32,7 +32,7 @@ def test_forgiving_forms(here):
         "metric_audit:\r\n"
     )
     scenario = study(text).points[0].scenario
-    assert (scenario.name, scenario.shape, scenario.world.exposure.floor) == ("s", (1000, 10), 1e-5)
+    assert (scenario.name, scenario.source.shape(), scenario.world.exposure.floor) == ("s", (1000, 10), 1e-5)
     assert (scenario.audit.losses, scenario.audit.expect) == (["log"], {"ips": "unbiased"})
     assert (scenario.audit.estimators[1].name, scenario.audit.estimators[1].propensity.kind) == ("007", "true")
     assert (str(scenario.benchmark.metrics[0]), scenario.benchmark.models[1].tune) == ("ndcg@10", {"l2": [3]})
@@ -45,7 +45,7 @@ def test_paths_with_spaces_accents_and_home(here, monkeypatch):
     monkeypatch.setenv("HOME", str(here))
     assert study("world: {kind: arrays, theta: mes données/é t.csv, gamma: ~/mes données/é t.csv}").points[
         0
-    ].scenario.shape == (1, 2)
+    ].scenario.source.shape() == (1, 2)
     assert load({"world": {"kind": "arrays", "theta": "é t.csv", "gamma": "é t.csv"}}, data_dir="~/mes données").points
 
 
@@ -63,7 +63,7 @@ sweep:
     assert [tuple(point.values.values()) for point in points] == [(0.1, 0.3), (0.1, 0.4), (0.2, 0.3), (0.2, 0.4)]
     last = points[-1].scenario
     assert (last.world.exposure.level, last.audit.estimators[2].floor, last.audit.estimators[1].weight) == (0.2, 0.4, 9)
-    assert (last.seed, last.models[-1].factors) == (5, 3)
+    assert (last.seed, last.benchmark.models[-1].factors) == (5, 3)
 
 
 def test_a_swept_part_keeps_swept_and_overridden_options(here):

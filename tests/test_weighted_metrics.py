@@ -16,7 +16,7 @@ from testbed.evaluation.intervals import Interval, interval
 from testbed.evaluation.scoring import Scoring, evaluate
 from testbed.evaluation.splits import HeldOutClicks, click_split, click_weight
 from testbed.models.fitted import Learned
-from testbed.report.model_text import score_tables
+from testbed.studies.benchmark.report.tables import score_tables
 from testbed.worlds import Synthetic
 
 pytestmark = pytest.mark.filterwarnings("ignore:Heavy weights")

@@ -36,6 +36,11 @@ def reported(metrics: list[Metric], from_clicks: bool) -> list[Reported]:
     return [Reported(metric, weighting) for metric in metrics for weighting in weightings(metric)]
 
 
+def reported_by_name(metrics: list[Metric]) -> dict[str, Reported]:
+    """Every form that a table can give these metrics, in their order."""
+    return {each.name: each for metric in metrics for clicks in (False, True) for each in reported([metric], clicks)}
+
+
 def from_weighted_gains(metric: Metric, weighting: Weighting, found: Array, available: Array) -> Array:
     """Each user's value, from the gain that the ranking `found` and the gain `available` to it; NaN if undefined.
 

@@ -1,1 +1,1 @@
-"""Tables in; figures, HTML and PDF out."""
+"""Render what the studies' presenters give as HTML, PDF, LaTeX and terminal text."""

@@ -3,7 +3,6 @@
 import base64
 import json
 import tempfile
-from dataclasses import asdict
 from importlib import resources
 from pathlib import Path
 from typing import Any
@@ -11,11 +10,12 @@ from typing import Any
 import jinja2
 import typst
 
-from testbed.report.blocks import Block, Formula, Picture, Table
+from testbed.display.blocks import Block, Chart, Formula, Table
+from testbed.finished import Run
+from testbed.report.drawing import chart_files
 from testbed.report.exports import latex_bytes
-from testbed.report.figures.canvas import house_style
 from testbed.report.outline import outline, subtitle
-from testbed.report.run import Run
+from testbed.report.overview import presenters
 
 TEMPLATES = resources.files("testbed.report") / "templates"
 FORMULA_PAGE = "#set page(width: auto, height: auto, margin: 4pt, fill: none)\n#set text(size: 12pt)\n"
@@ -23,23 +23,22 @@ FORMULA_PAGE = "#set page(width: auto, height: auto, margin: 4pt, fill: none)\n#
 
 def report_files(run: Run) -> dict[str, bytes]:
     """By path within the run's folder. No path holds any text of the user's."""
-    with house_style():
-        return render(run.manifest["name"], subtitle(run), outline(run))
+    files = render(run.manifest["name"], subtitle(run), outline(run))
+    return files | {name: content for presenter in presenters(run) for name, content in presenter.files().items()}
 
 
 def render(title: str, subtitle: str, blocks: list[Block]) -> dict[str, bytes]:
-    pictures = [block for block in blocks if isinstance(block, Picture)]
-    files = {f"figures/{each.name}.{kind}": content for each in pictures for kind, content in each.files.items()}
+    drawn = {block.name: chart_files(block) for block in blocks if isinstance(block, Chart)}
+    files = {f"figures/{name}.{kind}": content for name, own in drawn.items() for kind, content in own.items()}
     files |= {f"tables/{block.name}.tex": latex_bytes(block) for block in blocks if isinstance(block, Table)}
-    plain = [{key: value for key, value in asdict(block).items() if key != "files"} for block in blocks]
+    plain = [{key: value for key, value in vars(block).items() if key != "plot"} for block in blocks]
     content = {"title": title, "subtitle": subtitle, "blocks": plain}
-    sources = {f"{each.name}.svg": each.files["svg"] for each in pictures} | {
-        "content.json": json.dumps(content).encode()
-    }
+    sources = {f"{name}.svg": own["svg"] for name, own in drawn.items()}
+    sources["content.json"] = json.dumps(content, default=vars).encode()
     files["report.pdf"] = _typeset((TEMPLATES / "report.typ").read_text("utf-8"), sources, "pdf")
     for block, entry in zip(blocks, plain, strict=True):
-        if isinstance(block, Picture):
-            entry["data"] = base64.b64encode(block.files["svg"]).decode()
+        if isinstance(block, Chart):
+            entry["data"] = base64.b64encode(drawn[block.name]["svg"]).decode()
         elif isinstance(block, Formula):
             entry["data"] = base64.b64encode(_typeset(f"{FORMULA_PAGE}$ {block.source} $", {}, "svg")).decode()
     page = jinja2.Template((TEMPLATES / "report.html").read_text("utf-8"), autoescape=True, trim_blocks=True)

@@ -1,13 +1,10 @@
 """Tables for spreadsheets and for LaTeX, with users' text kept as text."""
 
-import io
 import re
 
 import pandas as pd
-from ruamel.yaml import YAML
 
-from testbed.report.blocks import Table
-from testbed.report.run import Run
+from testbed.display.blocks import Table
 
 LATEX = {
     **{character: f"\\{character}" for character in "&%$#_{}"},
@@ -33,14 +30,6 @@ LATEX = {
     "Σ": r"$\Sigma$",
     "²": "$^2$",
 }
-
-
-def scenario_yaml(run: Run) -> str:
-    yaml, text = YAML(typ="safe", pure=True), io.StringIO()
-    yaml.representer.sort_base_mapping_type_on_output = False
-    yaml.width = 88
-    yaml.dump(run.manifest["scenario"], text)
-    return text.getvalue()
 
 
 def csv_bytes(table: pd.DataFrame) -> bytes:

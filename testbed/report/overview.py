@@ -1,29 +1,40 @@
-"""The first screen: findings, then the table that matters most."""
+"""The first screen: findings, then the tables that matter most."""
 
-from testbed.report import audit_text, diagnosis_text, model_text
-from testbed.report.blocks import Finding, Table
-from testbed.report.run import Run, problems
+import pkgutil
+from typing import Any
+
+from testbed.display.blocks import Finding, Table
+from testbed.display.presenter import Presenter
+from testbed.finished import Run
+from testbed.studies.registry import problems, results_of
 
 
-def findings(run: Run) -> list[Finding]:
-    found = [Finding("Problem", text, "problem") for text in problems(run)]
-    found += [Finding("Warning", text, "inconclusive") for text in model_text.model_warnings(run)]
-    found += diagnosis_text.diagnosis_findings(run)
-    if "diagnosis" in run.tables:
-        return found
-    if "audit" in run.tables:
-        found += [*audit_text.verdict_findings(run, "audit"), *audit_text.tradeoff_findings(run)]
-    if "metric_audit" in run.tables:
-        found += audit_text.verdict_findings(run, "metric_audit")
-    if "ranker_choice" in run.tables:
-        found += audit_text.choice_findings(run)
-    if "fits" in run.tables:
-        found += model_text.model_findings(run)
-    return found or [Finding("Nothing was compared", "add an `audit` or a `benchmark` section to the scenario.")]
+def presenters(run: Run) -> list[Presenter[Any]]:
+    found = [
+        pkgutil.resolve_name(study.presenter)(result, run)
+        for study, result in results_of(run).items()
+        if result.has_rows
+    ]
+    return sorted(found, key=lambda presenter: not presenter.leads)
+
+
+def warnings_of(run: Run) -> list[str]:
+    return [text for presenter in presenters(run) for text in presenter.warnings()]
+
+
+def findings(run: Run, with_problems: bool = True) -> list[Finding]:
+    found = [Finding("Problem", text, "problem") for text in problems(run) if with_problems]
+    found += [Finding("Warning", text, "inconclusive") for text in warnings_of(run)]
+    found += [finding for presenter in _on_first_screen(run) for finding in presenter.findings()]
+    if not found and not problems(run):
+        return [Finding("Nothing was compared", "add a study's section, such as `audit`, to the scenario.")]
+    return found
 
 
 def headline_tables(run: Run) -> list[Table]:
-    tables = [audit_text.verdict_table(run, name) for name in ("audit", "metric_audit") if name in run.tables]
-    if "diagnosis" in run.tables:
-        return [diagnosis_text.diagnosis_table(run)]
-    return tables or (list(model_text.score_tables(run, "all"))[:1] if "benchmark" in run.tables else [])
+    return [table for presenter in _on_first_screen(run) for table in presenter.headline()]
+
+
+def _on_first_screen(run: Run) -> list[Presenter[Any]]:
+    everyone = presenters(run)
+    return [presenter for presenter in everyone if presenter.leads] or everyone

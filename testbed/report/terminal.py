@@ -2,21 +2,17 @@
 
 import textwrap
 
-from testbed.report import model_text
-from testbed.report.blocks import Table
-from testbed.report.overview import findings, headline_tables
-from testbed.report.run import Run
+from testbed.display.blocks import Table
+from testbed.finished import Run
+from testbed.report.overview import findings, headline_tables, presenters
 
 WIDTH = 110
 
 
 def summary(run: Run) -> str:
-    tables = {table.name: table for table in headline_tables(run)}
-    if "benchmark" in run.tables and "diagnosis" not in run.tables:
-        tables |= {table.name: table for table in model_text.score_tables(run, "all")}
-    notes = [note for table in ("data", "log_notes") if table in run.tables for note in run.at_focus(table).note]
-    sentences = [f"{finding.subject}: {finding.text}" for finding in findings(run) if finding.subject != "Problem"]
-    parts = ["\n".join(notes), *map(_plain_table, tables.values()), "\n".join(sentences)]
+    notes = [note for presenter in presenters(run) for note in presenter.notes()]
+    sentences = [f"{finding.subject}: {finding.text}" for finding in findings(run, with_problems=False)]
+    parts = ["\n".join(notes), *map(_plain_table, headline_tables(run)), "\n".join(sentences)]
     return "\n\n".join(part for part in parts if part)
 
 

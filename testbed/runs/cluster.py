@@ -8,10 +8,10 @@ from threadpoolctl import threadpool_limits
 
 from testbed.data import files
 from testbed.errors import InputError
-from testbed.runs.execute import WORKER_DIED, Finished, pack, perform
-from testbed.runs.failures import Failure, Outcome
+from testbed.runs.execute import WORKER_DIED, Finished, Outcome, pack, perform
 from testbed.runs.identity import environment, input_files
-from testbed.runs.plan import Task, useful_workers
+from testbed.runs.plan import Planned, useful_workers
+from testbed.studies.tasks import Failure, Incomplete
 
 CONNECT_SECONDS = 15
 
@@ -31,7 +31,7 @@ class Inputs(WorkerPlugin):
         files.shipped.maps[:] = [contents for contents in files.shipped.maps if contents is not self.contents]
 
 
-def on_cluster(tasks: list[Task], address: str) -> Finished:
+def on_cluster(tasks: list[Planned], address: str) -> Finished:
     try:
         client = Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError) as error:
@@ -70,5 +70,6 @@ def _outcome(future: Future, address: str) -> Outcome:
 def _perform_here(task: bytes, threads: int, expected: dict[str, str]) -> Outcome:
     """A result from other versions would be stored as if it came from ours."""
     if different := [name for name, version in environment().items() if expected.get(name) != version]:
-        return Failure(f"A worker differs from this machine in: {', '.join(different)}. Install the same versions.")
+        text = f"A worker differs from this machine in: {', '.join(different)}. Install the same versions."
+        return Incomplete({}, [Failure(text)])
     return perform(task, threads)

@@ -14,29 +14,32 @@ from joblib.externals.loky import BrokenProcessPool, ProcessPoolExecutor
 from testbed.errors import InputError
 from testbed.kinds import Part, walk
 from testbed.parallel import use_threads
-from testbed.runs.failures import Failure, Outcome, attempt, outcome_of
-from testbed.runs.plan import Allocation, Task
+from testbed.runs.plan import Allocation, Planned
+from testbed.studies.tasks import Failure, Incomplete, Output, attempt
 
 ATTEMPTS = 3
 ONE_BLAS_THREAD = dict.fromkeys(("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 
-Finished = Generator[tuple[Task, Outcome], None, None]
+Outcome = Output | Incomplete
+Finished = Generator[tuple[Planned, Outcome], None, None]
 
-WORKER_DIED = Failure("Its worker died every time: it may have run out of memory, or crashed in compiled code.")
+WORKER_DIED = Incomplete(
+    {}, [Failure("Its worker died every time: it may have run out of memory, or crashed in compiled code.")]
+)
 
 
-def perform(task: Task | bytes, threads: int) -> Outcome:
+def perform(task: Planned | bytes, threads: int) -> Outcome:
     """A worker is sent bytes, so that an error in unpickling a plug-in is caught here too."""
 
     def unpack_and_run() -> Outcome:
         own = _unpack(task) if isinstance(task, bytes) else task
         with use_threads(threads):
-            return outcome_of(own)
+            return own.function(*own.arguments)
 
     return attempt(unpack_and_run)
 
 
-def pack(task: Task) -> bytes:
+def pack(task: Planned) -> bytes:
     try:
         plugins = [part.plugin for part in walk(task.arguments) if isinstance(part, Part) and part.plugin]
         return cloudpickle.dumps((plugins, cloudpickle.dumps(task)))
@@ -47,23 +50,23 @@ def pack(task: Task) -> bytes:
         ) from error
 
 
-def _unpack(payload: bytes) -> Task:
+def _unpack(payload: bytes) -> Planned:
     plugins, task = cloudpickle.loads(payload)
     for plugin in plugins:
         plugin.activate()
     return cloudpickle.loads(task)
 
 
-def in_this_process(tasks: list[Task]) -> Finished:
+def in_this_process(tasks: list[Planned]) -> Finished:
     for task in tasks:
         yield task, perform(task, 1)
 
 
-def in_workers(tasks: list[Task], allocation: Allocation) -> Finished:
+def in_workers(tasks: list[Planned], allocation: Allocation) -> Finished:
     """Each worker is a pool of its own, because one death fails everything in a pool and would hide the culprit."""
     waiting, deaths = deque(tasks), Counter[str]()
     idle = [_start_worker() for _ in range(allocation.workers)]
-    running: dict[Future[Outcome], tuple[Task, ProcessPoolExecutor]] = {}
+    running: dict[Future[Outcome], tuple[Planned, ProcessPoolExecutor]] = {}
     try:
         while waiting or running:
             while waiting and idle:

@@ -11,11 +11,14 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 from filelock import FileLock, Timeout
 
 from testbed.errors import InputError
-from testbed.runs.work import Tables
+from testbed.finished import Tables
+from testbed.studies.registry import sections
+from testbed.studies.tasks import Output
 
 RUN_FORMAT = 1
 MANIFEST = "manifest.json"
@@ -26,7 +29,7 @@ def open_folder(path: Path) -> Iterator["RunFolder"]:
     folder = RunFolder(path)
     # Checked first, so that a stranger's folder is left exactly as it was.
     if not folder.ready.exists():
-        folder.refuse_foreign(["report.html", "report.pdf", "audit.csv", "benchmark.csv"])
+        folder.refuse_foreign(["report.html", "report.pdf", *(f"{name}.csv" for name in sections())])
     try:
         folder.tasks.mkdir(parents=True, exist_ok=True)
         lock = FileLock(folder.private / "lock", timeout=0).acquire()
@@ -44,19 +47,23 @@ class RunFolder:
         self.path, self.private = path, path / ".testbed"
         self.tasks, self.ready = self.private / "tasks", self.private / "ready"
 
-    def load(self, key: str) -> Tables | None:
+    def load(self, key: str) -> Output | None:
         """A missing or damaged result is simply computed again."""
         try:
             with zipfile.ZipFile(self.tasks / f"{key}.zip") as archive:
-                return {name: pd.read_parquet(io.BytesIO(archive.read(name))) for name in archive.namelist()}
+                return {name.rpartition(".")[0]: _unpacked(name, archive.read(name)) for name in archive.namelist()}
         except (OSError, ValueError, zipfile.BadZipFile):
             return None
 
-    def store(self, key: str, tables: Tables) -> None:
+    def store(self, key: str, output: Output) -> None:
         buffer = io.BytesIO()
         with zipfile.ZipFile(buffer, "w") as archive:
-            for name, table in tables.items():
-                archive.writestr(name, table.to_parquet(index=False))
+            for name, value in output.items():
+                if isinstance(value, pd.DataFrame):
+                    archive.writestr(f"{name}.parquet", value.to_parquet(index=False))
+                else:
+                    with archive.open(f"{name}.npy", "w", force_zip64=True) as stream:
+                        np.save(stream, value, allow_pickle=False)
         _write_through(self.private / "partial", buffer.getvalue())
         (self.private / "partial").replace(self.tasks / f"{key}.zip")
 
@@ -128,6 +135,10 @@ class RunFolder:
         path = self.path / name
         inside = path.resolve().is_relative_to(self.path.resolve()) and path.is_file()
         return inside and hashlib.sha256(path.read_bytes()).hexdigest() == manifest["files"][name]
+
+
+def _unpacked(name: str, content: bytes) -> Any:
+    return (np.load if name.endswith(".npy") else pd.read_parquet)(io.BytesIO(content))
 
 
 def _write_through(path: Path, content: bytes) -> None:

@@ -14,6 +14,7 @@ from testbed.data.files import InputFile
 from testbed.kinds import Options, Part, as_written, walk
 
 COMPUTING = ("numpy", "scipy", "numba", "llvmlite", "pandas", "pyarrow", "pydantic")
+NO_TASK_RUNS = {"report", "display", "finished.py", "cli.py"}
 PRESENTING = ("statsmodels", "matplotlib", "typst")
 
 
@@ -27,7 +28,7 @@ def versions() -> dict[str, str]:
 def environment() -> dict[str, str]:
     """The packages that compute, and our own source, which can change while the version number stays."""
     root = Path(__file__).parents[1]
-    sources = sorted(path for path in root.rglob("*.py") if path.parent.name != "report")
+    sources = sorted(path for path in root.rglob("*.py") if not NO_TASK_RUNS & set(path.relative_to(root).parts))
     digest = hashlib.sha256(b"\0".join(path.read_bytes() for path in sources)).hexdigest()
     return {name: versions()[name] for name in ("mnar-testbed", *COMPUTING)} | {"source": digest[:16]}
 

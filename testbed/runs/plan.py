@@ -1,34 +1,29 @@
-"""From a sweep to its tasks."""
+"""From a sweep to its tasks, and to the workers that they need."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from testbed.costs import Size
 from testbed.errors import InputError
-from testbed.evaluation.scoring import Scoring
 from testbed.kinds import as_written
-from testbed.runs import costs, work
+from testbed.runs import memory
 from testbed.runs.identity import task_key
-from testbed.scenario.sweep import Point, Sweep
-from testbed.studies.audit.options import Judged
+from testbed.scenario.sweep import Sweep
+from testbed.studies.tasks import Task
 
-MAX_TASKS = 200_000
+MAX_TASKS = 250_000
 
 
 @dataclass(frozen=True)
-class Task:
-    """`tags` become columns of its tables. Tasks with the same key are computed once."""
+class Planned(Task):
+    """A study's task at one point. Tasks with the same key are computed once."""
 
-    function: Callable[..., work.Tables]
-    arguments: tuple[Any, ...]
-    cost: costs.Cost
-    title: str
-    tags: dict[str, Any] = field(default_factory=dict)
+    study: str = ""
 
     @cached_property
     def key(self) -> str:
-        return task_key(self.function.__name__, self.arguments)
+        return task_key(f"{self.function.__module__}.{self.function.__name__}", self.arguments)
 
 
 @dataclass(frozen=True)
@@ -40,26 +35,28 @@ class Allocation:
     memory: float
 
 
-def plan(sweep: Sweep) -> list[Task]:
-    scenarios = [point.scenario for point in sweep.points]
-    count = sum(len(each.models) * each.benchmark.replications for each in scenarios if each.benchmark)
-    if count > MAX_TASKS:
-        raise InputError(f"'{sweep.name}' needs {count:,} fits; the limit is {MAX_TASKS:,}. Split the sweep.")
-    sizes: dict[str, costs.Size] = {}
-    tasks: list[Task] = []
+def plan(sweep: Sweep) -> list[Planned]:
+    sizes: dict[str, Size] = {}
+    tasks = []
     for index, point in enumerate(sweep.points):
-        source = str(as_written(point.scenario.data or point.scenario.recipe))
-        if source not in sizes:
-            sizes[source] = costs.size_of(point.scenario)
-        tasks += _point_tasks(index, point, sizes[source])
+        source, origin = point.scenario.source, str(as_written(point.scenario.source.origin))
+        if origin not in sizes:
+            sizes[origin] = source.size()
+        where = "".join(f", {key}={value}" for key, value in point.values.items()) + f", seed {point.scenario.seed}"
+        for name, study in point.scenario.studies.items():
+            for task in study.tasks(source, sizes[origin]):
+                placed: dict[str, Any] = {"title": task.title + where, "tags": {"point": index} | task.tags}
+                tasks.append(Planned(**vars(task) | placed, study=name))
+        if len(tasks) > MAX_TASKS:
+            raise InputError(f"'{sweep.name}' needs over {MAX_TASKS:,} tasks, which is the limit. Split the sweep.")
     return tasks
 
 
-def allocate(tasks: list[Task], jobs: int) -> Allocation:
+def allocate(tasks: list[Planned], jobs: int) -> Allocation:
     """Raises InputError if even one task at a time cannot fit in memory."""
-    available, parent = costs.available_memory(), costs.PROCESS_BYTES * (jobs > 1)
+    available, parent = memory.available_memory(), memory.PROCESS_BYTES if jobs > 1 else 0
     largest = max(tasks, key=lambda task: task.cost.memory)
-    each = costs.PROCESS_BYTES + largest.cost.memory
+    each = memory.PROCESS_BYTES + largest.cost.memory
     if parent + each > available:
         raise InputError(
             f"The task '{largest.title}' needs about {(parent + each) / 1e9:,.1f} GB, but {available / 1e9:,.1f} GB "
@@ -67,44 +64,9 @@ def allocate(tasks: list[Task], jobs: int) -> Allocation:
         )
     workers = max(1, min(jobs, useful_workers(tasks), int((available - parent) // each)))
     peaks = sorted((task.cost.memory for task in tasks), reverse=True)[:workers]
-    return Allocation(workers, jobs // workers, parent + sum(peaks) + workers * costs.PROCESS_BYTES)
+    return Allocation(workers, jobs // workers, parent + sum(peaks) + workers * memory.PROCESS_BYTES)
 
 
-def useful_workers(tasks: list[Task]) -> int:
+def useful_workers(tasks: list[Planned]) -> int:
     """More than this would sit idle while the largest task finishes."""
     return round(sum(task.cost.work for task in tasks) / max(task.cost.work for task in tasks))
-
-
-def _point_tasks(index: int, point: Point, size: costs.Size) -> Iterator[Task]:
-    scenario = point.scenario
-    where = "".join(f", {key}={value}" for key, value in point.values.items()) + f", seed {scenario.seed}"
-    tags, world = {"point": index}, (scenario.recipe, scenario.seed)
-    if scenario.data:
-        yield Task(work.describe_data, (scenario.data,), costs.describing(size), f"data{where}", tags)
-    else:
-        yield Task(work.describe_world, world, costs.describing(size), f"world{where}", tags)
-    if scenario.audit:
-        arguments = (*world, _without_verdict_rules(scenario.audit))
-        cost = costs.auditing(size, scenario.audit)
-        yield Task(work.audit, arguments, cost, f"audit{where}", tags)
-        yield Task(work.explain_audit, arguments, costs.describing(size), f"limits and clipping{where}", tags)
-    if scenario.metric_audit:
-        arguments = (*world, _without_verdict_rules(scenario.metric_audit))
-        cost = costs.auditing_metrics(size, scenario.metric_audit)
-        yield Task(work.metric_audit, arguments, cost, f"metric audit{where}", tags)
-    if scenario.benchmark:
-        scoring = Scoring(**{name: getattr(scenario.benchmark, name) for name in Scoring.model_fields})
-        for model in scenario.models:
-            for replication in range(scenario.benchmark.replications):
-                yield Task(
-                    work.fit,
-                    (scenario.data or scenario.recipe, scenario.seed, model, scoring, replication),
-                    model.fitting_cost(size),
-                    f"model {model.name}, replication {replication}{where}",
-                    tags | {"model": model.name, "replication": replication},
-                )
-
-
-def _without_verdict_rules(options: Judged) -> Judged:
-    """Verdicts are drawn from stored results, so changing their rules repeats no work."""
-    return options.model_copy(update={"expect": {}, "alpha": None, "margin": None})

@@ -4,11 +4,8 @@ from collections.abc import Iterator, Mapping
 
 import pandas as pd
 
-from testbed.report.model_text import model_warnings
-from testbed.report.run import Run, problems
-
-# Stored for the report to draw from, but not part of the public tables.
-INTERNAL = {"world_histograms", "long_tail", "protocol", "log_notes"}
+from testbed.finished import Run
+from testbed.studies.registry import private_tables, problems
 
 
 class Results(Mapping[str, pd.DataFrame]):
@@ -16,16 +13,14 @@ class Results(Mapping[str, pd.DataFrame]):
 
     def __init__(self, run: Run) -> None:
         self._run = run
-        self._tables = {name: table.drop(columns="point") for name, table in run.tables.items() if name not in INTERNAL}
+        self._tables = {
+            name: table.drop(columns="point") for name, table in run.tables.items() if name not in private_tables()
+        }
 
     @property
     def problems(self) -> list[str]:
         """Failed tasks and unmet expectations: what makes the command exit with status 1."""
         return problems(self._run)
-
-    @property
-    def _warnings(self) -> list[str]:
-        return list(model_warnings(self._run))
 
     def __getitem__(self, name: str) -> pd.DataFrame:
         return self._tables[name]

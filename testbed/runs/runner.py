@@ -12,16 +12,16 @@ from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
 from testbed.errors import InputError
+from testbed.finished import Run
 from testbed.kinds import as_written
-from testbed.report.run import Run
 from testbed.runs import execute, identity
 from testbed.runs.assemble import assemble
-from testbed.runs.failures import Outcome
+from testbed.runs.execute import Outcome
 from testbed.runs.folder import RunFolder, open_folder
-from testbed.runs.plan import Task, allocate, plan
-from testbed.runs.results import INTERNAL
+from testbed.runs.plan import Planned, allocate, plan
 from testbed.scenario.sweep import Sweep
 from testbed.sources import dataset
+from testbed.studies.registry import private_tables
 
 
 def default_folder(name: str) -> Path:
@@ -54,7 +54,7 @@ def run_sweep(
 def describe_plan(sweep: Sweep, jobs: int | None) -> str:
     tasks = list({task.key: task for task in plan(sweep)}.values())
     allocation = allocate(tasks, count_jobs(jobs))
-    users, items = max((point.scenario.shape for point in sweep.points), key=math.prod)
+    users, items = max((point.scenario.source.shape() for point in sweep.points), key=math.prod)
     sources = dict.fromkeys(point.scenario.data for point in sweep.points if point.scenario.data)
     lines = [
         f"{sweep.name} is valid.",
@@ -62,7 +62,8 @@ def describe_plan(sweep: Sweep, jobs: int | None) -> str:
         f"points: {len(sweep.points):,}",
         f"tasks:  {len(tasks):,}, of which {sum('model' in task.tags for task in tasks):,} fit a model",
         f"cells:  {users * items:,} ({users:,} users × {items:,} items)",
-        f"memory: about {allocation.memory / 1e9:.2f} GB, with {allocation.workers} worker(s) of {allocation.threads} thread(s)",
+        f"memory: about {allocation.memory / 1e9:.2f} GB, "
+        f"with {allocation.workers} worker(s) of {allocation.threads} thread(s)",
     ]
     return "\n".join(lines)
 
@@ -78,7 +79,7 @@ def rebuild(out: Path, console: Console | None = None) -> Run:
 
 
 def compute(
-    tasks: list[Task], folder: RunFolder | None, jobs: int, scheduler: str | None, console: Console | None
+    tasks: list[Planned], folder: RunFolder | None, jobs: int, scheduler: str | None, console: Console | None
 ) -> dict[str, Outcome]:
     distinct = {task.key: task for task in tasks}
     outcomes: dict[str, Outcome] = {}
@@ -103,30 +104,28 @@ def compute(
 
 def publish(run: Run, folder: RunFolder, console: Console | None) -> None:
     from testbed.report.build import report_files
-    from testbed.report.exports import csv_bytes, scenario_yaml
+    from testbed.report.exports import csv_bytes
 
     if console:
         console.print("Writing the reports.")
     files = report_files(run)
     for name, table in run.tables.items():
         files[f"results/{name}.parquet"] = table.to_parquet(index=False, compression="zstd")
-        if name not in INTERNAL and not name.endswith("_draws"):
+        if name not in private_tables() and not name.endswith("_draws"):
             files[f"{name}.csv"] = csv_bytes(table.drop(columns="point"))
-    if "log" in run.tables:
-        files["diagnosis.yaml"] = scenario_yaml(run).encode()
     folder.publish(files, run.manifest)
 
 
 def manifest_of(sweep: Sweep) -> dict[str, Any]:
-    scenarios = [point.scenario for point in sweep.points]
-    points = []
+    scenarios, points = [point.scenario for point in sweep.points], []
     for point, scenario in zip(sweep.points, scenarios, strict=True):
-        resolved = as_written(scenario) | ({} if scenario.data else {"world": as_written(scenario.recipe)})
-        if scenario.benchmark:
-            resolved["benchmark"]["models"] = as_written(scenario.models)
-            resolved["benchmark"]["gain"] = scenario.data.gain if scenario.data else scenario.benchmark.gain
-        del resolved["sweep"]
-        points.append({"values": point.values, "scenario": resolved})
+        resolved: dict[str, object] = {
+            "name": scenario.name,
+            "seed": scenario.seed,
+            "data" if scenario.data else "world": scenario.source.origin,
+        }
+        resolved |= {name: study for name, study in scenario.studies.items() if study.has_section}
+        points.append({"values": point.values, "scenario": as_written(resolved)})
     return {
         "name": sweep.name,
         "scenario": sweep.written,
@@ -137,7 +136,7 @@ def manifest_of(sweep: Sweep) -> dict[str, Any]:
     }
 
 
-def _start(tasks: list[Task], jobs: int, scheduler: str | None) -> execute.Finished:
+def _start(tasks: list[Planned], jobs: int, scheduler: str | None) -> execute.Finished:
     if scheduler:
         from testbed.runs.cluster import on_cluster
 

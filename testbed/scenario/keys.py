@@ -7,7 +7,7 @@ from typing import Any, get_args, get_origin
 from testbed.errors import InputError, suggest
 from testbed.kinds import Options, Part, as_written
 from testbed.scenario.documents import MAX_DEPTH, Place
-from testbed.scenario.schema import Scenario
+from testbed.scenario.schema import schema as scenario_schema
 
 
 def assign(content: Mapping[str, Any], key: str, value: Any) -> tuple[dict[str, Any], Place]:
@@ -15,7 +15,7 @@ def assign(content: Mapping[str, Any], key: str, value: Any) -> tuple[dict[str, 
     steps = re.sub(r"\[(\d+)\]", r".\1", key.strip()).split(".")
     if not all(steps) or len(steps) > MAX_DEPTH:
         raise InputError(f"'{key}' is not a key. Write it like world.exposure.power.")
-    return _assign(content, steps, value, Scenario)
+    return _assign(content, steps, value, scenario_schema())
 
 
 def _assign(node: Any, steps: list[str], value: Any, schema: type[Options] | None) -> tuple[Any, Place]:

@@ -15,25 +15,16 @@ from testbed.estimators import Estimator
 from testbed.estimators.propensities import Propensity
 from testbed.kinds import Options, Part, as_written
 from testbed.models import Model
-from testbed.scenario.schema import Scenario
+from testbed.scenario.schema import schema
 from testbed.simulation.predictions import Prediction
-from testbed.sources.data import Benchmark, Data
-from testbed.studies.audit.options import Audit, MetricAudit
+from testbed.sources.data import Data
+from testbed.studies.registry import sections
 from testbed.worlds.exposure import Exposure
 from testbed.worlds.recipes import Recipe
 from testbed.worlds.relevance import Relevance
 
 MARKER = "<!-- Generated from the schema by `make reference`. -->\n\n"
 FAMILIES: list[type[Part]] = [Recipe, Relevance, Exposure, Prediction, Estimator, Propensity, Model]
-SECTIONS: dict[str, type[Options]] = {
-    "Top level": Scenario,
-    "audit": Audit,
-    "metric_audit": MetricAudit,
-    "benchmark": Benchmark,
-    "data": Data,
-    "columns": Columns,
-    "click_noise": ClickNoise,
-}
 
 
 def default_text(field: FieldInfo) -> str:
@@ -56,7 +47,8 @@ def describe_options(options: type[Options]) -> Iterator[tuple[str, str, str]]:
 def markdown() -> str:
     """The tables of docs/scenario.md. An option that several kinds share is explained once."""
     lines = []
-    for title, section in SECTIONS.items():
+    others: dict[str, type[Options]] = {"data": Data, "columns": Columns, "click_noise": ClickNoise}
+    for title, section in {"Top level": schema(), **sections(), **others}.items():
         lines += [f"### {title}", "", "| Key | Default | Meaning |", "|---|---|---|"]
         lines += [f"| `{name}` | {default} | {meaning} |" for name, default, meaning in describe_options(section)] + [
             ""
@@ -80,7 +72,7 @@ def markdown() -> str:
 
 def json_schema() -> dict[str, Any]:
     definitions = {family.family: _family_schema(family) for family in FAMILIES}
-    return {"$schema": "https://json-schema.org/draft/2020-12/schema", **_object(Scenario), "$defs": definitions}
+    return {"$schema": "https://json-schema.org/draft/2020-12/schema", **_object(schema()), "$defs": definitions}
 
 
 def _family_schema(family: type[Part]) -> dict[str, Any]:
@@ -90,7 +82,7 @@ def _family_schema(family: type[Part]) -> dict[str, Any]:
         name = {"enum": [kind, True] if kind == "true" else [kind], "description": part.summary()}
         written = _object(part)
         written["properties"]["kind"] = name
-        written["required"] += ["kind"] * (kind != family.default_kind)
+        written["required"] += [] if kind == family.default_kind else ["kind"]
         choices += [name, written]
     return {"anyOf": choices}
 

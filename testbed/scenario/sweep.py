@@ -17,7 +17,8 @@ from testbed.kinds import Part, as_written, explain
 from testbed.scenario.documents import MAX_BYTES, Document, Place, parse
 from testbed.scenario.keys import assign
 from testbed.scenario.mistakes import Mistakes
-from testbed.scenario.schema import Scenario
+from testbed.scenario.schema import Scenario, schema
+from testbed.studies.registry import sections
 
 MAX_POINTS = 5000
 MAX_FAILING_POINTS = 30
@@ -61,7 +62,7 @@ def parse_overrides(assignments: list[str]) -> dict[str, Any]:
         document = Document(key, text) if is_text else parse(text, f"--set {key}")
         if document.problems:
             raise InputError(f"--set {key}: {document.problems[0][1]}")
-        if document.content is None and key.strip() in ("audit", "metric_audit", "benchmark"):
+        if document.content is None and key.strip() in sections():
             raise InputError(f"--set {assignment}: write {key}=false to turn the section off.")
         overrides[key.strip()] = document.content
     return overrides
@@ -164,7 +165,7 @@ class _Expansion:
                 self.mistakes.note(("sweep", key), f"This is the same option as {swept[place][1]}. Keep one.")
             swept[place] = ("sweep", key, index)
         try:
-            return Scenario.model_validate(content, context=self.context)
+            return schema().model_validate(content, context=self.context)
         except ValidationError as error:
             for found in error.errors():
                 origin = next(
@@ -182,7 +183,7 @@ def _sweep_problem(content: dict[str, Any], key: str, values: list[Any]) -> str 
     section = key.partition(".")[0]
     if section in ("name", "sweep"):
         return "This key cannot be swept. Remove it."
-    if section in ("audit", "metric_audit", "benchmark", "data") and section not in content and section != key:
+    if section in (*sections(), "data") and section not in content and section != key:
         return f"The scenario has no `{section}` section. Add it, or remove this key."
     if not values:
         return "List at least one value."

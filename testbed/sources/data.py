@@ -1,4 +1,4 @@
-"""The `benchmark` and `data` sections of a scenario."""
+"""The `data` section of a scenario."""
 
 from typing import Annotated, Literal
 
@@ -7,19 +7,7 @@ from pydantic import Field
 from testbed.data.files import File
 from testbed.data.logs import ClickFormat
 from testbed.estimators.propensities import Auto, Propensity
-from testbed.evaluation.scoring import Scoring
 from testbed.evaluation.splits import Gain
-from testbed.kinds import Distinct
-from testbed.models import WMF, ExpoMF, IPSPopularity, Model, NaiveMF, Popularity, RelMF
-
-
-class Benchmark(Scoring):
-    """Do the fitted models rank better?"""
-
-    replications: Annotated[int, Field(ge=1, le=1000)] = 5
-    """Each redraws the clicks (in a world), the held-out cells and the initial factors."""
-    models: Annotated[list[Model], Distinct] = [Popularity(), IPSPopularity(), NaiveMF(), WMF(), ExpoMF(), RelMF()]
-    """What to fit. On real data `random` and `popularity` are always added."""
 
 
 class Data(ClickFormat):

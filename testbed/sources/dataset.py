@@ -13,6 +13,7 @@ from testbed.data.logs import Pairs, logged, require_values, to_pairs
 from testbed.data.matrices import read_probabilities, require_shape
 from testbed.data.observed import Observed
 from testbed.errors import InputError
+from testbed.estimators.propensities import Auto, KnownPropensity, Propensity
 from testbed.sources.data import Data
 
 
@@ -30,6 +31,10 @@ class Dataset:
     tested: sparse.csr_array | None = None
     test_theta: CellValues | None = None
     weighted_users: Array | None = None
+
+    def lacks(self, propensity: Propensity | None) -> bool:
+        needs_truth = isinstance(propensity, KnownPropensity) and not isinstance(propensity, Auto)
+        return needs_truth and self.observed.theta is None
 
 
 @lru_cache(maxsize=1)

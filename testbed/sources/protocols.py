@@ -14,6 +14,8 @@ from testbed.sources.data import Data
 from testbed.sources.dataset import Dataset
 from testbed.worlds.world import World
 
+NO_PROPENSITIES = "This data has no logged propensities. Use `propensity: popularity`."
+
 
 @dataclass(frozen=True)
 class Protocol:

@@ -28,7 +28,7 @@
     inset: (x: 5pt, y: 3.5pt),
     align: (x, y) => if x < entry.text_columns { left } else { right },
     stroke: (x, y) => (bottom: if y == 0 { 0.6pt } else { 0.3pt + luma(215) }),
-    fill: (x, y) => if y > 0 { fills.at(entry.tones.at(y - 1).at(x), default: none) },
+    fill: (x, y) => if y > 0 and x == 1 { fills.at(entry.tones.at(y - 1, default: ""), default: none) },
     table.header(..entry.header.map(strong)),
     ..entry.rows.flatten(),
   )))

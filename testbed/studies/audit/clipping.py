@@ -1,5 +1,7 @@
 """The exact bias and variance of clipped IPS at every floor, from sums over cells binned by θ."""
 
+from typing import TYPE_CHECKING
+
 import numpy as np
 import pandas as pd
 
@@ -7,14 +9,16 @@ from testbed.arrays import Array
 from testbed.estimators.base import NEVER_EXPOSED
 from testbed.estimators.losses import local_losses
 from testbed.parallel import ordered_map
-from testbed.studies.audit.options import Audit
 from testbed.worlds.world import World
+
+if TYPE_CHECKING:
+    from testbed.studies.audit.study import Audit
 
 STEPS_PER_DECADE, DECADES = 100, 9
 FLOORS = np.append(0, np.logspace(-DECADES, 0, DECADES * STEPS_PER_DECADE + 1))
 
 
-def clipping_curves(world: World, audit: Audit) -> pd.DataFrame:
+def clipping_curves(world: World, audit: "Audit") -> pd.DataFrame:
     """With true propensities, for no floor (0) and for floors 2.3% apart. `best` marks the least MSE."""
     targets = [(prediction, loss) for prediction in audit.predictions for loss in audit.losses]
 

@@ -1,5 +1,7 @@
 """Does a bias matter, and how good are the propensities? Exact answers that need no replications."""
 
+from typing import TYPE_CHECKING
+
 import numpy as np
 import pandas as pd
 
@@ -12,14 +14,16 @@ from testbed.parallel import ordered_map
 from testbed.seeds import Seed
 from testbed.simulation.outcomes import EstimatorInputs
 from testbed.studies.audit.clipping import clipping_curves
-from testbed.studies.audit.options import Audit
 from testbed.studies.audit.pointwise import has_fixed_weights
 from testbed.worlds.world import World
+
+if TYPE_CHECKING:
+    from testbed.studies.audit.study import Audit
 
 LIMIT_METRIC = Metric("ndcg", 10)
 
 
-def insights(world: World, audit: Audit, seed: Seed) -> dict[str, pd.DataFrame]:
+def insights(world: World, audit: "Audit", seed: Seed) -> dict[str, pd.DataFrame]:
     inputs = EstimatorInputs.gather(world, [estimator.propensity for estimator in audit.estimators], seed)
     exact = [e for e in audit.estimators if isinstance(e, PointwiseEstimator) and has_fixed_weights(e)]
     weighted = [estimator for estimator in audit.estimators if estimator.uses_propensity]

@@ -1,5 +1,7 @@
 """The audit of one world: send each estimator down the fastest route that is exact for it."""
 
+from typing import TYPE_CHECKING
+
 import numpy as np
 import pandas as pd
 
@@ -10,11 +12,13 @@ from testbed.simulation.exact import Moments
 from testbed.simulation.monte_carlo import Batch, batches
 from testbed.simulation.outcomes import EstimatorInputs
 from testbed.simulation.replay import Request, replay_draws
-from testbed.studies.audit.options import Audit
 from testbed.studies.audit.pairwise import ideal_pair_loss, pair_sums, pair_weight_error
 from testbed.studies.audit.pointwise import PointwisePass, has_fixed_weights, has_item_weights, sums_over_cells
 from testbed.studies.verdicts.rows import Row, row_tables
 from testbed.worlds.world import World
+
+if TYPE_CHECKING:
+    from testbed.studies.audit.study import Audit
 
 POPULARITY_GROUPS = 5
 
@@ -24,7 +28,7 @@ def needs_whole_matrix(estimator: Estimator) -> bool:
     return not (by_weights and (has_fixed_weights(estimator) or has_item_weights(estimator)))
 
 
-def audit_losses(world: World, audit: Audit, seed: Seed) -> dict[str, pd.DataFrame]:
+def audit_losses(world: World, audit: "Audit", seed: Seed) -> dict[str, pd.DataFrame]:
     """Exact facts and raw draws. Every estimator sees the same clicks."""
     inputs = EstimatorInputs.gather(world, [estimator.propensity for estimator in audit.estimators], seed)
     drawn = batches(audit.replications, seed)
@@ -33,7 +37,9 @@ def audit_losses(world: World, audit: Audit, seed: Seed) -> dict[str, pd.DataFra
     return tables | ({"popularity_split": pd.concat(by_popularity, ignore_index=True)} if by_popularity else {})
 
 
-def _pointwise_rows(inputs: EstimatorInputs, audit: Audit, drawn: list[Batch]) -> tuple[list[Row], list[pd.DataFrame]]:
+def _pointwise_rows(
+    inputs: EstimatorInputs, audit: "Audit", drawn: list[Batch]
+) -> tuple[list[Row], list[pd.DataFrame]]:
     world = inputs.world
     estimators = [estimator for estimator in audit.estimators if not isinstance(estimator, PairwiseEstimator)]
     if not estimators:
@@ -58,7 +64,7 @@ def _pointwise_rows(inputs: EstimatorInputs, audit: Audit, drawn: list[Batch]) -
     return rows, by_popularity
 
 
-def _pairwise_rows(inputs: EstimatorInputs, audit: Audit, drawn: list[Batch]) -> list[Row]:
+def _pairwise_rows(inputs: EstimatorInputs, audit: "Audit", drawn: list[Batch]) -> list[Row]:
     world, rows = inputs.world, []
     pairs = world.cells * (world.items - 1)
     estimators = [estimator for estimator in audit.estimators if isinstance(estimator, PairwiseEstimator)]

@@ -1,21 +1,20 @@
 """Means with 95% intervals, and paired differences between models."""
 
-from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
 from itertools import permutations
 
+import numpy as np
 import pandas as pd
 
 from testbed.arrays import Array
 from testbed.evaluation.heavy_weights import allowances
 from testbed.evaluation.intervals import Interval, interval
-from testbed.metrics.weighted import Reported
+from testbed.finished import Tables
+from testbed.metrics.weighted import Reported, reported_by_name
+from testbed.studies.base import Outputs
 
 KEYS = ["point", "metric", "slice"]
 HEAVY = "heavy weights: the interval allows for clicks too rare to have been drawn"
-
-# By point, model, metric and slice: replications × users, or None in a world, whose users are no sample.
-UserLookup = Callable[[int, str, str, str], Array | None]
 
 
 @dataclass(frozen=True)
@@ -35,29 +34,29 @@ class Sample:
         return interval(self.by_replication, self.by_user, self.down, self.up)
 
 
-def compare(
-    runs: pd.DataFrame,
-    fits: pd.DataFrame,
-    users: UserLookup,
-    tails: pd.DataFrame | None,
-    metrics: dict[str, Reported],
-    oracles: set[str],
-) -> dict[str, pd.DataFrame]:
+def compare(runs: pd.DataFrame, fits: pd.DataFrame, tails: pd.DataFrame | None, outputs: Outputs) -> Tables:
     """A model with a failed fit gets no mean, since averaging the survivors would flatter it."""
     summary, differences = [], []
     tails_of = {} if tails is None else dict(list(tails.groupby([*KEYS, "model"])))
     for (point, metric, part), group in runs.groupby(KEYS, sort=False):
         names, own_fits = dict(zip(KEYS, (point, metric, part), strict=True)), fits[fits.point == point]
+        options = outputs.options[point]
+        each, oracles = (
+            reported_by_name(options.metrics)[metric],
+            [own.name for own in options.models if own.kind == "oracle"],
+        )
         values = group.pivot(index="replication", columns="model", values="value")
         values = values.reindex(index=own_fits.replication.unique(), columns=own_fits.model.unique())
         samples = {}
         for model in values.dropna(axis=1):
             tail = tails_of.get((point, metric, part, model))
             unseen = () if tail is None else allowances(tail, len(values))
-            samples[model] = Sample(values[model].to_numpy(), users(point, model, metric, part), *unseen)
+            # Real users are a sample; a world's are not, and it has no such arrays.
+            by_user = list(outputs.each(f"{metric} {part}", point=point, model=model))
+            samples[model] = Sample(values[model].to_numpy(), np.array(by_user) if by_user else None, *unseen)
         oracle = next((model for model in samples if model in oracles), None)
         for model, statuses in own_fits.groupby("model", sort=False):
-            found = _bounded(samples[model].interval(), metrics[metric]) if model in samples else Interval(float("nan"))
+            found = _bounded(samples[model].interval(), each) if model in samples else Interval(float("nan"))
             row = names | {"model": model} | asdict(found)
             if oracle and metric == "log_loss":
                 ratio = interval((values[model] / values[oracle]).to_numpy())
@@ -67,12 +66,13 @@ def compare(
                     "oracle_ratio_high": ratio.ci_high,
                 }
             row |= _circumstances(group[group.model == model], statuses)
-            summary.append(row | {"note": row["note"] or _caveats(metrics[metric], found)})
+            summary.append(row | {"note": row["note"] or _caveats(each, found)})
         for model, rival in permutations(samples, 2):
             gap = samples[model].minus(samples[rival]).interval()
             differences.append(names | {"model": model, "baseline": rival} | asdict(gap))
-    leading, trailing = ["point", "model", "metric", "slice"], ["heavy_weights"]
+    leading, trailing = ["point", "model", "metric", "slice"], ["heavy_weights", "gain"]
     table = pd.DataFrame(summary).drop(columns="p_value")
+    table["gain"] = [outputs.options[point].gain for point in table.point]
     tables = {"benchmark": table[leading + [column for column in table if column not in leading + trailing] + trailing]}
     if differences:
         tables["differences"] = pd.DataFrame(differences).rename(columns={"mean": "difference"})

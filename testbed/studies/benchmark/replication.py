@@ -10,20 +10,30 @@ from testbed.data.observed import Observed
 from testbed.estimators.propensities import Auto, KnownPropensity
 from testbed.evaluation.heavy_weights import weight_tails
 from testbed.evaluation.scoring import Scoring, evaluate, item_slices, why_no_log_loss
-from testbed.evaluation.splits import Split
+from testbed.evaluation.splits import world_split
 from testbed.models import Model, Scores
 from testbed.seeds import Seed
+from testbed.sources import dataset
+from testbed.sources.protocols import data_split, observe_for
+from testbed.sources.source import Source
+from testbed.studies.tasks import Output
 from testbed.worlds.world import World
 
 
-def run_model(model: Model, split: Split, scoring: Scoring, seed: Seed, world: World | None) -> dict[str, pd.DataFrame]:
-    """`world` is None for real data."""
+def fit(source: Source, model: Model, scoring: Scoring, replication: int) -> Output:
+    """The stream names no model, so all models get the same clicks, held-out cells and starting noise."""
+    seed, world = source.stream("benchmark", replication), None
+    if source.data:
+        split = data_split(dataset.load(source.data), source.data, seed)
+    else:
+        world = source.world()
+        split = world_split(world, observe_for(model, world, seed), scoring.gain)
     learned = model.fit(split.observed, seed).learned
     slices = item_slices(split, scoring.convention)
     scores = evaluate(learned, split, scoring, slices)
     runs = pd.concat([own.means().assign(slice=part) for part, own in scores.items()], ignore_index=True)
     runs["note"] = np.where(runs.metric == "log_loss", why_no_log_loss(learned, split), "")
-    fit = {
+    facts = {
         "status": "diverged" if learned.diverged else "ok",
         "propensity": _propensity_used(model, split.observed, real_data=world is None),
         "privileges": model.privileges() if world else "",
@@ -31,20 +41,19 @@ def run_model(model: Model, split: Split, scoring: Scoring, seed: Seed, world: W
         "chosen": json.dumps({"read": model.description()} if isinstance(model, Scores) else learned.chosen),
         "propensity_log_rmse": _propensity_error(model, split.observed, world, seed) if world else np.nan,
     }
-    tables = {
+    output: Output = {
         "benchmark_runs": runs[["metric", "slice", "value", "users", "users_left_out", "note"]],
-        "fits": pd.DataFrame([fit]),
+        "fits": pd.DataFrame([facts]),
     }
     if world is None:
         # Real users are a sample, so intervals need each user's value.
-        by_user = {f"{each.name} {part}": values for part, own in scores.items() for each, values in own.values.items()}
-        tables["user_values"] = pd.DataFrame(by_user)
+        output |= {f"{each.name} {part}": values for part, own in scores.items() for each, values in own.values.items()}
     tails = [
         row | {"slice": part}
         for part, own in scores.items()
         for row in weight_tails(learned.values, split, slices[part], own)
     ]
-    return tables | ({"weight_tails": pd.DataFrame(tails)} if tails else {})
+    return output | ({"weight_tails": pd.DataFrame(tails)} if tails else {})
 
 
 def _propensity_used(model: Model, observed: Observed, real_data: bool) -> str:

@@ -8,9 +8,11 @@ from typing import Any
 
 import pandas as pd
 
+from testbed.estimators.privileges import Privileges
 from testbed.evaluation.intervals import LEVEL
 from testbed.metrics.names import parse_metric
-from testbed.metrics.weighted import Reported, reported
+from testbed.metrics.weighted import Reported, reported_by_name
+from testbed.studies.base import Result
 
 
 class Outcome(StrEnum):
@@ -39,7 +41,7 @@ class Leader:
     slice: str
     model: str
     score: float
-    given: str
+    given: Privileges
     rivals: dict[str, Gap]
 
     @property
@@ -59,33 +61,55 @@ class Comparison:
     baseline: str
     metric: Reported
     gaps: list[Gap]
-    given: list[str]
+    given: list[Privileges]
     propensities: list[str]
     dissent: dict[Reported, list[Outcome]]
     propensity_errors: list[float]
 
 
-@dataclass(frozen=True)
-class BenchmarkResult:
-    """`sections` is the resolved `benchmark` section by sweep point. Findings about one point take the last."""
+class BenchmarkResult(Result):
+    """Findings about one sweep point take the one in focus. If every fit failed, only `fits` has rows."""
 
-    scores: pd.DataFrame
-    differences: pd.DataFrame | None
-    fits: pd.DataFrame
-    sections: dict[int, dict[str, Any]]
+    @property
+    def fits(self) -> pd.DataFrame:
+        return self.run.tables["fits"]
 
     @cached_property
-    def focus(self) -> int:
-        return int(self.scores.point.max())
+    def scores(self) -> pd.DataFrame:
+        """At the point in focus."""
+        return self.run.at_focus("benchmark")
+
+    @cached_property
+    def scenario(self) -> dict[str, Any]:
+        return self.run.scenario("fits" if self.scores.empty else "benchmark")
+
+    @property
+    def gain(self) -> str:
+        return self.scenario["benchmark"].get("gain", "fresh")
+
+    @cached_property
+    def protocol(self) -> dict[str, Any]:
+        """How real data were split; empty in a world."""
+        return dict(self.run.at_focus("protocol").iloc[0]) if "data" in self.scenario else {}
+
+    @cached_property
+    def given(self) -> dict[str, set[Privileges]]:
+        return {
+            str(label): set(map(Privileges, own)) for label, own in self.fits.groupby("model", sort=False).privileges
+        }
+
+    @cached_property
+    def named_metrics(self) -> dict[str, Reported]:
+        listed = [text for section in self.run.sections("benchmark").values() for text in section["metrics"]]
+        return reported_by_name(
+            list(map(parse_metric, dict.fromkeys([*self.scenario["benchmark"]["metrics"], *listed])))
+        )
 
     @cached_property
     def metrics(self) -> list[Reported]:
         """Those that some model has a value for."""
-        listed = [parse_metric(text) for text in self.sections[self.focus]["metrics"]]
-        known = {each.name: each for from_clicks in (False, True) for each in reported(listed, from_clicks)}
-        valued = set(self.scores[self.scores.point == self.focus].dropna(subset="mean").metric)
-        in_order = sorted(known.values(), key=lambda each: listed.index(each.metric))
-        return [each for each in in_order if each.name in valued]
+        valued = set() if self.scores.empty else set(self.scores.dropna(subset="mean").metric)
+        return [each for name, each in self.named_metrics.items() if name in valued]
 
     @cached_property
     def lead(self) -> Reported | None:
@@ -100,20 +124,32 @@ class BenchmarkResult:
         return [self.lead, *(each for each in self.metrics if each.metric == self.lead.metric and each != self.lead)]
 
     def gaps(self, model: str, baseline: str, metric: Reported, part: str = "all") -> list[Gap]:
-        if (rows := self.differences) is None:
+        if (rows := self.run.tables.get("differences")) is None:
             return []
         rows = rows[(rows.metric == metric.name) & (rows["slice"] == part)]
         rows = rows[(rows.model == model) & (rows.baseline == baseline)]
         return [_gap(row, metric) for row in rows.itertuples()]
 
+    def gap(self, model: str, baseline: str, metric: Reported, part: str) -> Gap | None:
+        focus = self.run.focus("benchmark")
+        return next((gap for gap in self.gaps(model, baseline, metric, part) if gap.point == focus), None)
+
     def leader(self, metric: Reported, part: str) -> Leader | None:
-        rows = self.scores[self.scores.point == self.focus].dropna(subset="mean")
-        rows = rows[(rows.metric == metric.name) & (rows["slice"] == part) & ~rows.privileges.str.contains("γ")]
+        rows = self.scores.dropna(subset="mean")
+        rows = rows[[not Privileges(given).gamma for given in rows.privileges]]
+        rows = rows[(rows.metric == metric.name) & (rows["slice"] == part)]
         if rows.empty:
             return None
         best, *others = rows.sort_values("mean", ascending=_lower_is_better(metric), kind="stable").itertuples()
-        rivals = {other.model: self.gaps(best.model, other.model, metric, part)[-1] for other in others}
-        return Leader(metric, part, best.model, best.mean, best.privileges, rivals)
+        rivals = {other.model: self.gap(best.model, other.model, metric, part) for other in others}
+        return Leader(
+            metric,
+            part,
+            best.model,
+            best.mean,
+            Privileges(best.privileges),
+            {label: gap for label, gap in rivals.items() if gap},
+        )
 
     @property
     def dissenting_leaders(self) -> list[Leader]:
@@ -131,11 +167,7 @@ class BenchmarkResult:
     @property
     def comparisons(self) -> list[Comparison]:
         """Each Rel-MF, which differs from naive MF in the loss alone, and any model that loses with a θ̂."""
-        kinds = {
-            model.get("label", model["kind"]): model["kind"]
-            for section in self.sections.values()
-            for model in section["models"]
-        }
+        kinds = {label: model["kind"] for label, model in self.run.parts("benchmark", "models").items()}
         baseline = next((label for label, kind in kinds.items() if kind == "naive_mf"), None)
         if baseline is None or self.lead is None:
             return []
@@ -154,7 +186,7 @@ class BenchmarkResult:
         fits = self.fits[(self.fits.model == model) & (self.fits.status != "failed")]
         lost = fits[fits.point.map(outcomes) == Outcome.WORSE].reindex(columns=["point", "propensity_log_rmse"])
         errors = lost.groupby("point").propensity_log_rmse.mean().dropna()
-        given, propensities = list(fits.privileges.unique()), list(fits.propensity.unique())
+        given, propensities = list(map(Privileges, fits.privileges.unique())), list(fits.propensity.unique())
         return Comparison(model, baseline, metric, gaps, given, propensities, dissent, list(errors))
 
 

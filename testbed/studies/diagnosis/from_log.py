@@ -7,6 +7,7 @@ import numpy as np
 from pydantic import Field, model_validator
 from scipy import sparse
 
+from testbed.costs import Size
 from testbed.data.events import LogFormat
 from testbed.data.files import File, InputFile
 from testbed.data.logs import ClickFormat, read_log
@@ -41,6 +42,10 @@ class FromLog(Recipe, ClickFormat, kind="from_log"):
 
     def shape(self) -> tuple[int, int]:
         return self.clicks()[0].shape
+
+    def estimated_size(self) -> Size:
+        (users, items), clicks = self.shape(), self.clicks()[0].clicks.nnz
+        return Size(users, items, clicks, 3 * self.log.size + 100 * clicks + 500 * (users + items), True)
 
     def click_model(self, seed: Seed) -> ClickModel:
         return _fit(self.log, self.log_format(), self.threshold, self.max_users, self.exposure_share, self.draw, seed)

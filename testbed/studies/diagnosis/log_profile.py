@@ -5,14 +5,16 @@ import pandas as pd
 
 from testbed.data.observed import item_clicks
 from testbed.estimators.propensities import PopularityEstimate
+from testbed.sources.source import Source
 from testbed.studies.diagnosis.from_log import FromLog
 from testbed.worlds.profile import top_tenth_share
-from testbed.worlds.world import World
 
 ETAS, FLOORS = (0.5, 1.0), (0.0, 0.1, 0.3)
 
 
-def profile_log(recipe: FromLog, world: World) -> dict[str, pd.DataFrame]:
+def profile_log(source: Source) -> dict[str, pd.DataFrame]:
+    recipe, world = source.origin, source.world()
+    assert isinstance(recipe, FromLog)
     observed, notes = recipe.clicks()
     counts = item_clicks(observed.clicks)
     ascending = np.sort(counts)

@@ -1,7 +1,6 @@
 """From the results of a diagnosis to its conclusions, as plain values."""
 
 from collections import defaultdict
-from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import Enum, StrEnum, auto
 from typing import Any
@@ -10,6 +9,8 @@ import numpy as np
 import pandas as pd
 from scipy.special import stdtrit
 
+from testbed.finished import Tables
+from testbed.studies.base import Result
 from testbed.studies.diagnosis.scenario import BASELINE, DRAW, IDEAL, METRIC, PRACTICAL, SHARE
 
 # In nDCG@10: a smaller difference is not worth a change, and a larger one should not be passed up.
@@ -17,7 +18,6 @@ NEGLIGIBLE, WORTHWHILE = 0.005, 0.01
 # How far a hypothesis's held-out log-likelihood must fall behind the best one's: in standard errors, and outright.
 CONTRADICTING_ERRORS, CONTRADICTING_GAP = 3.5, 10.0
 
-Tables = Mapping[str, pd.DataFrame]
 # The swept values of each point of the sweep.
 SweptValues = list[dict[str, Any]]
 
@@ -90,16 +90,23 @@ def diagnose(tables: Tables, sweep: SweptValues) -> pd.DataFrame:
     return pd.concat(parts, ignore_index=True) if parts else pd.DataFrame()
 
 
-def conclusions(tables: Tables, sweep: SweptValues) -> list[Conclusion | NoConclusion]:
-    """One for each setting of the swept keys other than the share and the draw."""
-    found: list[Conclusion | NoConclusion] = []
-    for points in _settings(sweep):
-        first = int(points.point.min())
-        if obstacle := _obstacle(tables, points):
-            found.append(NoConclusion(first, obstacle))
-        else:
-            found.append(conclude(tables["diagnosis"][tables["diagnosis"].point.isin(points.point)], first))
-    return found
+class DiagnosisResult(Result):
+    @property
+    def is_outdated(self) -> bool:
+        """Stored by a version whose click model was faulty."""
+        return "log" in self.run.tables and "log_fit" not in self.run.tables
+
+    @property
+    def conclusions(self) -> list[Conclusion | NoConclusion]:
+        """One for each setting of the swept keys other than the share and the draw."""
+        tables, found = self.run.tables, list[Conclusion | NoConclusion]()
+        for points in _settings([point["values"] for point in self.run.points]):
+            first = int(points.point.min())
+            if obstacle := Obstacle.OUTDATED if self.is_outdated else _obstacle(tables, points):
+                found.append(NoConclusion(first, obstacle))
+            else:
+                found.append(conclude(tables["diagnosis"][tables["diagnosis"].point.isin(points.point)], first))
+        return found
 
 
 def summarise_gains(gains: pd.DataFrame) -> pd.DataFrame:
@@ -198,8 +205,6 @@ def _settings(sweep: SweptValues) -> list[pd.DataFrame]:
 
 
 def _obstacle(tables: Tables, points: pd.DataFrame) -> Obstacle | None:
-    if "log" in tables and "log_fit" not in tables:
-        return Obstacle.OUTDATED
     if points[SHARE].isna().any():
         return Obstacle.SHARE_NOT_SWEPT
     if "log_fit" not in tables or not points.point.isin(tables["log_fit"].point).all():

@@ -1,5 +1,7 @@
 """Audit ranking metrics computed from clicks against their values under true relevance."""
 
+from typing import TYPE_CHECKING
+
 import numpy as np
 import pandas as pd
 
@@ -10,18 +12,20 @@ from testbed.evaluation.splits import click_weight
 from testbed.metrics.ranking import rank_credit
 from testbed.metrics.weighted import average
 from testbed.parallel import ordered_map
-from testbed.seeds import Seed
 from testbed.simulation.exact import moments
 from testbed.simulation.monte_carlo import batches, dense_clicks
 from testbed.simulation.outcomes import EstimatorInputs, Outcomes
 from testbed.simulation.replay import DenseTheta
-from testbed.studies.audit.options import MetricAudit
+from testbed.sources.source import Source
 from testbed.studies.metric_audit.held_out import held_out_draws
 from testbed.studies.verdicts.rows import Row, row_tables
-from testbed.worlds.world import World
+
+if TYPE_CHECKING:
+    from testbed.studies.metric_audit.study import MetricAudit
 
 
-def audit_metrics(world: World, audit: MetricAudit, seed: Seed) -> dict[str, pd.DataFrame]:
+def audit_metrics(source: Source, audit: "MetricAudit") -> dict[str, pd.DataFrame]:
+    world, seed = source.world(), source.stream("audit")
     inputs = EstimatorInputs.gather(world, [audit.propensity], seed)
     thetas = DenseTheta.prepare(inputs, [audit.propensity])
     credits = {

@@ -1,6 +1,7 @@
 """Put each draw of clicks through the very protocol that a log without a test file gets."""
 
 from collections.abc import Iterable
+from typing import TYPE_CHECKING
 
 import numpy as np
 from scipy import sparse
@@ -17,12 +18,14 @@ from testbed.models.fitted import Learned
 from testbed.parallel import ordered_map
 from testbed.seeds import Seed
 from testbed.simulation.replay import DenseTheta
-from testbed.studies.audit.options import MetricAudit
 from testbed.worlds.world import World
+
+if TYPE_CHECKING:
+    from testbed.studies.metric_audit.study import MetricAudit
 
 
 def held_out_draws(
-    world: World, audit: MetricAudit, thetas: DenseTheta, drawn: Iterable[Array], seed: Seed
+    world: World, audit: "MetricAudit", thetas: DenseTheta, drawn: Iterable[Array], seed: Seed
 ) -> tuple[Array, Array, Array]:
     """By ranker × metric × estimator: the draws, their target, and the plain metric on the true gains.
 

@@ -2,18 +2,22 @@
 
 import math
 from dataclasses import dataclass
-from typing import Literal
+from functools import cached_property
+from typing import ClassVar, Literal
 
 import numpy as np
 import pandas as pd
 
-from testbed.studies.audit.options import MAX_REPLICATIONS
+from testbed.estimators.privileges import Privileges
+from testbed.finished import label_of
+from testbed.metrics.names import Metric, parse_metric
+from testbed.studies.base import Result
+from testbed.studies.verdicts.options import MAX_REPLICATIONS
 
 # Smaller errors in a weight, and smaller shares of a true value, are rounding.
 TOLERANCE = 1e-9
 # The ideal loss of predicting 0.5 everywhere. Both local losses are then equal, so wrong weights can be exact.
 LOSS_OF_ONE_HALF = {"log": math.log(2), "squared": 0.25}
-SETTING = ["point", "prediction", "loss"]
 
 Claim = Literal[
     "overstates",
@@ -57,19 +61,20 @@ class OtherTarget:
 
 @dataclass(frozen=True)
 class BiasConclusion:
-    """One estimator over all settings. `metric` is empty for a loss; the three `Shares` hold the bias by verdict."""
+    """One estimator over all settings: its bias by verdict, and its bias, deviation and RMSE as `figures`."""
 
     estimator: str
-    metric: str
+    metric: Metric | None
     claim: Claim
     biased: Shares
     inconclusive: Shares
     unbiased: Shares
+    figures: tuple[Shares, Shares, Shares]
     bound: float
     weight_error: float
     replications_needed: float
     rankers: tuple[str, ...]
-    given: str
+    given: tuple[Privileges, ...]
     target: OtherTarget | None
 
     @property
@@ -81,22 +86,6 @@ class BiasConclusion:
         return self.replications_needed <= MAX_REPLICATIONS
 
 
-@dataclass(frozen=True)
-class LowestRmse:
-    """`wins` counts the settings that each set of level estimators won, most first."""
-
-    wins: dict[tuple[str, ...], int]
-    too_rare: tuple[str, ...]
-    given_relevance: tuple[str, ...]
-
-
-@dataclass(frozen=True)
-class RankerChoice:
-    metric: str
-    best_ranker: str
-    picked_by: dict[str, float]
-
-
 def with_shares(rows: pd.DataFrame) -> pd.DataFrame:
     """Add figures as shares of the true value: exact if possible, else simulated if the draws can be trusted."""
     trusted = rows.test != "none"
@@ -105,6 +94,7 @@ def with_shares(rows: pd.DataFrame) -> pd.DataFrame:
     blind = rows.max_weight_error.isna() & one_half
     return rows.assign(
         scale=scale,
+        too_rare=rows.test.isin(["none", "bernstein"]),
         bias=rows.exact_bias.fillna(rows.mc_bias.where(trusted)) / scale,
         deviation=np.sqrt(rows.exact_variance.fillna(rows.mc_variance.where(trusted))) / scale,
         error=rows.exact_rmse.fillna(rows.rmse.where(trusted)) / scale,
@@ -113,50 +103,69 @@ def with_shares(rows: pd.DataFrame) -> pd.DataFrame:
     )
 
 
-def by_estimator(table: pd.DataFrame) -> list[pd.DataFrame]:
-    """The rows of `audit` or `metric_audit` that each conclusion covers, with their shares."""
-    keys = ["estimator", "metric"] if "metric" in table else ["estimator"]
-    return [rows for _, rows in with_shares(table).groupby(keys, sort=False)]
+@dataclass(frozen=True)
+class BiasResult(Result):
+    """`name` is that of the section and of its table. A setting is a sweep point with one value of each of `case`."""
 
+    name: ClassVar[str]
+    case: ClassVar[list[str]]
 
-def conclude_bias(rows: pd.DataFrame) -> BiasConclusion:
-    biased, undecided, unbiased = (rows[rows.verdict == verdict] for verdict in ("biased", "inconclusive", "unbiased"))
-    of_metric, weight_error = "metric" in rows, rows.max_weight_error.max()
-    return BiasConclusion(
-        estimator=rows.estimator.iloc[0],
-        metric=rows.metric.iloc[0] if of_metric else "",
-        claim=_claim(rows, biased),
-        biased=Shares.of(biased, "bias"),
-        inconclusive=Shares.of(undecided, "bias"),
-        unbiased=Shares.of(unbiased, "bias"),
-        bound=unbiased.bound.max(),
-        weight_error=weight_error if weight_error > TOLERANCE else 0.0,
-        replications_needed=undecided.replications_needed.max(),
-        rankers=tuple(rows.ranker.unique()) if of_metric else (),
-        given=" or ".join(filter(None, rows.privileges.unique())),
-        target=_other_target(rows) if of_metric else None,
-    )
+    @cached_property
+    def rows(self) -> pd.DataFrame:
+        return with_shares(self.run.tables[self.name])
 
+    @cached_property
+    def conclusions(self) -> list[BiasConclusion]:
+        keys = ["estimator", "metric"] if "metric" in self.case else ["estimator"]
+        return [self._conclude(rows) for _, rows in self.rows.groupby(keys, sort=False)]
 
-def conclude_rmse(lowest: pd.DataFrame, audit: pd.DataFrame) -> LowestRmse | None:
-    """An estimator without a rival in some setting wins nothing there."""
-    contested = lowest[lowest.groupby(SETTING).estimator.transform("size") > 1]
-    if contested.empty:
-        return None
-    level = contested[contested.level_with_lowest]
-    wins = level.groupby(SETTING, sort=False).estimator.agg(tuple).value_counts().to_dict()
-    told = audit.estimator.isin(level.estimator) & audit.privileges.str.contains("γ")
-    return LowestRmse(
-        wins, tuple(audit.estimator[audit.test == "none"].unique()), tuple(audit.estimator[told].unique())
-    )
+    @cached_property
+    def unjudged(self) -> list[tuple[int, str]]:
+        """The points and estimators that the scenario asked for, but that failed."""
+        judged = set(zip(self.rows.point, self.rows.estimator, strict=True)) if self.has_rows else set()
+        listed = self.run.sections(self.name).items()
+        asked = [(point, label_of(part)) for point, section in listed for part in section["estimators"]]
+        return [entry for entry in asked if entry not in judged]
 
+    @property
+    def has_rows(self) -> bool:
+        return self.name in self.run.tables
 
-def conclude_choices(choices: pd.DataFrame) -> list[RankerChoice]:
-    """For the rows of `ranker_choice` at one point."""
-    return [
-        RankerChoice(str(metric), rows.best_ranker.iloc[0], dict(zip(rows.estimator, rows.picks_best, strict=True)))
-        for metric, rows in choices.groupby("metric", sort=False)
-    ]
+    @property
+    def unmet(self) -> list[str]:
+        found, sections = [], self.run.sections(self.name)
+        if self.has_rows:
+            expecting = self.rows[self.rows.expected != ""]
+            for (label, expected), rows in expecting.groupby(["estimator", "expected"], sort=False):
+                if len(other := rows.verdict[rows.verdict != expected]):
+                    share = f"{len(other)} of {len(rows):,} {'row' if len(rows) == 1 else 'rows'}"
+                    found.append(
+                        f"Expected {label} to be {expected}, but it is {' or '.join(other.unique())} in {share}."
+                    )
+        for point, label in self.unjudged:
+            if expected := sections[point]["expect"].get(label):
+                found.append(f"Expected {label} to be {expected}, but it failed and has no verdict.")
+        return found
+
+    def _conclude(self, rows: pd.DataFrame) -> BiasConclusion:
+        biased, undecided, unbiased = (rows[rows.verdict == each] for each in ("biased", "inconclusive", "unbiased"))
+        metric = parse_metric(rows.metric.iloc[0]) if "metric" in self.case else None
+        weight_error = rows.max_weight_error.max()
+        return BiasConclusion(
+            estimator=rows.estimator.iloc[0],
+            metric=metric,
+            claim=_claim(rows, biased),
+            biased=Shares.of(biased, "bias"),
+            inconclusive=Shares.of(undecided, "bias"),
+            unbiased=Shares.of(unbiased, "bias"),
+            figures=(Shares.of(rows, "bias"), Shares.of(rows, "deviation"), Shares.of(rows, "error")),
+            bound=unbiased.bound.max(),
+            weight_error=weight_error if weight_error > TOLERANCE else 0.0,
+            replications_needed=undecided.replications_needed.max(),
+            rankers=tuple(rows.ranker.unique()) if metric else (),
+            given=tuple(map(Privileges, filter(None, rows.privileges.unique()))),
+            target=_other_target(rows, metric) if metric else None,
+        )
 
 
 def _claim(rows: pd.DataFrame, biased: pd.DataFrame) -> Claim:
@@ -175,10 +184,10 @@ def _claim(rows: pd.DataFrame, biased: pd.DataFrame) -> Claim:
     return "unbiased" if rows.max_weight_error.notna().all() else "unbiased_here"
 
 
-def _other_target(rows: pd.DataFrame) -> OtherTarget | None:
+def _other_target(rows: pd.DataFrame, metric: Metric) -> OtherTarget | None:
     # A stored run may lack `true_metric`.
     figures = tuple(rows.ideal), tuple(rows.reindex(columns=["true_metric"]).true_metric.dropna())
-    match rows.estimator.iloc[0], rows.metric.iloc[0].partition("@")[0]:
+    match rows.estimator.iloc[0], metric.measure:
         case "ips", "recall":
             return OtherTarget("pooled", *figures)
         case "snips", "dcg":

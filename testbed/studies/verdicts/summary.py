@@ -2,12 +2,12 @@
 
 from collections.abc import Mapping
 from dataclasses import asdict
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from testbed.arrays import Array
-from testbed.studies.audit.options import Audit, MetricAudit
 from testbed.studies.verdicts.evidence import holm, weigh
 
 COLUMNS = [
@@ -18,9 +18,7 @@ COLUMNS = [
 ]
 
 
-def summarise(
-    facts: pd.DataFrame, draws: pd.DataFrame, names: list[str], options: Mapping[int, Audit | MetricAudit]
-) -> pd.DataFrame:
+def summarise(facts: pd.DataFrame, draws: pd.DataFrame, names: list[str], options: Mapping[int, Any]) -> pd.DataFrame:
     """`options` is indexed by the `point` column. Holm's correction runs over all the rows."""
     keys = ["point", *names]
     values = {key: group.to_numpy() for key, group in draws.groupby(keys, observed=True, sort=False)["value"]}
@@ -42,25 +40,6 @@ def summarise(
     table["verdict"] = np.select([table.p_holm < table.alpha, table.equivalent], ["biased", "unbiased"], "inconclusive")
     table["replications_needed"] = table.replications_needed.where(table.verdict == "inconclusive").astype(float)
     return table.reindex(columns=keys + COLUMNS + (["true_metric"] if "metric" in names else []))
-
-
-def lowest_rmse(audit: pd.DataFrame) -> pd.DataFrame:
-    """For each point, prediction and loss: every estimator's RMSE, exact if possible, relative to its best rival's.
-
-    `level_with_lowest` allows two Monte Carlo standard errors wherever an RMSE is simulated. A simulation that
-    missed its heaviest weights understates the RMSE, so it does not compete.
-    """
-    audit = audit[audit.test != "none"].reset_index(drop=True)
-    table = audit[["point", "prediction", "loss", "estimator"]].copy()
-    table["rmse"], table["exact"] = audit.exact_rmse.fillna(audit.rmse), audit.exact_rmse.notna()
-    groups = table.groupby(["point", "prediction", "loss"], sort=False).rmse
-    best = groups.transform("idxmin").astype(int).to_numpy()
-    least, error = table.rmse[best].to_numpy(), audit.rmse_se.where(~table.exact, 0).to_numpy()
-    table["lowest"] = table.index == best
-    table["level_with_lowest"] = table.rmse <= least * (1 + 1e-9) + 2 * np.hypot(error, error[best])
-    rival = groups.transform(lambda rmse: rmse.nsmallest(2).iloc[-1]).where(table.lowest, least)
-    table["ratio_to_best_other"] = (table.rmse / rival).where(table.rmse != rival, 1.0)
-    return table
 
 
 def _monte_carlo_figures(draws: Array, ideal: float) -> dict[str, float]:

@@ -1,4 +1,4 @@
-"""A finished run, as the report sees it."""
+"""A finished run, as it is stored: its tables, and a manifest with the scenario at each sweep point."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from testbed.report.numbers import count, shown
+Tables = dict[str, pd.DataFrame]
 
 TITLES = {
     "naive": "Naive",
@@ -34,7 +34,7 @@ TITLES = {
 
 @dataclass(frozen=True)
 class Run:
-    tables: dict[str, pd.DataFrame]
+    tables: Tables
     manifest: dict[str, Any]
 
     @property
@@ -54,6 +54,9 @@ class Run:
         return int(self.tables[table].point.max())
 
     def at_focus(self, table: str) -> pd.DataFrame:
+        """Empty if the run has no such table."""
+        if table not in self.tables:
+            return pd.DataFrame()
         return self.tables[table][self.tables[table].point == self.focus(table)]
 
     def scenario(self, table: str) -> dict[str, Any]:
@@ -67,28 +70,29 @@ class Run:
     def where(self, table: str) -> str:
         return f" at {self.setting(self.focus(table))}" if self.swept else ""
 
+    def sections(self, name: str) -> dict[int, dict[str, Any]]:
+        """A section with its defaults filled in, for each point that has it."""
+        return {index: point["scenario"][name] for index, point in enumerate(self.points) if name in point["scenario"]}
+
     def parts(self, section: str, key: str) -> dict[str, dict[str, Any]]:
-        """The resolved estimators or models of all points, by label."""
-        listed = [part for point in self.points for part in point["scenario"].get(section, {}).get(key, [])]
-        return {part.get("label", part["kind"]): part for part in listed}
+        """The entries of one list of a section, over all points, by label."""
+        return {label_of(part): part for own in self.sections(section).values() for part in own.get(key, [])}
 
     @cached_property
     def methods(self) -> list[str]:
-        columns = ("audit", "estimator"), ("metric_audit", "estimator"), ("fits", "model")
+        """What any section lists as `estimators` or `models`."""
+        sections = dict.fromkeys(
+            name for point in self.points for name, own in point["scenario"].items() if isinstance(own, dict)
+        )
         return list(
-            dict.fromkeys(n for table, column in columns if table in self.tables for n in self.tables[table][column])
+            dict.fromkeys(
+                label for name in sections for key in ("estimators", "models") for label in self.parts(name, key)
+            )
         )
 
-    def unjudged(self, audit: str) -> list[tuple[int, str]]:
-        """The points and estimators that the scenario asked of this audit, but that failed."""
-        table = self.tables.get(audit, pd.DataFrame(columns=["point", "estimator"]))
-        judged = set(zip(table.point, table.estimator, strict=True))
-        asked = [
-            (index, part if isinstance(part, str) else part.get("label", part["kind"]))
-            for index, point in enumerate(self.points)
-            for part in point["scenario"].get(audit, {}).get("estimators", [])
-        ]
-        return [entry for entry in asked if entry not in judged]
+    @property
+    def failures(self) -> pd.DataFrame:
+        return self.tables.get("failures", pd.DataFrame(columns=["task", "message", "traceback"]))
 
     def title(self, label: str) -> str:
         """A method's usual name, unless some label of the user's has taken it."""
@@ -99,20 +103,9 @@ def short_key(key: str) -> str:
     return ".".join(key.split(".")[-2:]).removeprefix("world.")
 
 
-def problems(run: Run) -> list[str]:
-    found = []
-    if "failures" in run.tables:
-        for message, group in run.tables["failures"].groupby("message", sort=False):
-            others = f" and {count(len(group) - 1, 'other')}" if len(group) > 1 else ""
-            found.append(f"The task '{group.task.iloc[0]}'{others} failed. {str(message).rstrip('.')}.")
-    for name in ("audit", "metric_audit"):
-        table = run.tables.get(name, pd.DataFrame(columns=["estimator", "expected", "verdict"]))
-        for (label, expected), rows in table[table.expected != ""].groupby(["estimator", "expected"], sort=False):
-            if len(other := rows.verdict[rows.verdict != expected]):
-                verdicts = " or ".join(other.unique())
-                share = f"{len(other)} of {count(len(rows), 'row')}"
-                found.append(f"Expected {label} to be {expected}, but it is {verdicts} in {share}.")
-        for point, label in run.unjudged(name):
-            if expected := run.points[point]["scenario"][name]["expect"].get(label):
-                found.append(f"Expected {label} to be {expected}, but it failed and has no verdict.")
-    return list(dict.fromkeys(found))
+def shown(value: object) -> str:
+    return f"{value:.10g}" if isinstance(value, float) else str(value)
+
+
+def label_of(part: str | dict[str, Any]) -> str:
+    return part if isinstance(part, str) else part.get("label", part["kind"])

@@ -5,10 +5,18 @@ from dataclasses import replace
 
 import pandas as pd
 
-from testbed.report.blocks import Block, Finding, Heading, Table, Text
-from testbed.report.numbers import MISSING, fixed, listing, number, percent
-from testbed.report.run import Run
-from testbed.studies.diagnosis.result import WORTHWHILE, Advice, Conclusion, Effect, Obstacle, Shares, conclusions
+from testbed.display.blocks import Block, Finding, Heading, Table, Text
+from testbed.display.numbers import (
+    MISSING,
+    fixed,
+    listing,
+    number,
+    percent,
+)
+from testbed.display.parts import scenario_yaml
+from testbed.display.presenter import Presenter
+from testbed.finished import Run
+from testbed.studies.diagnosis.result import WORTHWHILE, Advice, Conclusion, DiagnosisResult, Effect, Obstacle, Shares
 from testbed.studies.diagnosis.scenario import BASELINE, DRAW, METRIC, PRACTICAL, SHARE
 
 OBSTACLES = {
@@ -30,25 +38,41 @@ WHAT_TO_LOG = (
 )
 
 
-def diagnosis_findings(run: Run) -> Iterator[Finding]:
-    if "log" not in run.tables and SHARE not in run.points[0]["values"]:
-        return
-    for found in conclusions(run.tables, [point["values"] for point in run.points]):
-        if isinstance(found, Conclusion):
-            findings = list(conclusion_findings(found))
-        else:
-            findings = [Finding("No diagnosis", OBSTACLES[found.obstacle], "inconclusive")]
-        setting = run.setting(found.point, _other_keys(run))
-        for finding in findings:
-            yield replace(finding, subject=f"{finding.subject} ({setting})") if setting else finding
-    if "log" in run.tables:
-        log, weights = run.at_focus("log").iloc[0], run.at_focus("log_weights").iloc[0]
-        yield Finding(
-            "The log",
-            f"the top tenth of items get {percent(log.top_tenth_share)} of {number(log.clicks)} clicks. IPS weights "
-            f"reach {number(weights.largest_weight)}, leaving an effective sample of "
-            f"{number(weights.effective_clicks)} clicks.",
-        )
+class DiagnosisPresenter(Presenter[DiagnosisResult]):
+    @property
+    def leads(self) -> bool:
+        return "diagnosis" in self.run.tables
+
+    def notes(self) -> list[str]:
+        return list(self.run.at_focus("log_notes").get("note", []))
+
+    def headline(self) -> list[Table]:
+        return [_diagnosis_table(self.result)] if self.leads else []
+
+    def files(self) -> dict[str, bytes]:
+        return {"diagnosis.yaml": scenario_yaml(self.run).encode()}
+
+    def findings(self) -> Iterator[Finding]:
+        run = self.run
+        for found in self.result.conclusions:
+            if isinstance(found, Conclusion):
+                findings = list(conclusion_findings(found))
+            else:
+                findings = [Finding("No diagnosis", OBSTACLES[found.obstacle], "inconclusive")]
+            setting = run.setting(found.point, _other_keys(run))
+            for finding in findings:
+                yield replace(finding, subject=f"{finding.subject} ({setting})") if setting else finding
+        if "log" in run.tables:
+            log, weights = run.at_focus("log").iloc[0], run.at_focus("log_weights").iloc[0]
+            yield Finding(
+                "The log",
+                f"the top tenth of items get {percent(log.top_tenth_share)} of {number(log.clicks)} clicks. IPS "
+                f"weights reach {number(weights.largest_weight)}, leaving an effective sample of "
+                f"{number(weights.effective_clicks)} clicks.",
+            )
+
+    def section(self) -> Iterator[Block]:
+        return _log_section(self.result) if self.notes() else iter(())
 
 
 def conclusion_findings(found: Conclusion) -> Iterator[Finding]:
@@ -107,7 +131,8 @@ def _other_keys(run: Run) -> list[str]:
     return [key for key in run.swept if key not in (SHARE, DRAW)]
 
 
-def diagnosis_table(run: Run) -> Table:
+def _diagnosis_table(result: DiagnosisResult) -> Table:
+    run = result.run
     rows, others = run.tables["diagnosis"], _other_keys(run)
     models = list(rows.model.unique())
 
@@ -125,24 +150,22 @@ def diagnosis_table(run: Run) -> Table:
         cells = {row.model: cell(row) for _, row in own.iterrows()}
         body.append([hypothesis, *(cells.get(model, MISSING) for model in models)])
     caption = (
-        "Change in nDCG@10 from naive MF to Rel-MF under each hypothesis. The floors clip the popularity estimate of θ; "
-        "the true θ is the simulated one. A cell without a word shows no clear effect."
+        "Change in nDCG@10 from naive MF to Rel-MF under each hypothesis. The floors clip the popularity estimate of "
+        "θ; the true θ is the simulated one. A cell without a word shows no clear effect."
     )
-    if "log_fit" not in run.tables:
+    if result.is_outdated:
         caption = f"Outdated: from a faulty click model. {caption}"
     return Table("diagnosis", caption, ["Exposure's share of the skew", *models], body)
 
 
-def log_section(run: Run) -> Iterator[Block]:
-    if "log" not in run.tables:
-        return
-    log = run.at_focus("log").iloc[0]
+def _log_section(result: DiagnosisResult) -> Iterator[Block]:
+    run, log = result.run, result.run.at_focus("log").iloc[0]
     yield Heading("The log")
     yield from map(Text, run.at_focus("log_notes").note)
-    if "log_fit" in run.tables:
+    if not result.is_outdated:
         yield Text(
-            "Clicks reveal only the product of exposure and relevance. Each hypothesis fixes how much of the items' skew "
-            "is exposure, and worlds are drawn from its posterior given the log. The log has "
+            "Clicks reveal only the product of exposure and relevance. Each hypothesis fixes how much of the items' "
+            "skew is exposure, and worlds are drawn from its posterior given the log. The log has "
             f"{number(log.clicks)} clicks, {percent(log.top_tenth_share)} on the top tenth of items (Gini "
             f"{log.gini:.2f}), and users' clicks have a standard deviation of {number(log.user_clicks_sd)}. The last "
             f"world drawn has {number(log.fitted_clicks)}, {percent(log.fitted_top_tenth_share)} and "

@@ -1,6 +1,8 @@
 """A report is a list of these blocks. HTML and PDF render the same list, and treat all of its text as text."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import Any
 
 
 @dataclass(frozen=True)
@@ -38,30 +40,38 @@ class Findings:
 
 @dataclass(frozen=True)
 class Table:
-    """The first `text_columns` columns are words; the rest are numbers."""
+    """The first `text_columns` columns are words; the rest are numbers. `tones` colour the second, row by row."""
 
     name: str
     caption: str
     header: list[str]
     rows: list[list[str]]
     text_columns: int = 1
-    tones: list[list[str]] = field(default_factory=list)
+    tones: list[str] = field(default_factory=list)
     type: str = "table"
-
-    def __post_init__(self) -> None:
-        verdicts = ("unbiased", "biased", "inconclusive")
-        for row in self.rows:
-            # The first column holds the user's labels, which must not pick a colour.
-            words = ["", *(cell.split(" ")[0] if "†" not in cell else "inconclusive" for cell in row[1:])]
-            self.tones.append([word if word in verdicts else "" for word in words])
 
 
 @dataclass(frozen=True)
-class Picture:
+class Panels:
+    """`height` is that of a row of panels and `extra` what the figure adds, in inches. `options` go to `subplots`."""
+
+    count: int
+    columns: int
+    height: float
+    extra: float = 0.5
+    options: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Chart:
+    """`plot` draws on the axes that it is given, one for each panel. `legend` has a line's style for each name."""
+
     name: str
     caption: str
     alt: str
-    files: dict[str, bytes]
+    panels: Panels
+    plot: Callable[[list[Any]], None]
+    legend: dict[str, dict[str, Any]] = field(default_factory=dict)
     type: str = "picture"
 
 
@@ -74,4 +84,4 @@ class Formula:
     type: str = "formula"
 
 
-Block = Heading | Text | Code | Findings | Table | Picture | Formula
+Block = Heading | Text | Code | Findings | Table | Chart | Formula

@@ -1,11 +1,14 @@
 """Numbers as a reader wants them."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+
+from testbed.metrics.names import Metric
+from testbed.metrics.weighted import Reported
 
 MISSING = "–"
 METRIC_TITLES = {"ndcg": "nDCG", "dcg": "DCG", "recall": "Recall", "map": "MAP", "log_loss": "Log loss"}
-WEIGHTING_TITLES = {"naive_": "Naive ", "ips_": "IPS ", "snips_": "SNIPS "}
+WEIGHTING_TITLES = {None: "", "naive": "Naive ", "ips": "IPS ", "snips": "SNIPS "}
 
 
 def number(value: float, digits: int = 3, signed: bool = False) -> str:
@@ -62,16 +65,17 @@ def count(amount: int, noun: str) -> str:
     return f"{amount:,} {noun}{'' if amount == 1 else 's'}"
 
 
-def shown(value: object) -> str:
-    return f"{value:.10g}" if isinstance(value, float) else str(value)
-
-
-def metric_title(metric: str) -> str:
-    prefix = next((prefix for prefix in WEIGHTING_TITLES if metric.startswith(prefix)), "")
-    measure, at, cutoff = metric.removeprefix(prefix).partition("@")
-    return WEIGHTING_TITLES.get(prefix, "") + METRIC_TITLES[measure] + at + cutoff
+def metric_title(metric: Metric | Reported) -> str:
+    if isinstance(metric, Reported):
+        return WEIGHTING_TITLES[metric.weighting] + metric_title(metric.metric)
+    return METRIC_TITLES[metric.measure] + (f"@{metric.k}" if metric.k else "")
 
 
 def listing(names: Iterable[str]) -> str:
     *first, last = names
     return f"{', '.join(first)} and {last}" if first else last
+
+
+def sentences_if(conditions: Mapping[str, object]) -> str:
+    """The texts whose condition holds, joined."""
+    return " ".join(text for text, holds in conditions.items() if holds)

@@ -1,0 +1,44 @@
+"""The table of a section's estimators or models, and the scenario as text."""
+
+import io
+
+from ruamel.yaml import YAML
+
+from testbed.display.blocks import Table
+from testbed.finished import Run, shown
+from testbed.kinds import Part
+
+
+def scenario_yaml(run: Run) -> str:
+    yaml, text = YAML(typ="safe", pure=True), io.StringIO()
+    yaml.representer.sort_base_mapping_type_on_output = False
+    yaml.width = 88
+    yaml.dump(run.manifest["scenario"], text)
+    return text.getvalue()
+
+
+def parts_table(run: Run, section: str, key: str, family: type[Part]) -> Table:
+    rows = []
+    for label, part in run.parts(section, key).items():
+        known = family.kinds.get(part["kind"])
+        usual = {name: field.default for name, field in known.model_fields.items()} if known else {}
+        # Estimators have few options, so show them all; for models, only those that were set.
+        options = [
+            f"{name} {_written(value)}"
+            for name, value in part.items()
+            if name not in ("kind", "label")
+            and value not in ({"kind": "auto"}, {})
+            and (key == "estimators" or value != usual.get(name))
+        ]
+        rows.append(
+            [run.title(label), known.summary() if known else f"Your own: {part['kind']}", ", ".join(options) or "–"]
+        )
+    caption = f"The {key}. A swept option shows its last value." if run.swept else f"The {key}."
+    return Table(key, caption, ["Name", "Definition", "Options"], rows, 3)
+
+
+def _written(value: object) -> str:
+    if not isinstance(value, dict):
+        return shown(value)
+    options = ", ".join(f"{name} {_written(entry)}" for name, entry in value.items() if name != "kind")
+    return f"{value.get('kind', '')} ({options})".removesuffix(" ()").strip()

@@ -1,0 +1,47 @@
+"""What the report asks of a study. A presenter words a typed result and computes no statistic."""
+
+from collections.abc import Iterable
+from typing import Generic, TypeVar
+
+from testbed.display.blocks import Block, Finding, Table
+from testbed.finished import Run
+
+AnyResult = TypeVar("AnyResult")
+
+
+class Presenter(Generic[AnyResult]):
+    """If one `leads`, the first screen is its own, and its section comes first."""
+
+    def __init__(self, result: AnyResult, run: Run) -> None:
+        self.result, self.run = result, run
+
+    @property
+    def leads(self) -> bool:
+        return False
+
+    def subtitle(self) -> Iterable[str]:
+        return ()
+
+    def notes(self) -> Iterable[str]:
+        """What was read, for the terminal."""
+        return ()
+
+    def warnings(self) -> Iterable[str]:
+        return ()
+
+    def findings(self) -> Iterable[Finding]:
+        return ()
+
+    def headline(self) -> Iterable[Table]:
+        """Tables for the first screen. The section need not repeat them."""
+        return ()
+
+    def section(self) -> Iterable[Block | None]:
+        return ()
+
+    def methods(self) -> Iterable[Block]:
+        return ()
+
+    def files(self) -> dict[str, bytes]:
+        """Further files for the run's folder."""
+        return {}

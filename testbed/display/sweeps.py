@@ -1,0 +1,82 @@
+"""Curves along a swept key."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+
+from testbed.display import canvas
+from testbed.display.blocks import Panels
+from testbed.display.canvas import look
+from testbed.finished import Run, short_key, shown
+
+MAX_COLUMNS = 3
+# One quantity's panels, each with its rows.
+Side = list[tuple[Axes, pd.DataFrame]]
+
+
+@dataclass(frozen=True)
+class Along:
+    """One swept key on the x axis, and a column of panels for some values of the next key."""
+
+    run: Run
+    key: str
+
+    @property
+    def across(self) -> str | None:
+        return next((key for key in self.run.swept if key != self.key), None)
+
+    @property
+    def held(self) -> list[str]:
+        return [key for key in self.run.swept if key not in (self.key, self.across)]
+
+    def columns(self, rows: pd.DataFrame) -> list[tuple[str, pd.DataFrame]]:
+        for key in self.held:
+            rows = rows[rows[key] == self.run.values_of(key)[-1]]
+        if self.across is None:
+            return [("", rows)]
+        values = self.run.values_of(self.across)
+        chosen = [
+            values[index] for index in np.unique(np.linspace(0, len(values) - 1, MAX_COLUMNS).round().astype(int))
+        ]
+        return [(f"{short_key(self.across)} = {shown(value)}", rows[rows[self.across] == value]) for value in chosen]
+
+    def note(self) -> str:
+        text = f" Held at {self.run.setting(len(self.run.points) - 1, self.held)}." if self.held else ""
+        if self.across and (total := len(self.run.values_of(self.across))) > MAX_COLUMNS:
+            text += f" Columns show the first, middle and last of {total} values of {short_key(self.across)}."
+        return text
+
+    def draw(
+        self, axes: Axes, rows: pd.DataFrame, method: str, column: str, band: tuple[str, str] | None = None
+    ) -> None:
+        values = self.run.values_of(self.key)
+        numeric = not isinstance(values[0], str)
+        for label, own in rows.groupby(method, sort=False):
+            own = own.assign(x=own[self.key] if numeric else own[self.key].map(values.index)).sort_values("x")
+            style = look(self.run, str(label))
+            axes.plot(own.x, own[column], ls="-" if numeric else ":", **style)
+            if band:
+                axes.vlines(own.x, own[band[0]], own[band[1]], color=style["color"], lw=1)
+        if numeric and min(values) > 0 and max(values) / min(values) >= 20:
+            canvas.plain_log(axes, "x")
+        elif not numeric:
+            names = [canvas.wrap(value, 16) for value in values]
+            axes.set_xticks(range(len(values)), names, rotation=30, ha="right", rotation_mode="anchor")
+        axes.set_xlabel(canvas.wrap(short_key(self.key), 32))
+
+    def chart(
+        self, rows: pd.DataFrame, plot: Callable[["Along", Side, Side], None]
+    ) -> tuple[Panels, Callable[[list[Axes]], None]]:
+        """For a chart of two quantities. With one swept key they stand side by side."""
+        columns = self.columns(rows)
+        width, parts = len(columns), [own for _, own in columns]
+
+        def plot_both(grid: list[Axes]) -> None:
+            for axes, (title, _) in zip(grid, columns, strict=False):
+                axes.set_title(canvas.wrap(title, 32))
+            plot(self, list(zip(grid[:width], parts, strict=True)), list(zip(grid[width:], parts, strict=True)))
+
+        return Panels(2, 2, 2.5) if width == 1 else Panels(2 * width, width, 2.0, options={"sharey": "row"}), plot_both

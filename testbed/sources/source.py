@@ -1,0 +1,38 @@
+"""What one point of a scenario is about: a simulated world, or real data."""
+
+from testbed.costs import Size
+from testbed.kinds import Options
+from testbed.seeds import Seed
+from testbed.sources import dataset
+from testbed.sources.data import Data
+from testbed.worlds.recipes import Recipe
+from testbed.worlds.world import World
+
+
+class Source(Options):
+    """`world_seed` makes θ and γ, and `click_seed` everything that is drawn from them or from the data."""
+
+    origin: Recipe | Data
+    world_seed: int
+    click_seed: int
+
+    @property
+    def data(self) -> Data | None:
+        return self.origin if isinstance(self.origin, Data) else None
+
+    def world(self) -> World:
+        assert isinstance(self.origin, Recipe)
+        return self.origin.build(self.world_seed)
+
+    def stream(self, *names: str | int) -> Seed:
+        return Seed(self.click_seed, names)
+
+    def shape(self) -> tuple[int, int]:
+        return dataset.load(self.origin).observed.shape if isinstance(self.origin, Data) else self.origin.shape()
+
+    def size(self) -> Size:
+        if isinstance(self.origin, Recipe):
+            return self.origin.estimated_size()
+        clicks = dataset.load(self.origin).observed.clicks.nnz
+        reading = 3 * sum(file.size for file in (self.origin.train, self.origin.test) if file)
+        return Size(*self.shape(), clicks, 10 * clicks, False, reading)

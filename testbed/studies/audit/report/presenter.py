@@ -1,0 +1,100 @@
+"""The report of the audit of losses."""
+
+from collections.abc import Iterator
+
+from testbed.display.blocks import Block, Finding, Formula, Heading, Text
+from testbed.display.numbers import (
+    listing,
+)
+from testbed.display.parts import parts_table
+from testbed.estimators import Estimator
+from testbed.studies.audit.report import sampling, tables, tradeoffs
+from testbed.studies.audit.result import AuditResult
+from testbed.studies.verdicts.report.presenter import BiasPresenter
+
+IDEAL = Formula(
+    'cal(L)_"ideal" = 1/N sum_(u,i) [gamma_(u i) delta^1_(u i) + (1 - gamma_(u i)) delta^0_(u i)], quad '
+    "hat(cal(L)) = 1/N sum_(u,i) [w^1_(u i) delta^1_(u i) + w^0_(u i) delta^0_(u i)]",
+    "The ideal loss is the mean of γδ¹ + (1−γ)δ⁰; an estimate is the mean of w¹δ¹ + w⁰δ⁰.",
+)
+MOMENTS = Formula(
+    'EE[hat(cal(L))] = 1/N sum (ell_0 + p b), quad "Var"[hat(cal(L))] = 1/N^2 sum p (1 - p) b^2, quad '
+    "b = ell_1 - ell_0",
+    "The mean is Σ(ℓ₀ + pb)/N and the variance is Σp(1−p)b²/N², with b = ℓ₁ − ℓ₀.",
+)
+PAIRS = Formula(
+    'cal(L)_"pair" = op("mean", limits: #true)_(u, i != j) gamma_(u i) (1 - gamma_(u j)) '
+    '(-log sigma(s_(u i) - s_(u j))), quad s = "logit" r',
+    "The ideal pairwise loss is the mean over pairs of γᵢ(1−γⱼ) times −log σ(sᵢ − sⱼ).",
+)
+
+
+class AuditPresenter(BiasPresenter[AuditResult]):
+    truth, audited = "ideal loss", "predictions"
+
+    def case_title(self, first: str, second: str) -> str:
+        return f"{first}, {second} loss"
+
+    def findings(self) -> Iterator[Finding]:
+        yield from super().findings()
+        if found := self.result.lowest:
+            run = self.run
+            wins = {" ≈ ".join(map(run.title, labels)): times for labels, times in found.wins.items()}
+            shares, settings = listing(f"{names} in {times}" for names, times in wins.items()), sum(wins.values())
+            text = f"{shares} of {settings} settings." if settings > 1 else f"{listing(wins)}."
+            for note, labels in (
+                ("Given the true γ", found.given_relevance),
+                ("Left out where the heaviest weights were too rare to simulate", found.too_rare),
+                ("Left out where it failed", dict.fromkeys(label for _, label in self.result.unjudged)),
+            ):
+                if labels:
+                    text += f" {note}: {listing(map(run.title, labels))}."
+            yield Finding("Lowest RMSE", text)
+
+    def section(self) -> Iterator[Block | None]:
+        run, rows = self.run, self.result.featured
+        words = f"prediction {rows.prediction.iloc[0]}, {' and '.join(rows.loss.unique())} loss"
+        yield Heading("Are the losses unbiased?")
+        yield from self.headline()
+        # Figures show shares of the ideal loss.
+        if not (self.rows.ideal > 0).all():
+            yield from self.details()
+            return
+        if self.rows.prediction.nunique() > 1:
+            yield Text("Biases can cancel, so a figure of one prediction shows the one with the largest mean RMSE.")
+        yield sampling.distributions(run, rows, words)
+        yield from (self.bias_intervals(), sampling.running_means(run, rows, words))
+        yield from self.details()
+        yield Heading("What do bias and variance cost?")
+        yield from (tradeoffs.bias_and_variance(run, rows, words), *self.curves(rows, words))
+        if len(run.swept) > 1 and self.result.lowest:
+            yield tradeoffs.break_even_map(run, rows)
+        if self._has("popularity_split"):
+            yield tradeoffs.popularity_split(run, rows, words)
+        if self._has("clipping"):
+            yield from (tradeoffs.clipping_curve(run, rows), tables.best_floor_table(run))
+        if self._has("propensities"):
+            yield tables.propensity_table(run)
+        if self._has("limits"):
+            yield tables.limits_table(run)
+
+    def methods(self) -> Iterator[Block]:
+        yield Text(
+            "A prediction r costs δ¹ if the item is relevant and δ⁰ if not: −log r and −log(1−r), or (1−r)² and r². "
+            "Over N cells, an estimator replaces the unknown γ and 1−γ by weights that depend on the click:"
+        )
+        yield IDEAL
+        yield parts_table(self.run, "audit", "estimators", Estimator)
+        yield Text(
+            "With p the chance of a click, and ℓ₀ and ℓ₁ a cell's loss without and with one, the exact moments follow. "
+            "The simulation draws clicks and never uses them. The weight error is the largest of |E[w¹] − γ| and "
+            "|E[w⁰] − (1−γ)| over cells; only if it is 0 is an estimator unbiased for every prediction."
+        )
+        yield MOMENTS
+        if (self.result.rows.loss == "pairwise").any():
+            yield Text("Pairwise estimators are compared with the ideal pairwise loss:")
+            yield PAIRS
+        yield self.verdict_rule()
+
+    def _has(self, table: str) -> bool:
+        return table in self.run.tables and self.run.focus(table) == self.run.focus("audit")

@@ -1,0 +1,158 @@
+"""Bias against variance: by estimator, by item popularity, by clipping floor and over two swept keys."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.colors import ListedColormap
+
+from testbed.display import canvas
+from testbed.display.blocks import Chart, Panels
+from testbed.display.canvas import FAINT, INK, look
+from testbed.display.numbers import (
+    number,
+    percent,
+)
+from testbed.display.sweeps import Along
+from testbed.finished import Run, short_key, shown
+
+NEGLIGIBLE = 1e-18
+
+
+def bias_and_variance(run: Run, rows: pd.DataFrame, words: str) -> Chart:
+    names = [run.title(label) for label in rows.estimator]
+
+    def plot(grid: list[Axes]) -> None:
+        (axes,) = grid
+        parts = np.array([rows.bias**2, rows.deviation**2]).T
+        left = np.min(parts[parts > NEGLIGIBLE], initial=1) / 10
+        for place, (label, own) in enumerate(zip(rows.estimator, parts, strict=True)):
+            colour = look(run, label)["color"]
+            for shift, value, face in zip((-0.18, 0.18), own, (colour, "white"), strict=True):
+                axes.barh(place + shift, np.fmax(value - left, 0), 0.32, left, facecolor=face, edgecolor=colour)
+                text = "0" if value <= NEGLIGIBLE else number(value, 2)
+                axes.annotate(
+                    text, (np.fmax(value, left), place + shift), (3, 0), textcoords="offset points", va="center", size=7
+                )
+        axes.set_xlim(left, 4 * np.nanmax(parts, initial=10 * left))
+        canvas.plain_log(axes, "x")
+        canvas.name_rows(axes, names)
+        axes.set_xlabel("Share of the squared ideal loss (logarithmic)")
+
+    bar = {"marker": "s", "ls": "", "color": INK, "ms": 7}
+    legend = {"Bias²": bar, "Variance": bar | {"markerfacecolor": "white"}}
+    caption = f"The two parts of the mean squared error{run.where('audit')} ({words}), exact where a closed form holds."
+    alt, panels = (
+        "Bars of squared bias and variance for each estimator.",
+        Panels(1, 1, canvas.rows_height(names, 0.28), 0.3),
+    )
+    return Chart("bias_variance", caption, alt, panels, plot, legend)
+
+
+def popularity_split(run: Run, rows: pd.DataFrame, words: str) -> Chart:
+    split = run.at_focus("popularity_split").merge(rows[["prediction", "loss", "estimator", "scale"]])
+    split["bias"] = split.exact_bias / split.scale
+    split["variance"] = split.exact_variance / split.groupby("estimator").exact_variance.transform("sum")
+    labels = list(split.estimator.unique())
+    names = [run.title(label) for label in labels]
+
+    def plot(grid: list[Axes]) -> None:
+        titles = "Bias, as a share of the ideal loss", "Share of the estimator's variance"
+        for axes, column, title in zip(grid, ("bias", "variance"), titles, strict=True):
+            values = split.pivot(index="estimator", columns="group", values=column).loc[labels].to_numpy()
+            largest = np.nanmax(np.abs(values), initial=1e-3)
+            shades, least = ("PuOr_r", -1.6 * largest) if column == "bias" else ("Greys", 0)
+            axes.pcolormesh(
+                range(values.shape[1]), range(len(labels)), values, cmap=shades, vmin=least, vmax=1.6 * largest
+            )
+            for (row, group), value in np.ndenumerate(values):
+                axes.text(group, row, percent(value, column == "bias"), ha="center", va="center", size=7.5)
+            axes.set_xticks(range(values.shape[1]), [str(group + 1) for group in range(values.shape[1])])
+            axes.set(title=title, xlabel="Items, from most to least clicked")
+            axes.grid(False)
+            canvas.name_rows(axes, names)
+
+    caption = f"Where exact bias and variance come from{run.where('audit')} ({words}), in equal groups of items."
+    panels = Panels(2, 2, canvas.rows_height(names, 0.26), 0.4, {"sharey": True})
+    return Chart("popularity_split", caption, "A grid of bias and variance by item popularity.", panels, plot)
+
+
+def clipping_curve(run: Run, rows: pd.DataFrame) -> Chart:
+    curves = run.at_focus("clipping")
+    prediction, loss = rows.prediction.iloc[0], curves.loss.iloc[0]
+    curve = curves[(curves.prediction == prediction) & (curves.loss == loss)]
+    ideal, best, curve = curve.ideal.iloc[0], curve[curve.best].iloc[0], curve[curve.floor > 0]
+    lines: dict[str, tuple[Any, dict[str, Any]]] = {
+        "RMSE": (np.sqrt(curve.exact_mse), {"color": INK, "lw": 2}),
+        "Absolute bias": (curve.exact_bias.abs(), {"color": FAINT, "ls": "--"}),
+        "Standard deviation": (np.sqrt(curve.exact_variance), {"color": FAINT, "ls": ":"}),
+    }
+
+    def plot(grid: list[Axes]) -> None:
+        (axes,), least = grid, np.sqrt(best.exact_mse) / ideal
+        for values, style in lines.values():
+            axes.plot(curve.floor, (values / ideal).where(values / ideal > least / 30), **style)
+        axes.plot(max(best.floor, curve.floor.min()), least, "o", color=INK, ms=7, mfc="white")
+        axes.set(xlabel="Clipping floor", ylabel="Share of the ideal loss")
+        canvas.plain_log(axes, "x")
+        canvas.plain_log(axes, "y", shares=True)
+
+    ring = {"marker": "o", "ls": "", "color": INK, "mfc": "white"}
+    legend = {name: style for name, (_, style) in lines.items()} | {"Least RMSE": ring}
+    caption = f"Clipped IPS, given true θ, at every floor{run.where('clipping')} ({prediction}, {loss} loss)."
+    alt = "Exact bias, deviation and RMSE against the clipping floor."
+    return Chart("clipping", caption, alt, Panels(1, 1, 2.2), plot, legend)
+
+
+def break_even_map(run: Run, chosen: pd.DataFrame) -> Chart | None:
+    along, rows = Along(run, run.swept[0]), run.tables["lowest_rmse"]
+    rows = rows[(rows.prediction == chosen.prediction.iloc[0]) & (rows.loss == chosen.loss.iloc[0])]
+    for key in along.held:
+        rows = rows[rows[key] == run.values_of(key)[-1]]
+    labels, keys = list(rows.estimator[rows.lowest].unique()), run.swept[:2]
+    if rows.estimator.nunique() < 2:
+        return None
+    xs, ys = (
+        run.values_of(key) if isinstance(run.values_of(key)[0], str) else sorted(run.values_of(key)) for key in keys
+    )
+
+    def by_keys(own: pd.DataFrame, column: str) -> Any:
+        return own.pivot(index=keys[1], columns=keys[0], values=column).reindex(index=ys, columns=xs).to_numpy(float)
+
+    best = rows[rows.lowest]
+    winners = by_keys(best.assign(winner=best.estimator.map(labels.index)), "winner")
+
+    def plot(grid: list[Axes]) -> None:
+        (axes,) = grid
+        colours = ListedColormap([look(run, label)["color"] for label in labels])
+        axes.pcolormesh(
+            range(len(xs)), range(len(ys)), winners, cmap=colours, vmin=-0.5, vmax=len(labels) - 0.5, alpha=0.25
+        )
+        for place, label in enumerate(labels):
+            axes.plot(*np.nonzero(winners == place)[::-1], ls="", **look(run, label))
+        # Between winners only, so that both sides of a border draw the same line.
+        errors = np.log(np.maximum([by_keys(rows[rows.estimator == label], "rmse") for label in labels], 1e-300))
+        for place in range(len(labels) - 1):
+            lead = errors[place] - np.fmin.reduce(np.delete(errors, place, axis=0))
+            if (lead < 0).any() and (lead > 0).any():
+                axes.contour(lead, [0], colors=INK, linewidths=1.3)
+        for axis, values, key in zip((axes.xaxis, axes.yaxis), (xs, ys), keys, strict=True):
+            step = -(-len(values) // 12)
+            axis.set_ticks(range(0, len(values), step), [canvas.wrap(shown(value), 14) for value in values[::step]])
+            axis.set_label_text(short_key(key))
+        axes.grid(False)
+
+    entries = {run.title(label): look(run, label) | {"ls": ""} for label in labels}
+    legend = entries | ({"Break-even": {"color": INK}} if len(labels) > 1 else {})
+    caption = (
+        f"The estimator with the lowest RMSE (prediction {chosen.prediction.iloc[0]}, {chosen.loss.iloc[0]} loss). The "
+        "break-even line interpolates the ratio of RMSEs between the marked settings; a tie goes to the first listed."
+    )
+    if along.held:
+        caption += f" Held at {run.setting(len(run.points) - 1, along.held)}."
+    alt, panels = (
+        "A map over two swept keys, coloured by the best estimator.",
+        Panels(1, 1, min(5, 1.6 + 0.3 * len(ys))),
+    )
+    return Chart("break_even", caption, alt, panels, plot, legend)

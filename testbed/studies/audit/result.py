@@ -1,0 +1,66 @@
+"""What the audit of losses found, as values."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from testbed.estimators.privileges import Privileges
+from testbed.studies.verdicts.result import BiasResult
+
+SETTING = ["point", "prediction", "loss"]
+
+
+@dataclass(frozen=True)
+class LowestRmse:
+    """`wins` counts the settings that each set of level estimators won, most first."""
+
+    wins: dict[tuple[str, ...], int]
+    too_rare: tuple[str, ...]
+    given_relevance: tuple[str, ...]
+
+
+class AuditResult(BiasResult):
+    name, case = "audit", ["prediction", "loss"]
+
+    @property
+    def lowest(self) -> LowestRmse | None:
+        """An estimator without a rival in some setting wins nothing there."""
+        table, rows = self.run.tables.get("lowest_rmse"), self.rows
+        if table is None or (contested := table[table.groupby(SETTING).estimator.transform("size") > 1]).empty:
+            return None
+        level = contested[contested.level_with_lowest]
+        wins = level.groupby(SETTING, sort=False).estimator.agg(tuple).value_counts().to_dict()
+        told = rows.estimator.isin(level.estimator) & rows.privileges.map(lambda given: Privileges(given).gamma)
+        return LowestRmse(
+            wins, tuple(rows.estimator[rows.test == "none"].unique()), tuple(rows.estimator[told].unique())
+        )
+
+    @cached_property
+    def featured(self) -> pd.DataFrame:
+        """One row per estimator: the first loss, and the prediction with the largest errors.
+
+        Biases can cancel on one prediction, and a figure of that one would mislead.
+        """
+        rows = self.rows[self.rows.point == self.run.focus("audit")].drop_duplicates(["prediction", "estimator"])
+        return rows[rows.prediction == rows.groupby("prediction", sort=False).error.mean().fillna(0).idxmax()]
+
+
+def lowest_rmse(audit: pd.DataFrame) -> pd.DataFrame:
+    """For each point, prediction and loss: every estimator's RMSE, exact if possible, relative to its best rival's.
+
+    `level_with_lowest` allows two Monte Carlo standard errors wherever an RMSE is simulated. A simulation that
+    missed its heaviest weights understates the RMSE, so it does not compete.
+    """
+    audit = audit[audit.test != "none"].reset_index(drop=True)
+    table = audit[["point", "prediction", "loss", "estimator"]].copy()
+    table["rmse"], table["exact"] = audit.exact_rmse.fillna(audit.rmse), audit.exact_rmse.notna()
+    groups = table.groupby(["point", "prediction", "loss"], sort=False).rmse
+    best = groups.transform("idxmin").astype(int).to_numpy()
+    least, error = table.rmse[best].to_numpy(), audit.rmse_se.where(~table.exact, 0).to_numpy()
+    table["lowest"] = table.index == best
+    table["level_with_lowest"] = table.rmse <= least * (1 + 1e-9) + 2 * np.hypot(error, error[best])
+    rival = groups.transform(lambda rmse: rmse.nsmallest(2).iloc[-1]).where(table.lowest, least)
+    table["ratio_to_best_other"] = (table.rmse / rival).where(table.rmse != rival, 1.0)
+    return table

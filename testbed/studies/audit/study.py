@@ -1,0 +1,114 @@
+"""The `audit` section: its options, checks and tasks."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import Annotated
+
+from testbed.costs import Cost, Size
+from testbed.estimators import IPS, WMF, ClippedIPS, Estimator, ExpoMF, Naive, PairwiseEstimator
+from testbed.estimators.losses import LossName
+from testbed.estimators.propensities import KnownPropensity
+from testbed.finished import Run, Tables
+from testbed.kinds import Distinct, Part, walk
+from testbed.simulation.monte_carlo import BATCH_REPLICATIONS, REPLAY_BYTES
+from testbed.simulation.predictions import NoisyTruth, Popularity, Prediction
+from testbed.sources.source import Source
+from testbed.studies.audit.insights import insights
+from testbed.studies.audit.losses import audit_losses, needs_whole_matrix
+from testbed.studies.audit.pointwise import has_item_weights
+from testbed.studies.audit.result import AuditResult, lowest_rmse
+from testbed.studies.base import Mistake, Outputs
+from testbed.studies.tasks import Incomplete, Output, Task, attempt
+from testbed.studies.verdicts.options import BiasStudy, Verdict, prediction_mistakes
+from testbed.studies.verdicts.summary import summarise
+
+
+class Audit(BiasStudy):
+    """Are the losses unbiased, and how noisy?"""
+
+    presenter = "testbed.studies.audit.report.presenter:AuditPresenter"
+
+    losses: Annotated[list[LossName], Distinct] = ["log", "squared"]
+    """The local losses of pointwise estimators."""
+    predictions: Annotated[list[Prediction], Distinct] = [NoisyTruth(), Popularity()]
+    """Bias depends on the prediction, so audit several."""
+    estimators: Annotated[list[Estimator], Distinct] = [Naive(), WMF(), ExpoMF(), IPS(), ClippedIPS()]
+    """What to audit."""
+    expect: dict[str, Verdict] = {}
+    """Verdicts, by label, that must hold in every row; otherwise the exit status is 1."""
+
+    def mistakes(self, source: Source) -> Iterator[Mistake]:
+        pairwise = any(isinstance(estimator, PairwiseEstimator) for estimator in self.estimators)
+        if pairwise and source.shape()[1] < 2:
+            yield ("estimators",), "Pairwise estimators need at least two items. Remove them."
+        yield from prediction_mistakes(source, "predictions", self.predictions, pairwise or "log" in self.losses)
+
+    def tasks(self, source: Source, size: Size) -> Iterator[Task]:
+        arguments = source, self.without_verdict_rules()
+        yield Task(simulate, arguments, _cost(size, self), "audit")
+        yield Task(explain, arguments, size.one_pass, "limits and clipping")
+
+    @classmethod
+    def summarise(cls, outputs: Outputs) -> Tables:
+        tables = outputs.tables()
+        if "audit_facts" in tables:
+            names = ["prediction", "loss", "estimator"]
+            tables["audit"] = summarise(tables.pop("audit_facts"), tables["audit_draws"], names, outputs.options)
+            if (tables["audit"].test != "none").any():
+                tables["lowest_rmse"] = lowest_rmse(tables["audit"])
+        return tables
+
+    @classmethod
+    def result(cls, run: Run) -> AuditResult:
+        return AuditResult(run)
+
+
+def simulate(source: Source, audit: Audit) -> Output | Incomplete:
+    return _without_broken_estimators(audit_losses, source, audit)
+
+
+def explain(source: Source, audit: Audit) -> Output | Incomplete:
+    return _without_broken_estimators(insights, source, audit)
+
+
+def _without_broken_estimators(work: Callable[..., Tables], source: Source, audit: Audit) -> Output | Incomplete:
+    """Estimators share one pass for speed, but no row depends on another estimator, so any can be left out."""
+
+    def with_only(estimators: list[Estimator]) -> Output | Incomplete:
+        return attempt(
+            work, source.world(), audit.model_copy(update={"estimators": estimators}), source.stream("audit")
+        )
+
+    def is_built_in(estimator: Estimator) -> bool:
+        return all(part.is_built_in for part in walk(estimator) if isinstance(part, Part))
+
+    together, others, failures = with_only(audit.estimators), list(audit.estimators), []
+    if not isinstance(together, Incomplete) or len(others) == 1:
+        return together
+    for suspect in sorted(others, key=is_built_in):
+        if isinstance(alone := with_only([suspect]), Incomplete):
+            failures.append(replace(alone.failures[0], part=f"estimator {suspect.name}"))
+            others.remove(suspect)
+            if others and isinstance(output := with_only(others), dict):
+                return Incomplete(output, failures)
+    # If all fail alike, the fault lies in what they share: the world or a prediction.
+    return together if others or len({own.message for own in failures}) == 1 else Incomplete({}, failures)
+
+
+def _cost(size: Size, audit: Audit) -> Cost:
+    targets, batch = len(audit.predictions) * len(audit.losses), min(audit.replications, BATCH_REPLICATIONS)
+    rows = targets * len(audit.estimators)
+    memory = size.resident + 16 * size.block * (12 + 3 * targets + rows) + 100 * rows * audit.replications
+    memory += 250 * rows * size.items
+    work = rows * (size.cells + audit.replications * size.clicks / 4)
+    if by_item := sum(map(has_item_weights, audit.estimators)):
+        memory += size.items * batch * (40 + 32 * by_item)
+    if not all(isinstance(estimator.propensity, KnownPropensity) for estimator in audit.estimators):
+        memory += 50 * size.clicks
+    if slow := sum(map(needs_whole_matrix, audit.estimators)):
+        memory += 8 * size.cells * (10 + 2 * targets + 2 * slow) + 2 * min(REPLAY_BYTES, size.cells * batch)
+        work += slow * targets * size.cells * audit.replications
+    if pairwise := sum(isinstance(estimator, PairwiseEstimator) for estimator in audit.estimators):
+        memory += 100 * size.items**2 + 60 * audit.replications * size.block * size.clicks / size.cells
+        work += pairwise * len(audit.predictions) * size.cells * size.items * (1 + audit.replications / 50)
+    return Cost(memory, work)

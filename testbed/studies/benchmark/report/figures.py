@@ -1,0 +1,73 @@
+"""The models' scores, at one setting and along each swept key."""
+
+from collections.abc import Iterator
+
+import pandas as pd
+from matplotlib.axes import Axes
+
+from testbed.display import canvas
+from testbed.display.blocks import Chart, Panels
+from testbed.display.canvas import look
+from testbed.display.numbers import (
+    metric_title,
+)
+from testbed.display.sweeps import Along, Side
+from testbed.studies.benchmark.report.names import SLICE_TITLES, model_name, privileges_note
+from testbed.studies.benchmark.result import BenchmarkResult
+
+
+def model_scores(result: BenchmarkResult) -> Chart:
+    run, rows, labels = result.run, result.scores, list(result.scores.model.unique())
+    names, losses = (
+        [model_name(result, label) for label in labels],
+        [each for each in result.metrics if not each.metric.k],
+    )
+    cases = [(metric, part) for metric in dict.fromkeys(result.lead_weightings + losses) for part in SLICE_TITLES]
+
+    def plot(grid: list[Axes]) -> None:
+        for axes, (metric, part) in zip(grid, cases, strict=True):
+            for row in rows[(rows.metric == metric.name) & (rows["slice"] == part)].itertuples():
+                place, style = labels.index(row.model), canvas.look(run, row.model)
+                axes.plot([row.ci_low, row.ci_high], [place] * 2, color=style["color"], lw=2)
+                axes.plot(row.mean, place, **style)
+            axes.set_title(
+                f"{metric_title(metric)}, {SLICE_TITLES[part]}" + (" (lower is better)" if metric in losses else "")
+            )
+            axes.locator_params("x", nbins=5)
+            canvas.name_rows(axes, names)
+
+    caption = (
+        f"Models{run.where('benchmark')}, with 95% intervals. Intervals that overlap can still differ clearly when "
+        f"paired.{privileges_note(result)}"
+    )
+    panels = Panels(len(cases), 2, canvas.rows_height(names, 0.19) + 0.1, 0.1, {"sharey": True})
+    return Chart("models", caption, "Each model's score with its interval, on all and rare items.", panels, plot)
+
+
+def model_curves(result: BenchmarkResult) -> Iterator[Chart]:
+    run, rows, lead = result.run, result.run.tables["benchmark"], result.lead_weightings[0]
+
+    def curves(key: str, name: str, title: str, rows: pd.DataFrame, column: str, band: tuple[str, str]) -> Chart:
+        def plot(along: Along, *sides: Side) -> None:
+            for (part, words), side in zip(SLICE_TITLES.items(), sides, strict=True):
+                for axes, own in side:
+                    along.draw(axes, own[own["slice"] == part], "model", column, band)
+                side[0][0].set_ylabel(canvas.wrap(f"{title}, {words}", 28))
+
+        along = Along(run, key)
+        caption = f"{title} along {key}, with 95% intervals.{along.note()}{privileges_note(result)}"
+        legend = {model_name(result, label): look(run, label) for label in rows.model.unique()}
+        return Chart(name, caption, f"Curves of {title} for each model along {key}.", *along.chart(rows, plot), legend)
+
+    for index, key in enumerate(run.swept, 1):
+        yield curves(
+            key,
+            f"models_sweep_{index}",
+            metric_title(lead),
+            rows[rows.metric == lead.name],
+            "mean",
+            ("ci_low", "ci_high"),
+        )
+        if "oracle_ratio" in rows:
+            title, band = "Log loss relative to the oracle", ("oracle_ratio_low", "oracle_ratio_high")
+            yield curves(key, f"oracle_sweep_{index}", title, rows.dropna(subset="oracle_ratio"), "oracle_ratio", band)

@@ -1,0 +1,147 @@
+"""Sentences about the models."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+import numpy as np
+
+from testbed.display.blocks import Finding
+from testbed.display.numbers import (
+    count,
+    fixed,
+    listing,
+    metric_title,
+    number,
+    with_margin,
+)
+from testbed.finished import Run
+from testbed.studies.benchmark.report.names import GAINS, SLICE_TITLES, span
+from testbed.studies.benchmark.result import BenchmarkResult, Comparison, Leader
+
+
+def model_findings(result: BenchmarkResult) -> Iterator[Finding]:
+    run = result.run
+    for label, fits in result.fits.groupby("model", sort=False):
+        if diverged := int((fits.status == "diverged").sum()):
+            text = f"{diverged} of {count(len(fits), 'fit')} diverged; their scores are included."
+            yield Finding(run.title(str(label)), text, "problem")
+    if (lead := result.lead) is None:
+        return
+    for part, words in SLICE_TITLES.items():
+        if leader := result.leader(lead, part):
+            yield Finding(f"{metric_title(lead)}, {words}{run.where('benchmark')}", _leader_text(run, leader))
+    if others := result.dissenting_leaders:
+        picks = listing(f"{metric_title(other.metric)} puts {run.title(other.model)} first" for other in others)
+        yield Finding("The weightings disagree", f"{picks}. Only IPS removes the exposure bias.", "inconclusive")
+    for comparison in result.comparisons:
+        subject = f"{run.title(comparison.model)} against {run.title(comparison.baseline)}"
+        yield Finding(subject, " ".join(_comparison_sentences(run, comparison)))
+    if not result.protocol:
+        scope = "Intervals cover the draws of clicks in one world, and not other worlds."
+        yield Finding("Scope of the model findings", f"an item is scored by {GAINS[result.gain]}. {scope}")
+    elif lead.weighting == "naive":
+        yield Finding("Not corrected for exposure", "MAP has no IPS form. Add dcg@k or recall@k.", "inconclusive")
+    elif lead.weighting and result.protocol.get("estimated"):
+        text = (
+            f"the IPS metrics use the {result.protocol['propensity']} estimate of θ, so these comparisons only "
+            "restate that estimate: they favour models that assume it, right or wrong. Logged propensities or a "
+            "randomly exposed test set would decide."
+        )
+        yield Finding("Estimated propensities", text, "inconclusive")
+
+
+def model_warnings(result: BenchmarkResult) -> Iterator[str]:
+    run = result.run
+    if result.scores.empty:
+        return
+    rows = run.tables["benchmark"]
+    on_worlds = [point["scenario"] for point in run.points if "world" in point["scenario"]]
+    listed = [model for scenario in on_worlds for model in scenario.get("benchmark", {}).get("models", [])]
+    for label in dict.fromkeys(model.get("label", "scores") for model in listed if model["kind"] == "scores"):
+        yield (
+            f"The scores of '{label}' are judged on a new draw of clicks. If they were fitted to another draw, the "
+            "clicks that they saw are now candidates, which inflates their metrics. For a fair comparison, make the "
+            "model a plug-in."
+        )
+    if "heavy_weights" in rows and len(heavy := rows[rows.heavy_weights & (rows["slice"] == "all")]):
+        yield (
+            f"Heavy weights: {listing(metric_title(result.named_metrics[name]) for name in heavy.metric.unique())} of "
+            f"{listing(map(run.title, heavy.model.unique()))} may rest on rarely exposed items with few held-out "
+            "clicks or none. The mean can be far off, and the interval is widened to allow for that."
+        )
+    data = result.scenario.get("data")
+    if data and "test" not in data and "estimated" not in result.protocol:
+        yield "An earlier version stored this run, and its IPS metrics have a biased weight. Run the scenario again."
+
+
+def _leader_text(run: Run, leader: Leader) -> str:
+    name, score = run.title(leader.model), fixed(leader.score)
+    if leader.given:
+        name += f", given the {leader.given},"
+    if not leader.rivals:
+        return f"{name} scores {score}."
+    runner_up, gap = next(iter(leader.rivals.items()))
+    if np.isnan(gap.low):
+        return f"{name} scores best ({score}), but one replication cannot show whether that is chance."
+    if level := [run.title(label) for label in leader.level_with]:
+        rivals = listing(level if len(level) <= 4 else [*level[:3], f"{len(level) - 3} others"])
+        return f"{name} scores best ({score}), with no clear difference from {rivals}."
+    margin = with_margin(abs(gap.difference), max(gap.high - gap.difference, gap.difference - gap.low))
+    return f"{name} is best ({score}), ahead of {run.title(runner_up)} by {margin}."
+
+
+def _comparison_sentences(run: Run, comparison: Comparison) -> Iterator[str]:
+    gaps, metric, name = comparison.gaps, metric_title(comparison.metric), run.title(comparison.model)
+    if len(run.points) == 1:
+        yield f"{gaps[0].outcome} in {metric}, {fixed(gaps[0].difference, True)} (95% interval {span(gaps[0])})."
+    else:
+        tally = listing(
+            f"{outcome} in {times}" for outcome, times in Counter(gap.outcome for gap in gaps).most_common()
+        )
+        low, high = (fixed(extreme(gap.difference for gap in gaps), True) for extreme in (min, max))
+        yield f"{tally} of {count(len(gaps), 'setting')} ({metric} {low} to {high})."
+    if any(comparison.given):
+        yield f"{name} was given the {' or the '.join(filter(None, comparison.given))}, which naive MF was not."
+    elif comparison.propensities == ["logged"]:
+        yield f"{name} was given the logged θ."
+    else:
+        yield f"{name} estimated θ from the clicks ({listing(comparison.propensities)})."
+    if errors := comparison.propensity_errors:
+        factors = " to ".join(dict.fromkeys(number(np.exp(error), 2) for error in (min(errors), max(errors))))
+        yield f"Where it lost, its θ was typically off by a factor of {factors} (root mean square of the log)."
+    if comparison.dissent:
+        views = listing(
+            f"{metric_title(other)} says {' or '.join(dict.fromkeys(outcomes))}"
+            for other, outcomes in comparison.dissent.items()
+        )
+        yield f"The weightings disagree: {views}."
+
+
+def protocol_text(result: BenchmarkResult) -> str:
+    options, rows = result.scenario["benchmark"], result.scores.dropna(subset="mean")
+    if result.protocol:
+        sentences = [str(result.protocol.get("note", ""))]
+    else:
+        sentences = [f"Each user's unclicked items are ranked, and an item is scored by {GAINS[result.gain]}."]
+    if any(each.weighting == "ips" and each.metric.measure == "ndcg" for each in result.metrics):
+        sentences.append(
+            "IPS nDCG is IPS DCG over a constant that all models share: it orders them alike, but held-out clicks are "
+            "too few to show the best order's DCG, so its level is no estimate of the true nDCG."
+        )
+    if options["convention"] == "saito2020":
+        sentences.append(
+            "Metrics follow the convention saito2020: gain 0.001 + 0.999·R, DCG and MAP not normalised, no discount at "
+            "ranks 1 and 2, and users without a relevant item averaged in. Rare items have at most 500 training clicks."
+        )
+    else:
+        sentences.append("Metrics follow the standard convention. Rare items are the less-clicked half.")
+        ranking = rows[rows.metric == next((metric for metric in rows.metric if metric != "log_loss"), "")]
+        if options["empty_users"] == "zero":
+            sentences.append("Users without a relevant candidate score 0.")
+        elif len(ranking):
+            users = ranking.groupby("slice", sort=False)[["users", "users_left_out"]].mean()
+            tallies = [
+                f"{out:,.0f} of {kept + out:,.0f} on {SLICE_TITLES[part]}" for part, kept, out in users.itertuples()
+            ]
+            sentences.append(f"Users without a relevant candidate are left out: {listing(tallies)}.")
+    return " ".join([*sentences, f"Each model was fitted {count(options['replications'], 'time')}."])

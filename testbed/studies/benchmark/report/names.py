@@ -1,0 +1,33 @@
+"""How the report names slices, gains and models."""
+
+from testbed.display.numbers import (
+    fixed,
+)
+from testbed.studies.benchmark.result import BenchmarkResult, Gap
+
+SLICE_TITLES = {"all": "all items", "rare": "rare items"}
+GAINS = {
+    "fresh": "the fresh gain: its relevance γ, as if relevance were drawn anew when the item is recommended",
+    "realised": "the realised gain: the chance that it is relevant, given that the user did not click it",
+}
+
+
+def model_name(result: BenchmarkResult, label: str) -> str:
+    """Marked with * if it was given θ, and ** if the true γ."""
+    given, title = result.given[label], result.run.title(label)
+    return f"{title} **" if any(each.gamma for each in given) else f"{title} *" if any(given) else title
+
+
+def privileges_note(result: BenchmarkResult) -> str:
+    given, note = set().union(*result.given.values()), ""
+    if any(each.theta for each in given):
+        note = (
+            " * Given the true θ, or a distortion of it."
+            if any(each.distorted for each in given)
+            else " * Given the true θ."
+        )
+    return f"{note} ** Given the true γ." if any(each.gamma for each in given) else note
+
+
+def span(gap: Gap) -> str:
+    return f"{fixed(gap.low, True)} to {fixed(gap.high, True)}"

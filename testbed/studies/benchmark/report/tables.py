@@ -1,0 +1,92 @@
+"""Tables of the models' scores, differences and tuning."""
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from testbed.display.blocks import Table
+from testbed.display.numbers import (
+    fixed,
+    listing,
+    metric_title,
+    number,
+    with_margin,
+)
+from testbed.finished import Run
+from testbed.studies.benchmark.report.names import SLICE_TITLES, model_name, privileges_note, span
+from testbed.studies.benchmark.result import BenchmarkResult
+
+METRICS_PER_TABLE = 5
+HEAVY = "‡ The interval allows for heavily weighted clicks that are too rare to have been drawn."
+
+
+def _score_cell(row: Any) -> str:
+    if getattr(row, "heavy_weights", False):
+        return f"{fixed(row.mean)} ({fixed(row.ci_low)} to {fixed(row.ci_high)}) ‡"
+    return with_margin(row.mean, max(row.ci_high - row.mean, row.mean - row.ci_low))
+
+
+def score_tables(result: BenchmarkResult, part: str) -> Iterator[Table]:
+    run = result.run
+    rows, metrics = result.scores, result.metrics
+    over = "users and replications" if result.protocol else "replications"
+    width = METRICS_PER_TABLE if len(metrics) <= METRICS_PER_TABLE else 3 if len(result.lead_weightings) > 1 else 4
+    for start in range(0, len(metrics), width):
+        shown = rows[(rows["slice"] == part) & rows.metric.isin([each.name for each in metrics[start : start + width]])]
+        titles = [metric_title(result.named_metrics[name]) for name in shown.metric.unique()]
+        body = [
+            [model_name(result, str(label)), *map(_score_cell, own.itertuples())]
+            for label, own in shown.groupby("model", sort=False)
+        ]
+        caption = f"Models on {SLICE_TITLES[part]}{run.where('benchmark')}, ± a 95% interval over {over}."
+        if not result.protocol:
+            caption += f" The gain is {result.gain}."
+        caption += privileges_note(result)
+        if "heavy_weights" in shown and shown.heavy_weights.any():
+            caption += f" {HEAVY}"
+        if reasons := [note for note in shown[shown["mean"].isna()].note.unique() if note]:
+            caption += f" – No value: {'; '.join(reasons)}."
+        name = f"models_{part}" + (f"_{start // width + 1}" if start else "")
+        yield Table(name, caption, ["Model", *titles], body)
+
+
+def difference_table(result: BenchmarkResult) -> Table | None:
+    run = result.run
+    if result.lead is None or (best := result.leader(result.lead, "all")) is None or not best.rivals:
+        return None
+    body = []
+    for label in best.rivals:
+        cells = [model_name(result, label)]
+        for part in SLICE_TITLES:
+            gap = result.gap(label, best.model, best.metric, part)
+            cells.append("–" if gap is None else fixed(gap.difference, True))
+            if gap and np.isfinite(gap.low):
+                cells[-1] += f" ({span(gap)})"
+        body.append(cells)
+    caption = (
+        f"Paired differences in {metric_title(best.metric)} from {run.title(best.model)}{run.where('benchmark')}, "
+        "with 95% intervals that are not corrected for multiple comparisons. differences.csv has every pair."
+    )
+    return Table("differences", caption, ["Model", "All items", "Rare items"], body)
+
+
+def tuning_table(run: Run) -> Table:
+    body = []
+    for label, fits in run.at_focus("fits").groupby("model", sort=False):
+        chosen = pd.DataFrame([json.loads(text) for text in fits.chosen])
+        settings = ", ".join(f"{name} {_spread(values.dropna())}" for name, values in chosen.items())
+        status = listing([f"{times} {name}" for name, times in fits.status.value_counts().items()])
+        body.append(
+            [run.title(str(label)), max(fits.propensity) or "–", status, settings or "–", str(fits.trials.max())]
+        )
+    caption = f"What each model was given and what tuning chose{run.where('fits')}. Trials are fits spent on tuning."
+    return Table("tuning", caption, ["Model", "Propensity", "Fits", "Chosen settings", "Trials"], body, 4)
+
+
+def _spread(values: pd.Series) -> str:
+    if values.dtype.kind not in "if":
+        return "/".join(map(str, values.unique()))
+    return " to ".join(dict.fromkeys(number(value, 2) for value in (values.min(), values.max())))

@@ -1,0 +1,98 @@
+"""The `benchmark` section: its options, checks and tasks."""
+
+from collections.abc import Iterator
+from typing import Annotated, Self
+
+import pandas as pd
+from pydantic import Field
+
+from testbed.costs import Size
+from testbed.errors import InputError
+from testbed.evaluation.scoring import Scoring, require_scores
+from testbed.evaluation.splits import split_before_clicks
+from testbed.finished import Run, Tables
+from testbed.kinds import Distinct
+from testbed.models import WMF, ExpoMF, IPSPopularity, Model, NaiveMF, Popularity, Random, RelMF, Scores
+from testbed.sources import dataset
+from testbed.sources.protocols import NO_PROPENSITIES, data_split
+from testbed.sources.source import Source
+from testbed.studies.base import Mistake, Outputs, Study
+from testbed.studies.benchmark.comparison import compare
+from testbed.studies.benchmark.replication import fit
+from testbed.studies.benchmark.result import BenchmarkResult
+from testbed.studies.tasks import Output, Task
+
+FAILED: Output = {
+    "fits": pd.DataFrame([{"status": "failed", "propensity": "", "privileges": "", "trials": 0, "chosen": "{}"}])
+}
+
+
+class Benchmark(Scoring, Study):
+    """Do the fitted models rank better?"""
+
+    presenter = "testbed.studies.benchmark.report.presenter:BenchmarkPresenter"
+
+    replications: Annotated[int, Field(ge=1, le=1000)] = 5
+    """Each redraws the clicks (in a world), the held-out cells and the initial factors."""
+    models: Annotated[list[Model], Distinct] = [Popularity(), IPSPopularity(), NaiveMF(), WMF(), ExpoMF(), RelMF()]
+    """What to fit. On real data `random` and `popularity` are always added."""
+
+    def mistakes(self, source: Source) -> Iterator[Mistake]:
+        if data := source.data:
+            if self.convention == "saito2020" and dataset.load(data).tested is None:
+                yield ("convention",), "This convention ranks test items. Give `data.test`, or remove the key."
+            if "gain" in self.model_fields_set and self.gain != data.gain:
+                yield ("gain",), f"On these data the protocol sets the gain, to `{data.gain}`. Remove the key."
+        for index, model in enumerate(self.models):
+            if text := _why_unusable(model, source):
+                yield ("models", index), text
+
+    def completed(self, source: Source) -> Self:
+        if not source.data:
+            return self
+        taken = {name for model in self.models for name in (model.kind, model.name)}
+        baselines = [model for model in (Random(), Popularity()) if model.kind not in taken]
+        return self.model_copy(update={"models": [*baselines, *self.models], "gain": source.data.gain})
+
+    def tasks(self, source: Source, size: Size) -> Iterator[Task]:
+        scoring = Scoring(**{name: getattr(self, name) for name in Scoring.model_fields})
+        for model in self.models:
+            cost = model.fitting_cost(size)
+            for replication in range(self.replications):
+                title, tags = (
+                    f"model {model.name}, replication {replication}",
+                    {"model": model.name, "replication": replication},
+                )
+                yield Task(fit, (source, model, scoring, replication), cost, title, tags, FAILED)
+
+    @classmethod
+    def summarise(cls, outputs: Outputs) -> Tables:
+        tables = outputs.tables()
+        if "benchmark_runs" in tables:
+            tables |= compare(tables["benchmark_runs"], tables["fits"], tables.pop("weight_tails", None), outputs)
+        return tables
+
+    @classmethod
+    def result(cls, run: Run) -> BenchmarkResult | None:
+        return BenchmarkResult(run) if "fits" in run.tables else None
+
+
+def _why_unusable(model: Model, source: Source) -> str | None:
+    data, (propensity, sees_relevance) = source.data, model.needs()
+    if data and sees_relevance:
+        return f"'{model.name}' needs the true relevance, which real data lack. Remove it."
+    if data and dataset.load(data).lacks(propensity):
+        return NO_PROPENSITIES
+    if not isinstance(model, Scores):
+        return None
+    if data and not data.test:
+        return "These scores may have seen the clicks that would be held out. Split the log and give `data.test`."
+    split = data_split(dataset.load(data), data, source.stream()) if data else split_before_clicks(source.shape())
+    try:
+        scores = model.listed(split.observed)
+        for rows in split.blocks:
+            items, _, candidates = split.judgements(rows)
+            require_scores(scores, candidates, split, rows, items)
+    except InputError as error:
+        return f"{model.path}: {error}"
+    return None

@@ -1,0 +1,82 @@
+"""What the world or the data look like."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from testbed.display import canvas
+from testbed.display.blocks import Block, Chart, Heading, Panels, Text
+from testbed.display.numbers import (
+    count,
+    number,
+    percent,
+)
+from testbed.display.presenter import Presenter
+from testbed.studies.base import Result
+
+SHADE = "#5B6B7F"
+
+
+class DescriptionPresenter(Presenter[Result]):
+    def subtitle(self) -> Iterator[str]:
+        for world in self.run.at_focus("world").to_dict("records"):
+            yield f"{count(int(world['users']), 'user')} × {count(int(world['items']), 'item')}"
+
+    def notes(self) -> list[str]:
+        return list(self.run.at_focus("data").get("note", []))
+
+    def section(self) -> Iterator[Block]:
+        run = self.run
+        if notes := self.notes():
+            yield Heading("The data")
+            yield from map(Text, notes)
+            caption, plot = "Clicks on each item in the training file.", lambda grid: self._plot_tail(grid[0], "Clicks")
+            yield Chart("long_tail", caption, "Clicks by item rank.", Panels(1, 1, 1.7), plot)
+        if "world" in run.tables:
+            yield Heading("The world")
+            if run.swept:
+                yield Text(
+                    f"Figures and tables of one setting show the sweep's last: {run.setting(run.focus('world'))}."
+                )
+            yield Text(" ".join(self._sentences()))
+            caption = f"Exposure, relevance and the long tail of clicks{run.where('world')}."
+            alt = "Histograms of θ and γ, and expected clicks by item rank."
+            yield Chart("world", caption, alt, Panels(3, 3, 1.9), self._plot_world)
+
+    def _sentences(self) -> Iterator[str]:
+        world, options = self.run.at_focus("world").iloc[0], self.run.scenario("world")["world"]
+        top = f", {percent(world.top_tenth_share)} of them on the top tenth of items" if world.expected_clicks else ""
+        yield (
+            f"Exposure θ averages {number(world.mean_theta, 2)} and runs from {number(world.min_theta, 2)} to "
+            f"{number(world.max_theta, 2)}. Relevance γ averages {number(world.mean_gamma, 2)}. A draw has about "
+            f"{number(world.expected_clicks)} clicks{top}."
+        )
+        if world.unexposed_share:
+            yield f"{percent(world.unexposed_share)} of cells are never exposed."
+        if options["confounding"] != 1:
+            yield f"Relevant items are {options['confounding']:g} times likelier to be seen."
+        if (noise := options["click_noise"]) != {"relevant": 1, "irrelevant": 0}:
+            yield "A seen item is clicked with chance {relevant:g} if relevant, else {irrelevant:g}.".format(**noise)
+
+    def _plot_world(self, grid: list[Axes]) -> None:
+        (exposure, relevance, tail), histograms = grid, self.run.at_focus("world_histograms")
+        for axes, quantity, title in ((exposure, "theta", "Exposure θ"), (relevance, "gamma", "Relevance γ")):
+            bins = histograms[histograms.quantity == quantity]
+            if quantity == "theta":
+                bins = bins[
+                    bins.high > min(bins.low[bins.share > 0].min(), 0.1) if bins.share.any() else bins.high > 0.1
+                ]
+            axes.stairs(bins.share, np.append(bins.low, bins.high.iloc[-1]), fill=True, color=SHADE)
+            axes.set(title=title, xlabel=title[-1])
+            canvas.as_percent(axes.yaxis, 4)
+        canvas.plain_log(exposure, "x")
+        exposure.set_ylabel("Share of cells")
+        self._plot_tail(tail, "Expected clicks")
+
+    def _plot_tail(self, axes: Axes, quantity: str) -> None:
+        tail = self.run.at_focus("long_tail")
+        axes.plot(tail["rank"], tail.clicks, color=SHADE, marker="o" if len(tail) < 30 else "")
+        axes.set(title="The long tail", xlabel="Item, by rank", ylabel=quantity)
+        axes.locator_params("x", integer=True, nbins=4)
+        canvas.plain_log(axes, "y")

@@ -1,0 +1,40 @@
+"""Describe the source."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+
+from testbed.costs import Size
+from testbed.data.observed import item_clicks
+from testbed.finished import Run, Tables
+from testbed.sources import dataset
+from testbed.sources.protocols import data_protocol
+from testbed.sources.source import Source
+from testbed.studies.base import Result, Study
+from testbed.studies.tasks import Task
+from testbed.worlds.profile import long_tail, profile
+
+
+class Description(Study):
+    presenter = "testbed.studies.description.report.presenter:DescriptionPresenter"
+    has_section = False
+    private_tables = ("world_histograms", "long_tail", "protocol")
+
+    def tasks(self, source: Source, size: Size) -> Iterator[Task]:
+        yield Task(describe, (source,), size.one_pass, "data" if source.data else "world")
+
+    @classmethod
+    def result(cls, run: Run) -> Result:
+        return Result(run)
+
+
+def describe(source: Source) -> Tables:
+    if not source.data:
+        return profile(source.world())
+    loaded = dataset.load(source.data)
+    return {
+        "data": pd.DataFrame({"note": loaded.notes}),
+        "protocol": data_protocol(loaded, source.data).table(),
+        "long_tail": long_tail(np.sort(item_clicks(loaded.observed.clicks))[::-1]),
+    }

@@ -1,0 +1,38 @@
+"""The study that a `from_log` world implies. It rests on the tables of the scenario's benchmark."""
+
+from collections.abc import Iterator
+
+from testbed.costs import Size
+from testbed.finished import Run, Tables
+from testbed.sources.source import Source
+from testbed.studies.base import Outputs, Study
+from testbed.studies.diagnosis.from_log import FromLog
+from testbed.studies.diagnosis.log_profile import profile_log
+from testbed.studies.diagnosis.result import DiagnosisResult, diagnose
+from testbed.studies.diagnosis.scenario import DRAW
+from testbed.studies.tasks import Task
+
+
+class Diagnosis(Study):
+    presenter = "testbed.studies.diagnosis.report.presenter:DiagnosisPresenter"
+    has_section = False
+    private_tables = ("log_notes",)
+    pooled_keys = {"diagnosis": DRAW}
+
+    @classmethod
+    def applies_to(cls, source: Source) -> bool:
+        return isinstance(source.origin, FromLog)
+
+    def tasks(self, source: Source, size: Size) -> Iterator[Task]:
+        yield Task(profile_log, (source,), size.one_pass, "log")
+
+    @classmethod
+    def summarise(cls, outputs: Outputs) -> Tables:
+        tables = outputs.tables()
+        diagnosis = diagnose(outputs.earlier | tables, outputs.swept)
+        return tables | ({"diagnosis": diagnosis} if len(diagnosis) else {})
+
+    @classmethod
+    def result(cls, run: Run) -> DiagnosisResult | None:
+        fitted = any(world["kind"] == FromLog.kind for world in run.sections("world").values())
+        return DiagnosisResult(run) if fitted else None

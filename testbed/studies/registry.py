@@ -1,0 +1,38 @@
+"""Every study, by its section's name. They are summarised and reported in this order."""
+
+from testbed.finished import Run
+from testbed.studies.audit.study import Audit
+from testbed.studies.base import Result, Study
+from testbed.studies.benchmark.study import Benchmark
+from testbed.studies.description.study import Description
+from testbed.studies.diagnosis.study import Diagnosis
+from testbed.studies.metric_audit.study import MetricAudit
+
+STUDIES: dict[str, type[Study]] = {
+    "description": Description,
+    "audit": Audit,
+    "metric_audit": MetricAudit,
+    "benchmark": Benchmark,
+    "diagnosis": Diagnosis,
+}
+
+
+def sections() -> dict[str, type[Study]]:
+    return {name: study for name, study in STUDIES.items() if study.has_section}
+
+
+def private_tables() -> set[str]:
+    return {name for study in STUDIES.values() for name in study.private_tables}
+
+
+def results_of(run: Run) -> dict[type[Study], Result]:
+    return {study: result for study in STUDIES.values() if (result := study.result(run))}
+
+
+def problems(run: Run) -> list[str]:
+    """Failed tasks and unmet expectations. Any of them makes the exit status 1."""
+    found = []
+    for message, group in run.failures.groupby("message", sort=False):
+        others = {1: "", 2: " and 1 other"}.get(len(group), f" and {len(group) - 1:,} others")
+        found.append(f"The task '{group.task.iloc[0]}'{others} failed. {str(message).rstrip('.')}.")
+    return list(dict.fromkeys([*found, *(text for result in results_of(run).values() for text in result.unmet)]))
