@@ -24,6 +24,13 @@ def run(
     """Run a scenario and return its tables. Reports and stored results are written only if `out` is given.
 
     Bad input raises `InputError`. Failed tasks are listed in the result's `problems`, and raise a warning.
+
+    `scenario` is a YAML file or the same as a mapping, and `overrides` sets dotted keys. `jobs` is the number of cores,
+    `data_dir` where relative paths start, and `scheduler` the address of a Dask cluster.
+
+    >>> results = run({"world": {"users": 30, "items": 10}, "audit": {"estimators": "naive"}}, jobs=1)
+    >>> set(results.audit.verdict)
+    {'biased'}
     """
     # Imported here so that `testbed --help` starts at once.
     import warnings

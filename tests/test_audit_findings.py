@@ -202,7 +202,7 @@ def test_findings_say_where_an_estimator_failed():
 def test_only_never_and_always_round_to_0_and_100_percent():
     shares = {"estimator": list("abcdef"), "picks_best": [0, 0.004, 0.01, 0.99, 0.996, 1]}
     choices = pd.DataFrame(shares).assign(point=0, metric="dcg@5", best_ranker="r")
-    assert said(finished({}, ranker_choice=choices))["Choosing by DCG@5"] == (
+    assert said(finished({"metric": "dcg@5", "ranker": "r"}, ranker_choice=choices))["Choosing by DCG@5"] == (
         "the truly best ranker, r, is picked by a in 0%, b in under 1%, c in 1%, d in 99%, e in over 99% and "
         "f in 100% of draws."
     )

@@ -77,7 +77,7 @@ def test_effects(gain, margin, effect):
 @pytest.mark.parametrize(
     ("gains", "options", "subject", "text"),
     [
-        ([0, 0.03, 0.05], {}, "Use IPS", "IPS unclipped helps if 50% or more of the skew is exposure, and hurts in no"),
+        ([0, 0.03, 0.05], {}, "Use IPS", "IPS unclipped helps if 50% or more of the skew is exposure, and hurts under"),
         ([-0.003, 0, 0.05], {}, "Use IPS", "helps if 100% of"),
         ([-0.0045, 0, 0.05], {}, "The log cannot tell", "helps if 100% of"),
         ([-0.05, 0.03, 0.05], {"misfit": [0]}, "Use IPS", "in which 50% or 100% of the skew"),

@@ -30,7 +30,6 @@ METHODS = {
     ],
 }
 PUBLIC = [(package, name) for package in PACKAGES for name in import_module(package).__all__ + METHODS.get(package, [])]
-PUBLIC.remove(("testbed", "run"))  # Delete this line once testbed.run has an example.
 
 
 @pytest.mark.parametrize(("package", "name"), PUBLIC)
