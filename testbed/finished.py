@@ -1,10 +1,12 @@
 """A finished run, as it is stored: its tables, and a manifest with the scenario at each sweep point."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
 import pandas as pd
+
+from testbed.spooled import SpooledTable
 
 Tables = dict[str, pd.DataFrame]
 
@@ -36,6 +38,10 @@ TITLES = {
 class Run:
     tables: Tables
     manifest: dict[str, Any]
+    large: dict[str, SpooledTable] = field(default_factory=dict)
+
+    def has(self, table: str) -> bool:
+        return table in self.tables or table in self.large
 
     @property
     def points(self) -> list[dict[str, Any]]:
@@ -51,10 +57,12 @@ class Run:
 
     def focus(self, table: str) -> int:
         """The point that detailed figures show: the last, by a rule that cannot flatter any method."""
-        return int(self.tables[table].point.max())
+        return self.large[table].last_point() if table in self.large else int(self.tables[table].point.max())
 
     def at_focus(self, table: str) -> pd.DataFrame:
         """Empty if the run has no such table."""
+        if table in self.large:
+            return self.large[table].at(self.focus(table))
         if table not in self.tables:
             return pd.DataFrame()
         return self.tables[table][self.tables[table].point == self.focus(table)]

@@ -59,7 +59,9 @@ def audit(world, estimators, prediction="random", seed=0, **options):
     prediction = {"kind": "file", "path": prediction} if isinstance(prediction, np.ndarray) else prediction
     options = Audit(estimators=estimators, predictions=prediction, **{"replications": 2, "losses": "log"} | options)
     tables = {name: table.assign(point=0) for name, table in audit_losses(world, options, Seed(seed)).items()}
-    table = summarise(tables["audit_facts"], tables["audit_draws"], ["prediction", "loss", "estimator"], {0: options})
+    table = summarise(
+        [(tables["audit_facts"], tables["audit_draws"])], ["prediction", "loss", "estimator"], {0: options}
+    )
     return table.set_index("estimator"), tables["audit_draws"]
 
 

@@ -3,12 +3,16 @@
 import errno
 import json
 import os
+import pickle
 import signal
 import subprocess
 import sys
 import time
+import tracemalloc
+import warnings
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import psutil
 import pytest
@@ -18,6 +22,7 @@ from testbed import InputError
 from testbed.runs import identity, memory
 from testbed.runs.folder import open_folder
 from testbed.runs.plan import allocate, plan
+from testbed.runs.store import StoredOutput
 from testbed.scenario.sweep import load
 
 FAULTS = """
@@ -247,3 +252,71 @@ def test_a_cluster_gives_the_same_tables_though_a_worker_is_killed(scenario, her
         (here / f"{name}.away").rename(here / name)
     assert counts() == (11, 0)
     assert_same_tables(run(scenario, out="out"), unbroken)
+
+
+SMALL = {"world": {"users": 5, "items": 4}, "audit": {"replications": 9}, "sweep": {"seed": [0, 1, 2]}}
+
+
+def test_any_flipped_bit_in_a_stored_task_is_noticed(tmp_path):
+    stored = StoredOutput(tmp_path / "task.zip")
+    stored.write({"table": pd.DataFrame({"a": [1.5]}), "array": np.arange(3)})
+    assert (stored.is_whole(), stored["table"].a[0], list(stored["array"])) == (True, 1.5, [0, 1, 2])
+    whole = stored.path.read_bytes()
+    for place, byte in enumerate(whole):
+        stored.path.write_bytes(whole[:place] + bytes([byte ^ 1 << place % 8]) + whole[place + 1 :])
+        assert not stored.is_whole()
+
+
+def test_following_the_advice_mends_a_truncated_manifest(here, no_figures):
+    (here / "s.yaml").write_text(json.dumps(SMALL))
+    counts()
+    (here / "out/manifest.json").write_bytes((here / "out/manifest.json").read_bytes()[:99])
+    for arguments in ("run", "s.yaml", "--out", "out"), ("report", "out"):
+        assert "Move everything but .testbed out" in command(*arguments).stderr
+    for path in (here / "out").glob("[!.]*"):
+        path.rename(here / path.name)
+    assert counts() == (9, 0)
+
+
+def test_a_stale_lock_without_flock_names_the_file_to_delete(here, monkeypatch):
+    def unsupported(*_):
+        raise OSError(errno.ENOSYS, "Function not implemented")
+
+    monkeypatch.setattr("fcntl.flock", unsupported)
+    with warnings.catch_warnings(action="ignore"):
+        with open_folder(here / "out"), pytest.raises(InputError, match="delete") as refusal, open_folder(here / "out"):
+            pass
+        lock = Path(str(refusal.value).rpartition("delete ")[2].rstrip("."))
+        lock.write_text("1\nanother-host\n")
+        with pytest.raises(InputError, match="delete"), open_folder(here / "out"):
+            pass
+        lock.unlink()
+        with open_folder(here / "out") as folder:
+            folder.publish({"report.html": b"new"}, {})
+    assert (here / "out/report.html").exists()
+
+
+def test_outputs_on_disk_give_the_same_tables_and_outlive_the_folder(here, monkeypatch, no_figures):
+    in_memory = run(SMALL)
+    monkeypatch.setattr("testbed.runs.store.HELD_BYTES", 0)
+    monkeypatch.setattr("testbed.spooled.IN_MEMORY_BYTES", 1)
+    stored = run(SMALL, out="out")
+    assert len(pd.read_csv("out/clipping.csv")) == len(in_memory.clipping)
+    run(SMALL | {"sweep": {}}, out="out")
+    for results in run(SMALL), stored, pickle.loads(pickle.dumps(run(SMALL))):
+        assert_same_tables(results, in_memory)
+    assert list(in_memory.audit_draws.groupby("seed").size()) == [9 * 20] * 3
+
+
+def test_memory_does_not_grow_with_the_draws_of_a_sweep(monkeypatch):
+    monkeypatch.setattr("testbed.runs.store.HELD_BYTES", 0)
+    monkeypatch.setattr("testbed.spooled.IN_MEMORY_BYTES", 2**16)
+    audit = {"replications": 20_000, "estimators": "naive", "losses": "log"}
+    run(SMALL)
+    peaks = []
+    for points in 2, 12:
+        tracemalloc.start()
+        run(SMALL | {"audit": audit, "sweep": {"seed": range(points)}})
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    assert peaks[1] < 1.5 * peaks[0]

@@ -23,7 +23,7 @@ def summary(draws, ideal=10, exact_mean=np.nan, variance=np.nan, **options):
     facts = {"ideal": ideal, "exact_mean": exact_mean, "exact_variance": variance, "lyapunov": LIGHT, "max_jump": 1}
     facts = pd.DataFrame([{"point": 0, "estimator": name} | facts for name in draws])
     long = pd.concat(pd.DataFrame({"point": 0, "estimator": name, "value": own}) for name, own in draws.items())
-    return summarise(facts, long, ["estimator"], {0: Audit(**options)}).set_index("estimator")
+    return summarise([(facts, long)], ["estimator"], {0: Audit(**options)}).set_index("estimator")
 
 
 def test_a_bias_that_is_significant_alone_is_not_so_among_three_rows():

@@ -1,6 +1,7 @@
 """Tables for spreadsheets and for LaTeX, with users' text kept as text."""
 
 import re
+from collections.abc import Iterable, Iterator
 
 import pandas as pd
 
@@ -32,14 +33,15 @@ LATEX = {
 }
 
 
-def csv_bytes(table: pd.DataFrame) -> bytes:
+def csv_chunks(parts: Iterable[pd.DataFrame]) -> Iterator[bytes]:
     """Full precision. A leading apostrophe keeps a spreadsheet from running text as a formula."""
 
     def inert(cell: object) -> object:
         return f"'{cell}" if isinstance(cell, str) and re.match(r"\s*[=+\-@]", cell) else cell
 
-    words = table.select_dtypes(exclude=["number", "bool"]).columns
-    return table.assign(**{name: table[name].map(inert) for name in words}).to_csv(index=False).encode()
+    for index, part in enumerate(parts):
+        words = {name: part[name].map(inert) for name in part.select_dtypes(exclude=["number", "bool"])}
+        yield part.assign(**words).drop(columns="point").to_csv(index=False, header=index == 0).encode()
 
 
 def latex_bytes(table: Table) -> bytes:

@@ -1,24 +1,21 @@
-"""A run's folder: one writer at a time, results stored as they finish, and reports replaced as a whole."""
+"""A run's folder: one writer at a time, and reports replaced as a whole."""
 
 import hashlib
-import io
 import json
-import os
 import shutil
-import zipfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
-from filelock import FileLock, Timeout
+from filelock import FileLock, SoftFileLock, Timeout
 
 from testbed.errors import InputError
-from testbed.finished import Tables
-from testbed.studies.registry import sections
-from testbed.studies.tasks import Output
+from testbed.finished import Run
+from testbed.runs.store import write_through
+from testbed.spooled import SpooledTable
+from testbed.studies.registry import large_tables, sections
 
 RUN_FORMAT = 1
 MANIFEST = "manifest.json"
@@ -32,9 +29,10 @@ def open_folder(path: Path) -> Iterator["RunFolder"]:
         folder.refuse_foreign(["report.html", "report.pdf", *(f"{name}.csv" for name in sections())])
     try:
         folder.tasks.mkdir(parents=True, exist_ok=True)
-        lock = FileLock(folder.private / "lock", timeout=0).acquire()
-    except Timeout:
-        raise InputError(f"Another run is writing to {path}. Wait for it, or choose another --out.") from None
+        lock = _lock(folder.private / "lock")
+    except Timeout as held:
+        cure = f"Wait for it, or choose another --out. If there is no such run, delete {held.lock_file}."
+        raise InputError(f"Another run is writing to {path}. {cure}") from None
     except OSError as error:
         raise InputError(f"Cannot write to {path}: {error.strerror}. Choose another --out.") from None
     with lock:
@@ -47,26 +45,6 @@ class RunFolder:
         self.path, self.private = path, path / ".testbed"
         self.tasks, self.ready = self.private / "tasks", self.private / "ready"
 
-    def load(self, key: str) -> Output | None:
-        """A missing or damaged result is simply computed again."""
-        try:
-            with zipfile.ZipFile(self.tasks / f"{key}.zip") as archive:
-                return {name.rpartition(".")[0]: _unpacked(name, archive.read(name)) for name in archive.namelist()}
-        except (OSError, ValueError, zipfile.BadZipFile):
-            return None
-
-    def store(self, key: str, output: Output) -> None:
-        buffer = io.BytesIO()
-        with zipfile.ZipFile(buffer, "w") as archive:
-            for name, value in output.items():
-                if isinstance(value, pd.DataFrame):
-                    archive.writestr(f"{name}.parquet", value.to_parquet(index=False))
-                else:
-                    with archive.open(f"{name}.npy", "w", force_zip64=True) as stream:
-                        np.save(stream, value, allow_pickle=False)
-        _write_through(self.private / "partial", buffer.getvalue())
-        (self.private / "partial").replace(self.tasks / f"{key}.zip")
-
     def manifest(self) -> dict[str, Any] | None:
         try:
             manifest = json.loads((self.path / MANIFEST).read_bytes())
@@ -77,19 +55,33 @@ class RunFolder:
         except (OSError, ValueError, KeyError, TypeError):
             ours = False
         if not ours:
-            raise InputError(f"{self.path / MANIFEST} is damaged or is not ours. Move it, or choose another folder.")
+            raise self._damaged()
         if newer:
             raise InputError(f"{self.path} was written by a newer mnar-testbed. Upgrade to open it.")
         return manifest
 
-    def read_results(self, manifest: dict[str, Any]) -> Tables:
-        tables = {}
-        for name in manifest["files"]:
-            if name.startswith("results/"):
-                if not self._is_unchanged(name, manifest):
-                    raise InputError(f"{self.path / name} is missing or was changed. Run the scenario again.")
-                tables[Path(name).stem] = pd.read_parquet(self.path / name)
-        return tables
+    def read_run(self) -> Run:
+        manifest, tables, large = self.manifest() or {}, {}, {}
+        if not {"name", "scenario", "points", "versions", "inputs", "plugins"} <= manifest.keys():
+            raise self._damaged()
+        for file in manifest["files"]:
+            if file.startswith("results/"):
+                if not self._is_unchanged(file, manifest):
+                    raise InputError(f"{self.path / file} is missing or was changed. Run the scenario again.")
+                with (self.path / file).open("rb") as stream:
+                    if (name := Path(file).stem) in large_tables():
+                        large[name] = SpooledTable(stream)
+                    else:
+                        tables[name] = pd.read_parquet(stream)
+        return Run(tables, manifest, large)
+
+    def _damaged(self) -> InputError:
+        if not self.tasks.is_dir():
+            return InputError(f"{self.path / MANIFEST} is damaged or is not ours. Choose another folder.")
+        return InputError(
+            f"{self.path / MANIFEST} is damaged. Move everything but .testbed out of that folder and run the scenario "
+            "again: finished tasks will not be repeated."
+        )
 
     def refuse_foreign(self, names: Iterable[str]) -> None:
         ours = (self.manifest() or {"files": {}})["files"]
@@ -98,19 +90,18 @@ class RunFolder:
                 f"{self.path / foreign[0]} is not ours and would be replaced. Move it, or choose another --out."
             )
 
-    def publish(self, files: dict[str, bytes], manifest: dict[str, Any]) -> None:
+    def publish(self, files: Mapping[str, bytes | Iterable[bytes]], manifest: dict[str, Any]) -> None:
         """Everything is written aside first. One rename then commits it, and only renames remain."""
         self.refuse_foreign(files)
-        digests = {name: hashlib.sha256(content).hexdigest() for name, content in files.items()}
-        listing = {"tool": "mnar-testbed", "format": RUN_FORMAT} | manifest | {"files": digests}
         staging = self.private / "staging"
         shutil.rmtree(staging, ignore_errors=True)
         try:
-            for name, content in (
-                files | {MANIFEST: json.dumps(listing, indent=1, ensure_ascii=False).encode()}
-            ).items():
-                _write_through(staging / name, content)
+            for name, content in files.items():
+                write_through(staging / name, [content] if isinstance(content, bytes) else content)
                 (self.path / name).parent.mkdir(exist_ok=True)
+            listing = {"tool": "mnar-testbed", "format": RUN_FORMAT} | manifest
+            listing["files"] = {name: _digest(staging / name) for name in files}
+            write_through(staging / MANIFEST, [json.dumps(listing, indent=1, ensure_ascii=False).encode()])
             staging.replace(self.ready)
         finally:
             shutil.rmtree(staging, ignore_errors=True)
@@ -134,16 +125,17 @@ class RunFolder:
     def _is_unchanged(self, name: str, manifest: dict[str, Any]) -> bool:
         path = self.path / name
         inside = path.resolve().is_relative_to(self.path.resolve()) and path.is_file()
-        return inside and hashlib.sha256(path.read_bytes()).hexdigest() == manifest["files"][name]
+        return inside and _digest(path) == manifest["files"][name]
 
 
-def _unpacked(name: str, content: bytes) -> Any:
-    return (np.load if name.endswith(".npy") else pd.read_parquet)(io.BytesIO(content))
+def _digest(path: Path) -> str:
+    with path.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()
 
 
-def _write_through(path: Path, content: bytes) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with path.open("wb") as stream:
-        stream.write(content)
-        stream.flush()
-        os.fsync(stream.fileno())
+def _lock(path: Path) -> Any:
+    try:
+        return FileLock(path, timeout=0).acquire()
+    except NotImplementedError:
+        # The file system has no flock, so the lock is the file itself.
+        return SoftFileLock(path.with_suffix(".soft"), timeout=0).acquire()

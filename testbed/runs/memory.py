@@ -6,6 +6,7 @@ import psutil
 
 # Python with NumPy, pandas and Numba loaded.
 PROCESS_BYTES = 300e6
+REPORT_BYTES, BYTES_PER_TASK = 100e6, 50e3
 
 
 def available_memory() -> float:

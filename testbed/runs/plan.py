@@ -55,6 +55,8 @@ def plan(sweep: Sweep) -> list[Planned]:
 def allocate(tasks: list[Planned], jobs: int) -> Allocation:
     """Raises InputError if even one task at a time cannot fit in memory."""
     available, parent = memory.available_memory(), memory.PROCESS_BYTES if jobs > 1 else 0
+    # The parent also keeps each task's summary, and draws the reports.
+    parent += memory.REPORT_BYTES + memory.BYTES_PER_TASK * len(tasks)
     largest = max(tasks, key=lambda task: task.cost.memory)
     each = memory.PROCESS_BYTES + largest.cost.memory
     if parent + each > available:

@@ -13,9 +13,8 @@ class Results(Mapping[str, pd.DataFrame]):
 
     def __init__(self, run: Run) -> None:
         self._run = run
-        self._tables = {
-            name: table.drop(columns="point") for name, table in run.tables.items() if name not in private_tables()
-        }
+        self._names = [name for name in (*run.tables, *run.large) if name not in private_tables()]
+        self._read: dict[str, pd.DataFrame] = {}
 
     @property
     def problems(self) -> list[str]:
@@ -23,18 +22,26 @@ class Results(Mapping[str, pd.DataFrame]):
         return problems(self._run)
 
     def __getitem__(self, name: str) -> pd.DataFrame:
-        return self._tables[name]
+        if name not in self._names:
+            raise KeyError(name)
+        if name not in self._read:
+            table = self._run.large[name].read() if name in self._run.large else self._run.tables[name]
+            self._read[name] = table.drop(columns="point")
+        return self._read[name]
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._names
 
     def __getattr__(self, name: str) -> pd.DataFrame:
-        if name.startswith("_") or name not in self._tables:
+        if name.startswith("_") or name not in self._names:
             raise AttributeError(f"This run has no table '{name}'.")
-        return self._tables[name]
+        return self[name]
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._tables)
+        return iter(self._names)
 
     def __len__(self) -> int:
-        return len(self._tables)
+        return len(self._names)
 
     def __repr__(self) -> str:
         return f"Results({', '.join(self)})"

@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Iterable
 from contextlib import closing, nullcontext
 from importlib.util import find_spec
 from pathlib import Path
@@ -16,12 +17,12 @@ from testbed.finished import Run
 from testbed.kinds import as_written
 from testbed.runs import execute, identity
 from testbed.runs.assemble import assemble
-from testbed.runs.execute import Outcome
 from testbed.runs.folder import RunFolder, open_folder
 from testbed.runs.plan import Planned, allocate, plan
+from testbed.runs.store import TaskStore
 from testbed.scenario.sweep import Sweep
 from testbed.sources import dataset
-from testbed.studies.registry import private_tables
+from testbed.studies.registry import without_csv
 
 
 def default_folder(name: str) -> Path:
@@ -44,8 +45,9 @@ def run_sweep(
     elif not find_spec("distributed"):
         raise InputError("--scheduler needs Dask. Install this package with its `cluster` extra.")
     with open_folder(out) if out else nullcontext() as folder:
-        outcomes = compute(tasks, folder, cores, scheduler, console)
-        run = Run(assemble(sweep, tasks, outcomes), manifest_of(sweep))
+        store = TaskStore(folder.tasks if folder else None)
+        compute(tasks, store, cores, scheduler, console)
+        run = assemble(sweep, tasks, store, manifest_of(sweep))
         if folder:
             publish(run, folder, console)
     return run
@@ -72,47 +74,44 @@ def rebuild(out: Path, console: Console | None = None) -> Run:
     if RunFolder(out).manifest() is None and not RunFolder(out).ready.exists():
         raise InputError(f"{out} holds no finished run (no manifest.json). Give the folder that `testbed run` wrote.")
     with open_folder(out) as folder:
-        manifest = folder.manifest() or {}
-        run = Run(folder.read_results(manifest), manifest)
+        run = folder.read_run()
         publish(run, folder, console)
     return run
 
 
-def compute(
-    tasks: list[Planned], folder: RunFolder | None, jobs: int, scheduler: str | None, console: Console | None
-) -> dict[str, Outcome]:
+def compute(tasks: list[Planned], store: TaskStore, jobs: int, scheduler: str | None, console: Console | None) -> None:
     distinct = {task.key: task for task in tasks}
-    outcomes: dict[str, Outcome] = {}
-    if folder:
-        outcomes = {key: stored for key in distinct if (stored := folder.load(key)) is not None}
-    pending = sorted((task for key, task in distinct.items() if key not in outcomes), key=lambda task: -task.cost.work)
+    pending = sorted(
+        (task for key, task in distinct.items() if not store.recover(key)), key=lambda task: -task.cost.work
+    )
     if console:
-        console.print(f"{len(distinct)} tasks: {len(outcomes)} stored, {len(pending)} to compute.")
+        console.print(f"{len(distinct)} tasks: {len(distinct) - len(pending)} stored, {len(pending)} to compute.")
     if not pending:
-        return outcomes
+        return
     columns = *Progress.get_default_columns()[:2], MofNCompleteColumn(), Progress.get_default_columns()[3]
     progress = Progress(*columns, console=console, disable=console is None, redirect_stdout=False)
     with progress, closing(_start(pending, jobs, scheduler)) as finished:
         bar = progress.add_task("Computing", total=len(pending))
         for task, outcome in finished:
-            if folder and isinstance(outcome, dict):
-                folder.store(task.key, outcome)
-            outcomes[task.key] = outcome
+            store.add(task.key, outcome)
             progress.advance(bar)
-    return outcomes
 
 
 def publish(run: Run, folder: RunFolder, console: Console | None) -> None:
     from testbed.report.build import report_files
-    from testbed.report.exports import csv_bytes
+    from testbed.report.exports import csv_chunks
 
     if console:
         console.print("Writing the reports.")
-    files = report_files(run)
+    files: dict[str, bytes | Iterable[bytes]] = dict(report_files(run))
     for name, table in run.tables.items():
         files[f"results/{name}.parquet"] = table.to_parquet(index=False, compression="zstd")
-        if name not in private_tables() and not name.endswith("_draws"):
-            files[f"{name}.csv"] = csv_bytes(table.drop(columns="point"))
+        if name not in without_csv():
+            files[f"{name}.csv"] = csv_chunks([table])
+    for name, large in run.large.items():
+        files[f"results/{name}.parquet"] = large.chunks()
+        if name not in without_csv():
+            files[f"{name}.csv"] = csv_chunks(large.batches())
     folder.publish(files, run.manifest)
 
 

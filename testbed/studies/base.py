@@ -1,8 +1,9 @@
 """The one shape of every study: options that check themselves, plan tasks and summarise them, and a typed result."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, ClassVar, Self
 
 import pandas as pd
@@ -11,7 +12,7 @@ from testbed.costs import Size
 from testbed.finished import Run, Tables
 from testbed.kinds import Options
 from testbed.sources.source import Source
-from testbed.studies.tasks import Output, Task
+from testbed.studies.tasks import Task
 
 # A place below the study's section, and what is wrong there.
 Mistake = tuple[tuple[str | int, ...], str]
@@ -19,28 +20,38 @@ Mistake = tuple[tuple[str | int, ...], str]
 
 @dataclass(frozen=True)
 class Outputs:
-    """What one study's tasks gave, each with its tags, in the plan's order.
+    """What one study's tasks gave, each with its tags, in the plan's order. An output may be read from disk.
 
     `options` is the study by sweep point, `swept` each point's swept values, and `earlier` other studies' tables.
     """
 
-    by_task: list[tuple[dict[str, Any], Output]]
+    by_task: Sequence[tuple[dict[str, Any], Mapping[str, Any]]]
     options: dict[int, Any]
     swept: list[dict[str, Any]]
     earlier: Tables
 
-    def tables(self) -> Tables:
-        """The tasks' tables, joined by name. Arrays are left to `each`."""
-        parts = defaultdict(list)
+    def tagged(self, name: str) -> Iterator[pd.DataFrame]:
+        """One table of each task that has it, with the task's tags as its first columns."""
         for tags, output in self.by_task:
-            for name, table in output.items():
-                if isinstance(table, pd.DataFrame):
-                    parts[name].append(table.assign(**tags)[[*tags, *table.columns]])
-        return {name: pd.concat(own, ignore_index=True) for name, own in parts.items()}
+            if name in output:
+                yield (table := output[name]).assign(**tags)[[*tags, *table.columns]]
 
-    def each(self, name: str, **wanted: object) -> Iterator[Any]:
-        """One output of each task that has it and whose tags include those wanted."""
-        return (output[name] for tags, output in self.by_task if wanted.items() <= tags.items() and name in output)
+    def joined(self, *names: str) -> Tables:
+        """Those of these tables that any task has."""
+        return {name: pd.concat(own, ignore_index=True) for name in names if (own := list(self.tagged(name)))}
+
+    def each(self, name: str, point: int, **wanted: object) -> Iterator[Any]:
+        """One output of each task at this point that has it and whose tags include those wanted."""
+        return (
+            output[name] for tags, output in self._by_point[point] if wanted.items() <= tags.items() and name in output
+        )
+
+    @cached_property
+    def _by_point(self) -> dict[int, list[Any]]:
+        grouped = defaultdict(list)
+        for tags, output in self.by_task:
+            grouped[tags["point"]].append((tags, output))
+        return grouped
 
 
 @dataclass(frozen=True)
@@ -67,6 +78,10 @@ class Study(Options):
     has_section: ClassVar[bool] = True
     # Stored for the report to draw from, but not public.
     private_tables: ClassVar[tuple[str, ...]] = ()
+    # Joined from the tasks as they are, and never held in memory for all points at once.
+    large_tables: ClassVar[tuple[str, ...]] = ()
+    # Stored as Parquet only.
+    without_csv: ClassVar[tuple[str, ...]] = ()
     # By table, a swept key whose values its rows pool.
     pooled_keys: ClassVar[dict[str, str]] = {}
 
@@ -88,7 +103,8 @@ class Study(Options):
 
     @classmethod
     def summarise(cls, outputs: Outputs) -> Tables:
-        return outputs.tables()
+        """The tables, apart from the large ones."""
+        raise NotImplementedError
 
     @classmethod
     def result(cls, run: Run) -> Result | None:

@@ -25,6 +25,14 @@ def private_tables() -> set[str]:
     return {name for study in STUDIES.values() for name in study.private_tables}
 
 
+def large_tables() -> set[str]:
+    return {name for study in STUDIES.values() for name in study.large_tables}
+
+
+def without_csv() -> set[str]:
+    return private_tables() | {name for study in STUDIES.values() for name in study.without_csv}
+
+
 def results_of(run: Run) -> dict[type[Study], Result]:
     return {study: result for study in STUDIES.values() if (result := study.result(run))}
 

@@ -27,6 +27,8 @@ class Audit(BiasStudy):
     """Are the losses unbiased, and how noisy?"""
 
     presenter = "testbed.studies.audit.report.presenter:AuditPresenter"
+    large_tables = ("audit_draws", "popularity_split", "clipping")
+    without_csv = ("audit_draws",)
 
     losses: Annotated[list[LossName], Distinct] = ["log", "squared"]
     """The local losses of pointwise estimators."""
@@ -50,12 +52,12 @@ class Audit(BiasStudy):
 
     @classmethod
     def summarise(cls, outputs: Outputs) -> Tables:
-        tables = outputs.tables()
-        if "audit_facts" in tables:
-            names = ["prediction", "loss", "estimator"]
-            tables["audit"] = summarise(tables.pop("audit_facts"), tables["audit_draws"], names, outputs.options)
-            if (tables["audit"].test != "none").any():
-                tables["lowest_rmse"] = lowest_rmse(tables["audit"])
+        tables = outputs.joined("limits", "propensities")
+        parts = zip(outputs.tagged("audit_facts"), outputs.tagged("audit_draws"), strict=True)
+        if len(rows := summarise(parts, ["prediction", "loss", "estimator"], outputs.options)):
+            tables["audit"] = rows
+            if (rows.test != "none").any():
+                tables["lowest_rmse"] = lowest_rmse(rows)
         return tables
 
     @classmethod

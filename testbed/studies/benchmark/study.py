@@ -67,7 +67,7 @@ class Benchmark(Scoring, Study):
 
     @classmethod
     def summarise(cls, outputs: Outputs) -> Tables:
-        tables = outputs.tables()
+        tables = outputs.joined("benchmark_runs", "fits", "weight_tails")
         if "benchmark_runs" in tables:
             tables |= compare(tables["benchmark_runs"], tables["fits"], tables.pop("weight_tails", None), outputs)
         return tables

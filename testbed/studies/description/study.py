@@ -11,7 +11,7 @@ from testbed.finished import Run, Tables
 from testbed.sources import dataset
 from testbed.sources.protocols import data_protocol
 from testbed.sources.source import Source
-from testbed.studies.base import Result, Study
+from testbed.studies.base import Outputs, Result, Study
 from testbed.studies.tasks import Task
 from testbed.worlds.profile import long_tail, profile
 
@@ -20,9 +20,14 @@ class Description(Study):
     presenter = "testbed.studies.description.report.presenter:DescriptionPresenter"
     has_section = False
     private_tables = ("world_histograms", "long_tail", "protocol")
+    large_tables = ("world_histograms", "long_tail")
 
     def tasks(self, source: Source, size: Size) -> Iterator[Task]:
         yield Task(describe, (source,), size.one_pass, "data" if source.data else "world")
+
+    @classmethod
+    def summarise(cls, outputs: Outputs) -> Tables:
+        return outputs.joined("world", "data", "protocol")
 
     @classmethod
     def result(cls, run: Run) -> Result:

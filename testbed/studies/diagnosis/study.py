@@ -28,7 +28,7 @@ class Diagnosis(Study):
 
     @classmethod
     def summarise(cls, outputs: Outputs) -> Tables:
-        tables = outputs.tables()
+        tables = outputs.joined("log", "log_weights", "log_fit", "log_notes")
         diagnosis = diagnose(outputs.earlier | tables, outputs.swept)
         return tables | ({"diagnosis": diagnosis} if len(diagnosis) else {})
 

@@ -32,6 +32,7 @@ class MetricAudit(BiasStudy):
     """Do ranking metrics computed from clicks match the true ones, and do they pick the better ranker?"""
 
     presenter = "testbed.studies.metric_audit.report.presenter:MetricAuditPresenter"
+    large_tables = without_csv = ("metric_audit_draws",)
 
     metrics: Annotated[list[Annotated[NamedMetric, AfterValidator(_linear_in_gains)]], Distinct] = [
         Metric("dcg", 10),
@@ -59,11 +60,9 @@ class MetricAudit(BiasStudy):
 
     @classmethod
     def summarise(cls, outputs: Outputs) -> Tables:
-        tables = outputs.tables()
-        if tables:
-            facts, draws = tables.pop("metric_audit_facts"), tables["metric_audit_draws"]
-            tables["metric_audit"] = summarise(facts, draws, ["ranker", "metric", "estimator"], outputs.options)
-        return tables
+        parts = zip(outputs.tagged("metric_audit_facts"), outputs.tagged("metric_audit_draws"), strict=True)
+        rows = summarise(parts, ["ranker", "metric", "estimator"], outputs.options)
+        return outputs.joined("ranker_choice") | ({"metric_audit": rows} if len(rows) else {})
 
     @classmethod
     def result(cls, run: Run) -> MetricAuditResult:

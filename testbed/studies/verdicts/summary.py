@@ -1,6 +1,6 @@
 """Summarise raw draws, each figure with its Monte Carlo standard error (Morris, White and Crowther 2019)."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict
 from typing import Any
 
@@ -18,21 +18,25 @@ COLUMNS = [
 ]
 
 
-def summarise(facts: pd.DataFrame, draws: pd.DataFrame, names: list[str], options: Mapping[int, Any]) -> pd.DataFrame:
-    """`options` is indexed by the `point` column. Holm's correction runs over all the rows."""
-    keys = ["point", *names]
-    values = {key: group.to_numpy() for key, group in draws.groupby(keys, observed=True, sort=False)["value"]}
-    rows = []
-    for fact in facts.to_dict("records"):
-        own, judged = values[tuple(fact[key] for key in keys)], options[fact["point"]]
-        tail = fact["exact_variance"], fact["lyapunov"], fact["max_jump"]
-        evidence = weigh(own, fact["ideal"], *tail, judged.alpha, judged.margin)
-        settings = {
-            "alpha": judged.alpha,
-            "margin": judged.margin,
-            "expected": judged.expect.get(fact["estimator"], ""),
-        }
-        rows.append(fact | _monte_carlo_figures(own, fact["ideal"]) | asdict(evidence) | settings)
+def summarise(
+    parts: Iterable[tuple[pd.DataFrame, pd.DataFrame]], names: list[str], options: Mapping[int, Any]
+) -> pd.DataFrame:
+    """From each task's facts and draws. `options` is by point. Holm's correction runs over all the rows."""
+    keys, rows = ["point", *names], []
+    for facts, draws in parts:
+        values = {key: group.to_numpy() for key, group in draws.groupby(names, observed=True, sort=False)["value"]}
+        for fact in facts.to_dict("records"):
+            own, judged = values[tuple(fact[name] for name in names)], options[fact["point"]]
+            tail = fact["exact_variance"], fact["lyapunov"], fact["max_jump"]
+            evidence = weigh(own, fact["ideal"], *tail, judged.alpha, judged.margin)
+            rules = {
+                "alpha": judged.alpha,
+                "margin": judged.margin,
+                "expected": judged.expect.get(fact["estimator"], ""),
+            }
+            rows.append(fact | _monte_carlo_figures(own, fact["ideal"]) | asdict(evidence) | rules)
+    if not rows:
+        return pd.DataFrame()
     table = pd.DataFrame(rows)
     table["exact_bias"] = table.exact_mean - table.ideal
     table["exact_rmse"] = np.sqrt(table.exact_bias**2 + table.exact_variance)

@@ -97,4 +97,4 @@ class AuditPresenter(BiasPresenter[AuditResult]):
         yield self.verdict_rule()
 
     def _has(self, table: str) -> bool:
-        return table in self.run.tables and self.run.focus(table) == self.run.focus("audit")
+        return self.run.has(table) and self.run.focus(table) == self.run.focus("audit")
