@@ -19,7 +19,7 @@ SMALL = {
     "held_out_clicks": {
         "world.users": 200,
         "world.items": 30,
-        "metric_audit.replications": 200,
+        "metric_audit.replications": 400,
         "metric_audit.margin": 0.05,
     },
     "break_even": {"sweep.world.users": [3, 100], "sweep.world.exposure.power": [0.75, 2]},

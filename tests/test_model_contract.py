@@ -13,6 +13,7 @@ from testbed.metrics.names import Metric
 from testbed.metrics.ranking import Ranking
 from testbed.models import Model, load_model
 from testbed.models.factor_model import FactorModel
+from testbed.models.pairwise import Imputed
 from testbed.models.regions import Region
 from testbed.parallel import use_threads
 from testbed.seeds import Seed
@@ -107,6 +108,8 @@ def test_it_learns_taste_within_the_common_budget(kind):
 def test_training_never_sees_held_out_cells(kind):
     world = Synthetic(users=30, items=20).build()
     observed = Revealed(**vars(world.observe()), gamma=Stored(world.gamma()))
+    if kind == "upl":
+        observed = Imputed(**vars(world.observe()), relevance_logits=Stored(np.zeros(world.shape)))
     training, validation = Region.everything(world.shape, Seed(0)).split(0.2)
     clicks, held = observed.clicks.toarray() > 0, validation.contains(np.arange(30)[:, None], np.arange(20))
     # Shuffled within each item, since MF-DU's propensities count an item's clicks.

@@ -17,6 +17,7 @@ from testbed.evaluation.scoring import Scoring, evaluate
 from testbed.evaluation.splits import HeldOutClicks, click_split, click_weight
 from testbed.models.fitted import Learned
 from testbed.studies.benchmark.report.tables import score_tables
+from testbed.studies.benchmark.result import BenchmarkResult
 from testbed.worlds import Synthetic
 
 pytestmark = pytest.mark.filterwarnings("ignore:Heavy weights")
@@ -98,7 +99,7 @@ def test_light_weights_get_no_warning_and_hardly_any_widening():
 
 
 def test_only_a_widened_interval_is_marked_in_the_table():
-    tables = [next(score_tables(rare_weight(0, theta)._run, "all")) for theta in (0.005, 0.5)]
+    tables = [next(score_tables(BenchmarkResult(rare_weight(0, theta)._run), "all")) for theta in (0.005, 0.5)]
     assert [("‡" in table.caption, "‡" in table.rows[2][2]) for table in tables] == [(True, True), (False, False)]
 
 
