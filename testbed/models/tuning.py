@@ -77,7 +77,7 @@ def _in_tenths(share: float) -> float:
     return share
 
 
-Grid = Annotated[dict[str, Any] | Literal[False], PlainValidator(_as_grid, dict[str, Any] | Literal[False])]
+Grid = Annotated[dict[str, Any] | Literal[False], PlainValidator(_as_grid, dict[str, Any] | bool)]
 HeldOutShare = Annotated[float, Field(ge=0.1, le=0.9), AfterValidator(_in_tenths)]
 
 

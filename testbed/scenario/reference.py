@@ -1,12 +1,11 @@
-"""The schema, described for people (`testbed list`, the scenario reference) and for editors (JSON Schema)."""
+"""The schema, described for people (`testbed list`, the scenario reference) and for editors."""
 
 import json
 import sys
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated, Any, get_args, get_origin
+from typing import Any
 
-from pydantic import TypeAdapter
 from pydantic.fields import FieldInfo
 
 from testbed.data.columns import Columns
@@ -15,6 +14,7 @@ from testbed.estimators import Estimator
 from testbed.estimators.propensities import Propensity
 from testbed.kinds import Options, Part, as_written
 from testbed.models import Model
+from testbed.scenario import editors
 from testbed.scenario.schema import schema
 from testbed.simulation.predictions import Prediction
 from testbed.sources.data import Data
@@ -71,42 +71,7 @@ def markdown() -> str:
 
 
 def json_schema() -> dict[str, Any]:
-    definitions = {family.family: _family_schema(family) for family in FAMILIES}
-    return {"$schema": "https://json-schema.org/draft/2020-12/schema", **_object(schema()), "$defs": definitions}
-
-
-def _family_schema(family: type[Part]) -> dict[str, Any]:
-    plugin = {"type": "string", "pattern": r"^[\w.]+:\w+$"}
-    choices: list[dict[str, Any]] = [plugin, {"type": "object", "properties": {"kind": plugin}, "required": ["kind"]}]
-    for kind, part in family.kinds.items():
-        name = {"enum": [kind, True] if kind == "true" else [kind], "description": part.summary()}
-        written = _object(part)
-        written["properties"]["kind"] = name
-        written["required"] += [] if kind == family.default_kind else ["kind"]
-        choices += [name, written]
-    return {"anyOf": choices}
-
-
-def _object(options: type[Options]) -> dict[str, Any]:
-    fields = options.options()
-    properties = {
-        name: _schema(field.annotation, field.metadata) | {"description": field.description or ""}
-        for name, field in fields.items()
-    }
-    required = [name for name, field in fields.items() if field.is_required()]
-    return {"type": "object", "properties": properties, "required": required, "additionalProperties": False}
-
-
-def _schema(annotation: Any, constraints: list[Any]) -> dict[str, Any]:
-    if get_origin(annotation) is list:
-        entry = _schema(get_args(annotation)[0], [])
-        return {"anyOf": [{"type": "array", "items": entry}, entry]}
-    for kind in (annotation, *get_args(annotation)):
-        if isinstance(kind, type) and issubclass(kind, Part):
-            return {"$ref": f"#/$defs/{kind.family}"}
-        if isinstance(kind, type) and issubclass(kind, Options):
-            return _object(kind) | {"type": ["object"] if kind is annotation else ["object", "null", "boolean"]}
-    return TypeAdapter(Annotated[annotation, *constraints] if constraints else annotation).json_schema()
+    return editors.scenario_schema(schema(), FAMILIES)
 
 
 if __name__ == "__main__":
