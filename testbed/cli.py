@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from testbed.errors import InputError, suggest
+from testbed.spelling import spell_out_missing_signs
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -34,6 +35,11 @@ DataDir = Annotated[
 ]
 
 
+@app.callback()
+def _before_any_command() -> None:
+    spell_out_missing_signs()
+
+
 @app.command()
 def run(
     scenario: ScenarioPath,
@@ -50,7 +56,7 @@ def run(
 
         sweep = load(scenario, parse_overrides(assignments or []), data_dir)
         folder = out.expanduser() if out else default_folder(sweep.name)
-        _conclude(run_sweep(sweep, folder, jobs, scheduler, console), folder, console)
+        _conclude(run_sweep(sweep, folder, jobs, scheduler, console, isolate_plugins=True), folder, console)
 
 
 @app.command()
@@ -84,7 +90,7 @@ def diagnose(
             text = str(error).replace("scenario: world: ", "")
             raise InputError(f"{text}\n{flags}" if "`" in text else text) from None
         folder = out.expanduser() if out else default_folder(sweep.name)
-        _conclude(run_sweep(sweep, folder, jobs, None, console), folder, console)
+        _conclude(run_sweep(sweep, folder, jobs, None, console, isolate_plugins=True), folder, console)
 
 
 @app.command()

@@ -4,10 +4,10 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 
 import numpy as np
-from numba import njit
 from numpy.typing import ArrayLike
 
 from testbed.arrays import Array
+from testbed.compiling import compiled
 
 
 class CellValues(ABC):
@@ -100,7 +100,7 @@ def as_cell_values(values: CellValues | ArrayLike, shape: tuple[int, int], sourc
     return Stored(matrix)
 
 
-@njit(cache=True, nogil=True, fastmath={"reassoc", "contract"})
+@compiled(fastmath={"reassoc", "contract"})
 def _pair_products(user_factors: Array, item_factors: Array, users: Array, items: Array) -> Array:
     products = np.zeros(len(users), user_factors.dtype)
     for pair in range(len(users)):

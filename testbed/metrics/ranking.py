@@ -5,9 +5,9 @@ from functools import cached_property
 from typing import Literal
 
 import numpy as np
-from numba import njit
 
 from testbed.arrays import Array
+from testbed.compiling import compiled
 from testbed.metrics.names import Metric
 
 Convention = Literal["standard", "saito2020"]
@@ -86,7 +86,7 @@ class Ranking:
         return np.divide(values, scale, out=np.full(len(values), np.nan), where=self.total_gain > 0)
 
 
-@njit(cache=True, nogil=True)
+@compiled()
 def _rank(scores: Array, gains: Array, candidates: Array, depth: int) -> tuple[Array, Array, Array]:
     """For each user and rank j, the expected gⱼ and gⱼ(1 + the gains above it); and each user's total gain."""
     users, items = scores.shape

@@ -68,9 +68,15 @@ class FactorModel(Model):
         return False
 
     def _fitting_memory(self, size: Size) -> float:
-        factors = max(candidate.factors for candidate in tuning.candidates(self, self.tune))
-        solver = 30 * size.clicks + 32 * factors * (size.users + size.items) + 40 * factors**2
+        solver = max(candidate._solver_memory(size) for candidate in tuning.candidates(self, self.tune))
         return super()._fitting_memory(size) + solver
+
+    def _solver_memory(self, size: Size) -> float:
+        one_copy = 4 * self.factors * (size.users + size.items)
+        return 30 * size.clicks + self._factor_copies() * one_copy + 40 * self.factors**2
+
+    def _factor_copies(self) -> int:
+        return 8
 
     def _passes_over_cells(self) -> int:
         return 20 if self.tune is False else 20 * self.trials

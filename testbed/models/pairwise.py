@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 from typing import Annotated, NamedTuple
 
 import numpy as np
-from numba import njit
 from pydantic import Field
 
 from testbed.arrays import Array, sigmoid, softplus
+from testbed.compiling import compiled
 from testbed.costs import Size
 from testbed.data.cells import CellValues, Factored
 from testbed.data.observed import Observed
@@ -169,7 +169,7 @@ class UPL(PairwiseMF, kind="upl"):
         return PairObjective(estimators.UPL(), observed, region, -np.inf)
 
 
-@njit(cache=True, nogil=True)
+@compiled()
 def _is_click(indptr: Array, indices: Array, users: Array, items: Array) -> Array:
     """Pairs come user by user, so mark each user's clicks once."""
     found = np.zeros(len(users))
@@ -183,7 +183,7 @@ def _is_click(indptr: Array, indices: Array, users: Array, items: Array) -> Arra
     return found
 
 
-@njit(cache=True, nogil=True)
+@compiled()
 def _spread(users: Array, items: Array, user: Array, first: Array, second: Array, slopes: Array) -> tuple[Array, Array]:
     for_users, for_items = np.zeros_like(users), np.zeros_like(items)
     for pair in range(len(slopes)):

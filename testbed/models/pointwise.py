@@ -181,6 +181,10 @@ class WMF(EstimatorMF, kind="wmf"):
     def trained_on(self) -> PointwiseEstimator:
         return estimators.WMF(weight=self.weight)
 
+    def _factor_copies(self) -> int:
+        """Alternating least squares keeps no gradients or moments."""
+        return 5 if self.link == "identity" else super()._factor_copies()
+
 
 class RelMF(EstimatorMF, kind="relmf"):
     """MF on the IPS loss (Saito et al. 2020).

@@ -2,11 +2,13 @@
 
 import os
 import signal
+import sys
 import threading
 import time
 from collections import Counter, deque
 from collections.abc import Generator
 from concurrent.futures import FIRST_COMPLETED, Future, wait
+from contextlib import suppress
 
 import cloudpickle
 from joblib.externals.loky import BrokenProcessPool, ProcessPoolExecutor
@@ -14,6 +16,7 @@ from joblib.externals.loky import BrokenProcessPool, ProcessPoolExecutor
 from testbed.errors import InputError
 from testbed.kinds import Part, walk
 from testbed.parallel import use_threads
+from testbed.plugins import Plugin
 from testbed.runs.plan import Allocation, Planned
 from testbed.studies.tasks import Failure, Incomplete, Output, attempt
 
@@ -24,7 +27,12 @@ Outcome = Output | Incomplete
 Finished = Generator[tuple[Planned, Outcome], None, None]
 
 WORKER_DIED = Incomplete(
-    {}, [Failure("Its worker died every time: it may have run out of memory, or crashed in compiled code.")]
+    {},
+    [
+        Failure(
+            "Its worker died every time: it may have run out of memory, crashed in compiled code, or called os._exit."
+        )
+    ],
 )
 
 
@@ -41,13 +49,27 @@ def perform(task: Planned | bytes, threads: int) -> Outcome:
 
 def pack(task: Planned) -> bytes:
     try:
-        plugins = [part.plugin for part in walk(task.arguments) if isinstance(part, Part) and part.plugin]
-        return cloudpickle.dumps((plugins, cloudpickle.dumps(task)))
+        return cloudpickle.dumps((_plugins(task), cloudpickle.dumps(task)))
     except Exception as error:
         raise InputError(
             f"The task '{task.title}' cannot be sent to a worker ({error}). "
             "Create such objects inside the plug-in's methods, or use --jobs 1."
         ) from error
+
+
+def worth_isolating(tasks: list[Planned]) -> bool:
+    """A plug-in can end its process without a word, so it gets a worker even on one core, if it can be sent to one."""
+    with_plugins = [task for task in tasks if _plugins(task)]
+    try:
+        for task in with_plugins:
+            pack(task)
+    except InputError:
+        return False
+    return bool(with_plugins)
+
+
+def _plugins(task: Planned) -> list[Plugin]:
+    return [part.plugin for part in walk(task.arguments) if isinstance(part, Part) and part.plugin]
 
 
 def _unpack(payload: bytes) -> Planned:
@@ -65,7 +87,7 @@ def in_this_process(tasks: list[Planned]) -> Finished:
 def in_workers(tasks: list[Planned], allocation: Allocation) -> Finished:
     """Each worker is a pool of its own, because one death fails everything in a pool and would hide the culprit."""
     waiting, deaths = deque(tasks), Counter[str]()
-    idle = [_start_worker() for _ in range(allocation.workers)]
+    idle = [_start_worker(allocation) for _ in range(allocation.workers)]
     running: dict[Future[Outcome], tuple[Planned, ProcessPoolExecutor]] = {}
     try:
         while waiting or running:
@@ -75,7 +97,7 @@ def in_workers(tasks: list[Planned], allocation: Allocation) -> Finished:
             for future in wait(running, return_when=FIRST_COMPLETED).done:
                 task, worker = running.pop(future)
                 died = isinstance(future.exception(), BrokenProcessPool)
-                idle.append(_start_worker() if died else worker)
+                idle.append(_start_worker(allocation) if died else worker)
                 deaths[task.key] += died
                 if died and deaths[task.key] < ATTEMPTS:
                     waiting.append(task)
@@ -96,11 +118,12 @@ def _submit(worker: ProcessPoolExecutor, payload: bytes, threads: int) -> Future
         return broken
 
 
-def _start_worker() -> ProcessPoolExecutor:
-    return ProcessPoolExecutor(1, initializer=_serve_parent, initargs=(os.getpid(),), env=ONE_BLAS_THREAD)
+def _start_worker(allocation: Allocation) -> ProcessPoolExecutor:
+    alone = allocation.workers == 1
+    return ProcessPoolExecutor(1, initializer=_serve_parent, initargs=(os.getpid(), alone), env=ONE_BLAS_THREAD)
 
 
-def _serve_parent(parent: int) -> None:
+def _serve_parent(parent: int, alone: bool) -> None:
     """Leave Ctrl-C to the parent, and do not outlive it if it is killed."""
 
     def watch() -> None:
@@ -108,6 +131,10 @@ def _serve_parent(parent: int) -> None:
             time.sleep(1)
         os._exit(1)
 
+    if alone:
+        # So that `breakpoint()` in a plug-in reads the terminal.
+        with suppress(OSError):
+            sys.stdin = os.fdopen(0, closefd=False)
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     if os.name == "posix":
         threading.Thread(target=watch, daemon=True).start()

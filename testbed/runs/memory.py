@@ -1,20 +1,44 @@
 """How much memory a run may use."""
 
-from pathlib import Path
+import os
+from collections.abc import Iterator
+from pathlib import Path, PurePosixPath
 
 import psutil
 
 # Python with NumPy, pandas and Numba loaded.
 PROCESS_BYTES = 300e6
 REPORT_BYTES, BYTES_PER_TASK = 100e6, 50e3
+OWN_CGROUPS = Path("/proc/self/cgroup")
+CGROUP_ROOT = Path("/sys/fs/cgroup")
 
 
 def available_memory() -> float:
-    """The least of the machine's free memory, a container's limit and `ulimit -v`."""
+    """The least of the machine's free memory, a container's or a batch job's limit, and `ulimit -v`."""
     limits = [psutil.virtual_memory().available + psutil.Process().memory_info().rss]
-    container = Path("/sys/fs/cgroup/memory.max")
-    if container.exists() and (limit := container.read_text().strip()).isdigit():
-        limits.append(int(limit))
+    for file in _cgroup_limit_files():
+        if (limit := _text(file).strip()).isdigit():
+            limits.append(int(limit))
     if hasattr(psutil, "RLIMIT_AS"):
         limits.append(psutil.Process().rlimit(psutil.RLIMIT_AS)[0])
     return min(limit for limit in limits if limit > 0)
+
+
+def _cgroup_limit_files() -> Iterator[Path]:
+    """Of this process's group and every group above it: SLURM limits the job, and runs us in a step below it."""
+    for line in _text(OWN_CGROUPS).splitlines():
+        _, controllers, group = line.split(":", 2)
+        own = PurePosixPath(group.lstrip("/"))
+        for level in own, *own.parents:
+            if not controllers:
+                yield CGROUP_ROOT / level / "memory.max"
+            elif "memory" in controllers.split(","):
+                yield CGROUP_ROOT / "memory" / level / "memory.limit_in_bytes"
+
+
+def _text(file: Path) -> str:
+    """Empty where there are no cgroups, or where a container hides the group."""
+    try:
+        return os.fsdecode(file.read_bytes())
+    except OSError:
+        return ""

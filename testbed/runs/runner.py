@@ -37,7 +37,12 @@ def count_jobs(jobs: int | None) -> int:
 
 
 def run_sweep(
-    sweep: Sweep, out: Path | None, jobs: int | None, scheduler: str | None = None, console: Console | None = None
+    sweep: Sweep,
+    out: Path | None,
+    jobs: int | None,
+    scheduler: str | None = None,
+    console: Console | None = None,
+    isolate_plugins: bool = False,
 ) -> Run:
     tasks, cores = plan(sweep), count_jobs(jobs)
     if scheduler is None:
@@ -46,7 +51,7 @@ def run_sweep(
         raise InputError("--scheduler needs Dask. Install this package with its `cluster` extra.")
     with open_folder(out) if out else nullcontext() as folder:
         store = TaskStore(folder.tasks if folder else None)
-        compute(tasks, store, cores, scheduler, console)
+        compute(tasks, store, cores, scheduler, console, isolate_plugins)
         run = assemble(sweep, tasks, store, manifest_of(sweep))
         if folder:
             publish(run, folder, console)
@@ -79,7 +84,14 @@ def rebuild(out: Path, console: Console | None = None) -> Run:
     return run
 
 
-def compute(tasks: list[Planned], store: TaskStore, jobs: int, scheduler: str | None, console: Console | None) -> None:
+def compute(
+    tasks: list[Planned],
+    store: TaskStore,
+    jobs: int,
+    scheduler: str | None,
+    console: Console | None,
+    isolate_plugins: bool,
+) -> None:
     distinct = {task.key: task for task in tasks}
     pending = sorted(
         (task for key, task in distinct.items() if not store.recover(key)), key=lambda task: -task.cost.work
@@ -90,7 +102,7 @@ def compute(tasks: list[Planned], store: TaskStore, jobs: int, scheduler: str | 
         return
     columns = *Progress.get_default_columns()[:2], MofNCompleteColumn(), Progress.get_default_columns()[3]
     progress = Progress(*columns, console=console, disable=console is None, redirect_stdout=False)
-    with progress, closing(_start(pending, jobs, scheduler)) as finished:
+    with progress, closing(_start(pending, jobs, scheduler, isolate_plugins)) as finished:
         bar = progress.add_task("Computing", total=len(pending))
         for task, outcome in finished:
             store.add(task.key, outcome)
@@ -135,9 +147,11 @@ def manifest_of(sweep: Sweep) -> dict[str, Any]:
     }
 
 
-def _start(tasks: list[Planned], jobs: int, scheduler: str | None) -> execute.Finished:
+def _start(tasks: list[Planned], jobs: int, scheduler: str | None, isolate_plugins: bool) -> execute.Finished:
     if scheduler:
         from testbed.runs.cluster import on_cluster
 
         return on_cluster(tasks, scheduler)
-    return execute.in_this_process(tasks) if jobs == 1 else execute.in_workers(tasks, allocate(tasks, jobs))
+    if jobs == 1 and not (isolate_plugins and execute.worth_isolating(tasks)):
+        return execute.in_this_process(tasks)
+    return execute.in_workers(tasks, allocate(tasks, jobs))

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 
 import numpy as np
-from numba import njit
 
 from testbed.arrays import Array
+from testbed.compiling import compiled
 from testbed.estimators.losses import LocalLosses
 from testbed.simulation.outcomes import Outcomes, OutcomeWeights
 
@@ -49,7 +49,7 @@ def weight_error(weights: OutcomeWeights, chance: Array, gamma: Array) -> float:
     return float(_weight_errors(*weights, chance, gamma).max())
 
 
-@njit(cache=True, nogil=True)
+@compiled()
 def _moments(jump: Array, chance: Array) -> tuple[Array, Array, Array, Array]:
     users, items = chance.shape
     gain, variance, third, max_jump = np.zeros(items), np.zeros(items), np.zeros(items), np.zeros(items)
@@ -65,7 +65,7 @@ def _moments(jump: Array, chance: Array) -> tuple[Array, Array, Array, Array]:
     return gain, variance, third, max_jump
 
 
-@njit(cache=True, nogil=True)
+@compiled()
 def _weight_errors(
     relevant_0: Array, irrelevant_0: Array, relevant_1: Array, irrelevant_1: Array, chance: Array, gamma: Array
 ) -> Array:

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
-from numba import njit
 
 from testbed.arrays import Array
+from testbed.compiling import compiled
 from testbed.estimators.base import WeightedEstimator
 from testbed.estimators.losses import LocalLosses
 from testbed.estimators.propensities import PopularityEstimate
@@ -98,19 +98,19 @@ def _replay(world: World, batch: Batch, start: int, stop: int) -> Array:
     return clicks.reshape(-1, *world.shape)
 
 
-@njit(cache=True, nogil=True)
+@compiled()
 def _add_jumps(totals: Array, jump: Array, cells: Array, replications: Array) -> None:
     for click in range(len(cells)):
         totals[replications[click]] += jump[cells[click]]
 
 
-@njit(cache=True, nogil=True)
+@compiled()
 def _count(counts: Array, items: Array, replications: Array) -> None:
     for click in range(len(items)):
         counts[items[click], replications[click]] += 1
 
 
-@njit(cache=True, nogil=True)
+@compiled()
 def _add_weighted(
     totals: Array, jumps: Array, if_relevant: Array, if_irrelevant: Array, cells: Array, items: Array, drawn: Array
 ) -> None:

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 
 from testbed.arrays import Array, Values, indices
+from testbed.compiling import compiled
 from testbed.data.cells import CellValues
 from testbed.estimators.base import Cells, Estimator, WeightedEstimator
 from testbed.estimators.losses import LocalLosses
@@ -102,7 +102,7 @@ class EstimatorInputs:
         return OutcomeWeights.of(estimator, self.cells(estimator, block), block.gamma.shape)
 
 
-@njit(cache=True, nogil=True)
+@compiled()
 def _outcomes(
     relevant_0: Array,
     irrelevant_0: Array,

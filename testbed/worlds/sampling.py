@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 
 from testbed.arrays import Array
+from testbed.compiling import compiled
 
 # Small enough for a chunk to stay in the processor's cache while every estimator reads it.
 CHUNK_CLICKS = 2**15
@@ -51,7 +51,7 @@ def slate_clicks(theta: Array, chance: Array, replications: int, generator: np.r
         yield Chunk(*(column[clicked].astype(np.uint32) for column in (user * items + item, item, replication)))
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@compiled(error_model="numpy")
 def _jump(
     hazard: Array, replications: int, start: int, jumps: Array, cells: Array, items: Array, drawn: Array
 ) -> tuple[int, int]:

@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterator
 from itertools import count
 
 import numpy as np
-from numba import njit
 
 from testbed.arrays import Array, Values
+from testbed.compiling import compiled
 from testbed.data.cells import Factored
 from testbed.seeds import Seed
 
@@ -54,7 +54,7 @@ def adam_rounds(
             yield Factored(*(table.copy() for table in tables))
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@compiled(error_model="numpy")
 def _update(table: Array, slope: Array, mean: Array, square: Array, penalty: Array, centre: Array, rate: Array) -> None:
     momentum, memory, one, tiny = np.float32(MOMENTUM), np.float32(MEMORY), np.float32(1), np.float32(1e-8)
     for row in range(len(table)):

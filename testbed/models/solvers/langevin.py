@@ -10,9 +10,9 @@ from itertools import count
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 
 from testbed.arrays import Array, indices, row_blocks, sigmoid
+from testbed.compiling import compiled
 from testbed.data.cells import CellValues, Factored
 
 HIDDEN = -1
@@ -189,7 +189,7 @@ def _shaped(flat: Array, like: State) -> State:
     return State(*parts)
 
 
-@njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
+@compiled(fastmath=True, error_model="numpy")
 def _slopes(cells: Array, outcomes: Array, theta: Array, by_user: Array, user_pull: Array, item_pull: Array) -> None:
     """Turn each cell's exp(−logit) into the log-likelihood's slope in that logit, and sum its slopes in log θ."""
     zero, one, tiny, largest = np.float32(0), np.float32(1), np.float32(1e-6), np.float32(LARGEST_ODDS)

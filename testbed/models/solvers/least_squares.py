@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
-from numba import njit
 from scipy import sparse
 
 from testbed.arrays import Array, row_blocks
+from testbed.compiling import compiled
 from testbed.data.cells import Factored
 from testbed.models.regions import Rectangle, Region
 from testbed.models.solvers.sparse_products import Pattern, times
@@ -83,7 +83,7 @@ def als_sweeps(
         yield Factored(users, items)
 
 
-@njit(cache=True, nogil=True, fastmath={"reassoc", "contract"}, error_model="numpy")
+@compiled(fastmath={"reassoc", "contract"}, error_model="numpy")
 def _conjugate_gradients(
     solutions: Array,
     pulls: Array,
@@ -121,7 +121,7 @@ def _conjugate_gradients(
                 direction[factor] = image[factor] + progress / earlier * direction[factor]
 
 
-@njit(cache=True, nogil=True, fastmath={"reassoc", "contract"}, inline="always")
+@compiled(fastmath={"reassoc", "contract"}, inline="always")
 def _dot(left: Array, right: Array) -> float:
     total = left.dtype.type(0)
     for factor in range(len(left)):
@@ -129,7 +129,7 @@ def _dot(left: Array, right: Array) -> float:
     return total
 
 
-@njit(cache=True, nogil=True, fastmath={"reassoc", "contract"}, inline="always")
+@compiled(fastmath={"reassoc", "contract"}, inline="always")
 def _apply(vector: Array, diagonal: Array, other: Array, columns: Array, weights: Array, image: Array) -> None:
     for factor in range(len(vector)):
         image[factor] = diagonal[factor] * vector[factor]

@@ -3,10 +3,10 @@
 from functools import cached_property
 
 import numpy as np
-from numba import njit
 from scipy import sparse
 
 from testbed.arrays import Array, row_blocks
+from testbed.compiling import compiled
 from testbed.data.cells import Factored
 from testbed.parallel import for_each
 
@@ -45,7 +45,7 @@ def times(matrix: sparse.csr_array, factors: Array) -> Array:
     return result
 
 
-@njit(cache=True, nogil=True)
+@compiled()
 def add_rows(table: Array, rows: Array, values: Array) -> None:
     """`table[rows] += values`, without NumPy's gather and scatter."""
     for place in range(len(rows)):
@@ -54,7 +54,7 @@ def add_rows(table: Array, rows: Array, values: Array) -> None:
             target[column] += source[column]
 
 
-@njit(cache=True, nogil=True, fastmath={"contract"})
+@compiled(fastmath={"contract"})
 def _multiply(indptr: Array, indices: Array, values: Array, factors: Array, result: Array) -> None:
     for row in range(len(result)):
         total = result[row]
