@@ -4,6 +4,7 @@ name: yahoo-r3
 data:
   train: yahoo-r3/ydata-ymusic-rating-study-v1_0-train.txt
   test: yahoo-r3/ydata-ymusic-rating-study-v1_0-test.txt
+  columns: {user: 1, item: 2, value: 3}
   threshold: 4
 benchmark:
   replications: 3

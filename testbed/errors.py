@@ -1,6 +1,7 @@
 """The errors that users see as a message, without a traceback."""
 
 import difflib
+import re
 from collections.abc import Iterable
 
 
@@ -15,6 +16,9 @@ class InputError(ValueError):
     True
     """
 
+    def __str__(self) -> str:
+        return printable(super().__str__())
+
 
 class FitError(RuntimeError):
     """A model could not be fitted.
@@ -28,6 +32,11 @@ class FitError(RuntimeError):
     Traceback (most recent call last):
     testbed.errors.FitError: The fit diverged: some scores are not finite.
     """
+
+
+def printable(text: str) -> str:
+    """With control characters spelled out, since a terminal would obey those that come from a file."""
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]", lambda found: ascii(found[0])[1:-1], text)
 
 
 def suggest(name: object, known: Iterable[str]) -> str:

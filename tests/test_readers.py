@@ -11,10 +11,13 @@ from scipy import sparse
 
 from testbed import InputError
 from testbed.data import read_log
-from testbed.data.events import LogFormat, read_events
+from testbed.data.events import read_events
 from testbed.data.files import InputFile
+from testbed.data.formats import LogFormat
 from testbed.data.matrices import read_probabilities
 from testbed.worlds import Arrays
+
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
 CLEAN = "user,item,rating\n007,NA,4.5\n7,NA,2\n7,b c,5\nx,b c,4\n"
 CLICKS = {("007", "NA"), ("7", "b c"), ("x", "b c")}
@@ -207,7 +210,10 @@ TEXT = st.lists(st.sampled_from([*PIECES, *",,,,;\t |\n\n\n\r", "::"]), max_size
 
 @settings(max_examples=600)
 @given(
-    TEXT | st.binary(max_size=40), st.sampled_from(["a.csv"] * 8 + ["a.ascii", "a.npy", "a.npz", "a.gz", "a.parquet"])
+    TEXT | st.binary(max_size=40),
+    st.sampled_from(
+        ["a.csv"] * 8 + ["a.ascii", "a.npy", "a.npz", "a.gz", "a.parquet", "a.jsonl", "a.feather", "a.xz", "a.bz2"]
+    ),
 )
 def test_any_table_gives_a_result_or_our_own_error(content, name):
     for read, is_valid in (

@@ -155,7 +155,12 @@ def test_a_log_alone_is_split_and_its_logged_propensities_are_thinned():
     [
         (TRAIN, TEST, "oracle", "needs the true relevance"),
         (TRAIN, TEST, {"kind": "relmf", "propensity": True}, "no logged propensities"),
-        (TRAIN, TEST, {"kind": "scores", "path": TEST[:-1]}, "No score for user 'stranger' and item 'z'"),
+        (
+            TRAIN,
+            TEST,
+            {"kind": "scores", "path": TEST[:-1], "top_n": False},
+            "No score for user 'stranger' and item 'z'",
+        ),
         (TRAIN, TEST, {"kind": "scores", "path": log(("a", "x", 1), ("a", "x", 2))}, "two different scores"),
         (TRAIN, None, {"kind": "scores", "path": TEST}, "may have seen the clicks"),
         (TRAIN, log(("p", "q", 5)), "popularity", "same ids"),

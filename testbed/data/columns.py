@@ -1,12 +1,12 @@
 """Decide which columns of a log hold the user, the item, the feedback and the propensity."""
 
 import re
-from dataclasses import dataclass
+from typing import Literal
 
 import pyarrow.compute as pc
 
 from testbed.data.layout import is_number
-from testbed.data.tables import Table
+from testbed.data.tables import DATAFRAME_ROUTE, Table
 from testbed.errors import InputError, suggest
 from testbed.kinds import Options
 
@@ -20,6 +20,12 @@ ALIASES = {
     "propensity": {"propensity", "propensityscore", "pscore"},
 }
 HEADER_ROWS = 10
+FEEDBACK_NAME = re.compile("rating|star|score|grade|vote|feedback")
+CONTEXT_NAME = re.compile("position|^pos$|rank|slot|time|date|hour|day|month|request|session|random|rand$|explor")
+NO_CLICK_WORDS = {"impression", "impressions", "shown", "skip", "skipped", "ignored", "dislike", "disliked"}
+NO_NAME = re.compile(r"(?i:[+-]?(nan|n/?a|null|none|inf))|#[A-Z/0]+[!?]|#N/A")
+# As Python prints a list, or as MIND writes one: N12-1 N7-0 N30-0.
+LIST = re.compile(r"\[.*[, ].*\]|[A-Za-z]*\d+(-[01])?([ ,]+[A-Za-z]*\d+(-[01])?){2,}|(\w+-[01] )+\w+-[01]")
 
 
 class Columns(Options):
@@ -35,14 +41,6 @@ class Columns(Options):
     """The logged chance that the user saw the item."""
 
 
-@dataclass(frozen=True)
-class Roles:
-    user: int
-    item: int
-    value: int | None
-    propensity: int | None
-
-
 def plain(name: str) -> str:
     """A header without case, spaces, punctuation or RecBole's `:type`."""
     return re.sub(r"[\W_]", "", re.sub(r":(token|float)(_seq)?$", "", name.strip().lower()))
@@ -56,7 +54,12 @@ def take_header(table: Table, named: Columns, header: bool | None) -> Table:
     first_rows = range(0 if header is False else min(HEADER_ROWS, len(table)))
     at = next((row for row in first_rows if _names_user_and_item(table.row(row))), None)
     if at is None:
-        has_header = _starts_with_header(table, named) if header is None else header
+        first = first_row(table, named)
+        if header is None and first == "unclear":
+            raise InputError(
+                f"{table.name}, {table.place(0)}: is this a header or data? Set `header` to true or false."
+            )
+        has_header = first == "names" if header is None else header
         for line, cells in table.titles:
             if _names_user_and_item(cells):
                 raise InputError(
@@ -71,71 +74,95 @@ def take_header(table: Table, named: Columns, header: bool | None) -> Table:
     return table.with_header(at or 0)
 
 
-def assign_roles(table: Table, named: Columns, holds_scores: bool) -> Roles:
+def assign_roles(table: Table, named: Columns, holds_scores: bool) -> tuple[dict[str, int], list[str]]:
+    """The column of each role that has one, and the roles that were taken by position."""
     width = len(table.columns)
     if width < 2:
-        cure = "Call reset_index() if they are the index." if table.description == "Parquet" else "Set `separator`."
+        cure = "Call reset_index() if they are the index." if not table.is_text else "Set `separator`."
         raise InputError(f"{table.name}, {table.place(0)}: only one column, but a log needs a user and an item. {cure}")
     # Beside scores, a column of ratings is the truth and must never be taken for them.
     aliases = ALIASES | ({"value": SCORE_NAMES | (ALIASES["value"] if width == 3 else set())} if holds_scores else {})
-    found = {role: _find(table, role, getattr(named, role), names) for role, names in aliases.items()}
-    if table.header is None and width <= 4:
+    if holds_scores and not aliases["value"] & set(map(plain, table.header or [])):
+        aliases["value"] = {"rank"}
+    located = {role: find(table, f"columns.{role}", getattr(named, role), names) for role, names in aliases.items()}
+    found, by_position = {role: index for role, index in located.items() if index is not None}, {}
+    if (table.header is None or is_numbering(table.header)) and width <= 4:
         if named.user is None and named.item is None:
-            found |= {"user": 0, "item": 1}
-        if named.value is None and width in ((3,) if holds_scores else (3, 4)) and 2 not in found.values():
-            found["value"] = 2
-    user, item = found["user"], found["item"]
-    if user is None or item is None:
+            by_position = {"user": 0, "item": 1}
+        may_hold_values = width in ((3,) if holds_scores else (3, 4)) and (by_position or table.header is None)
+        if named.value is None and may_hold_values and 2 not in found.values():
+            by_position["value"] = 2
+    found = by_position | found
+    if not {"user", "item"} <= found.keys():
+        for index in range(width):
+            refuse_lists(table, index)
         choices = ", ".join(table.header) if table.header else f"1 to {width}"
         raise InputError(
             f"{table.name}, {table.place(-1 if table.header else 0)}: cannot tell the user and item columns apart "
             f"among {choices}. Name them, as in `columns: {{user: 1, item: 2}}`."
         )
-    if len(used := [index for index in found.values() if index is not None]) > len(set(used)):
+    if len(found) > len(set(found.values())):
         raise InputError(f"{table.name}: one column was given two roles. Correct `columns`.")
-    for index in range(width) if found["value"] is None and named.value is None else ():
-        if index not in used and _looks_like_feedback(table, index):
-            raise table.error(0, index, "is this the feedback? Name it as `columns.value`, or set that to none.")
-    return Roles(user, item, found["value"], found["propensity"])
+    return found, list(by_position)
+
+
+def refuse_lists(table: Table, index: int) -> None:
+    cells = table.flat(index)[:100].to_pylist()
+    if 2 * sum(LIST.fullmatch(str(cell)) is not None for cell in cells) > len(cells):
+        raise table.error(0, index, f"its cells hold lists, where a log has one item a row. {DATAFRAME_ROUTE}")
 
 
 def _names_user_and_item(cells: list[str]) -> bool:
     return all(ALIASES[role] & set(map(plain, cells)) for role in ("user", "item"))
 
 
-def _looks_like_feedback(table: Table, index: int) -> bool:
-    """Yes-or-no or stars. Ignoring such a column would turn every row into a click."""
-    cells = {str(cell).lower().replace(",", ".") for cell in table.columns[index][:10_000].to_pylist()}
-    stars = all(is_number(cell) and float(cell) * 2 in range(11) for cell in cells)
-    return len(cells) > 1 and (stars or cells <= {"true", "false"})
+def looks_like_feedback(table: Table, index: int) -> bool:
+    """Yes or no, clicks among impressions, or ratings. Ignoring such a column would turn every row into a click."""
+    name = plain(table.header[index]) if table.header else ""
+    is_named = FEEDBACK_NAME.search(name)
+    if (CONTEXT_NAME.search(name) and not is_named) or len(cells := table.few_values(index) - {""}) < 2:
+        return False
+    if all(map(is_number, cells)):
+        numbers = {float(cell.replace(",", ".")) for cell in cells}
+        return numbers <= {-1, 0, 1} or numbers <= {half / 2 for half in range(21 if is_named else 11)}
+    return bool(cells & NO_CLICK_WORDS) or cells in ({"y", "n"}, {"t", "f"}, {"click", "view"})
 
 
-def _starts_with_header(table: Table, named: Columns) -> bool:
+def is_numbering(cells: list[str]) -> bool:
+    """As pandas writes above columns that have no names."""
+    return cells == [str(index) for index in range(len(cells))]
+
+
+def first_row(table: Table, named: Columns) -> Literal["names", "numbering", "data", "unclear"]:
+    """What the first row of a log or a matrix holds."""
     first = table.row(0)
     given = {plain(name) for _, name in named if name and not name.isdigit()}
-    if {plain(cell) for cell in first} & given.union(*ALIASES.values()):
-        return True
-    if any(map(is_number, first)) or len(table) == 1:
-        return False
+    if set(map(plain, first)) & given.union(*ALIASES.values()):
+        return "names"
+    if is_numbering(first):
+        return "numbering"
+    if (
+        len(table) == 1
+        or any(is_number(cell.rstrip("% ")) for cell in first)
+        or all(map(NO_NAME.fullmatch, first[1:] or first))
+    ):
+        return "data"
     if any(map(is_number, table.row(1))):
-        return True
-    if any(pc.any(pc.equal(column[1:], cell)).as_py() for column, cell in zip(table.columns, first, strict=True)):
-        return False
-    raise InputError(f"{table.name}, {table.place(0)}: is this a header or data? Set `header` to true or false.")
+        return "names"
+    pairs = zip(table.columns, first, strict=True)
+    return "data" if any(pc.any(pc.equal(column[1:], cell)).as_py() for column, cell in pairs) else "unclear"
 
 
-def _find(table: Table, role: str, given: str | None, usual: set[str]) -> int | None:
+def find(table: Table, key: str, given: str | None, usual: set[str]) -> int | None:
     names = [plain(name) for name in table.header or []]
     wanted = {plain(given)} if given else usual
     matches = [index for index, name in enumerate(names) if name in wanted]
     if len(matches) > 1:
         both = " and ".join(f"'{(table.header or [])[index]}'" for index in matches)
-        raise InputError(
-            f"{table.name}, {table.place(-1)}: {both} could each be the {role} column. Choose with `columns.{role}`."
-        )
+        raise InputError(f"{table.name}, {table.place(-1)}: {both} could each be `{key}`. Choose one with that key.")
     if matches or given is None or given.lower() == "none":
         return matches[0] if matches else None
     if given.isdecimal() and 1 <= int(given) <= len(table.columns):
         return int(given) - 1
     cure = suggest(given, table.header) if table.header else f"Give a number from 1 to {len(table.columns)}."
-    raise InputError(f"{table.name} has no column '{given}' for `columns.{role}`. {cure}")
+    raise InputError(f"{table.name} has no column '{given}' for `{key}`. {cure}")

@@ -2,51 +2,34 @@
 
 import io
 import zipfile
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
-from typing import Annotated, Literal
+from uuid import UUID
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
-from pydantic import BeforeValidator, Field
 from scipy import sparse
 
 from testbed.arrays import Array
-from testbed.data.columns import Columns, assign_roles, take_header
-from testbed.data.files import InputFile
+from testbed.data.columns import Columns, assign_roles, find, first_row, looks_like_feedback, refuse_lists, take_header
+from testbed.data.files import InputFile, decode
+from testbed.data.formats import LogFormat
 from testbed.data.layout import is_number
-from testbed.data.matrices import read_npy
-from testbed.data.tables import Table, read_table
-from testbed.errors import InputError
-from testbed.kinds import Options
+from testbed.data.matrices import has_row_names, read_npy
+from testbed.data.tables import Table, read_table, spelled
+from testbed.errors import InputError, printable
 
 LARGEST_RATING = 10
-Separator = Annotated[
-    str, Field(pattern=r"^[\t !#-~]{1,3}$"), BeforeValidator(lambda text: "\t" if text in ("tab", "\\t") else text)
-]
-
-
-class LogFormat(Options):
-    """How to read a file, where the guess is not enough."""
-
-    columns: Columns = Columns()
-    """Which columns hold what."""
-    separator: Separator | None = None
-    """The text between cells."""
-    header: bool | None = None
-    """Whether the first row names the columns."""
-    layout: Literal["log", "matrix"] | None = None
-    """A row per event, or a row per user with 0 for no rating."""
-
-    def log_format(self) -> "LogFormat":
-        """These options alone, for a class that has others too."""
-        return LogFormat(**{name: getattr(self, name) for name in LogFormat.model_fields})
+CLICK_WORDS = {"1", "y", "t", "click", "clicked", "like", "liked"}
 
 
 @dataclass(frozen=True)
 class Events:
+    """`guesses` are warnings. `precision` is the type that held the values, which a threshold is rounded to."""
+
     name: str
     description: str
     user_ids: pd.Index
@@ -57,39 +40,52 @@ class Events:
     value_name: str | None = None
     propensities: Array | None = None
     is_matrix: bool = False
+    column_names: list[str] = field(default_factory=list)
+    precision: type = float
+    # Set where words or `clicks` decide, so that no threshold applies.
+    rule: str | None = None
+    guesses: tuple[str, ...] = ()
 
 
-def read_events(file: InputFile, form: LogFormat, holds_scores: bool = False) -> Events:
-    events = _read_events(file, form, holds_scores)
+def read_events(
+    file: InputFile, form: LogFormat, holds_scores: bool = False, clicks: tuple[str, ...] | None = None
+) -> Events:
+    """Give `clicks`, even if empty, to read the feedback as clicks: it may then be words."""
+    events = _read_events(file, form, holds_scores, clicks)
     # Arrow's allocator would otherwise keep several times the file's size.
     pa.default_memory_pool().release_unused()
-    return events
+    guesses = tuple(printable(f"{file}: {guess}") for guess in events.guesses)
+    return replace(events, description=printable(events.description), guesses=guesses)
 
 
-def _read_events(file: InputFile, form: LogFormat, holds_scores: bool) -> Events:
-    if file.suffix in (".npy", ".npz") and (form.layout == "log" or form.columns != Columns()):
+def _read_events(file: InputFile, form: LogFormat, holds_scores: bool, clicks: tuple[str, ...] | None) -> Events:
+    is_array, for_logs = file.suffix in (".npy", ".npz"), form.columns != Columns() or form.where or clicks
+    if is_array and (for_logs or form.layout not in (None, "matrix")):
         raise InputError(f"{file} is read as a users × items matrix. Give a log as a DataFrame or a CSV file.")
+    if form.layout not in (None, "log") and (form.where or clicks or (for_logs and form.layout != "matrix")):
+        raise InputError(
+            f"{file}: `columns`, `where` and `clicks` do not apply to `layout: {form.layout}`. Remove them."
+        )
     if file.suffix == ".npy":
-        return _from_matrix(file, sparse.coo_array(read_npy(file)), "NumPy array")
+        return _from_matrix(file, read_npy(file), "NumPy array")
     if file.suffix == ".npz":
         return _from_matrix(file, _read_sparse(file), "SciPy sparse matrix")
+    if form.layout in ("lists", "counted_lists"):
+        return _from_lists(file, form)
     table = read_table(file, form.separator)
-    if form.layout == "matrix" or (form.layout is None and _looks_like_matrix(table, form, file)):
-        numbered = table.row(0) == [str(index) for index in range(len(table.columns))]
-        if numbered and table.header is None and form.header is None:
+    unclear = form.header is None and table.header is None and first_row(table, form.columns) == "numbering"
+    if form.layout == "matrix" or (form.layout is None and not for_logs and _looks_like_matrix(table, file)):
+        if unclear:
             raise InputError(f"{file}, {table.place(0)}: column numbers or ratings? Set `header` to true or false.")
-        table = table.with_header() if form.header and table.header is None else table
-        matrix = np.column_stack([table.numbers(index) for index in range(len(table.columns))])
-        if form.layout is None and matrix.max(initial=0) > LARGEST_RATING:
-            raise InputError(
-                f"{file}, {table.place(0)}: {matrix.shape[1]} columns of numbers and no header. Is it a matrix or a "
-                "log? Set `layout: matrix`, or name the columns, as in `columns: {user: 1, item: 2}`."
-            )
-        return _from_matrix(file, sparse.coo_array(matrix), table.description)
-    return _from_log(take_header(table, form.columns, form.header), form.columns, holds_scores)
+        return _from_grid(
+            file, table.with_header() if form.header and table.header is None else table, form, holds_scores
+        )
+    events = _from_log(take_header(table, form.columns, form.header), form, holds_scores, clicks)
+    guess = "the first row was taken for data, but it may be pandas' column numbers. Set `header` to true or false."
+    return replace(events, guesses=(guess, *events.guesses)) if unclear else events
 
 
-def sorted_ids(ids: pd.Index) -> pd.Index:
+def sorted_ids(ids: Iterable[str]) -> pd.Index:
     """Shortest first, then by text: whole numbers fall in numerical order, and the order of rows never matters."""
     return pd.Index(sorted(ids, key=lambda text: (len(text), text)), dtype=object)
 
@@ -99,9 +95,9 @@ def numbered_ids(count: int) -> pd.Index:
     return pd.Index(map(str, range(count)), dtype=object)
 
 
-def _looks_like_matrix(table: Table, form: LogFormat, file: InputFile) -> bool:
+def _looks_like_matrix(table: Table, file: InputFile) -> bool:
     wide = len(table.columns) > 4 or file.suffix == ".ascii"
-    return wide and table.header is None and form.columns == Columns() and all(map(is_number, table.row(0)))
+    return wide and table.header is None and all(map(is_number, table.row(0)))
 
 
 def _read_sparse(file: InputFile) -> sparse.coo_array:
@@ -115,39 +111,171 @@ def _read_sparse(file: InputFile) -> sparse.coo_array:
     return matrix
 
 
-def _from_matrix(file: InputFile, matrix: sparse.coo_array, source: str) -> Events:
+def _from_matrix(file: InputFile, values: Array | sparse.coo_array, source: str) -> Events:
     description = f"{source}; a matrix with a row per user, ids counted from 0, and 0 for no rating"
-    ids = numbered_ids(matrix.shape[0]), numbered_ids(matrix.shape[1])
-    return Events(file.name, description, *ids, matrix.row, matrix.col, matrix.data.astype(float), is_matrix=True)
+    matrix = values if isinstance(values, sparse.coo_array) else sparse.coo_array(values.astype(float, copy=False))
+    cells = numbered_ids(matrix.shape[0]), numbered_ids(matrix.shape[1]), matrix.row, matrix.col
+    precision = values.dtype.type if values.dtype.kind == "f" else float
+    return Events(file.name, description, *cells, matrix.data.astype(float), is_matrix=True, precision=precision)
 
 
-def _from_log(table: Table, named: Columns, holds_scores: bool) -> Events:
-    roles = assign_roles(table, named, holds_scores)
-    (user_ids, users), (item_ids, items) = _read_ids(table, roles.user), _read_ids(table, roles.item)
-    propensities = None
-    if roles.propensity is not None:
-        propensities = table.numbers(roles.propensity)
-        table.require((propensities > 0) & (propensities <= 1), roles.propensity, "must be above 0 and at most 1.")
+def _from_grid(file: InputFile, table: Table, form: LogFormat, holds_scores: bool) -> Events:
+    first = 1 if table.header and has_row_names(table) else 0
+    matrix = np.column_stack([table.numbers(index) for index in range(first, len(table.columns))])
+    if form.layout is None and matrix.max(initial=0) > LARGEST_RATING:
+        raise InputError(
+            f"{file}, {table.place(0)}: {matrix.shape[1]} columns of numbers and no header. Is it a matrix or a "
+            "log? Set `layout` to matrix or lists, or name the columns, as in `columns: {user: 1, item: 2}`."
+        )
+    names, precision = (table.header or [])[first:], _precision(table, first)
+    if first:
+        (user_ids, users), (item_ids, items) = _read_ids(table, 0), _encode(pa.chunked_array([names]))
+        rows, columns = np.nonzero((matrix != 0) | holds_scores)
+        description = f"{table.description}; a matrix with ids in its header and first column, and 0 for no rating"
+        cells = user_ids, item_ids, users[rows], items[columns], matrix[rows, columns]
+        return Events(file.name, description, *cells, precision=precision)
+    guess = "it was taken for a matrix with a row per user. Confirm with `layout: matrix`, or name a log's `columns`."
+    guesses = (guess,) if form.layout is None and file.suffix != ".ascii" else ()
+    return replace(
+        _from_matrix(file, matrix, table.description), column_names=names, precision=precision, guesses=guesses
+    )
+
+
+def _from_lists(file: InputFile, form: LogFormat) -> Events:
+    lines = decode(file.read_bytes(), file.name).replace(form.separator or " ", " ").rstrip().splitlines()
+    names, lengths, listed = [], [], []
+    for number, line in enumerate(lines[1:] if form.header else lines):
+        first, *items = line.split() or [""]
+        if form.layout == "counted_lists" and first != str(len(items)):
+            place = f"{file}, line {number + (2 if form.header else 1)}"
+            raise InputError(
+                f"{place}: the count is '{first:.40}', but {len(items)} items follow. Correct it or `layout`."
+            )
+        if first:
+            names.append(first if form.layout == "lists" else str(number))
+            lengths.append(len(items))
+            listed.append(pa.array(items, pa.string()))
+    if not any(lengths):
+        raise InputError(f"{file} lists no item. Set `separator` if spaces do not part the items.")
+    (user_ids, users), (item_ids, codes) = _encode(pa.chunked_array([names])), _encode(pa.chunked_array(listed))
+    return Events(
+        file.name, "a list of items for each user", user_ids, item_ids, np.repeat(users, lengths), codes, None
+    )
+
+
+def _from_log(table: Table, form: LogFormat, holds_scores: bool, clicks: tuple[str, ...] | None) -> Events:
+    roles, by_position = assign_roles(table, form.columns, holds_scores)
     names = [f"'{name}'" for name in table.header or []] or [f"column {n + 1}" for n in range(len(table.columns))]
-    used = {index: role for role, index in vars(roles).items() if index is not None}
-    parts = [table.description, ", ".join(f"{role} = {names[index]}" for index, role in used.items())]
-    if unused := [name for index, name in enumerate(names) if index not in used]:
-        parts.append(f"not used: {', '.join(unused)}")
+    parts = [table.description, ", ".join(f"{role} = {names[index]}" for role, index in roles.items())]
+    guesses, unused = [], [index for index in range(len(names)) if index not in roles.values()]
+    if by_position:
+        keys = ", ".join(
+            f"{role}: {table.header[roles[role]] if table.header else roles[role] + 1}" for role in by_position
+        )
+        guesses.append(f"columns were taken by position. Confirm with `columns: {{{keys}}}`, or correct that.")
+    for name, wanted in form.where.items():
+        if (index := find(table, "where", name, set())) is None:
+            raise InputError(f"{table.name} has no column '{name}' for `where`. Correct it.")
+        kept = _matching(table, index, wanted, "where", guesses)
+        parts.append(f"`where` left out {len(table) - kept.sum():,} rows by {names[index]}")
+        table, unused = table.only(kept), [other for other in unused if other != index]
+    if unused:
+        parts.append(f"not used: {', '.join(names[index] for index in unused)}")
     if table.titles:
         parts.append(f"{len(table.titles)} title line(s) skipped")
-    values = None if roles.value is None else table.numbers(roles.value)
-    value_name = table.header[roles.value] if table.header and roles.value is not None else None
-    return Events(table.name, "; ".join(parts), user_ids, item_ids, users, items, values, value_name, propensities)
+    refuse_lists(table, roles["item"])
+    if "value" not in roles and form.columns.value is None and unused and not holds_scores:
+        for index in unused:
+            if clicks or looks_like_feedback(table, index):
+                question = "is this the feedback? Name it as `columns.value`, or set that to none."
+                raise table.error(0, index, f"`clicks` needs a column: {question}" if clicks else question)
+        guesses.append(
+            f"every row was taken for a click, beside the unused {', '.join(names[index] for index in unused)}. "
+            "Name the feedback as `columns.value`, or set that to none."
+        )
+    (user_ids, users), (item_ids, items) = _read_ids(table, roles["user"]), _read_ids(table, roles["item"])
+    events = Events(table.name, "; ".join(parts), user_ids, item_ids, users, items, None)
+    if (index := roles.get("propensity")) is not None:
+        propensities = table.numbers(index)
+        table.require((propensities > 0) & (propensities <= 1), index, "must be above 0 and at most 1.")
+        events = replace(events, propensities=propensities)
+    if (index := roles.get("value")) is not None:
+        values, rule = (table.numbers(index), None) if clicks is None else _feedback(table, index, clicks, guesses)
+        title = table.header[index] if table.header else None
+        events = replace(events, values=values, value_name=title, rule=rule, precision=_precision(table, index))
+    return replace(events, guesses=tuple(guesses))
+
+
+def _precision(table: Table, index: int) -> type:
+    return np.float32 if pa.types.is_float32(table.columns[index].type) else float
+
+
+def _matching(table: Table, index: int, wanted: tuple[str, ...], key: str, guesses: list[str]) -> Array:
+    found, cells = table.among(index, wanted), table.few_values(index)
+    held = f" It holds {', '.join(map(repr, sorted(cells)))}." if cells else ""
+    if not found.any():
+        raise table.error(0, index, f"no row has {' or '.join(map(repr, wanted))}.{held} Correct `{key}`.")
+    if absent := [value for value in wanted if cells and spelled(value) not in cells]:
+        guesses.append(f"no row has {' or '.join(map(repr, absent))}, which `{key}` lists.{held}")
+    return found
+
+
+def _feedback(table: Table, index: int, clicks: tuple[str, ...], guesses: list[str]) -> tuple[Array, str | None]:
+    """Numbers for a threshold, or else which rows are clicks, and by what rule."""
+    if clicks:
+        return _matching(table, index, clicks, "clicks", guesses), f"{' or '.join(clicks)} is a click"
+    try:
+        values = table.numbers(index, "Correct it, or list the values that are clicks as `clicks`.")
+        return values, "true is a click" if spelled(first := table.row(0)[index]) in ("0", "1") and not is_number(
+            first
+        ) else None
+    except InputError:
+        cells = table.few_values(index)
+        yes, no = cells & CLICK_WORDS, cells - CLICK_WORDS - {""}
+        if len(yes) != 1 or len(no) > 1 or any(is_number(cell) and cell not in ("0", "-1") for cell in no):
+            raise
+    word, others = (
+        yes.pop(),
+        " or ".join(f"'{cell}'" if cell else "an empty cell" for cell in sorted(cells - CLICK_WORDS)),
+    )
+    guesses.append(
+        f"'{word}' was taken for a click, and {others or 'all else'} for none. Confirm with `clicks: {word}`."
+    )
+    return table.among(index, [word]), f"{word} is a click"
 
 
 def _read_ids(table: Table, index: int) -> tuple[pd.Index, Array]:
     """Ids stay text, so 007 is not 7 and NA is not missing."""
+    column = table.flat(index)
+    table.require(
+        pc.invert(column.is_null(nan_is_null=True)).to_numpy(), index, "is no id. Fill it in, or remove the row."
+    )
+    if pa.types.is_floating(column.type):
+        exact = np.abs(column.to_numpy()) <= 2 ** (np.finfo(_precision(table, index)).nmant + 1)
+        table.require(exact, index, "is too large for a float to hold an id exactly. Store ids as integers or text.")
     try:
-        text = table.columns[index].cast(pa.string()).fill_null("")
+        ids, codes = _encode(column)
     except pa.ArrowException:
         raise table.error(0, index, "ids must be text or numbers. Convert the column.") from None
-    table.require(pc.not_equal(text, "").to_numpy(), index, "is no id. Fill it in, or remove the row.")
-    if table.header and table.description != "Parquet":
-        table.require(pc.not_equal(text, table.header[index]).to_numpy(), index, "repeats the header. Remove the row.")
-    ids = sorted_ids(pc.unique(text).to_pylist())
-    return ids, pc.index_in(text, pa.array(ids, pa.string())).to_numpy().copy()
+    if "" in ids:
+        table.require(codes != ids.get_loc(""), index, "is no id. Fill it in, or remove the row.")
+    if table.header and table.is_text and table.header[index] in ids:
+        table.require(codes != ids.get_loc(table.header[index]), index, "repeats the header. Remove the row.")
+    return ids, codes
+
+
+def _encode(column: pa.ChunkedArray) -> tuple[pd.Index, Array]:
+    """The sorted ids and each cell's place among them. A whole number is one id, also where it became a float."""
+    encoded = pc.dictionary_encode(column).chunks
+    distinct = encoded[-1].dictionary
+    if distinct.type == pa.binary(16):
+        texts = [str(UUID(bytes=cell)) for cell in distinct.to_pylist()]
+    elif pa.types.is_floating(distinct.type) and pc.all(pc.equal(pc.floor(distinct), distinct)).as_py():
+        texts = distinct.cast(pa.int64()).cast(pa.string()).to_pylist()
+    else:
+        distinct = distinct.cast(pa.string())
+        whole = pc.all(pc.match_substring_regex(distinct, r"^-?\d+(\.0)?$")).as_py()
+        texts = (pc.replace_substring(distinct, ".0", "") if whole else distinct).to_pylist()
+    ids = sorted_ids(dict.fromkeys(texts))
+    places = ids.get_indexer(texts).astype(np.int32)
+    return ids, pa.chunked_array([pc.take(places, chunk.indices) for chunk in encoded]).to_numpy().copy()

@@ -1,17 +1,22 @@
 """An input file, known by its content so that results are never reused for a changed file."""
 
+import bz2
 import gzip
 import hashlib
 import io
+import lzma
 import zlib
 from collections import ChainMap
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any
+from uuid import UUID
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.parquet as parquet
 from pydantic import PlainValidator, ValidationInfo
 from scipy import sparse
 
@@ -20,6 +25,11 @@ from testbed.errors import InputError
 # On a cluster's worker: the content of each input, by digest, with one map for each run.
 shipped: ChainMap[str, bytes] = ChainMap()
 
+DECOMPRESS: dict[str, Callable[[bytes], bytes]] = {
+    ".gz": gzip.decompress,
+    ".bz2": bz2.decompress,
+    ".xz": lzma.decompress,
+}
 WHERE_TO_OBTAIN = {
     ("coat", ".ascii"): "Coat is at https://www.cs.cornell.edu/~schnabts/mnar/",
     ("ml-", "movielens", "u.data"): "MovieLens is at https://grouplens.org/datasets/movielens/",
@@ -33,35 +43,47 @@ class InputFile:
     digest: str
     path: Path | None = field(default=None, compare=False)
     content: bytes | None = field(default=None, compare=False, repr=False)
+    # The files of a Parquet folder, which travels as one Parquet file.
+    parts: tuple[Path, ...] = field(default=(), compare=False, repr=False)
 
     def __str__(self) -> str:
         return self.name
 
     @property
     def suffix(self) -> str:
-        return Path(self.name.lower().removesuffix(".gz")).suffix
+        name = Path(self.name.lower())
+        return ".parquet" if self.parts else Path(name.stem).suffix if name.suffix in DECOMPRESS else name.suffix
 
     @property
     def size(self) -> int:
-        return self.path.stat().st_size if self.path else len(self.content or b"")
+        return sum(part.stat().st_size for part in self.parts or [self.path]) if self.path else len(self.content or b"")
 
     def stored_bytes(self) -> bytes:
         if self.digest in shipped:
             return shipped[self.digest]
         if self.path is None:
             return self.content or b""
-        content = self.path.read_bytes()
-        if hashlib.sha256(content).hexdigest() != self.digest:
+        content = _joined(self.path) if self.parts else self.path.read_bytes()
+        digest = _locate(str(self.path), Path()).digest if self.parts else hashlib.sha256(content).hexdigest()
+        if digest != self.digest:
             raise InputError(f"{self.name} changed during the run. Run again.")
         return content
 
     def read_bytes(self) -> bytes:
-        if not self.name.lower().endswith(".gz"):
-            return self.stored_bytes()
+        content, packing = self.stored_bytes(), Path(self.name.lower()).suffix
         try:
-            return gzip.decompress(self.stored_bytes())
-        except (OSError, EOFError, zlib.error) as error:
-            raise InputError(f"{self.name} is not a whole gzip file ({error}). Copy or compress it again.") from None
+            return DECOMPRESS[packing](content) if packing in DECOMPRESS else content
+        except (OSError, EOFError, ValueError, zlib.error, lzma.LZMAError) as error:
+            raise InputError(f"{self} is not a whole {packing} file ({error}). Copy or compress it again.") from None
+
+
+def _joined(folder: Path) -> bytes:
+    buffer = io.BytesIO()
+    try:
+        parquet.write_table(parquet.read_table(folder), buffer)
+    except (pa.ArrowException, OSError) as error:
+        raise InputError(f"{folder} is not a folder of like Parquet files ({error}). Export it again.") from None
+    return buffer.getvalue()
 
 
 def decode(content: bytes, name: str) -> str:
@@ -86,12 +108,18 @@ def as_input(source: Any, folder: Path | None = None) -> InputFile:
     if isinstance(source, pd.DataFrame):
         name = "DataFrame.parquet"
         try:
-            source.rename(columns=str).to_parquet(buffer, index=False)
+            uuids = {
+                name: "string"
+                for name, column in source.items()
+                if any(isinstance(cell, UUID) for cell in column.iloc[:1])
+            }
+            (source.astype(uuids) if uuids else source).rename(columns=str).to_parquet(buffer, index=False)
         except (pa.ArrowException, ValueError) as error:
             raise InputError(f"The DataFrame needs distinct column names and one type a column: {error}") from None
     elif sparse.issparse(source):
         name = "matrix.npz"
-        sparse.save_npz(buffer, sparse.csr_array(source), compressed=False)
+        # CSR would add up a cell that is listed twice.
+        sparse.save_npz(buffer, sparse.coo_array(source), compressed=False)
     elif isinstance(source, np.ndarray) and source.dtype.kind in "biuf":
         name = "array.npy"
         np.save(buffer, source, allow_pickle=False)
@@ -105,6 +133,11 @@ def as_input(source: Any, folder: Path | None = None) -> InputFile:
 def _locate(name: str, folder: Path) -> InputFile:
     try:
         path = (folder / Path(name).expanduser()).absolute()
+        if path.is_dir():
+            if not (parts := tuple(sorted(map(Path, parquet.ParquetDataset(path).files)))):
+                raise ValueError("the folder holds no Parquet file")
+            listing = [(part.relative_to(path).as_posix(), _locate(str(part), path).digest) for part in parts]
+            return InputFile(name, hashlib.sha256(repr(listing).encode()).hexdigest(), path, parts=parts)
         with path.open("rb") as stream:
             return InputFile(name, hashlib.file_digest(stream, "sha256").hexdigest(), path)
     except FileNotFoundError:
@@ -112,7 +145,10 @@ def _locate(name: str, folder: Path) -> InputFile:
         cure = "Correct the path; a scenario's paths start at --data-dir, or else at its own folder."
         raise InputError(f"There is no file {path}. {cure}{''.join(hints[:1])}") from None
     except (OSError, RuntimeError, ValueError) as error:
-        raise InputError(f"Cannot read '{name}': {getattr(error, 'strerror', error)}. Name a readable file.") from None
+        raise InputError(
+            f"Cannot read '{name}': {getattr(error, 'strerror', None) or error}. "
+            "Name a readable file or a Parquet folder."
+        ) from None
 
 
 def _validate(source: Any, info: ValidationInfo) -> InputFile:

@@ -1,5 +1,6 @@
 """From events to clicks: apply the threshold, merge repeated events, and say what was read."""
 
+import warnings
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,18 +12,14 @@ from scipy import sparse
 from testbed.arrays import Array
 from testbed.data.cells import Listed
 from testbed.data.columns import STAR_NAMES, plain
-from testbed.data.events import Events, LogFormat, read_events
-from testbed.data.files import as_input
+from testbed.data.events import Events, read_events
+from testbed.data.files import InputFile, as_input
+from testbed.data.formats import ClickFormat
 from testbed.data.observed import Observed
-from testbed.errors import InputError
+from testbed.errors import InputError, printable
 from testbed.kinds import explain
 
 STAR_THRESHOLD = 4.0
-
-
-class ClickFormat(LogFormat):
-    threshold: float | None = None
-    """The least value that is a click; by default 4 for star ratings. Feedback of 0 or 1 needs none."""
 
 
 @dataclass(frozen=True)
@@ -33,6 +30,7 @@ class Pairs:
     clicked: Array
     propensities: Array | None
     note: str
+    guesses: tuple[str, ...]
 
     def matrix(self, chosen: Array, shape: tuple[int, int]) -> sparse.csr_array:
         """Ones at the chosen pairs, which are already in CSR order."""
@@ -57,10 +55,11 @@ def logged(keys: Array, propensities: Array, items: int) -> Listed:
 
 
 def read_log(source: Any, threshold: float | None = None, **options: Any) -> Observed:
-    """Clicks from a file, a DataFrame or a matrix. Options: `columns`, `separator`, `header` and `layout`.
+    """Clicks from a file, a DataFrame or a matrix.
 
     A table has a row per event. A matrix is users × items, with 0 for no rating. A value of at least `threshold` is
-    a click.
+    a click. Options are `columns`, `clicks`, `where`, `separator`, `header`, `layout` and `repeats`. A guess that
+    changes the result is a `UserWarning`, which names the option that settles it.
 
     >>> read_log(np.array([[5, 0, 2], [0, 4, 3]]), threshold=3).clicks.toarray().tolist()
     [[1.0, 0.0, 0.0], [0.0, 1.0, 1.0]]
@@ -69,37 +68,52 @@ def read_log(source: Any, threshold: float | None = None, **options: Any) -> Obs
         form = ClickFormat(threshold=threshold, **options)
     except ValidationError as error:
         raise InputError(
-            "\n".join(f"{'.'.join(map(str, found['loc']))}: {explain(found)}" for found in error.errors())
+            "\n".join(f"{'.'.join(map(str, found['loc'])) or 'options'}: {explain(found)}" for found in error.errors())
         ) from None
-    events = read_events(as_input(source), form)
-    require_values([events], form.threshold)
-    pairs = to_pairs(events, form.threshold, events.user_ids, events.item_ids)
-    return replace(pairs.observed(events.user_ids, events.item_ids), note=pairs.note)
+    observed, guesses = read_clicks(as_input(source), form)
+    for guess in guesses:
+        warnings.warn(guess, stacklevel=2)
+    return observed
 
 
-def _threshold(events: Events, given: float | None) -> float | None:
-    """Yes-or-no feedback needs no threshold, and star ratings have a customary one."""
-    if events.values is None:
-        return None
-    if ((events.values == 0) | (events.values == 1)).all() and (given is None or given > 1):
-        return 1.0
-    low, high = events.values.min(), events.values.max()
-    stars = plain(events.value_name or "rating") in STAR_NAMES and low >= 0 and STAR_THRESHOLD <= high <= 5
-    if given is None and not stars:
-        raise InputError(
-            f"{events.name}: {events.value_name or 'the feedback'} runs from {low:g} to {high:g}. Set `threshold` "
-            "to the least value that counts as a click, or `columns.value` to none if every row is one."
-        )
-    return STAR_THRESHOLD if given is None else given
+def read_clicks(file: InputFile, form: ClickFormat) -> tuple[Observed, tuple[str, ...]]:
+    """The clicks, and a warning for each guess."""
+    events = read_events(file, form, clicks=form.clicks or ())
+    require_values([events], form)
+    pairs = to_pairs(events, form, events.user_ids, events.item_ids)
+    return replace(pairs.observed(events.user_ids, events.item_ids), note=pairs.note), pairs.guesses
 
 
-def require_values(sources: list[Events], threshold: float | None) -> None:
-    if threshold is not None and all(events.values is None for events in sources):
-        raise InputError(f"{sources[0].name} has no column for `threshold`. Name one with `columns.value`.")
+def is_yes_or_no(values: Array) -> bool:
+    return bool(((values == 0) | (values == 1) | (values == -1)).all())
 
 
-def to_pairs(events: Events, threshold: float | None, user_ids: pd.Index, item_ids: pd.Index) -> Pairs:
-    threshold = _threshold(events, threshold)
+def _threshold(events: Events, given: float | None) -> tuple[float, str | None]:
+    """The threshold, and a warning if it is not plain. Star ratings have a customary one."""
+    if events.values is None or (given is None and is_yes_or_no(events.values)):
+        return 1.0, None
+    if events.rule:
+        idle = f"{events.rule}, since the feedback holds no numbers for `threshold`. Remove that key."
+        return 1.0, None if given is not None and 0 < given <= 1 else idle
+    low, high = events.values.min(initial=np.inf), events.values.max(initial=-np.inf)
+    if given is not None:
+        unreached = high < events.precision(given)
+        return given, f"no value reaches {given:g}, so nothing is a click. Lower `threshold`." if unreached else None
+    cure = "Set `threshold` to the least value that counts as a click, or `columns.value` to none if every row is one."
+    if plain(events.value_name or "rating") in STAR_NAMES and low >= 0 and STAR_THRESHOLD <= high <= 5:
+        return STAR_THRESHOLD, f"values from {low:g} to {high:g} were taken for stars, with a click from 4. {cure}"
+    raise InputError(f"{events.name}: {events.value_name or 'the feedback'} runs from {low:g} to {high:g}. {cure}")
+
+
+def require_values(sources: list[Events], form: ClickFormat) -> None:
+    if (form.threshold is not None or form.clicks) and all(events.values is None for events in sources):
+        key = "clicks" if form.clicks else "threshold"
+        raise InputError(f"{sources[0].name} has no column for `{key}`. Name one with `columns.value`.")
+
+
+def to_pairs(events: Events, form: ClickFormat, user_ids: pd.Index, item_ids: pd.Index) -> Pairs:
+    threshold, guess = _threshold(events, form.threshold)
+    guesses = [guess] if guess else []
     keys = user_ids.get_indexer(events.user_ids)[events.users] * len(item_ids)
     keys += item_ids.get_indexer(events.item_ids).astype(np.int32)[events.items]
     rows, propensities = len(keys), None
@@ -111,16 +125,22 @@ def to_pairs(events: Events, threshold: float | None, user_ids: pd.Index, item_i
         order = np.argsort(keys)
         keys.sort()
         starts = np.flatnonzero(np.append(True, keys[1:] != keys[:-1])[:rows])
-        passed = np.ones(rows, bool) if events.values is None or threshold is None else events.values >= threshold
+        passed = np.ones(rows, bool) if events.values is None else events.values >= events.precision(threshold)
         keys, clicked = keys[starts], np.logical_or.reduceat(passed[order], starts)
         if events.propensities is not None:
             propensities = np.maximum.reduceat(events.propensities[order], starts)
     rule = "every row is a click" if events.values is None else f"a value of at least {threshold:g} is a click"
     note = (
         f"{events.name}: {events.description}. {rows:,} rows, {len(events.user_ids):,} users, "
-        f"{len(events.item_ids):,} items, {clicked.sum():,} clicks ({rule})."
+        f"{len(events.item_ids):,} items, {clicked.sum():,} clicks ({events.rule or rule})."
     )
     if repeats := rows - len(keys):
         kept = "" if propensities is None else ", keeping the largest propensity"
         note += f" {repeats:,} rows repeat a pair and were merged{kept}."
-    return Pairs(keys, clicked, propensities, note)
+        if propensities is not None and form.repeats is None:
+            guesses.append(
+                f"{repeats:,} rows repeat a pair and were merged{kept}, though a pair that is shown often has a "
+                "higher chance to be seen. Confirm with `repeats: merge`, or give each pair one row."
+            )
+    own = (printable(f"{events.name}: {guess}") for guess in guesses)
+    return Pairs(keys, clicked, propensities, printable(note), (*events.guesses, *own))

@@ -7,12 +7,14 @@ from functools import lru_cache
 import numpy as np
 
 from testbed.arrays import Array
-from testbed.data.columns import ALIASES, plain
+from testbed.data.columns import ALIASES, NO_NAME, Columns, first_row, is_numbering, plain
 from testbed.data.files import InputFile
 from testbed.data.layout import is_number
-from testbed.data.tables import Table, read_table
+from testbed.data.tables import YES_NO, Table, read_table
 from testbed.errors import InputError
 
+# Of a matrix's rows and of its columns; empty where it has none.
+Names = tuple[list[str], list[str]]
 NOT_A_PROBABILITY = "is not a probability. Every cell must lie between 0 and 1; remove any ids."
 
 
@@ -24,7 +26,7 @@ def read_npy(file: InputFile) -> Array:
     if matrix.ndim != 2 or not matrix.size or matrix.dtype.kind not in "biuf":
         raise InputError(f"{file} holds {matrix.dtype} of shape {matrix.shape}. Save numbers as users × items.")
     _require(file, matrix, np.isfinite(matrix), "is not a number. Correct it.")
-    return matrix.astype(float)
+    return matrix
 
 
 def read_probabilities(file: InputFile) -> Array:
@@ -32,19 +34,23 @@ def read_probabilities(file: InputFile) -> Array:
     return _read(file)[0]
 
 
-def require_same_names(first: InputFile, second: InputFile) -> None:
+def names_of(file: InputFile) -> Names:
+    return _read(file)[1:]
+
+
+def require_same_names(first: object, first_names: Names, second: object, second_names: Names) -> None:
     """Cells are matched by position, so two files that name their rows or columns must agree."""
-    for axis, left, right in zip(("row", "column"), _read(first)[1:], _read(second)[1:], strict=True):
-        if left and right and left != right:
-            place = next(index for index, pair in enumerate(zip(left, right, strict=True)) if pair[0] != pair[1])
-            names = f"'{left[place]}' in {first} but '{right[place]}' in {second}"
-            raise InputError(f"{axis.title()} {place + 1} is {names}. Use one order.")
+    for axis, left, right in zip(("Row", "Column"), first_names, second_names, strict=True):
+        only_numbered = (is_numbering(left) or is_numbering(right)) and set(left) != set(right)
+        for place, (one, other) in enumerate(zip(left, right, strict=False), 1):
+            if one != other and not only_numbered:
+                raise InputError(f"{axis} {place} is '{one}' in {first} but '{other}' in {second}. Use one order.")
 
 
 @lru_cache(maxsize=4)
 def _read(file: InputFile) -> tuple[Array, list[str], list[str]]:
     if file.suffix == ".npy":
-        named: tuple[Array, list[str], list[str]] = read_npy(file), [], []
+        named: tuple[Array, list[str], list[str]] = read_npy(file).astype(float), [], []
         _require(file, named[0], (named[0] >= 0) & (named[0] <= 1), NOT_A_PROBABILITY)
     else:
         named = _from_table(read_table(file).without_margin())
@@ -66,9 +72,15 @@ def _require(file: InputFile, matrix: Array, good: Array, problem: str) -> None:
         raise InputError(f"{file}, row {row + 1}, column {column + 1}: {matrix[row, column]} {problem}")
 
 
-def _is_name(cell: str) -> bool:
-    missing = cell.lower().lstrip("+-") in ("nan", "na", "n/a", "null", "none", "inf") or cell.startswith("#")
-    return not missing and not is_number(cell.rstrip("% ")) and any(map(str.isalpha, cell))
+def has_row_names(table: Table) -> bool:
+    """Below a corner cell that is empty or says `user`, or else all words."""
+    corner = table.header is not None and plain(table.header[0]) in {"", *ALIASES["user"]}
+    cells = (str(cell) for cell in table.columns[0].to_pylist())
+    words = (
+        any(map(str.isalpha, cell)) and not (is_number(cell) or NO_NAME.fullmatch(cell) or cell.lower() in YES_NO)
+        for cell in cells
+    )
+    return len(table.columns) > 1 and (corner or all(words))
 
 
 def _from_table(table: Table) -> tuple[Array, list[str], list[str]]:
@@ -77,15 +89,14 @@ def _from_table(table: Table) -> tuple[Array, list[str], list[str]]:
     if table.header is None and len(table) > 1:
         if first == ["0", "1"]:
             raise table.error(0, 0, "'0,1' may be column numbers or data. Remove the row, or write 0.0 and 1.0.")
-        # pandas writes 0, 1, 2, ... above unnamed columns, and ids after a corner cell if it writes the index too.
-        numbered = len(first) > 2 and first == [str(index) for index in range(len(first))]
+        # Whole numbers above 1 are no probabilities, so after a corner cell they are ids.
         ids = not is_number(first[0]) and all(map(str.isdecimal, first[1:])) and any(float(n) > 1 for n in first[1:])
-        if numbered or ids or (not is_number(first[0]) and all(map(_is_name, first[1:] or first))):
+        if ids or ((len(first) > 1 or not is_number(first[0])) and first_row(table, Columns()) != "data"):
             table = table.with_header()
-    corner = table.header is not None and plain(table.header[0]) in {"", *ALIASES["user"]}
-    named_rows = len(first) > 1 and (corner or all(_is_name(str(cell)) for cell in table.columns[0].to_pylist()))
+    named_rows = has_row_names(table)
     columns = []
     for index in range(named_rows, len(table.columns)):
         columns.append(table.numbers(index))
         table.require((columns[-1] >= 0) & (columns[-1] <= 1), index, NOT_A_PROBABILITY)
-    return np.column_stack(columns), table.columns[0].to_pylist() * named_rows, (table.header or [])[named_rows:]
+    row_names = list(map(str, table.columns[0].to_pylist())) if named_rows else []
+    return np.column_stack(columns), row_names, (table.header or [])[named_rows:]

@@ -1,8 +1,8 @@
-"""Read a text or Parquet table into columns, keeping the way back from a row to its line."""
+"""Read a table into columns, keeping the way back from a row to its line."""
 
 import re
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import reduce
 from itertools import islice
@@ -11,6 +11,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv as arrow_csv
+import pyarrow.feather as feather
+import pyarrow.json as arrow_json
 import pyarrow.parquet as parquet
 
 from testbed.arrays import Array
@@ -19,6 +21,14 @@ from testbed.data.layout import NUMBER, SEPARATORS, Layout, find_layout, rows, w
 from testbed.errors import InputError
 
 PADDING = " \t\xa0"
+TYPED = {
+    (".parquet", ".pq"): ("Parquet", parquet.read_table),
+    (".feather", ".arrow"): ("Feather", feather.read_table),
+    (".jsonl", ".ndjson", ".json"): ("JSON Lines", arrow_json.read_json),
+}
+YES_NO = {"true": "1", "yes": "1", "false": "0", "no": "0"}
+FEW_VALUES, SCAN_ROWS = 30, 2**16
+DATAFRAME_ROUTE = "From Python, make a DataFrame with a row per user and item (see `explode`), and pass or save that."
 
 
 @dataclass(frozen=True)
@@ -29,6 +39,7 @@ class Table:
     description: str
     place: Callable[[int], str]
     titles: list[tuple[int, list[str]]]
+    is_text: bool = True
 
     def __len__(self) -> int:
         return len(self.columns[0])
@@ -49,6 +60,33 @@ class Table:
             return replace(self, columns=self.columns[1:]).without_margin()
         return self
 
+    def only(self, kept: Array) -> "Table":
+        columns = [column.filter(kept) for column in self.columns]
+        return replace(
+            self, columns=columns, place=lambda row: self.place(row if row < 0 else np.flatnonzero(kept)[row])
+        )
+
+    def few_values(self, index: int) -> set[str]:
+        """What the whole column holds, or nothing if that is much. It stops early, since logs can be huge."""
+        found: set[str] = set()
+        for start in range(0, 0 if pa.types.is_nested(self.columns[index].type) else len(self), SCAN_ROWS):
+            found.update(
+                map(spelled, pc.unique(self.columns[index][start : start + SCAN_ROWS])[: FEW_VALUES + 1].to_pylist())
+            )
+            if len(found) > FEW_VALUES:
+                return set()
+        return found
+
+    def among(self, index: int, wanted: Iterable[str]) -> Array:
+        distinct, spellings = pc.unique(self.flat(index)), set(map(spelled, wanted))
+        chosen = distinct.filter(pa.array([spelled(cell) in spellings for cell in distinct.to_pylist()]))
+        return pc.is_in(self.columns[index], chosen).to_numpy()
+
+    def flat(self, index: int) -> pa.ChunkedArray:
+        if pa.types.is_nested(self.columns[index].type):
+            raise self.error(0, index, f"each cell holds a list or a record. {DATAFRAME_ROUTE}")
+        return self.columns[index]
+
     def error(self, row: int, column: int, message: str) -> InputError:
         title = f"'{self.header[column]}'" if self.header else column + 1
         return InputError(f"{self.name}, {self.place(row)}, column {title}: {message}")
@@ -60,17 +98,21 @@ class Table:
             shown = "an empty cell" if value in ("", None) else f"'{value!s:.40}'"
             raise self.error(row, column, f"{shown} {problem}")
 
-    def numbers(self, index: int) -> Array:
-        column = self.columns[index]
+    def numbers(self, index: int, cure: str = "Correct it, or remove the row.") -> Array:
+        column = self.flat(index)
         if _is_text(column) and pc.any(pc.match_substring(column, ",")).as_py():
             column = self._without_decimal_commas(index)
         try:
             values = column.cast(pa.float64(), safe=False).to_numpy()
         except pa.ArrowException:
-            if not _is_text(column) and not pa.types.is_dictionary(column.type):
+            if not _is_text(column):
                 raise self.error(0, index, f"holds {column.type}, not numbers. Convert it.") from None
-            values = self._words_as_numbers(column.cast(pa.string()))
-        self.require(np.isfinite(values), index, "is not a number. Correct it, or remove the row.")
+            # Spreadsheets write 1 and 0 as TRUE and FALSE.
+            if self.few_values(index) in ({"0"}, {"1"}, {"0", "1"}):
+                return self.among(index, ["1"]).astype(float)
+            readable = pc.match_substring_regex(column, f"^(?:{NUMBER.pattern})$")
+            values = pc.if_else(readable, column, "nan").cast(pa.float64()).to_numpy()
+        self.require(np.isfinite(values), index, f"is not a number. {cure}")
         return values
 
     def _without_decimal_commas(self, index: int) -> pa.ChunkedArray:
@@ -81,34 +123,39 @@ class Table:
             self.require(~has_comma, index, "may have a decimal comma or a thousands comma. Use decimal points only.")
         return pc.replace_substring(column, ",", ".")
 
-    def _words_as_numbers(self, column: pa.ChunkedArray) -> Array:
-        """Spreadsheets write a yes-or-no column as TRUE and FALSE. Anything else becomes NaN."""
-        lowered = pc.utf8_lower(column)
-        if pc.all(pc.is_in(lowered, pa.array(["true", "false"]))).as_py():
-            return pc.equal(lowered, "true").to_numpy().astype(float)
-        readable = pc.match_substring_regex(column, f"^(?:{NUMBER.pattern})$")
-        return pc.if_else(readable, column, "nan").cast(pa.float64()).to_numpy()
+
+def spelled(cell: object) -> str:
+    """One spelling of a value, however it was typed or stored: TRUE, yes and 1.0 are all 1."""
+    text = "" if cell is None or cell != cell else re.sub(r"^\+?(-?\d+)([.,]0+)?$", r"\1", str(cell).strip().lower())
+    return YES_NO.get(text, text)
 
 
 def read_table(file: InputFile, separator: str | None = None) -> Table:
     """Text tables come back with every cell as text and no header taken."""
     if file.suffix in (".xlsx", ".xls", ".ods", ".zip"):
         raise InputError(f"{file} is not a text table. Save or unpack it as CSV.")
-    return _read_parquet(file) if file.suffix in (".parquet", ".pq") else _read_text(file, separator)
+    for suffixes, (description, read) in TYPED.items():
+        if file.suffix in suffixes:
+            return _read_typed(file, description, read)
+    return _read_text(file, separator)
 
 
 def _is_text(column: pa.ChunkedArray) -> bool:
     return pa.types.is_string(column.type) or pa.types.is_large_string(column.type)
 
 
-def _read_parquet(file: InputFile) -> Table:
+def _read_typed(file: InputFile, description: str, read: Callable[[pa.BufferReader], pa.Table]) -> Table:
     try:
-        table = parquet.read_table(pa.BufferReader(file.read_bytes()))
+        table = read(pa.BufferReader(file.read_bytes()))
+        table.validate(full=description != "Parquet")
     except (pa.ArrowException, OSError) as error:
-        raise InputError(f"{file} is not a whole Parquet file ({error}). Export it again.") from None
+        raise InputError(f"{file} is not a whole {description} file ({error}). Export it again.") from None
     if not table.num_rows or not table.num_columns:
         raise InputError(f"{file} is empty. Give a file with at least one row of data.")
-    return Table(file.name, table.columns, table.column_names, "Parquet", lambda row: f"row {row + 1}", [])
+    # Categories and UUIDs become the plain values that they stand for.
+    columns = [each.cast(each.type.value_type) if pa.types.is_dictionary(each.type) else each for each in table.columns]
+    columns = [each.cast(getattr(each.type, "storage_type", each.type)) for each in columns]
+    return Table(file.name, columns, table.column_names, description, lambda row: f"row {row + 1}", [], is_text=False)
 
 
 def _read_text(file: InputFile, separator: str | None) -> Table:
@@ -169,6 +216,7 @@ def _ragged_row(file: InputFile, layout: Layout) -> InputError:
         if len(cells) != layout.width:
             return InputError(
                 f"{file}, line {line}: {len(cells)} cells, where other rows have {layout.width}. "
-                "Complete or remove the row, and quote any cell that holds the separator."
+                "Complete or remove the row, and quote any cell that holds the separator. "
+                "If each row lists a user's items, set `layout` to lists or counted_lists."
             )
     return InputError(f"{file}: the rows cannot be split. Look for a quotation mark that is never closed.")

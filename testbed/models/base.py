@@ -1,19 +1,27 @@
 """What every model is: observations in, a score for each cell out."""
 
+import warnings
 from abc import abstractmethod
 from dataclasses import replace
-from typing import ClassVar
+from typing import ClassVar, TypeAlias
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
+from scipy import sparse
 
 from testbed.costs import Cost, Size
 from testbed.data.cells import CellValues, Listed, as_cell_values
+from testbed.data.files import as_input
+from testbed.data.formats import ClickFormat
+from testbed.data.logs import read_clicks
 from testbed.data.observed import Observed, Revealed
 from testbed.errors import FitError, InputError
 from testbed.estimators.privileges import Method
 from testbed.models.fitted import Fitted, Learned
 from testbed.seeds import Seed, as_seed
+
+Clicks: TypeAlias = Observed | pd.DataFrame | sparse.sparray | sparse.spmatrix | np.ndarray
 
 
 class Model(Method, family="model"):
@@ -44,14 +52,20 @@ class Model(Method, family="model"):
         (2, 2)
         """
 
-    def fit(self, observed: Observed, seed: int | Seed = 0) -> Fitted:
+    def fit(self, observed: Clicks, seed: int | Seed = 0) -> Fitted:
         """Learn from users × items clicks. The same seed gives the same fit.
+
+        A DataFrame or a matrix is read as by `read_log`, which also takes options.
 
         >>> from testbed.data import read_log
         >>> observed = read_log(np.array([[1, 0, 0], [1, 1, 0]]))
         >>> Popularity().fit(observed, seed=1).scores().shape
         (2, 3)
         """
+        if not isinstance(observed, Observed):
+            observed, guesses = read_clicks(as_input(observed), ClickFormat())
+            for guess in guesses:
+                warnings.warn(f"{guess} Give such keys to `read_log`.", stacklevel=2)
         propensity, sees_relevance = self.needs()
         if sees_relevance and not isinstance(observed, Revealed):
             raise InputError(f"'{self.name}' needs the true relevance, which only a benchmark on a world provides.")

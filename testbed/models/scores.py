@@ -1,5 +1,7 @@
 """Scores made by any other library."""
 
+import warnings
+from dataclasses import replace
 from functools import lru_cache
 from typing import Self
 
@@ -7,16 +9,19 @@ import numpy as np
 from pydantic import model_validator
 
 from testbed.data.cells import Listed, cell_keys
-from testbed.data.events import Events, LogFormat, read_events
+from testbed.data.columns import plain
+from testbed.data.events import Events, read_events
 from testbed.data.files import File, InputFile
+from testbed.data.formats import LogFormat
 from testbed.data.observed import Observed
 from testbed.errors import InputError
-from testbed.models.base import Model
+from testbed.models.base import Clicks, Model
+from testbed.models.fitted import Fitted
 from testbed.seeds import Seed
 
 
 class Scores(Model, LogFormat, kind="scores"):
-    """Evaluates `user,item,score` rows from another library. They need to cover only the candidates.
+    """Evaluates `user,item,score` rows from another library. They may be top-N lists.
 
     `fit` takes users × items clicks, and the scores have the same shape.
 
@@ -31,11 +36,33 @@ class Scores(Model, LogFormat, kind="scores"):
 
     path: File
     """The file of scores, with the same ids as the data."""
+    top_n: bool | None = None
+    """Whether candidates without a score rank last, tied. If false they are refused."""
 
     @model_validator(mode="after")
     def _readable(self) -> Self:
         _read(self.path, self.log_format())
         return self
+
+    def fit(self, observed: Clicks, seed: int | Seed = 0) -> Fitted:
+        """The file's scores as users × items, with NaN where it has none.
+
+        >>> np.save("scores.npy", [[0.9, 0.2]])
+        >>> Scores(path="scores.npy").fit(np.array([[1, 0]])).scores().tolist()
+        [[0.9, 0.2]]
+        """
+        for guess in self.guesses():
+            warnings.warn(guess, stacklevel=2)
+        return super().fit(observed, seed)
+
+    def guesses(self) -> tuple[str, ...]:
+        return _read(self.path, self.log_format()).guesses
+
+    def ranked(self, observed: Observed) -> Listed:
+        """A score for every cell: those that the file omits come last."""
+        scores = self.listed(observed)
+        lowest = scores.values.min(initial=0)
+        return replace(scores, fallback=np.nan_to_num(scores.fallback, nan=2 * lowest - 1))
 
     def learn(self, observed: Observed, seed: Seed) -> Listed:
         return self.listed(observed)
@@ -51,6 +78,8 @@ class Scores(Model, LogFormat, kind="scores"):
         keys, first = np.unique(cell_keys(users[known], items[known], observed.shape[1]), return_index=True)
         if events.is_matrix and (len(events.user_ids), len(events.item_ids)) != observed.shape:
             raise InputError(f"{self.path} must be {observed.shape[0]} × {observed.shape[1]}, like the data.")
+        if events.is_matrix and not known.all():
+            raise InputError(f"{self.path} has ids counted from 0, unlike the data. Give `user,item,score` rows.")
         unlisted = np.full(observed.shape[1], 0.0 if events.is_matrix else np.nan)
         return Listed(keys, np.asarray(events.values)[known][first], unlisted)
 
@@ -60,6 +89,9 @@ def _read(file: InputFile, form: LogFormat) -> Events:
     events = read_events(file, form, holds_scores=True)
     if events.values is None:
         raise InputError(f"{file} has no column of scores. Name it with `columns.value`.")
+    if form.columns.value is None and plain(events.value_name or "") == "rank":
+        events = replace(events, values=-events.values, description=f"{events.description}; the lowest rank is best")
+    assert events.values is not None
     keys = cell_keys(events.users, events.items, len(events.item_ids))
     order = np.argsort(keys)
     clashes = order[1:][(np.diff(keys[order]) == 0) & (np.diff(events.values[order]) != 0)]

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from testbed.data.files import File
-from testbed.data.logs import ClickFormat
+from testbed.data.formats import ClickFormat
 from testbed.estimators.propensities import Auto, Propensity
 from testbed.evaluation.splits import Gain
 
@@ -21,6 +21,8 @@ class Data(ClickFormat):
     """Rank each user's test items, or all unclicked items; by default `test` if that file has feedback values."""
     keep_repeated: bool = False
     """Keep test pairs that also appear in `train`, which a model can score from memory."""
+    cold_start: bool = False
+    """Confirms that many users or items of `test` are meant to be absent from `train`."""
     test_share: Annotated[float, Field(gt=0, lt=1)] = 0.2
     """The share of clicks held out when there is no `test`."""
     propensities: File | None = None

@@ -4,13 +4,14 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 
 from testbed.arrays import Array
 from testbed.data.cells import CellValues, Listed, Stored
 from testbed.data.events import Events, read_events, sorted_ids
-from testbed.data.logs import Pairs, logged, require_values, to_pairs
-from testbed.data.matrices import read_probabilities, require_shape
+from testbed.data.logs import Pairs, is_yes_or_no, logged, require_values, to_pairs
+from testbed.data.matrices import names_of, read_probabilities, require_same_names, require_shape
 from testbed.data.observed import Observed
 from testbed.errors import InputError
 from testbed.estimators.propensities import Auto, KnownPropensity, Propensity
@@ -31,6 +32,7 @@ class Dataset:
     tested: sparse.csr_array | None = None
     test_theta: CellValues | None = None
     weighted_users: Array | None = None
+    guesses: tuple[str, ...] = ()
 
     def lacks(self, propensity: Propensity | None) -> bool:
         needs_truth = isinstance(propensity, KnownPropensity) and not isinstance(propensity, Auto)
@@ -39,24 +41,64 @@ class Dataset:
 
 @lru_cache(maxsize=1)
 def load(data: Data) -> Dataset:
-    sources = [read_events(file, data.log_format()) for file in (data.train, data.test) if file]
+    sources = [read_events(file, data, clicks=data.clicks or ()) for file in (data.train, data.test) if file]
     if data.test:
         _require_shared_ids(*sources)
     elif data.candidates == "test":
         raise InputError("`candidates: test` needs a `test` file. Add one, or remove the key.")
-    require_values(sources, data.threshold)
+    require_values(sources, data)
     user_ids = sorted_ids(sources[0].user_ids.union(sources[-1].user_ids, sort=False))
     item_ids = sorted_ids(sources[0].item_ids.union(sources[-1].item_ids, sort=False))
-    train, *test = (to_pairs(events, data.threshold, user_ids, item_ids) for events in sources)
+    if data.test and data.threshold is not None and data.threshold > 1:
+        sources = _spare_clicks(*sources)
+    # Where only one file holds numbers, the threshold is meant for that one.
+    spared = data if all(each.rule for each in sources) else data.model_copy(update={"threshold": None})
+    train, *test = (to_pairs(each, spared if each.rule else data, user_ids, item_ids) for each in sources)
     if not train.clicked.any():
         raise InputError(f"{data.train} holds no click. Lower `threshold`, or check `columns.value`.")
     dataset = Dataset(train.observed(user_ids, item_ids), [train.note])
     if data.propensities:
         dataset = _with_propensities(dataset, data, sources[0])
-    return _with_test(dataset, data, train, test[0], *sources) if test else dataset
+    guesses = train.guesses
+    if test:
+        dataset = _with_test(dataset, data, train, test[0], *sources)
+        guesses += test[0].guesses + (() if data.cold_start else _hardly_meet(*sources))
+    return replace(dataset, guesses=guesses)
+
+
+def _spare_clicks(train: Events, test: Events) -> list[Events]:
+    """One file may hold clicks and the other ratings. `threshold` is then meant for the ratings.
+
+    A test file of the same kind as the training file is never spared: its ratings may simply all be low.
+    """
+    if train.values is None or test.values is None or is_yes_or_no(train.values) == is_yes_or_no(test.values):
+        return [train, test]
+    rule, alike = "a value of at least 1 is a click", train.value_name == test.value_name
+    if is_yes_or_no(train.values):
+        guess = f"{train.name}: no value is above 1, so 1 was taken for a click and `threshold` applies to {test.name} "
+        guess += "alone. To confirm, name its column `click`."
+        guesses = (*train.guesses, guess) if alike and train.value_name else train.guesses
+        return [replace(train, rule=train.rule or rule, guesses=guesses), test]
+    other_scale = not alike or test.values.min(initial=1) <= 0 < train.values.min()
+    return [train, replace(test, rule=test.rule or rule) if other_scale else test]
+
+
+def _hardly_meet(train: Events, test: Events) -> tuple[str, ...]:
+    def share_known(users: pd.Index, items: pd.Index) -> float:
+        return (test.user_ids.isin(users)[test.users] & test.item_ids.isin(items)[test.items]).mean()
+
+    known, swapped = share_known(train.user_ids, train.item_ids), share_known(train.item_ids, train.user_ids)
+    if known >= 0.5 and swapped <= known + 0.1:
+        return ()
+    hint = f", against {swapped:.0%} with user and item swapped" if swapped > known else ""
+    return (
+        f"{test.name}: only {known:.0%} of its rows have a user and an item that occur in {train.name}{hint}. "
+        "Check its ids and the order of its columns, or confirm with `cold_start: true`.",
+    )
 
 
 def _require_shared_ids(train: Events, test: Events) -> None:
+    require_same_names(train.name, ([], train.column_names), test.name, ([], test.column_names))
     for role, left, right in (("user", train.user_ids, test.user_ids), ("item", train.item_ids, test.item_ids)):
         # A matrix has ids from 0, so a log that counts from 1 would silently shift by one.
         outside = (train.is_matrix and not right.isin(left).all()) or (test.is_matrix and not left.isin(right).all())
@@ -73,6 +115,7 @@ def _with_propensities(dataset: Dataset, data: Data, train: Events) -> Dataset:
         raise InputError(f"A matrix of propensities has no ids to match {data.train}. Use `columns.propensity`.")
     matrix = read_probabilities(data.propensities)
     require_shape(data.propensities, matrix, dataset.observed.shape, data.train.name)
+    require_same_names(data.train, ([], train.column_names), data.propensities, names_of(data.propensities))
     if len(impossible := np.argwhere(dataset.observed.clicks.toarray() * (matrix == 0))):
         row, column = impossible[0] + 1
         raise InputError(f"{data.propensities}, row {row}, column {column}: 0, yet the cell was clicked. Correct it.")

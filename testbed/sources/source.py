@@ -24,6 +24,10 @@ class Source(Options):
         assert isinstance(self.origin, Recipe)
         return self.origin.build(self.world_seed)
 
+    def guesses(self) -> tuple[str, ...]:
+        """A warning for each guess that reading its files took."""
+        return dataset.load(self.origin).guesses if isinstance(self.origin, Data) else self.origin.guesses()
+
     def stream(self, *names: str | int) -> Seed:
         return Seed(self.click_seed, names)
 

@@ -94,6 +94,10 @@ class Study(Options):
         """The checks that need the world or the data."""
         return iter(())
 
+    def guesses(self, source: Source) -> tuple[str, ...]:
+        """A warning for each guess that reading its files took."""
+        return ()
+
     def completed(self, source: Source) -> Self:
         """With the options that follow from the source."""
         return self

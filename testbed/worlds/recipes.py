@@ -8,7 +8,7 @@ from pydantic import Field, model_validator
 
 from testbed.costs import Size
 from testbed.data.files import File
-from testbed.data.matrices import read_probabilities, require_same_names, require_shape
+from testbed.data.matrices import names_of, read_probabilities, require_same_names, require_shape
 from testbed.data.observed import ClickNoise
 from testbed.kinds import Count, Part
 from testbed.seeds import Seed, as_seed
@@ -41,6 +41,10 @@ class Recipe(Part, family="world"):
     @property
     def shows_slates(self) -> bool:
         return False
+
+    def guesses(self) -> tuple[str, ...]:
+        """A warning for each guess that reading its files took."""
+        return ()
 
     def estimated_size(self) -> Size:
         """Found cheaply, for planning memory."""
@@ -124,7 +128,7 @@ class Arrays(Recipe, kind="arrays"):
     @model_validator(mode="after")
     def _same_shape(self) -> Self:
         require_shape(self.theta, read_probabilities(self.theta), self.shape(), self.gamma.name)
-        require_same_names(self.theta, self.gamma)
+        require_same_names(self.theta, names_of(self.theta), self.gamma, names_of(self.gamma))
         return self
 
     def shape(self) -> tuple[int, int]:

@@ -10,8 +10,9 @@ from scipy import sparse
 
 from testbed.arrays import Array, indices, sigmoid
 from testbed.data.cells import Factored
-from testbed.data.events import LogFormat, read_events
+from testbed.data.events import read_events
 from testbed.data.files import File, InputFile
+from testbed.data.formats import LogFormat
 from testbed.errors import InputError
 from testbed.kinds import Count, Power
 from testbed.seeds import Seed
@@ -50,7 +51,10 @@ class SemiSynthetic(Recipe, LogFormat, kind="semi_synthetic"):
         return self
 
     def shape(self) -> tuple[int, int]:
-        return _read_ratings(self.ratings, self.log_format(), self.min_item_ratings).shape
+        return _read_ratings(self.ratings, self.log_format(), self.min_item_ratings)[0].shape
+
+    def guesses(self) -> tuple[str, ...]:
+        return _read_ratings(self.ratings, self.log_format(), self.min_item_ratings)[1]
 
     def source(self, seed: Seed) -> Source:
         rating, presence = _fit(self.ratings, self.log_format(), self.min_item_ratings, self.rank, seed)
@@ -64,7 +68,7 @@ class SemiSynthetic(Recipe, LogFormat, kind="semi_synthetic"):
 
 
 @lru_cache(maxsize=2)
-def _read_ratings(file: InputFile, form: LogFormat, min_item_ratings: int) -> sparse.csr_array:
+def _read_ratings(file: InputFile, form: LogFormat, min_item_ratings: int) -> tuple[sparse.csr_array, tuple[str, ...]]:
     events = read_events(file, form)
     if events.values is None or not len(events.values) or events.values.min() < 0 or events.values.max() > 5:
         raise InputError(f"{file} needs a column of ratings between 0 and 5. Name it with `columns.value`.")
@@ -74,12 +78,12 @@ def _read_ratings(file: InputFile, form: LogFormat, min_item_ratings: int) -> sp
     if table.empty:
         raise InputError(f"{file} has no item with {min_item_ratings} ratings. Lower `min_item_ratings`.")
     users, items = (np.unique(table[column], return_inverse=True)[1] for column in ("user", "item"))
-    return sparse.csr_array((table.rating.to_numpy(), (users, items)))
+    return sparse.csr_array((table.rating.to_numpy(), (users, items))), events.guesses
 
 
 @lru_cache(maxsize=2)
 def _fit(file: InputFile, form: LogFormat, min_item_ratings: int, rank: int, seed: Seed) -> tuple[Factored, Factored]:
-    ratings = _read_ratings(file, form, min_item_ratings)
+    ratings, _ = _read_ratings(file, form, min_item_ratings)
     present = sparse.csr_array((np.ones(ratings.nnz), ratings.indices, ratings.indptr), ratings.shape)
     return (
         fit_ratings(ratings, rank, RATING_L2, seed.child("ratings")),

@@ -12,10 +12,12 @@ from testbed.evaluation.heavy_weights import weight_tails
 from testbed.evaluation.scoring import Scoring, evaluate, item_slices, why_no_log_loss
 from testbed.evaluation.splits import world_split
 from testbed.models import Model, Scores
+from testbed.models.fitted import Learned
 from testbed.seeds import Seed
 from testbed.sources import dataset
 from testbed.sources.protocols import data_split, observe_for
 from testbed.sources.source import Source
+from testbed.studies.benchmark.given_scores import score_guesses
 from testbed.studies.tasks import Output
 from testbed.worlds.world import World
 
@@ -28,7 +30,9 @@ def fit(source: Source, model: Model, scoring: Scoring, replication: int) -> Out
     else:
         world = source.world()
         split = world_split(world, observe_for(model, world, seed), scoring.gain)
-    learned = model.fit(split.observed, seed).learned
+    learned = (
+        Learned(model.ranked(split.observed)) if isinstance(model, Scores) else model.fit(split.observed, seed).learned
+    )
     slices = item_slices(split, scoring.convention)
     scores = evaluate(learned, split, scoring, slices)
     runs = pd.concat([own.means().assign(slice=part) for part, own in scores.items()], ignore_index=True)
@@ -45,6 +49,8 @@ def fit(source: Source, model: Model, scoring: Scoring, replication: int) -> Out
         "benchmark_runs": runs[["metric", "slice", "value", "users", "users_left_out", "note"]],
         "fits": pd.DataFrame([facts]),
     }
+    if isinstance(model, Scores) and replication == 0 and (guesses := score_guesses(model, source)):
+        output["score_guesses"] = pd.DataFrame({"warning": guesses})
     if world is None:
         # Real users are a sample, so intervals need each user's value.
         output |= {f"{each.name} {part}": values for part, own in scores.items() for each, values in own.values.items()}

@@ -8,16 +8,16 @@ from pydantic import Field
 
 from testbed.costs import Size
 from testbed.errors import InputError
-from testbed.evaluation.scoring import Scoring, require_scores
-from testbed.evaluation.splits import split_before_clicks
+from testbed.evaluation.scoring import Scoring
 from testbed.finished import Run, Tables
 from testbed.kinds import Distinct
 from testbed.models import WMF, ExpoMF, IPSPopularity, Model, NaiveMF, Popularity, Random, RelMF, Scores
 from testbed.sources import dataset
-from testbed.sources.protocols import NO_PROPENSITIES, data_split
+from testbed.sources.protocols import NO_PROPENSITIES
 from testbed.sources.source import Source
 from testbed.studies.base import Mistake, Outputs, Study
 from testbed.studies.benchmark.comparison import compare
+from testbed.studies.benchmark.given_scores import score_guesses
 from testbed.studies.benchmark.replication import fit
 from testbed.studies.benchmark.result import BenchmarkResult
 from testbed.studies.tasks import Output, Task
@@ -31,6 +31,7 @@ class Benchmark(Scoring, Study):
     """Do the fitted models rank better?"""
 
     presenter = "testbed.studies.benchmark.report.presenter:BenchmarkPresenter"
+    private_tables = ("score_guesses",)
 
     replications: Annotated[int, Field(ge=1, le=1000)] = 5
     """Each redraws the clicks (in a world), the held-out cells and the initial factors."""
@@ -46,6 +47,11 @@ class Benchmark(Scoring, Study):
         for index, model in enumerate(self.models):
             if text := _why_unusable(model, source):
                 yield ("models", index), text
+
+    def guesses(self, source: Source) -> tuple[str, ...]:
+        return tuple(
+            text for model in self.models if isinstance(model, Scores) for text in score_guesses(model, source)
+        )
 
     def completed(self, source: Source) -> Self:
         if not source.data:
@@ -67,7 +73,7 @@ class Benchmark(Scoring, Study):
 
     @classmethod
     def summarise(cls, outputs: Outputs) -> Tables:
-        tables = outputs.joined("benchmark_runs", "fits", "weight_tails")
+        tables = outputs.joined("benchmark_runs", "fits", "weight_tails", "score_guesses")
         if "benchmark_runs" in tables:
             tables |= compare(tables["benchmark_runs"], tables["fits"], tables.pop("weight_tails", None), outputs)
         return tables
@@ -87,12 +93,8 @@ def _why_unusable(model: Model, source: Source) -> str | None:
         return None
     if data and not data.test:
         return "These scores may have seen the clicks that would be held out. Split the log and give `data.test`."
-    split = data_split(dataset.load(data), data, source.stream()) if data else split_before_clicks(source.shape())
     try:
-        scores = model.listed(split.observed)
-        for rows in split.blocks:
-            items, _, candidates = split.judgements(rows)
-            require_scores(scores, candidates, split, rows, items)
+        score_guesses(model, source)
     except InputError as error:
         return f"{model.path}: {error}"
     return None

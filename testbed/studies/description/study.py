@@ -19,15 +19,18 @@ from testbed.worlds.profile import long_tail, profile
 class Description(Study):
     presenter = "testbed.studies.description.report.presenter:DescriptionPresenter"
     has_section = False
-    private_tables = ("world_histograms", "long_tail", "protocol")
+    private_tables = ("world_histograms", "long_tail", "protocol", "input_guesses")
     large_tables = ("world_histograms", "long_tail")
+
+    def guesses(self, source: Source) -> tuple[str, ...]:
+        return source.guesses()
 
     def tasks(self, source: Source, size: Size) -> Iterator[Task]:
         yield Task(describe, (source,), size.one_pass, "data" if source.data else "world")
 
     @classmethod
     def summarise(cls, outputs: Outputs) -> Tables:
-        return outputs.joined("world", "data", "protocol")
+        return outputs.joined("world", "data", "protocol", "input_guesses")
 
     @classmethod
     def result(cls, run: Run) -> Result:
@@ -35,10 +38,11 @@ class Description(Study):
 
 
 def describe(source: Source) -> Tables:
+    guesses = {"input_guesses": pd.DataFrame({"warning": source.guesses()})} if source.guesses() else {}
     if not source.data:
-        return profile(source.world())
+        return profile(source.world()) | guesses
     loaded = dataset.load(source.data)
-    return {
+    return guesses | {
         "data": pd.DataFrame({"note": loaded.notes}),
         "protocol": data_protocol(loaded, source.data).table(),
         "long_tail": long_tail(np.sort(item_clicks(loaded.observed.clicks))[::-1]),

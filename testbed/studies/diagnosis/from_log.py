@@ -8,9 +8,9 @@ from pydantic import Field, model_validator
 from scipy import sparse
 
 from testbed.costs import Size
-from testbed.data.events import LogFormat
 from testbed.data.files import File, InputFile
-from testbed.data.logs import ClickFormat, read_log
+from testbed.data.formats import ClickFormat
+from testbed.data.logs import read_clicks
 from testbed.data.observed import Observed, item_clicks
 from testbed.errors import InputError
 from testbed.kinds import Count, Probability
@@ -33,22 +33,26 @@ class FromLog(Recipe, ClickFormat, kind="from_log"):
 
     @model_validator(mode="after")
     def _readable(self) -> Self:
-        self.clicks()
+        self.read()
         return self
 
-    def clicks(self) -> tuple[Observed, tuple[str, ...]]:
+    def read(self) -> tuple[Observed, tuple[str, ...]]:
         """The log without users and items that have no click, and notes on what was read."""
-        return _read(self.log, self.log_format(), self.threshold, self.max_users)
+        observed, notes, _ = _read(self.log, self.click_format(), self.max_users)
+        return observed, notes
+
+    def guesses(self) -> tuple[str, ...]:
+        return _read(self.log, self.click_format(), self.max_users)[2]
 
     def shape(self) -> tuple[int, int]:
-        return self.clicks()[0].shape
+        return self.read()[0].shape
 
     def estimated_size(self) -> Size:
-        (users, items), clicks = self.shape(), self.clicks()[0].clicks.nnz
+        (users, items), clicks = self.shape(), self.read()[0].clicks.nnz
         return Size(users, items, clicks, 3 * self.log.size + 100 * clicks + 500 * (users + items), True)
 
     def click_model(self, seed: Seed) -> ClickModel:
-        return _fit(self.log, self.log_format(), self.threshold, self.max_users, self.exposure_share, self.draw, seed)
+        return _fit(self.log, self.click_format(), self.max_users, self.exposure_share, self.draw, seed)
 
     def source(self, seed: Seed) -> Source:
         return self.click_model(seed).block
@@ -56,9 +60,10 @@ class FromLog(Recipe, ClickFormat, kind="from_log"):
 
 @lru_cache(maxsize=1)
 def _read(
-    file: InputFile, form: LogFormat, threshold: float | None, max_users: int | None
-) -> tuple[Observed, tuple[str, ...]]:
-    whole = read_log(file, threshold, **dict(form))
+    file: InputFile, form: ClickFormat, max_users: int | None
+) -> tuple[Observed, tuple[str, ...], tuple[str, ...]]:
+    # The log's propensities are not used, so merging them changes nothing.
+    whole, guesses = read_clicks(file, form.model_copy(update={"repeats": "merge"}))
     users, notes = np.flatnonzero(np.diff(whole.clicks.indptr)), [whole.note]
     if max_users and len(users) > max_users:
         users = np.sort(Seed(0).generator("users").choice(users, max_users, replace=False))
@@ -72,18 +77,17 @@ def _read(
     if whole.theta:
         notes.append("The log's own propensities are not used here; a `data` section evaluates models with them.")
     clicks = sparse.csr_array(whole.clicks[users][:, items])
-    return Observed(clicks, whole.user_ids[users], whole.item_ids[items]), tuple(notes)
+    return Observed(clicks, whole.user_ids[users], whole.item_ids[items]), tuple(notes), guesses
 
 
 # Tasks come in any order, and a model is only its factors, so every world of a diagnosis is kept.
 @lru_cache(maxsize=64)
 def _fit(
     file: InputFile,
-    form: LogFormat,
-    threshold: float | None,
+    form: ClickFormat,
     max_users: int | None,
     share: float,
     draw: int,
     seed: Seed,
 ) -> ClickModel:
-    return fit_click_model(_read(file, form, threshold, max_users)[0].clicks, share, draw, seed)
+    return fit_click_model(_read(file, form, max_users)[0].clicks, share, draw, seed)

@@ -15,7 +15,7 @@ ETAS, FLOORS = (0.5, 1.0), (0.0, 0.1, 0.3)
 def profile_log(source: Source) -> dict[str, pd.DataFrame]:
     recipe, world = source.origin, source.world()
     assert isinstance(recipe, FromLog)
-    observed, notes = recipe.clicks()
+    observed, notes = recipe.read()
     counts = item_clicks(observed.clicks)
     ascending = np.sort(counts)
     simulated = np.diff(world.observe(world.seed, with_theta=False).clicks.indptr)

@@ -5,11 +5,13 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, ValidationInfo, field_validator
 
+from testbed.data.matrices import names_of, require_same_names
 from testbed.errors import InputError, suggest
 from testbed.kinds import mistake, refuse
-from testbed.simulation.predictions import Prediction
+from testbed.simulation.predictions import FromFile, Prediction
 from testbed.sources.source import Source
 from testbed.studies.base import Mistake, Study
+from testbed.worlds.recipes import Arrays
 
 MAX_REPLICATIONS = 10**6
 
@@ -48,5 +50,8 @@ def prediction_mistakes(source: Source, key: str, predictions: list[Prediction],
     for index, prediction in enumerate(predictions):
         try:
             prediction.check(source.shape(), takes_logs)
+            if isinstance(prediction, FromFile) and isinstance(source.origin, Arrays):
+                for file in source.origin.gamma, source.origin.theta:
+                    require_same_names(prediction.path, names_of(prediction.path), file, names_of(file))
         except InputError as error:
             yield (key, index), str(error)

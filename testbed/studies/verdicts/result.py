@@ -16,6 +16,8 @@ from testbed.studies.verdicts.options import MAX_REPLICATIONS
 
 # Smaller errors in a weight, and smaller shares of a true value, are rounding.
 TOLERANCE = 1e-9
+# A smaller ideal loss is only the distance that predictions keep from 0 and 1, and a share of it means nothing.
+NEGLIGIBLE_LOSS = 1e-5
 # The ideal loss of predicting 0.5 everywhere. Both local losses are then equal, so wrong weights can be exact.
 LOSS_OF_ONE_HALF = {"log": math.log(2), "squared": 0.25}
 
@@ -89,7 +91,7 @@ class BiasConclusion:
 def with_shares(rows: pd.DataFrame) -> pd.DataFrame:
     """Add figures as shares of the true value: exact if possible, else simulated if the draws can be trusted."""
     trusted = rows.test != "none"
-    scale = rows.ideal.abs().where(rows.ideal != 0)
+    scale = rows.ideal.abs().where(rows.ideal.abs() > (NEGLIGIBLE_LOSS if "loss" in rows else 0))
     one_half = "loss" in rows and np.isclose(rows.ideal, rows.loss.map(LOSS_OF_ONE_HALF), rtol=TOLERANCE, atol=0)
     blind = rows.max_weight_error.isna() & one_half
     return rows.assign(

@@ -57,7 +57,7 @@ class AuditPresenter(BiasPresenter[AuditResult]):
         yield Heading("Are the losses unbiased?")
         yield from self.headline()
         # Figures show shares of the ideal loss.
-        if not (self.rows.ideal > 0).all():
+        if not self.rows.scale.notna().all():
             yield from self.details()
             return
         if self.rows.prediction.nunique() > 1:

@@ -31,7 +31,8 @@ def distributions(run: Run, rows: pd.DataFrame, words: str) -> Chart:
             colour = look(run, label)["color"]
             for axes, values in zip(grid, (own, own - own.mean()), strict=True):
                 low, high = np.quantile(values, [0.001, 0.999])
-                counts, edges = np.histogram(values, 30, (low - 1e-9, high + 1e-9))
+                margin = 1e-9 * max(1, abs(low), abs(high))
+                counts, edges = np.histogram(values, 30, (low - margin, high + margin))
                 base = place + 0.35
                 axes.stairs(
                     base - 0.75 * counts / max(counts.max(), 1), edges, baseline=base, fill=True, color=colour, lw=0

@@ -9,6 +9,7 @@ from testbed.display.numbers import (
     percent,
 )
 from testbed.finished import Run
+from testbed.studies.verdicts.result import NEGLIGIBLE_LOSS
 
 
 def limits_table(run: Run) -> Table:
@@ -44,7 +45,9 @@ def best_floor_table(run: Run) -> Table:
     body = []
     for (prediction, loss), curve in run.at_focus("clipping").groupby(["prediction", "loss"], sort=False):
         best, plain = curve[curve.best].iloc[0], curve.iloc[0]
-        errors = [percent(np.sqrt(row.exact_mse) / row.ideal) if row.ideal else "–" for row in (best, plain)]
+        errors = [
+            percent(np.sqrt(row.exact_mse) / row.ideal) if row.ideal > NEGLIGIBLE_LOSS else "–" for row in (best, plain)
+        ]
         body.append([prediction, loss, "none" if best.floor == 0 else number(best.floor, 2), *errors])
     caption = f"The clipping floor with the least exact MSE{run.where('clipping')}, given true propensities."
     caption += " Finding it takes the true γ, and it holds for that prediction only."

@@ -18,7 +18,9 @@ METRICS = Formula(
 
 class BenchmarkPresenter(Presenter[BenchmarkResult]):
     def warnings(self) -> Iterator[str]:
-        return findings.model_warnings(self.result)
+        if "score_guesses" in self.run.tables:
+            yield from self.run.tables["score_guesses"].warning.unique()
+        yield from findings.model_warnings(self.result)
 
     def findings(self) -> Iterator[Finding]:
         return findings.model_findings(self.result)

@@ -26,6 +26,9 @@ class DescriptionPresenter(Presenter[Result]):
     def notes(self) -> list[str]:
         return list(self.run.at_focus("data").get("note", []))
 
+    def warnings(self) -> list[str]:
+        return list(self.run.tables["input_guesses"].warning.unique()) if "input_guesses" in self.run.tables else []
+
     def section(self) -> Iterator[Block]:
         run = self.run
         if notes := self.notes():
