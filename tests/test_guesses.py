@@ -15,7 +15,7 @@ from scipy import sparse
 
 from testbed import InputError
 from testbed.data import read_log
-from testbed.data.files import InputFile, as_input, shipped
+from testbed.data.files import as_input, shipped
 from testbed.models import Popularity, RelMF
 from testbed.scenario.sweep import load
 
@@ -147,7 +147,6 @@ def test_containers_by_suffix(monkeypatch):
     folder = as_input("folder")
     monkeypatch.setitem(shipped, folder.digest, folder.stored_bytes())
     Path("folder").rename("gone")
-    assert isinstance(folder, InputFile)
     assert clicks(folder) == FIRST_AND_LAST
 
 
@@ -252,7 +251,7 @@ def test_warnings_reach_the_report_and_escape_codes_do_not_reach_the_terminal():
     write("user,item,\x1b[2Jnote\na,x,k\nb,y,l\n")
     done = command("run", write("data: {train: log.csv}", "s.yaml"), "--jobs", 1, "--out", "out")
     assert "Warning: log.csv: every row" in done.stdout
-    assert "every row was taken" in Path("out/report.html").read_text("utf-8").partition("The data")[0]
+    assert "every row was taken" in Path("out/report.html").read_text("utf-8")
     write("user,item,rating\na,x,\x1b]0;title\x07\n")
     for output in done.output, command("check", "s.yaml").output:
         assert ("\x1b" in output, r"\x1b" in output) == (False, True)

@@ -266,8 +266,7 @@ def _read_ids(table: Table, index: int) -> tuple[pd.Index, Array]:
 
 def _encode(column: pa.ChunkedArray) -> tuple[pd.Index, Array]:
     """The sorted ids and each cell's place among them. A whole number is one id, also where it became a float."""
-    encoded = pc.dictionary_encode(column).chunks
-    distinct = encoded[-1].dictionary
+    cells = distinct = pc.unique(column)
     if distinct.type == pa.binary(16):
         texts = [str(UUID(bytes=cell)) for cell in distinct.to_pylist()]
     elif pa.types.is_floating(distinct.type) and pc.all(pc.equal(pc.floor(distinct), distinct)).as_py():
@@ -278,4 +277,4 @@ def _encode(column: pa.ChunkedArray) -> tuple[pd.Index, Array]:
         texts = (pc.replace_substring(distinct, ".0", "") if whole else distinct).to_pylist()
     ids = sorted_ids(dict.fromkeys(texts))
     places = ids.get_indexer(texts).astype(np.int32)
-    return ids, pa.chunked_array([pc.take(places, chunk.indices) for chunk in encoded]).to_numpy().copy()
+    return ids, places[pc.index_in(column, cells).to_numpy()]
