@@ -217,9 +217,15 @@ def test_scores_for_the_test_users_alone_need_no_key():
 
 def test_matrices_with_names_must_agree():
     world = {"kind": "arrays", "theta": write("p,q\n.5,.4\n", "t.csv"), "gamma": write("p,q\n.9,.2\n", "g.csv")}
-    with pytest.raises(InputError, match=r"Column 1 is 'q' in r\.csv but 'p' in g\.csv"):
-        load({"world": world, "audit": {"predictions": {"kind": "file", "path": write("q,p\n.2,.9\n", "r.csv")}}})
-    with pytest.raises(InputError, match="Use one order"):
+    files = write("p,q\n.7,.1\n", "a.csv"), write("q,p\n.1,.7\n", "b.csv")
+    predictions = [{"kind": "file", "path": file, "label": n} for n, file in enumerate(files)]
+    biases = run(
+        {"world": world, "audit": {"predictions": predictions, "estimators": "naive", "losses": "log"}}
+    ).audit.exact_bias
+    assert biases[0] == biases[1] != 0
+    with pytest.raises(InputError, match=r"Column 1 is 'z' in r\.csv but 'p' in g\.csv"):
+        load({"world": world, "audit": {"predictions": {"kind": "file", "path": write("z,p\n.2,.9\n", "r.csv")}}})
+    with pytest.raises(InputError, match="in one order"):
         benchmark("p,q\n1,0\n", "q,p\n1,0\n", layout="matrix", header=True)
 
 

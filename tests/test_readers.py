@@ -181,9 +181,11 @@ def test_a_damaged_matrix_is_refused(text, message):
         read_probabilities(file(text))
 
 
-def test_theta_and_gamma_must_name_their_columns_alike():
+def test_theta_and_gamma_are_matched_by_name():
+    world = Arrays(theta=file("a,b\n0.1,0.2\n", "t"), gamma=file("b,a\n0.3,0.4\n", "g")).build()
+    assert world.theta().tolist() == [[0.2, 0.1]]
     with pytest.raises(ValueError, match="Column 1 is 'a' in t but 'b' in g"):
-        Arrays(theta=file("a,b\n0.1,0.2\n", "t"), gamma=file("b,a\n0.1,0.2\n", "g"))
+        Arrays(theta=file("a,b\n0.1,0.2\n", "t"), gamma=file("b,c\n0.1,0.2\n", "g"))
 
 
 PIECES = [

@@ -2,13 +2,15 @@
 
 import io
 import tokenize
+from dataclasses import replace
 from functools import lru_cache
 
 import numpy as np
+import pandas as pd
 
 from testbed.arrays import Array
 from testbed.data.columns import ALIASES, NO_NAME, Columns, first_row, is_numbering, plain
-from testbed.data.files import InputFile
+from testbed.data.files import InputFile, as_input
 from testbed.data.layout import is_number
 from testbed.data.tables import YES_NO, Table, read_table
 from testbed.errors import InputError
@@ -34,6 +36,19 @@ def read_probabilities(file: InputFile) -> Array:
     return _read(file)[0]
 
 
+def in_order_of(file: InputFile, *references: InputFile) -> InputFile:
+    """The matrix with its rows and columns matched by name to the first reference that names them, else by position."""
+    matrix = read_probabilities(file)
+    names = [list(own) for own in names_of(file)]
+    for axis, own in enumerate(names):
+        wanted = next((found for other in references if (found := names_of(other)[axis])), own)
+        if own and sorted(own) == sorted(wanted) and len(set(own)) == len(own):
+            matrix, names[axis] = matrix if own == wanted else matrix.take(pd.Index(own).get_indexer(wanted), axis), []
+    for other in references:
+        require_same_names(file, (names[0], names[1]), other, names_of(other))
+    return file if matrix is _read(file)[0] else replace(as_input(matrix), name=f"{file}, reordered.npy")
+
+
 def names_of(file: InputFile) -> Names:
     return _read(file)[1:]
 
@@ -44,7 +59,9 @@ def require_same_names(first: object, first_names: Names, second: object, second
         only_numbered = (is_numbering(left) or is_numbering(right)) and set(left) != set(right)
         for place, (one, other) in enumerate(zip(left, right, strict=False), 1):
             if one != other and not only_numbered:
-                raise InputError(f"{axis} {place} is '{one}' in {first} but '{other}' in {second}. Use one order.")
+                raise InputError(
+                    f"{axis} {place} is '{one}' in {first} but '{other}' in {second}. Use the same names, in one order."
+                )
 
 
 @lru_cache(maxsize=4)

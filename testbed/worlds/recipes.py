@@ -8,7 +8,7 @@ from pydantic import Field, model_validator
 
 from testbed.costs import Size
 from testbed.data.files import File
-from testbed.data.matrices import names_of, read_probabilities, require_same_names, require_shape
+from testbed.data.matrices import in_order_of, read_probabilities, require_shape
 from testbed.data.observed import ClickNoise
 from testbed.kinds import Count, Part
 from testbed.seeds import Seed, as_seed
@@ -128,7 +128,7 @@ class Arrays(Recipe, kind="arrays"):
     @model_validator(mode="after")
     def _same_shape(self) -> Self:
         require_shape(self.theta, read_probabilities(self.theta), self.shape(), self.gamma.name)
-        require_same_names(self.theta, names_of(self.theta), self.gamma, names_of(self.gamma))
+        in_order_of(self.theta, self.gamma)
         return self
 
     def shape(self) -> tuple[int, int]:
@@ -136,5 +136,5 @@ class Arrays(Recipe, kind="arrays"):
         return users, items
 
     def source(self, seed: Seed) -> Source:
-        theta, gamma = read_probabilities(self.theta), read_probabilities(self.gamma)
+        theta, gamma = read_probabilities(in_order_of(self.theta, self.gamma)), read_probabilities(self.gamma)
         return lambda rows: (theta[rows], gamma[rows])

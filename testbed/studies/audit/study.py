@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from typing import Annotated
+from typing import Annotated, Self
 
 from testbed.costs import Cost, Size
 from testbed.estimators import IPS, WMF, ClippedIPS, Estimator, ExpoMF, Naive, PairwiseEstimator
@@ -19,7 +19,7 @@ from testbed.studies.audit.pointwise import has_item_weights
 from testbed.studies.audit.result import AuditResult, lowest_rmse
 from testbed.studies.base import Mistake, Outputs
 from testbed.studies.tasks import Incomplete, Output, Task, attempt
-from testbed.studies.verdicts.options import BiasStudy, Verdict, prediction_mistakes
+from testbed.studies.verdicts.options import BiasStudy, Verdict, matched, prediction_mistakes
 from testbed.studies.verdicts.summary import summarise
 
 
@@ -44,6 +44,9 @@ class Audit(BiasStudy):
         if pairwise and source.shape()[1] < 2:
             yield ("estimators",), "Pairwise estimators need at least two items. Remove them."
         yield from prediction_mistakes(source, "predictions", self.predictions, pairwise or "log" in self.losses)
+
+    def completed(self, source: Source) -> Self:
+        return self.model_copy(update={"predictions": [matched(each, source) for each in self.predictions]})
 
     def tasks(self, source: Source, size: Size) -> Iterator[Task]:
         arguments = source, self.without_verdict_rules()
