@@ -69,7 +69,7 @@ def rare_items(clicks: Array, convention: Convention) -> Array:
 def why_no_log_loss(learned: Learned, split: Split) -> str:
     if split.held_out:
         return "held-out clicks do not show which items are irrelevant"
-    return "" if learned.logits else "its scores are not probabilities"
+    return "" if learned.gives_chances else "its scores are not probabilities"
 
 
 def evaluate(learned: Learned, split: Split, scoring: Scoring, slices: dict[str, Array]) -> dict[str, UserScores]:
@@ -114,7 +114,8 @@ def _block_sums(
             elif why_no_log_loss(learned, split):
                 by_metric[each] = np.zeros((2, len(scores)))
             else:
-                total = (softplus(scores) - gains * scores).sum(axis=1, where=candidates)
+                logits = learned.as_logits(scores)
+                total = (softplus(logits) - gains * logits).sum(axis=1, where=candidates)
                 by_metric[each] = np.array([total, candidates.sum(axis=1)])
         sums[part] = _Sums(np.asarray(candidates.any(axis=1)), by_metric)
     return sums

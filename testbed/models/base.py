@@ -36,7 +36,13 @@ class Model(Method, family="model"):
     ['2', '1']
     """
 
+    probabilities: ClassVar[bool] = False
     _theta_copies: ClassVar[int] = 1
+
+    @property
+    def scores_approximate_relevance(self) -> bool:
+        """Whether raw scores are on the scale of γ, though not held between 0 and 1."""
+        return False
 
     @abstractmethod
     def learn(self, observed: Observed, seed: Seed) -> Learned | CellValues | ArrayLike:
@@ -78,6 +84,13 @@ class Model(Method, family="model"):
         arrays = [] if isinstance(learned.values, Listed) else vars(learned.values).values()
         if not all(np.isfinite(array).all() for array in arrays):
             raise FitError("The fit diverged: some scores are not finite.")
+        if self.probabilities and not learned.logits:
+            # Scores that come in blocks are too many to check, so a spread of users stands for them.
+            users = np.unique(np.linspace(0, observed.shape[0] - 1, 64).astype(int))
+            scores = learned.values.grid(users, np.arange(observed.shape[1]))
+            if ((scores < 0) | (scores > 1)).any():
+                raise FitError(f"'{self.name}' declares `probabilities`, but has scores outside 0 to 1. Clip them.")
+            learned = replace(learned, probabilities=True)
         return Fitted(learned, observed.clicks, observed.user_ids, observed.item_ids)
 
     def fitting_cost(self, size: Size) -> Cost:

@@ -41,6 +41,10 @@ class ExpoMF(FactorModel, kind="expomf"):
     select: Literal["ranking"] = "ranking"
     """Always by held-out DCG@10: its likelihood mixes a density with a probability."""
 
+    @property
+    def scores_approximate_relevance(self) -> bool:
+        return True
+
     def noise_level(self, observed: Observed, region: Region) -> float:
         return float(np.sqrt(region.clicks_of(observed).clicks.nnz) * sum(size**-0.5 for size in observed.shape))
 

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from scipy import sparse
+from scipy.special import logit
 
 from testbed.arrays import Array, indices, row_blocks
 from testbed.data.cells import CellValues, Factored, Listed, Stored
@@ -16,18 +17,28 @@ from testbed.errors import InputError
 from testbed.seeds import Seed
 
 MODEL_FORMAT = 1
+CERTAINTY = 1e-7
 STORAGE: dict[str, type[CellValues]] = {"factored": Factored, "stored": Stored, "listed": Listed}
 
 
 @dataclass(frozen=True)
 class Learned:
-    """What fitting found. With `logits`, σ(score) is the predicted chance of relevance."""
+    """What fitting found. With `logits`, σ(score) is the chance of relevance; with `probabilities`, the score."""
 
     values: CellValues
     logits: bool = False
     diverged: bool = False
     chosen: dict[str, Any] = field(default_factory=dict)
     trials: int = 0
+    probabilities: bool = False
+
+    @property
+    def gives_chances(self) -> bool:
+        return self.logits or self.probabilities
+
+    def as_logits(self, scores: Array) -> Array:
+        """A certain prediction would have an infinite log loss, so it is moved just inside."""
+        return logit(np.clip(scores, CERTAINTY, 1 - CERTAINTY)) if self.probabilities else scores
 
 
 @dataclass(frozen=True)

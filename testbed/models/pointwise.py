@@ -98,6 +98,10 @@ class WeightedMF(PointwiseMF):
 class EstimatorMF(WeightedMF):
     """These models differ in their estimator alone."""
 
+    @property
+    def scores_approximate_relevance(self) -> bool:
+        return self.link == "identity"
+
     @abstractmethod
     def trained_on(self) -> PointwiseEstimator:
         """The estimator to minimise."""
