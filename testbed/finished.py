@@ -9,6 +9,7 @@ import pandas as pd
 from testbed.spooled import SpooledTable
 
 Tables = dict[str, pd.DataFrame]
+WORLD = "world_index"
 
 TITLES = {
     "naive": "Naive",
@@ -62,10 +63,17 @@ class Run:
     def at_focus(self, table: str) -> pd.DataFrame:
         """Empty if the run has no such table."""
         if table in self.large:
-            return self.large[table].at(self.focus(table))
+            return first_world(self.large[table].at(self.focus(table)))
         if table not in self.tables:
             return pd.DataFrame()
-        return self.tables[table][self.tables[table].point == self.focus(table)]
+        return self.focused(self.tables[table])
+
+    def focused(self, rows: pd.DataFrame) -> pd.DataFrame:
+        return first_world(rows[rows.point == rows.point.max()])
+
+    @property
+    def worlds(self) -> int:
+        return self.points[-1]["scenario"].get("worlds", 1)
 
     def scenario(self, table: str) -> dict[str, Any]:
         return self.points[self.focus(table)]["scenario"]
@@ -76,7 +84,12 @@ class Run:
         return ", ".join(f"{short_key(key)} = {shown(values[key])}" for key in (self.swept if keys is None else keys))
 
     def where(self, table: str) -> str:
-        return f" at {self.setting(self.focus(table))}" if self.swept else ""
+        setting = f" at {self.setting(self.focus(table))}" if self.swept else ""
+        return (
+            f"{setting} in the first of {self.worlds} worlds"
+            if self.worlds > 1 and WORLD in self.at_focus(table)
+            else setting
+        )
 
     def sections(self, name: str) -> dict[int, dict[str, Any]]:
         """A section with its defaults filled in, for each point that has it."""
@@ -105,6 +118,15 @@ class Run:
     def title(self, label: str) -> str:
         """A method's usual name, unless some label of the user's has taken it."""
         return label if TITLES.get(label) in self.methods else TITLES.get(label, label)
+
+
+def first_world(rows: pd.DataFrame) -> pd.DataFrame:
+    return rows[rows[WORLD] == rows[WORLD].min()] if WORLD in rows else rows
+
+
+def with_world(rows: pd.DataFrame, *keys: str) -> list[str]:
+    """These columns, and the world's index if there are several worlds."""
+    return [*keys, WORLD] if WORLD in rows else list(keys)
 
 
 def short_key(key: str) -> str:

@@ -1,4 +1,3 @@
-import gc
 import os
 from pathlib import Path
 
@@ -16,8 +15,6 @@ settings.load_profile("seeded")
 
 @pytest.fixture(autouse=True, scope="session")
 def one_blas_thread():
-    # statsmodels collects garbage on every Holm correction, which is slow with all modules in view.
-    gc.freeze()
     with threadpool_limits(1):
         yield
 

@@ -21,6 +21,7 @@ ROWS = {
     "MAX_DEPTH": "Nesting",
     "MAX_VALUES": "Values after aliases",
     "MAX_LIST": "Entries in a list",
+    "MAX_WORLDS": "`worlds`",
     "MAX_POINTS": "Sweep points",
     "MAX_FAILING_POINTS": "Faulty sweep points",
     "MAX_TASKS": "Tasks in a run",

@@ -4,7 +4,8 @@ from helpers import audit, run
 from statsmodels.stats.weightstats import DescrStatsW
 
 from testbed.estimators import PointwiseEstimator
-from testbed.studies.verdicts.evidence import holm, weigh
+from testbed.evaluation.intervals import holm
+from testbed.studies.verdicts.evidence import weigh
 from testbed.worlds import Synthetic
 
 

@@ -53,17 +53,18 @@ class Along:
         self, axes: Axes, rows: pd.DataFrame, method: str, column: str, band: tuple[str, str] | None = None
     ) -> None:
         values = self.run.values_of(self.key)
-        numeric = not isinstance(values[0], str)
+        # Seeds have no order, so no line joins them.
+        numeric = not isinstance(values[0], str) and self.key != "seed"
         for label, own in rows.groupby(method, sort=False):
             own = own.assign(x=own[self.key] if numeric else own[self.key].map(values.index)).sort_values("x")
             style = look(self.run, str(label))
-            axes.plot(own.x, own[column], ls="-" if numeric else ":", **style)
+            axes.plot(own.x, own[column], ls="-" if numeric else "" if self.key == "seed" else ":", **style)
             if band:
                 axes.vlines(own.x, own[band[0]], own[band[1]], color=style["color"], lw=1)
         if numeric and min(values) > 0 and max(values) / min(values) >= 20:
             canvas.plain_log(axes, "x")
         elif not numeric:
-            names = [canvas.wrap(value, 16) for value in values]
+            names = [canvas.wrap(shown(value), 16) for value in values]
             axes.set_xticks(range(len(values)), names, rotation=30, ha="right", rotation_mode="anchor")
         axes.set_xlabel(canvas.wrap(short_key(self.key), 32))
 

@@ -27,6 +27,11 @@ class Privileges(StrEnum):
         return self in (Privileges.DISTORTED, Privileges.DISTORTED_AND_GAMMA)
 
     @property
+    def is_reference(self) -> bool:
+        """Whether it knows so much that it is a yardstick for the others, and no contestant."""
+        return self.gamma
+
+    @property
     def gamma(self) -> bool:
         return self in (Privileges.GAMMA, Privileges.THETA_AND_GAMMA, Privileges.DISTORTED_AND_GAMMA)
 

@@ -48,3 +48,11 @@ def interval(by_replication: Array, by_user: Array | None = None, down: float = 
     at_zero = variance + abs(mean) * (down if mean > 0 else up) / quantile**2
     p_value = 2 * stdtr(freedom, -abs(mean) / math.sqrt(at_zero))
     return Interval(mean, mean - below, mean + above, p_value, bool(max(down, up) > plain / 2))
+
+
+def holm(p_values: Array) -> Array:
+    """A missing test counts, but cannot be rejected. statsmodels' version collects garbage on every call."""
+    order = np.argsort(p_values, kind="stable")
+    corrected = np.empty(len(order))
+    corrected[order] = np.minimum(np.maximum.accumulate(p_values[order] * np.arange(len(order), 0, -1)), 1)
+    return corrected

@@ -16,6 +16,7 @@ SETTING = Text(
 
 def subtitle(run: Run) -> str:
     parts = [part for presenter in presenters(run) for part in presenter.subtitle()]
+    parts += [f"{run.worlds} worlds"] if run.worlds > 1 else []
     parts += [f"{key} swept over {_values(run, key)}" for key in run.swept]
     return " · ".join(dict.fromkeys([*parts, f"seed {run.points[-1]['scenario']['seed']}"]))
 

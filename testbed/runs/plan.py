@@ -6,6 +6,7 @@ from typing import Any
 
 from testbed.costs import Size
 from testbed.errors import InputError
+from testbed.finished import WORLD
 from testbed.kinds import as_written
 from testbed.runs import memory
 from testbed.runs.identity import task_key
@@ -37,18 +38,20 @@ class Allocation:
 
 def plan(sweep: Sweep) -> list[Planned]:
     sizes: dict[str, Size] = {}
-    tasks = []
+    tasks, several = [], any(point.scenario.worlds > 1 for point in sweep.points)
     for index, point in enumerate(sweep.points):
-        source, origin = point.scenario.source, str(as_written(point.scenario.source.origin))
+        scenario, origin = point.scenario, str(as_written(point.scenario.source.origin))
         if origin not in sizes:
-            sizes[origin] = source.size()
-        where = "".join(f", {key}={value}" for key, value in point.values.items()) + f", seed {point.scenario.seed}"
-        for name, study in point.scenario.studies.items():
-            for task in study.tasks(source, sizes[origin]):
-                placed: dict[str, Any] = {"title": task.title + where, "tags": {"point": index} | task.tags}
-                tasks.append(Planned(**vars(task) | placed, study=name))
-        if len(tasks) > MAX_TASKS:
-            raise InputError(f"'{sweep.name}' needs over {MAX_TASKS:,} tasks, which is the limit. Split the sweep.")
+            sizes[origin] = scenario.source.size()
+        for world, source in enumerate(scenario.sources):
+            where = "".join(f", {key}={value}" for key, value in point.values.items()) + f", seed {scenario.seed}"
+            where, tags = (f"{where}, world {world}", {WORLD: world}) if several else (where, {})
+            for name, study in scenario.studies.items():
+                for task in study.tasks(source, sizes[origin]):
+                    placed: dict[str, Any] = {"title": task.title + where, "tags": {"point": index} | tags | task.tags}
+                    tasks.append(Planned(**vars(task) | placed, study=name))
+            if len(tasks) > MAX_TASKS:
+                raise InputError(f"'{sweep.name}' needs over {MAX_TASKS:,} tasks, which is the limit. Split the sweep.")
     return tasks
 
 

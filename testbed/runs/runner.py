@@ -136,6 +136,7 @@ def manifest_of(sweep: Sweep) -> dict[str, Any]:
         resolved: dict[str, object] = {
             "name": scenario.name,
             "seed": scenario.seed,
+            "worlds": scenario.worlds,
             "data" if scenario.data else "world": scenario.source.origin,
         }
         resolved |= {name: study for name, study in scenario.studies.items() if study.has_section}

@@ -8,6 +8,7 @@ from pydantic import BeforeValidator, Field, create_model, model_validator
 
 from testbed.errors import InputError
 from testbed.kinds import Label, Options, mistake, refuse
+from testbed.seeds import Seed
 from testbed.sources import dataset
 from testbed.sources.data import Data
 from testbed.sources.protocols import NO_PROPENSITIES
@@ -16,12 +17,16 @@ from testbed.studies.base import Mistake, Study
 from testbed.studies.registry import STUDIES, sections
 from testbed.worlds.recipes import Recipe, Synthetic
 
+MAX_WORLDS = 1000
+
 
 class Scenario(Options):
     name: Label = "scenario"
     """The report's title and its folder's name; by default the file's name."""
     seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
     """Every random stream derives from this."""
+    worlds: Annotated[int, Field(ge=1, le=MAX_WORLDS)] = 1
+    """Repeat every study in this many random worlds, and pool."""
     world: Recipe | None = None
     """Known θ and γ; the default `synthetic` world unless there is `data`."""
     data: Data | None = None
@@ -33,6 +38,15 @@ class Scenario(Options):
     def source(self) -> Source:
         origin = self.data or self.world or Synthetic()
         return Source.model_construct(origin=origin, world_seed=self.seed, click_seed=self.seed)
+
+    @property
+    def sources(self) -> list[Source]:
+        """One for each world. The first is that of a scenario without `worlds`."""
+        seeds = (Seed(self.seed).generator("worlds", index).integers(2**63).item() for index in range(1, self.worlds))
+        return [
+            self.source,
+            *(self.source.model_copy(update={"world_seed": seed, "click_seed": seed}) for seed in seeds),
+        ]
 
     @cached_property
     def studies(self) -> dict[str, Study]:
@@ -49,6 +63,8 @@ class Scenario(Options):
         return self
 
     def _mistakes(self) -> Iterator[Mistake]:
+        if self.worlds > 1 and not isinstance(self.source.origin, Synthetic):
+            yield ("worlds",), "Only a `synthetic` world is drawn at random; this one would repeat. Remove the key."
         if self.data:
             if self.world:
                 yield ("data",), "Give either `world` or `data`, not both."

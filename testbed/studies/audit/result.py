@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from testbed.estimators.privileges import Privileges
+from testbed.finished import with_world
 from testbed.studies.verdicts.result import BiasResult
 
 SETTING = ["point", "prediction", "loss"]
@@ -28,10 +29,13 @@ class AuditResult(BiasResult):
     def lowest(self) -> LowestRmse | None:
         """An estimator without a rival in some setting wins nothing there."""
         table, rows = self.run.tables.get("lowest_rmse"), self.rows
-        if table is None or (contested := table[table.groupby(SETTING).estimator.transform("size") > 1]).empty:
+        if (
+            table is None
+            or (contested := table[table.groupby(with_world(table, *SETTING)).estimator.transform("size") > 1]).empty
+        ):
             return None
         level = contested[contested.level_with_lowest]
-        wins = level.groupby(SETTING, sort=False).estimator.agg(tuple).value_counts().to_dict()
+        wins = level.groupby(with_world(table, *SETTING), sort=False).estimator.agg(tuple).value_counts().to_dict()
         told = rows.estimator.isin(level.estimator) & rows.privileges.map(lambda given: Privileges(given).gamma)
         return LowestRmse(
             wins, tuple(rows.estimator[rows.test == "none"].unique()), tuple(rows.estimator[told].unique())
@@ -43,7 +47,7 @@ class AuditResult(BiasResult):
 
         Biases can cancel on one prediction, and a figure of that one would mislead.
         """
-        rows = self.rows[self.rows.point == self.run.focus("audit")].drop_duplicates(["prediction", "estimator"])
+        rows = self.run.focused(self.rows).drop_duplicates(["prediction", "estimator"])
         return rows[rows.prediction == rows.groupby("prediction", sort=False).error.mean().fillna(0).idxmax()]
 
 
@@ -54,9 +58,9 @@ def lowest_rmse(audit: pd.DataFrame) -> pd.DataFrame:
     missed its heaviest weights understates the RMSE, so it does not compete.
     """
     audit = audit[audit.test != "none"].reset_index(drop=True)
-    table = audit[["point", "prediction", "loss", "estimator"]].copy()
+    table = audit[[*with_world(audit, "point"), "prediction", "loss", "estimator"]].copy()
     table["rmse"], table["exact"] = audit.exact_rmse.fillna(audit.rmse), audit.exact_rmse.notna()
-    groups = table.groupby(["point", "prediction", "loss"], sort=False).rmse
+    groups = table.groupby(with_world(table, *SETTING), sort=False).rmse
     best = groups.transform("idxmin").astype(int).to_numpy()
     least, error = table.rmse[best].to_numpy(), audit.rmse_se.where(~table.exact, 0).to_numpy()
     table["lowest"] = table.index == best

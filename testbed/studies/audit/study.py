@@ -20,7 +20,7 @@ from testbed.studies.audit.result import AuditResult, lowest_rmse
 from testbed.studies.base import Mistake, Outputs
 from testbed.studies.tasks import Incomplete, Output, Task, attempt
 from testbed.studies.verdicts.options import BiasStudy, Verdict, matched, prediction_mistakes
-from testbed.studies.verdicts.summary import summarise
+from testbed.studies.verdicts.summary import verdict_tables
 
 
 class Audit(BiasStudy):
@@ -55,12 +55,11 @@ class Audit(BiasStudy):
 
     @classmethod
     def summarise(cls, outputs: Outputs) -> Tables:
-        tables = outputs.joined("limits", "propensities")
-        parts = zip(outputs.tagged("audit_facts"), outputs.tagged("audit_draws"), strict=True)
-        if len(rows := summarise(parts, ["prediction", "loss", "estimator"], outputs.options)):
-            tables["audit"] = rows
-            if (rows.test != "none").any():
-                tables["lowest_rmse"] = lowest_rmse(rows)
+        tables = outputs.joined("limits", "propensities") | verdict_tables(
+            "audit", outputs, ["prediction", "loss", "estimator"]
+        )
+        if "audit" in tables and (tables["audit"].test != "none").any():
+            tables["lowest_rmse"] = lowest_rmse(tables["audit"])
         return tables
 
     @classmethod

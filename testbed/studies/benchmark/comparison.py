@@ -1,15 +1,15 @@
 """Means with 95% intervals, and paired differences between models."""
 
 from dataclasses import asdict, dataclass, replace
-from itertools import permutations
 
 import numpy as np
 import pandas as pd
 
 from testbed.arrays import Array
+from testbed.estimators.privileges import Privileges
 from testbed.evaluation.heavy_weights import allowances
-from testbed.evaluation.intervals import Interval, interval
-from testbed.finished import Tables
+from testbed.evaluation.intervals import Interval, holm, interval
+from testbed.finished import WORLD, Tables, with_world
 from testbed.metrics.weighted import Reported, reported_by_name
 from testbed.studies.base import Outputs
 
@@ -36,24 +36,26 @@ class Sample:
 
 def compare(runs: pd.DataFrame, fits: pd.DataFrame, tails: pd.DataFrame | None, outputs: Outputs) -> Tables:
     """A model with a failed fit gets no mean, since averaging the survivors would flatter it."""
-    summary, differences = [], []
+    summary, differences, by_point = [], [], dict(list(fits.groupby("point")))
     tails_of = {} if tails is None else dict(list(tails.groupby([*KEYS, "model"])))
     for (point, metric, part), group in runs.groupby(KEYS, sort=False):
-        names, own_fits = dict(zip(KEYS, (point, metric, part), strict=True)), fits[fits.point == point]
+        names, own_fits = dict(zip(KEYS, (point, metric, part), strict=True)), by_point[point]
         options = outputs.options[point]
         each, oracles = (
             reported_by_name(options.metrics)[metric],
             [own.name for own in options.models if own.kind == "oracle"],
         )
-        values = group.pivot(index="replication", columns="model", values="value")
-        values = values.reindex(index=own_fits.replication.unique(), columns=own_fits.model.unique())
+        values = _independent_values(group, own_fits)
         samples = {}
         for model in values.dropna(axis=1):
             tail = tails_of.get((point, metric, part, model))
             unseen = () if tail is None else allowances(tail, len(values))
             # Real users are a sample; a world's are not, and it has no such arrays.
-            by_user = list(outputs.each(f"{metric} {part}", point=point, model=model))
+            by_user = [] if WORLD in fits else list(outputs.each(f"{metric} {part}", point, model=model))
             samples[model] = Sample(values[model].to_numpy(), np.array(by_user) if by_user else None, *unseen)
+        rivals = own_fits.model[[not Privileges(given).is_reference for given in own_fits.privileges]].unique()
+        merits = values[list(samples)] * (-1 if each.metric.measure == "log_loss" else 1)
+        wins = _win_shares(merits[[model for model in samples if model in rivals]]) if WORLD in fits else {}
         oracle = next((model for model in samples if model in oracles), None)
         for model, statuses in own_fits.groupby("model", sort=False):
             found = _bounded(samples[model].interval(), each) if model in samples else Interval(float("nan"))
@@ -65,11 +67,19 @@ def compare(runs: pd.DataFrame, fits: pd.DataFrame, tails: pd.DataFrame | None, 
                     "oracle_ratio_low": ratio.ci_low,
                     "oracle_ratio_high": ratio.ci_high,
                 }
+            if WORLD in fits:
+                row |= {"worlds": statuses[WORLD].nunique(), "win_share": wins.get(model, np.nan)}
             row |= _circumstances(group[group.model == model], statuses)
             summary.append(row | {"note": row["note"] or _caveats(each, found)})
-        for model, rival in permutations(samples, 2):
-            gap = samples[model].minus(samples[rival]).interval()
-            differences.append(names | {"model": model, "baseline": rival} | asdict(gap))
+        for model in samples:
+            gaps = {rival: samples[model].minus(samples[rival]).interval() for rival in samples if rival != model}
+            for (rival, gap), corrected in zip(
+                gaps.items(), holm(np.array([own.p_value for own in gaps.values()])), strict=True
+            ):
+                row = names | {"model": model, "baseline": rival} | asdict(gap) | {"p_holm": corrected}
+                differences.append(
+                    row | ({"win_share": _win_shares(merits[[model, rival]])[model]} if WORLD in fits else {})
+                )
     leading, trailing = ["point", "model", "metric", "slice"], ["heavy_weights", "gain"]
     table = pd.DataFrame(summary).drop(columns="p_value")
     table["gain"] = [outputs.options[point].gain for point in table.point]
@@ -77,6 +87,22 @@ def compare(runs: pd.DataFrame, fits: pd.DataFrame, tails: pd.DataFrame | None, 
     if differences:
         tables["differences"] = pd.DataFrame(differences).rename(columns={"mean": "difference"})
     return tables
+
+
+def _independent_values(runs: pd.DataFrame, fits: pd.DataFrame) -> pd.DataFrame:
+    """A column for each model, and a row for each replication or, if there are several, for each world."""
+    keys = with_world(fits, "replication")
+    values = fits[[*keys, "model"]].merge(runs, how="left").pivot(index=keys, columns="model", values="value")
+    values = values[fits.model.unique()]
+    if WORLD in fits and fits[WORLD].nunique() > 1:
+        return values.groupby(WORLD).mean().where(values.notna().groupby(WORLD).all())
+    return values
+
+
+def _win_shares(merits: pd.DataFrame) -> dict[str, float]:
+    """How often each column is the highest. A tie is shared out."""
+    best = merits.eq(merits.max(axis=1), axis=0)
+    return best.div(best.sum(axis=1), axis=0).mean().to_dict()
 
 
 def _bounded(found: Interval, each: Reported) -> Interval:
@@ -105,7 +131,7 @@ def _circumstances(runs: pd.DataFrame, fits: pd.DataFrame) -> dict[str, object]:
     elif not note and runs.value.isna().any():
         note = "no user has a relevant candidate"
     return {
-        "replications": len(fits),
+        "replications": fits.replication.nunique(),
         "diverged": int((fits.status == "diverged").sum()),
         "failed": failed,
         "users": runs.users.mean(),

@@ -1,18 +1,23 @@
 """What a benchmark's tables show, as values. The report only words them."""
 
 import math
+from collections import Counter
 from dataclasses import dataclass
 from enum import StrEnum
 from functools import cached_property
+from itertools import permutations
 from typing import Any
 
 import pandas as pd
 
 from testbed.estimators.privileges import Privileges
 from testbed.evaluation.intervals import LEVEL
+from testbed.finished import label_of
 from testbed.metrics.names import parse_metric
 from testbed.metrics.weighted import Reported, reported_by_name
 from testbed.studies.base import Result
+
+SIZE_KEYS = ("world.users", "world.items", "world.exposure.level", "world.max_users")
 
 
 class Outcome(StrEnum):
@@ -23,14 +28,19 @@ class Outcome(StrEnum):
 
 @dataclass(frozen=True)
 class Gap:
-    """A model's score minus a baseline's at one sweep point, with its 95% interval."""
+    """A model's score minus a baseline's at one sweep point, with its 95% interval.
+
+    `corrected` allows for the model's comparisons with all others. `win_share` is over worlds.
+    """
 
     point: int
     difference: float
     low: float
     high: float
     outcome: Outcome
+    corrected: Outcome
     heavy_weights: bool
+    win_share: float
 
 
 @dataclass(frozen=True)
@@ -46,7 +56,7 @@ class Leader:
 
     @property
     def level_with(self) -> list[str]:
-        return [label for label, gap in self.rivals.items() if gap.outcome == Outcome.UNCLEAR]
+        return [label for label, gap in self.rivals.items() if gap.corrected == Outcome.UNCLEAR]
 
 
 @dataclass(frozen=True)
@@ -65,6 +75,26 @@ class Comparison:
     propensities: list[str]
     dissent: dict[Reported, list[Outcome]]
     propensity_errors: list[float]
+
+
+@dataclass(frozen=True)
+class Overtaking:
+    """`model` is clearly behind `rival` where `key` is `behind_at`, and clearly ahead where it is `ahead_at`."""
+
+    key: str
+    model: str
+    rival: str
+    behind_at: float
+    ahead_at: float
+
+
+@dataclass(frozen=True)
+class ErrorSplit:
+    """A model's squared error against γ, and its two parts."""
+
+    model: str
+    bias: float
+    variance: float
 
 
 class BenchmarkResult(Result):
@@ -135,12 +165,9 @@ class BenchmarkResult(Result):
         return next((gap for gap in self.gaps(model, baseline, metric, part) if gap.point == focus), None)
 
     def leader(self, metric: Reported, part: str) -> Leader | None:
-        rows = self.scores.dropna(subset="mean")
-        rows = rows[[not Privileges(given).gamma for given in rows.privileges]]
-        rows = rows[(rows.metric == metric.name) & (rows["slice"] == part)]
-        if rows.empty:
+        if (rows := self._contestants(self.scores, metric, part)).empty:
             return None
-        best, *others = rows.sort_values("mean", ascending=_lower_is_better(metric), kind="stable").itertuples()
+        best, *others = rows.itertuples()
         rivals = {other.model: self.gap(best.model, other.model, metric, part) for other in others}
         return Leader(
             metric,
@@ -161,7 +188,7 @@ class BenchmarkResult(Result):
         return [
             other
             for other in others
-            if other and lead.model in other.rivals and other.rivals[lead.model].outcome == Outcome.BETTER
+            if other and lead.model in other.rivals and other.rivals[lead.model].corrected == Outcome.BETTER
         ]
 
     @property
@@ -173,6 +200,70 @@ class BenchmarkResult(Result):
             return []
         found = [self._comparison(label, baseline, self.lead) for label in kinds]
         return [each for each in found if each.gaps and (kinds[each.model] == "relmf" or each.propensity_errors)]
+
+    @property
+    def leaders_by_point(self) -> Counter[str]:
+        """How many points of the sweep each model scores best at."""
+        assert self.lead
+        rows = self._contestants(self.run.tables["benchmark"], self.lead, "all")
+        return Counter(rows.drop_duplicates("point").model)
+
+    @property
+    def win_shares(self) -> dict[str, float]:
+        """Over worlds, most first."""
+        rows = self._contestants(self.scores, self.lead, "all") if self.lead and "win_share" in self.scores else None
+        return (
+            {} if rows is None else rows[rows.win_share > 0].set_index("model").win_share.nlargest(len(rows)).to_dict()
+        )
+
+    @property
+    def overtakings(self) -> list[Overtaking]:
+        """Along each swept size of the data, with other keys at their last values. The best models come first."""
+        found, values = [], [point["values"] for point in self.run.points]
+        labels = list(self._contestants(self.scores, self.lead, "all").model) if self.lead else []
+        for key in (key for key in self.run.swept if key in SIZE_KEYS):
+            along = {
+                point: own[key] for point, own in enumerate(values) if own | {key: None} == values[-1] | {key: None}
+            }
+            for model, rival in permutations(labels, 2):
+                assert self.lead
+                outcomes = sorted(
+                    (along[gap.point], gap.corrected)
+                    for gap in self.gaps(model, rival, self.lead)
+                    if gap.point in along
+                )
+                behind = max((size for size, outcome in outcomes if outcome == Outcome.WORSE), default=math.inf)
+                if ahead := [size for size, outcome in outcomes if outcome == Outcome.BETTER and size > behind]:
+                    found.append(Overtaking(key, model, rival, behind, ahead[0]))
+        return found
+
+    @property
+    def error_splits(self) -> list[ErrorSplit]:
+        """Of the models that did not see γ, the smallest error first. One replication gives no split."""
+        if (rows := self.run.at_focus("model_error")).empty:
+            return []
+        rows = rows[(rows.loss == "squared") & (rows["slice"] == "all")].dropna(subset="bias").sort_values("error")
+        splits = [ErrorSplit(row.model, row.bias, row.variance) for row in rows.itertuples()]
+        return [split for split in splits if not any(given.is_reference for given in self.given[split.model])]
+
+    @property
+    def clipping_floors(self) -> dict[str, float]:
+        """Of the models that differ in their floor alone: Rel-MF has none, and naive MF has 1."""
+        floors, shared = {}, None
+        for model in self.scenario["benchmark"]["models"]:
+            floor = {"relmf": 0.0, "clipped_relmf": model.get("floor"), "naive_mf": 1.0}.get(model["kind"])
+            others = {key: value for key, value in model.items() if key not in ("kind", "label", "floor", "propensity")}
+            if floor is not None and model.get("propensity", {"kind": "auto"})["kind"] in ("auto", "true"):
+                shared = shared or others
+                if others == shared:
+                    floors[label_of(model)] = floor
+        return floors
+
+    def _contestants(self, rows: pd.DataFrame, metric: Reported, part: str) -> pd.DataFrame:
+        """The best first."""
+        rows = rows[(rows.metric == metric.name) & (rows["slice"] == part)].dropna(subset="mean")
+        rows = rows.loc[[not Privileges(given).is_reference for given in rows.privileges]]
+        return rows.sort_values("mean", ascending=_lower_is_better(metric), kind="stable")
 
     def _comparison(self, model: str, baseline: str, metric: Reported) -> Comparison:
         gaps = [gap for gap in self.gaps(model, baseline, metric) if math.isfinite(gap.low)]
@@ -195,10 +286,12 @@ def _lower_is_better(metric: Reported) -> bool:
 
 
 def _gap(row: Any, metric: Reported) -> Gap:
-    if not row.p_value < LEVEL:
-        outcome = Outcome.UNCLEAR
-    elif (row.difference < 0) == _lower_is_better(metric):
-        outcome = Outcome.BETTER
-    else:
-        outcome = Outcome.WORSE
-    return Gap(row.point, row.difference, row.ci_low, row.ci_high, outcome, getattr(row, "heavy_weights", False))
+    def outcome(p_value: float) -> Outcome:
+        if not p_value < LEVEL:
+            return Outcome.UNCLEAR
+        return Outcome.BETTER if (row.difference < 0) == _lower_is_better(metric) else Outcome.WORSE
+
+    # Runs of earlier versions lack the later columns.
+    outcomes = outcome(row.p_value), outcome(getattr(row, "p_holm", row.p_value))
+    later = getattr(row, "heavy_weights", False), getattr(row, "win_share", math.nan)
+    return Gap(row.point, row.difference, row.ci_low, row.ci_high, *outcomes, *later)

@@ -19,7 +19,7 @@ from testbed.studies.metric_audit.draws import audit_metrics
 from testbed.studies.metric_audit.result import MetricAuditResult
 from testbed.studies.tasks import Task
 from testbed.studies.verdicts.options import BiasStudy, Verdict, matched, prediction_mistakes
-from testbed.studies.verdicts.summary import summarise
+from testbed.studies.verdicts.summary import verdict_tables
 
 
 def _linear_in_gains(metric: Metric) -> Metric:
@@ -63,9 +63,9 @@ class MetricAudit(BiasStudy):
 
     @classmethod
     def summarise(cls, outputs: Outputs) -> Tables:
-        parts = zip(outputs.tagged("metric_audit_facts"), outputs.tagged("metric_audit_draws"), strict=True)
-        rows = summarise(parts, ["ranker", "metric", "estimator"], outputs.options)
-        return outputs.joined("ranker_choice") | ({"metric_audit": rows} if len(rows) else {})
+        return outputs.joined("ranker_choice") | verdict_tables(
+            "metric_audit", outputs, ["ranker", "metric", "estimator"]
+        )
 
     @classmethod
     def result(cls, run: Run) -> MetricAuditResult:

@@ -58,14 +58,6 @@ def weigh(
     return Evidence(test, p_value, bias - half_width, bias + half_width, equivalent, max(needed, 2 * count))
 
 
-def holm(p_values: Array) -> Array:
-    """Corrected over all rows. A row without a test counts, but cannot be rejected."""
-    from statsmodels.stats.multitest import multipletests
-
-    corrected = multipletests(np.nan_to_num(p_values, nan=1.0), method="holm")[1]
-    return np.where(np.isnan(p_values), np.nan, corrected)
-
-
 def _t_test(errors: Array, alpha: float) -> tuple[float, float]:
     from statsmodels.stats.weightstats import DescrStatsW
 

@@ -8,7 +8,11 @@ import numpy as np
 import pandas as pd
 
 from testbed.arrays import Array
-from testbed.studies.verdicts.evidence import holm, weigh
+from testbed.evaluation.intervals import holm, interval
+from testbed.finished import WORLD, Tables, with_world
+from testbed.studies.base import Outputs
+from testbed.studies.verdicts.evidence import weigh
+from testbed.studies.verdicts.result import with_shares
 
 COLUMNS = [
     *("ideal", "exact_mean", "exact_bias", "exact_variance", "exact_rmse"),
@@ -22,7 +26,7 @@ def summarise(
     parts: Iterable[tuple[pd.DataFrame, pd.DataFrame]], names: list[str], options: Mapping[int, Any]
 ) -> pd.DataFrame:
     """From each task's facts and draws. `options` is by point. Holm's correction runs over all the rows."""
-    keys, rows = ["point", *names], []
+    rows = []
     for facts, draws in parts:
         values = {key: group.to_numpy() for key, group in draws.groupby(names, observed=True, sort=False)["value"]}
         for fact in facts.to_dict("records"):
@@ -43,7 +47,32 @@ def summarise(
     table["p_holm"] = holm(table.p_value.to_numpy())
     table["verdict"] = np.select([table.p_holm < table.alpha, table.equivalent], ["biased", "unbiased"], "inconclusive")
     table["replications_needed"] = table.replications_needed.where(table.verdict == "inconclusive").astype(float)
-    return table.reindex(columns=keys + COLUMNS + (["true_metric"] if "metric" in names else []))
+    return table.reindex(
+        columns=with_world(table, "point") + names + COLUMNS + (["true_metric"] if "metric" in names else [])
+    )
+
+
+def over_worlds(rows: pd.DataFrame, names: list[str]) -> pd.DataFrame:
+    """The mean bias as a share of the true value, with its 95% interval over worlds, and how often it showed."""
+    pooled = []
+    for keys, own in rows.groupby(["point", *names], sort=False):
+        found = interval(with_shares(own).bias.to_numpy())
+        figures = {
+            "worlds": own[WORLD].nunique(),
+            "relative_bias": found.mean,
+            "ci_low": found.ci_low,
+            "ci_high": found.ci_high,
+        }
+        tally = {verdict: (own.verdict == verdict).sum() for verdict in ("biased", "unbiased", "inconclusive")}
+        pooled.append(dict(zip(["point", *names], keys, strict=True)) | figures | tally)
+    return pd.DataFrame(pooled)
+
+
+def verdict_tables(name: str, outputs: Outputs, names: list[str]) -> Tables:
+    parts = zip(outputs.tagged(f"{name}_facts"), outputs.tagged(f"{name}_draws"), strict=True)
+    if (rows := summarise(parts, names, outputs.options)).empty:
+        return {}
+    return {name: rows} | ({f"{name}_pooled": over_worlds(rows, names)} if WORLD in rows else {})
 
 
 def _monte_carlo_figures(draws: Array, ideal: float) -> dict[str, float]:

@@ -15,7 +15,7 @@ from testbed.display.numbers import (
     percent,
 )
 from testbed.display.sweeps import Along
-from testbed.finished import Run, short_key, shown
+from testbed.finished import Run, first_world, short_key, shown
 
 NEGLIGIBLE = 1e-18
 
@@ -106,7 +106,7 @@ def clipping_curve(run: Run, rows: pd.DataFrame) -> Chart:
 
 
 def break_even_map(run: Run, chosen: pd.DataFrame) -> Chart | None:
-    along, rows = Along(run, run.swept[0]), run.tables["lowest_rmse"]
+    along, rows = Along(run, run.swept[0]), first_world(run.tables["lowest_rmse"])
     rows = rows[(rows.prediction == chosen.prediction.iloc[0]) & (rows.loss == chosen.loss.iloc[0])]
     for key in along.held:
         rows = rows[rows[key] == run.values_of(key)[-1]]

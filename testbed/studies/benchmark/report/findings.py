@@ -14,9 +14,12 @@ from testbed.display.numbers import (
     number,
     with_margin,
 )
-from testbed.finished import Run
+from testbed.finished import Run, short_key, shown
 from testbed.studies.benchmark.report.names import GAINS, SLICE_TITLES, span
 from testbed.studies.benchmark.result import BenchmarkResult, Comparison, Leader
+
+OVERTAKINGS_NAMED = 5
+HOLM = "A model is called best only if it beats every other after Holm's correction."
 
 
 def model_findings(result: BenchmarkResult) -> Iterator[Finding]:
@@ -30,6 +33,7 @@ def model_findings(result: BenchmarkResult) -> Iterator[Finding]:
     for part, words in SLICE_TITLES.items():
         if leader := result.leader(lead, part):
             yield Finding(f"{metric_title(lead)}, {words}{run.where('benchmark')}", _leader_text(run, leader))
+    yield from _across_settings(result)
     if others := result.dissenting_leaders:
         picks = listing(f"{metric_title(other.metric)} puts {run.title(other.model)} first" for other in others)
         yield Finding("The weightings disagree", f"{picks}. Only IPS removes the exposure bias.", "inconclusive")
@@ -37,7 +41,14 @@ def model_findings(result: BenchmarkResult) -> Iterator[Finding]:
         subject = f"{run.title(comparison.model)} against {run.title(comparison.baseline)}"
         yield Finding(subject, " ".join(_comparison_sentences(run, comparison)))
     if not result.protocol:
-        scope = "Intervals cover the draws of clicks in one world, and not other worlds."
+        if splits := result.error_splits:
+            parts = (f"{run.title(each.model)} {number(each.bias, 2)} + {number(each.variance, 2)}" for each in splits)
+            yield Finding(
+                f"Squared error against γ, as bias + variance{run.where('model_error')}", f"{listing(parts)}."
+            )
+        scope = "Intervals cover the draws of clicks in one world, and not other worlds: set `worlds` for that."
+        if run.worlds > 1:
+            scope = f"Intervals cover {run.worlds} random worlds of this kind."
         yield Finding("Scope of the model findings", f"an item is scored by {GAINS[result.gain]}. {scope}")
     elif lead.weighting == "naive":
         yield Finding("Not corrected for exposure", "MAP has no IPS form. Add dcg@k or recall@k.", "inconclusive")
@@ -48,6 +59,21 @@ def model_findings(result: BenchmarkResult) -> Iterator[Finding]:
             "randomly exposed test set would decide."
         )
         yield Finding("Estimated propensities", text, "inconclusive")
+
+
+def _across_settings(result: BenchmarkResult) -> Iterator[Finding]:
+    run = result.run
+    if shares := result.win_shares:
+        wins = listing(f"{run.title(label)} in {number(share * run.worlds)}" for label, share in shares.items())
+        yield Finding(f"Best in each world{run.where('benchmark')}", f"{wins} of {run.worlds} worlds.")
+    if run.swept and len(leaders := result.leaders_by_point) and len(result.given) > 1:
+        wins = listing(f"{run.title(label)} in {times}" for label, times in leaders.most_common())
+        advice = " To pool seeds into one interval, use `worlds` in place of this sweep." if "seed" in run.swept else ""
+        yield Finding("Highest score in each setting", f"{wins} of {count(leaders.total(), 'setting')}.{advice}")
+    for each in result.overtakings[:OVERTAKINGS_NAMED]:
+        behind, ahead = shown(each.behind_at), shown(each.ahead_at)
+        text = f"clearly behind at {short_key(each.key)} = {behind}, and clearly ahead at {ahead}."
+        yield Finding(f"{run.title(each.model)} overtakes {run.title(each.rival)}", text)
 
 
 def model_warnings(result: BenchmarkResult) -> Iterator[str]:
@@ -94,6 +120,8 @@ def _comparison_sentences(run: Run, comparison: Comparison) -> Iterator[str]:
     gaps, metric, name = comparison.gaps, metric_title(comparison.metric), run.title(comparison.model)
     if len(run.points) == 1:
         yield f"{gaps[0].outcome} in {metric}, {fixed(gaps[0].difference, True)} (95% interval {span(gaps[0])})."
+        if run.worlds > 1:
+            yield f"It is ahead in {number(gaps[0].win_share * run.worlds)} of {run.worlds} worlds."
     else:
         tally = listing(
             f"{outcome} in {times}" for outcome, times in Counter(gap.outcome for gap in gaps).most_common()
@@ -144,4 +172,11 @@ def protocol_text(result: BenchmarkResult) -> str:
                 f"{out:,.0f} of {kept + out:,.0f} on {SLICE_TITLES[part]}" for part, kept, out in users.itertuples()
             ]
             sentences.append(f"Users without a relevant candidate are left out: {listing(tallies)}.")
-    return " ".join([*sentences, f"Each model was fitted {count(options['replications'], 'time')}."])
+    each_world = " in each world" if result.run.worlds > 1 else ""
+    return " ".join(
+        [
+            *sentences,
+            f"Each model was fitted {count(options['replications'], 'time')}{each_world}.",
+            HOLM,
+        ]
+    )

@@ -32,7 +32,7 @@ def _score_cell(row: Any) -> str:
 def score_tables(result: BenchmarkResult, part: str) -> Iterator[Table]:
     run = result.run
     rows, metrics = result.scores, result.metrics
-    over = "users and replications" if result.protocol else "replications"
+    over = "users and replications" if result.protocol else "worlds" if run.worlds > 1 else "replications"
     width = METRICS_PER_TABLE if len(metrics) <= METRICS_PER_TABLE else 3 if len(result.lead_weightings) > 1 else 4
     for start in range(0, len(metrics), width):
         shown = rows[(rows["slice"] == part) & rows.metric.isin([each.name for each in metrics[start : start + width]])]

@@ -44,7 +44,7 @@ class BiasPresenter(Presenter[AnyAudit]):
     @property
     def rows(self) -> pd.DataFrame:
         """At the point in focus."""
-        return self.result.rows[self.result.rows.point == self.run.focus(self.result.name)]
+        return self.run.focused(self.result.rows)
 
     def subtitle(self) -> Iterator[str]:
         yield f"{count(int(self.rows.replications.iloc[0]), 'draw')} of clicks"
@@ -77,6 +77,17 @@ class BiasPresenter(Presenter[AnyAudit]):
         yield Table(f"{self.result.name}_verdicts", sentences_if(notes), header, body, 3, tones)
 
     def details(self) -> Iterator[Table]:
+        if len(pooled := self.run.at_focus(name := f"{self.result.name}_pooled")):
+            body = [
+                [self.run.title(row["estimator"]), self.case_title(*(row[key] for key in self.result.case))]
+                + [percent(row[column], signed=True) for column in ("relative_bias", "ci_low", "ci_high")]
+                + [f"{row['biased']} of {row['worlds']}"]
+                for row in pooled.to_dict("records")
+            ]
+            caption = (
+                f"Mean bias over worlds{self.run.where(name)}, as a share of the {self.truth}, with its 95% interval."
+            )
+            yield Table(name, caption, ["Estimator", "Case", "Bias", "From", "To", "Biased in"], body, 2)
         header = ["Estimator", "Verdict", "True value", "Exact bias", "Simulated bias", "Simulated RMSE"]
         if self.rows.max_weight_error.notna().any():
             header.append("Weight error")
@@ -148,6 +159,11 @@ class BiasPresenter(Presenter[AnyAudit]):
     def curves(self, shown: pd.DataFrame, words: str) -> Iterator[Chart]:
         """Along each swept key, for the cases that these rows show."""
         rows = self.result.rows.merge(shown[self.result.case].drop_duplicates())
+        if self.run.worlds > 1:
+            rows = rows.groupby(["point", *self.run.swept, "estimator"], sort=False, as_index=False)[
+                ["bias", "error"]
+            ].mean()
+            words += f", mean of {self.run.worlds} worlds"
         legend = {self.run.title(label): look(self.run, label) for label in rows.estimator.unique()}
 
         def plot(along: Along, biases: Side, errors: Side) -> None:
