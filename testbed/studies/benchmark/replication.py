@@ -18,6 +18,7 @@ from testbed.sources import dataset
 from testbed.sources.protocols import data_split, observe_for
 from testbed.sources.source import Source
 from testbed.studies.benchmark.given_scores import score_guesses
+from testbed.studies.benchmark.model_error import sampled_predictions
 from testbed.studies.tasks import Output
 from testbed.worlds.world import World
 
@@ -51,7 +52,9 @@ def fit(source: Source, model: Model, scoring: Scoring, replication: int) -> Out
     }
     if isinstance(model, Scores) and replication == 0 and (guesses := score_guesses(model, source)):
         output["score_guesses"] = pd.DataFrame({"warning": guesses})
-    if world is None:
+    if world:
+        output |= sampled_predictions(model, learned, world, with_truth=replication == 0)
+    else:
         # Real users are a sample, so intervals need each user's value.
         output |= {f"{each.name} {part}": values for part, own in scores.items() for each, values in own.values.items()}
     tails = [

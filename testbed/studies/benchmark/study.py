@@ -18,6 +18,7 @@ from testbed.sources.source import Source
 from testbed.studies.base import Mistake, Outputs, Study
 from testbed.studies.benchmark.comparison import compare
 from testbed.studies.benchmark.given_scores import score_guesses
+from testbed.studies.benchmark.model_error import error_tables
 from testbed.studies.benchmark.replication import fit
 from testbed.studies.benchmark.result import BenchmarkResult
 from testbed.studies.tasks import Output, Task
@@ -76,6 +77,7 @@ class Benchmark(Scoring, Study):
         tables = outputs.joined("benchmark_runs", "fits", "weight_tails", "score_guesses")
         if "benchmark_runs" in tables:
             tables |= compare(tables["benchmark_runs"], tables["fits"], tables.pop("weight_tails", None), outputs)
+            tables |= error_tables(tables["fits"], outputs)
         return tables
 
     @classmethod

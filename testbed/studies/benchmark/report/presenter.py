@@ -6,7 +6,7 @@ from testbed.display.blocks import Block, Finding, Formula, Heading, Table, Text
 from testbed.display.parts import parts_table
 from testbed.display.presenter import Presenter
 from testbed.models import Model
-from testbed.studies.benchmark.report import figures, findings, tables
+from testbed.studies.benchmark.report import errors, figures, findings, tables
 from testbed.studies.benchmark.result import BenchmarkResult
 
 METRICS = Formula(
@@ -38,6 +38,7 @@ class BenchmarkPresenter(Presenter[BenchmarkResult]):
         elif len(result.scores):
             yield Text(f"No metric has a value: {'; '.join(result.scores.note.unique())}.")
         yield tables.tuning_table(self.run)
+        yield from errors.error_section(result)
 
     def methods(self) -> Iterator[Block]:
         yield Text(
