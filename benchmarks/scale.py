@@ -95,6 +95,7 @@ def rows(cores: int) -> Iterator[Row]:
         random_pairs(2000, 30_000, 40_000, 0).assign(click=np.arange(40_000) % 2).to_csv(
             folder / "test.csv", index=False
         )
-        benchmark = {"replications": 1, "metrics": "ndcg@10", "models": ["wmf", {"kind": "relmf", "link": "identity"}]}
+        models = [{"kind": "wmf", "weight": 5}, {"kind": "relmf", "link": "identity"}]
+        benchmark = {"replications": 1, "metrics": "ndcg@10", "models": models}
         scenario.write_text(json.dumps({"data": {"train": "log.csv", "test": "test.csv"}, "benchmark": benchmark}))
         yield whole_run("20 million clicks: read, tune WMF and squared-loss Rel-MF", scenario, folder, cores, 4)

@@ -62,6 +62,10 @@ class Options(BaseModel):
         """The fields that a scenario may set."""
         return dict(cls.model_fields)
 
+    def _left_open(self) -> set[str]:
+        """Options that were not given and will be chosen later, so that to write their defaults would fix them."""
+        return set()
+
     @classmethod
     def summary(cls) -> str:
         """The first paragraph of the docstring, on one line."""
@@ -78,12 +82,12 @@ class Options(BaseModel):
     @classmethod
     def _as_typed(cls, value: Any, info: ValidationInfo) -> Any:
         annotation = cls.model_fields[info.field_name or ""].annotation
-        if isinstance(value, bool) and {int, float} & _leaf_types(annotation):
+        if isinstance(value, bool) and {int, float} & leaf_types(annotation):
             raise ValueError(f"Expected a number, not {str(value).lower()}.")
         if get_origin(annotation) is list and not isinstance(value, list | tuple | None):
             value = [value]
         # A fixed choice may be typed in any case.
-        choices = {choice for choice in _leaf_types(annotation) if isinstance(choice, str)}
+        choices = {choice for choice in leaf_types(annotation) if isinstance(choice, str)}
 
         def chosen(entry: Any) -> Any:
             return entry.lower() if isinstance(entry, str) and entry.lower() in choices else entry
@@ -234,7 +238,7 @@ def walk(value: object) -> Iterator[object]:
 def as_written(value: object) -> Any:
     """Options as a scenario would give them, with every default filled in."""
     if isinstance(value, Options):
-        options = {name: getattr(value, name) for name in value.options()}
+        options = {name: getattr(value, name) for name in value.options() if name not in value._left_open()}
         kind = {"kind": value.kind} if isinstance(value, Part) else {}
         return kind | {name: as_written(entry) for name, entry in options.items() if entry is not None}
     if isinstance(value, Mapping):
@@ -244,8 +248,8 @@ def as_written(value: object) -> Any:
     return value if isinstance(value, bool | int | float | None) else str(value)
 
 
-def _leaf_types(annotation: Any) -> set[Any]:
+def leaf_types(annotation: Any) -> set[Any]:
     if get_origin(annotation) is Annotated:
-        return _leaf_types(get_args(annotation)[0])
+        return leaf_types(get_args(annotation)[0])
     arguments = get_args(annotation)
-    return set().union(*map(_leaf_types, arguments)) if arguments else {annotation}
+    return set().union(*map(leaf_types, arguments)) if arguments else {annotation}

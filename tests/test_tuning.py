@@ -1,14 +1,17 @@
-"""The search, on a trainer that has no factors."""
+"""The search, for any trainer and any model."""
 
 from dataclasses import dataclass
 from itertools import count
 
 import numpy as np
 import pytest
+from pydantic import ValidationError
 
 from testbed.costs import Size
 from testbed.data.cells import Stored
-from testbed.models import RelMF, tuning
+from testbed.kinds import as_written
+from testbed.models import WMF, ExpoMF, Model, RelMF, tuning
+from testbed.models.regions import Region
 from testbed.seeds import Seed
 from testbed.worlds import Synthetic
 
@@ -33,11 +36,14 @@ class Drifting:
 
 
 def test_any_trainer_is_searched_stopped_early_and_refitted_on_all_cells():
-    trials = tuning.search([Drifting(2), Drifting(1)], OBSERVED, Seed(0), 0.3, by_loss=True, keep_scores=True)
-    best = min(trials, key=lambda trial: trial.loss)
-    assert (len(trials), best.trainer.offset, best.value, best.rounds, best.loss) == (10, 1, 4, 3, 1)
+    training, validation = Region.everything(OBSERVED.shape, Seed(0)).split(0.3)
+    search = tuning.Search(OBSERVED, training, lambda own: own.held_out_loss(OBSERVED, validation, 0), Seed(0), True)
+    for trainer in Drifting(2), Drifting(1):
+        search.in_octaves(trainer)
+    best = search.best
+    assert (search.trials, best.trainer.offset, best.value, best.rounds, best.loss) == (10, 1, 4, 3, 1)
     assert best.scores.matrix.tolist() == [[4, 3, 7]]
-    assert tuning.refit(best, OBSERVED, Seed(0)).matrix.tolist() == [[4, 3, 10]]
+    assert best.refit(OBSERVED, Seed(0)).matrix.tolist() == [[4, 3, 10]]
 
 
 def test_a_tuned_number_of_factors_costs_as_its_largest():
@@ -45,3 +51,112 @@ def test_a_tuned_number_of_factors_costs_as_its_largest():
     tuned = RelMF(tune={"factors": [4, 500, 8]}).fitting_cost(size).memory
     assert tuned == pytest.approx(RelMF(factors=500).fitting_cost(size).memory)
     assert tuned > RelMF().fitting_cost(size).memory
+
+
+WORLD = Synthetic(users=200, items=60, relevance={"quality": 0, "spread": 3}, exposure={"power": 0}).build()
+CLICKS, NOISE = WORLD.observe(), np.random.default_rng(0).normal(size=WORLD.shape)
+
+
+class Blurred(Model):
+    """γ itself at shrink = 10 and depth = 3, and noisier the further from there."""
+
+    shrink: float
+    depth: int = 3
+
+    def learn(self, observed, seed):
+        return WORLD.gamma() + NOISE * (abs(np.log10(self.shrink) - 1) + abs(self.depth - 3) / 3)
+
+
+def test_ranges_are_searched_silently_within_the_budget_and_follow_the_seed(capfd):
+    model = Blurred(
+        tune={"shrink": {"low": 0.01, "high": 1000, "log": True}, "depth": {"low": 1, "high": 6}}, trials=30
+    )
+    first, second = (model.fit(CLICKS, 1).learned for _ in range(2))
+    assert first.chosen == second.chosen
+    assert 4 < first.chosen["shrink"] < 25
+    assert first.chosen["depth"] == 3
+    assert first.trials == 30
+    assert capfd.readouterr() == ("", "")
+
+
+def test_lists_are_searched_whole_beside_ranges():
+    assert Blurred(tune={"shrink": [1, 10, 100], "depth": [2, 3, 4]}).fit(CLICKS).chosen == {"shrink": 10, "depth": 3}
+    assert Blurred(tune={"shrink": {"low": 1, "high": 20}, "depth": [2, 3]}).fit(CLICKS).learned.trials == 12
+    assert 3 <= RelMF(rounds=2, tune={"l2": {"low": 3, "high": 4}}).fit(OBSERVED).chosen["l2"] <= 4
+
+
+def test_a_model_in_rounds_loses_the_common_cells_and_is_stopped_at_its_best_round():
+    seen = []
+
+    class Endless(Model):
+        def learn(self, observed, seed):
+            seen.append((observed.clicks.toarray(), observed.theta.pairs(np.array([0]), np.array([0]))[0]))
+            for number in count(1):
+                yield WORLD.gamma() + NOISE * (number - 3)
+
+    fitted = Endless().fit(CLICKS, 4)
+    assert fitted.chosen == {"best_round": 3}
+    assert np.array_equal(fitted.scores(), WORLD.gamma())
+    training, _ = Region.everything(WORLD.shape, Seed(4)).split(0.2)
+    (tuned_on, thinned), (refitted_on, theta) = seen
+    assert np.array_equal(tuned_on, refitted_on * training.contains(np.arange(200)[:, None], np.arange(60)))
+    assert np.array_equal(refitted_on, CLICKS.clicks.toarray())
+    assert thinned == pytest.approx(0.8 * theta)
+
+
+def test_a_plug_in_keeps_its_own_meaning_for_the_names_of_tuning():
+    class Fields(Model):
+        tune: str = "waltz"
+        trials: int = 0
+        rounds: float = 0.5
+        select: str = "loss"
+        holdout: float = 7
+
+        def learn(self, observed, seed):
+            return np.full(observed.shape[1], len(self.tune) + self.trials + self.rounds + self.holdout)
+
+    class Methods(Model):
+        def tune(self):
+            return 2
+
+        @property
+        def select(self):
+            return 3
+
+        def learn(self, observed, seed):
+            return np.full(observed.shape[1], self.tune() + self.select)
+
+    class OwnTrials(Blurred):
+        trials: int = 1000
+
+    assert Fields(tune="jig", trials=500).fit(OBSERVED).scores()[0, 0] == 510.5
+    assert Methods().fit(OBSERVED).scores()[0, 0] == 5
+    assert Fields().fitting_cost(Size(9, 9, 9, 0, False)) == Methods().fitting_cost(Size(9, 9, 9, 0, False))
+    assert OwnTrials(tune={"shrink": {"low": 1, "high": 20}}).fit(CLICKS).learned.trials == 6
+
+
+@pytest.mark.parametrize(("part", "name", "default"), [(WMF, "weight", 5), (ExpoMF, "precision", 1)])
+def test_what_matters_is_tuned_unless_it_is_given(part, name, default):
+    free, fixed = part(rounds=2), part(rounds=2, **{name: default})
+    assert name in free.fit(OBSERVED).chosen
+    assert name not in fixed.fit(OBSERVED).chosen
+    assert free.fit(OBSERVED).learned.trials == 6
+    # What is written identifies a stored result.
+    assert name not in as_written(free)
+    assert name in as_written(fixed)
+
+
+@pytest.mark.parametrize(
+    ("tune", "message"),
+    [
+        ({"l2": {"low": 3, "high": 1}}, "must be below"),
+        ({"l2": {"low": 0, "high": 1, "log": True}}, "cannot reach 0"),
+        ({"l2": {"low": 1, "hihg": 2}}, "Did you mean 'high'"),
+        ({"l2": {"low": -1, "high": 2}}, "greater than 0"),
+        ({"factors": {"low": 1.5, "high": 4}}, "valid integer"),
+        ({"loss": {"low": 1, "high": 2}}, "Only a number"),
+    ],
+)
+def test_a_bad_range_is_refused(tune, message):
+    with pytest.raises(ValidationError, match=message):
+        RelMF(tune=tune)

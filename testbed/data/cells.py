@@ -69,6 +69,20 @@ class Clipped(CellValues):
 
 
 @dataclass(frozen=True)
+class Scaled(CellValues):
+    """Other values, times a constant."""
+
+    values: CellValues
+    factor: float
+
+    def grid(self, users: Array, items: Array) -> Array:
+        return self.factor * self.values.grid(users, items)
+
+    def pairs(self, users: Array, items: Array) -> Array:
+        return self.factor * self.values.pairs(users, items)
+
+
+@dataclass(frozen=True)
 class Listed(CellValues):
     """Values for some cells, by sorted `user × items + item`; the other cells take their item's fallback."""
 

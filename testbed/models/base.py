@@ -1,27 +1,37 @@
 """What every model is: observations in, a score for each cell out."""
 
+import inspect
 import warnings
 from abc import abstractmethod
-from dataclasses import replace
-from typing import ClassVar, TypeAlias
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Annotated, Any, ClassVar, Literal, Self, TypeAlias
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
+from pydantic import Field, model_validator
 from scipy import sparse
 
 from testbed.costs import Cost, Size
-from testbed.data.cells import CellValues, Listed, as_cell_values
+from testbed.data.cells import CellValues, Listed, Scaled, as_cell_values
 from testbed.data.files import as_input
 from testbed.data.formats import ClickFormat
 from testbed.data.logs import read_clicks
 from testbed.data.observed import Observed, Revealed
 from testbed.errors import FitError, InputError
 from testbed.estimators.privileges import Method
+from testbed.kinds import as_written
+from testbed.models import tuning
 from testbed.models.fitted import Fitted, Learned
+from testbed.models.regions import GROUPS, Region
+from testbed.models.selection import HeldOutShare, Selection, ranking_judge
+from testbed.models.space import NOT_TUNABLE, Space, Tune, as_space, check_space, corners, extremes, grid_of, ranges_of
 from testbed.seeds import Seed, as_seed
 
 Clicks: TypeAlias = Observed | pd.DataFrame | sparse.sparray | sparse.spmatrix | np.ndarray
+
+TUNING_OPTIONS = ("tune", "trials", "holdout", "select")
 
 
 class Model(Method, family="model"):
@@ -38,6 +48,81 @@ class Model(Method, family="model"):
 
     probabilities: ClassVar[bool] = False
     _theta_copies: ClassVar[int] = 1
+    _tuned_by_default: ClassVar[Space] = {}
+    _not_tunable: ClassVar[frozenset[str]] = frozenset()
+    _takes_tuning: ClassVar[bool] = True
+    _selection: Selection | None = None
+
+    tune: Tune = {}
+    """For any options, a list of values or a range `{low, high, log}`. `false` turns off tuning and early stopping."""
+    trials: Annotated[int, Field(ge=1, le=100)] = 6
+    """Fits spent on the ranges and on the search for `l2`, at each combination of listed values."""
+    holdout: HeldOutShare = 0.2
+    """The share of cells held out for tuning, in tenths."""
+    select: Literal["loss", "ranking"] = "ranking"
+    """Choose by held-out DCG@10 under its own propensities. Only factor models have a `loss` to choose by."""
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        # Pydantic would take a plug-in's method or property of such a name for the option's default.
+        for name in TUNING_OPTIONS:
+            if hasattr(cls, name) and name not in inspect.get_annotations(cls):
+                cls.__annotations__[name] = ClassVar[Any]
+
+    @classmethod
+    def options(cls) -> dict[str, Any]:
+        hidden = () if cls._takes_tuning or not cls.__module__.startswith("testbed.") else TUNING_OPTIONS
+        return {name: field for name, field in super().options().items() if name not in hidden}
+
+    @classmethod
+    def _redefines(cls, name: str) -> bool:
+        """Whether a plug-in declares this name itself. It then means what the plug-in makes of it."""
+        own = [parent for parent in cls.__mro__ if not parent.__module__.startswith("testbed.")]
+        return any(name in inspect.get_annotations(parent) for parent in own)
+
+    def _tuning_option(self, name: str) -> Any:
+        return Model.model_fields[name].default if self._redefines(name) else getattr(self, name)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _required_options_may_be_tuned(cls, value: Any) -> Any:
+        if not isinstance(value, Mapping) or cls._redefines("tune") or not isinstance(value.get("tune"), dict):
+            return value
+        required = [name for name, field in cls.options().items() if field.is_required() and name in value["tune"]]
+        space = as_space({name: value["tune"][name] for name in required})
+        return {name: extremes(values)[0] for name, values in space.items() if values} | dict(value)
+
+    @model_validator(mode="after")
+    def _tunable(self) -> Self:
+        fixed = {name for name in NOT_TUNABLE if name == "tune" or not self._redefines(name)} | self._not_tunable
+        if space := self._tuning_option("tune"):
+            check_space(self, space, [name for name in self.options() if name not in fixed])
+        if self._tuning_option("select") == "loss" and not hasattr(self, "held_out_loss"):
+            raise ValueError("Only factor models have a loss to be chosen by. Use `select: ranking`.")
+        return self
+
+    def _left_open(self) -> set[str]:
+        if self._tuning_option("tune") != {} or not self.is_built_in:
+            return set()
+        return self._tuned_by_default.keys() - self.model_fields_set
+
+    def _space(self) -> Space:
+        """What is searched: `tune`, or else what matters for this model and was not given."""
+        defaults = {name: values for name, values in self._tuned_by_default.items() if name in self._left_open()}
+        return self._tuning_option("tune") or defaults
+
+    def _corners(self) -> list[Self]:
+        return corners(self, self._space())
+
+    def _is_tuned(self) -> bool:
+        in_rounds = inspect.isgeneratorfunction(self.learn)
+        return self._tuning_option("tune") is not False and bool(self._space() or in_rounds)
+
+    def _selected_by(self, selection: Selection) -> Self:
+        """A copy whose settings are chosen this way, in place of its own."""
+        model = self.model_copy()
+        model._selection = selection
+        return model
 
     @property
     def scores_approximate_relevance(self) -> bool:
@@ -45,10 +130,11 @@ class Model(Method, family="model"):
         return False
 
     @abstractmethod
-    def learn(self, observed: Observed, seed: Seed) -> Learned | CellValues | ArrayLike:
+    def learn(self, observed: Observed, seed: Seed) -> Learned | CellValues | ArrayLike | Iterator[Any]:
         """Scores: a users × items matrix, one per item, or `Factored`. `observed.theta` follows `propensity`.
 
         `observed.clicks` is users × items, and `seed.generator()` gives random numbers. Call it through `fit`.
+        A model that trains in rounds may yield its scores after each, and is then stopped early.
 
         >>> from testbed.data import read_log
         >>> class Shuffled(Model):
@@ -77,9 +163,7 @@ class Model(Method, family="model"):
             raise InputError(f"'{self.name}' needs the true relevance, which only a benchmark on a world provides.")
         seed = as_seed(seed)
         theta = propensity.resolve(propensity.lent(observed), Seed(seed.root)) if propensity else None
-        learned = self.learn(self.lent(replace(observed, theta=theta)), seed)
-        if not isinstance(learned, Learned):
-            learned = Learned(as_cell_values(learned, observed.shape, f"Model '{self.name}'"))
+        learned = self._tuned(replace(observed, theta=theta), seed)
         # Listed scores leave the cells that they do not cover as NaN.
         arrays = [] if isinstance(learned.values, Listed) else vars(learned.values).values()
         if not all(np.isfinite(array).all() for array in arrays):
@@ -93,8 +177,41 @@ class Model(Method, family="model"):
             learned = replace(learned, probabilities=True)
         return Fitted(learned, observed.clicks, observed.user_ids, observed.item_ids)
 
+    def _tuned(self, observed: Observed, seed: Seed) -> Learned:
+        if not self._is_tuned():
+            return self._last_round(observed, seed)
+        selection = self._selection
+        if selection is None:
+            training, validation = Region.everything(observed.shape, seed).split(self._tuning_option("holdout"))
+            selection = Selection(training, ranking_judge(observed, validation))
+
+        def judge(learned: Learned) -> float:
+            return selection.judge(learned.values)
+
+        search = tuning.Search(observed, selection.training, lambda _: judge, seed)
+        search.over(self, self._space(), self._tuning_option("trials"), _ThroughLearn)
+        if (best := search.best) is None:
+            raise FitError(f"No setting of '{self.name}' gave finite scores. Check `learn` and the values in `tune`.")
+        learned = best.refit(observed, seed)
+        chosen = {name: as_written(getattr(best.trainer.model, name)) for name in self._space()}
+        if inspect.isgeneratorfunction(self.learn):
+            chosen["best_round"] = best.rounds
+        return replace(learned, chosen=learned.chosen | chosen, trials=learned.trials + search.trials)
+
+    def _last_round(self, observed: Observed, seed: Seed) -> Learned:
+        return tuning.Trial(_ThroughLearn(self), 1.0, None).refit(observed, seed)
+
     def fitting_cost(self, size: Size) -> Cost:
-        """What one fit and its evaluation will need."""
+        """What one fit, with its tuning and its evaluation, will need."""
+        if not self._is_tuned():
+            return self._cost_of_one_fit(size)
+        space = self._space()
+        fits = 1 + len(grid_of(space)) * (self._tuning_option("trials") if ranges_of(space) else 1)
+        costs = [corner._cost_of_one_fit(size) for corner in self._corners()]
+        # The clicks are held again, as training and validation.
+        return Cost(max(cost.memory for cost in costs) + 24 * size.clicks, fits * max(cost.work for cost in costs))
+
+    def _cost_of_one_fit(self, size: Size) -> Cost:
         return Cost(max(self._fitting_memory(size), size.reading), size.cells * self._passes_over_cells())
 
     def _fitting_memory(self, size: Size) -> float:
@@ -109,3 +226,23 @@ class Model(Method, family="model"):
 
     def _passes_over_cells(self) -> int:
         return 1
+
+
+@dataclass(frozen=True)
+class _ThroughLearn:
+    """Any model as a `tuning.Trainer`. `learn` cannot skip cells, so held-out ones reach it as unclicked."""
+
+    model: Model
+    rounds: None = None
+
+    def searched_option(self, observed: Observed, region: Region) -> tuning.SearchedOption:
+        return tuning.SearchedOption(1.0, trials=1)
+
+    def train(self, observed: Observed, region: Region, value: float, seed: Seed) -> Iterator[Learned]:
+        observed, share = region.clicks_of(observed), len(region.diagonals) / GROUPS
+        if observed.theta is not None and share < 1:
+            # Being held out is one more way for a click to go unseen.
+            observed = replace(observed, theta=Scaled(observed.theta, share))
+        result, source = self.model.learn(self.model.lent(observed), seed), f"Model '{self.model.name}'"
+        for scores in result if isinstance(result, Iterator) else [result]:
+            yield scores if isinstance(scores, Learned) else Learned(as_cell_values(scores, observed.shape, source))

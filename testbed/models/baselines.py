@@ -20,6 +20,7 @@ class Random(Model, kind="random"):
     """
 
     uses_propensity = False
+    _takes_tuning = False
 
     def learn(self, observed: Observed, seed: Seed) -> Array:
         return np.zeros(observed.shape[1])
@@ -37,6 +38,7 @@ class Popularity(Model, kind="popularity"):
     """
 
     uses_propensity = False
+    _takes_tuning = False
 
     def learn(self, observed: Observed, seed: Seed) -> Array:
         return item_clicks(observed.clicks)
@@ -52,6 +54,8 @@ class IPSPopularity(Model, kind="ips_popularity"):
     >>> IPSPopularity(propensity={"kind": "popularity", "eta": 1}).fit(observed).scores()[0].tolist()
     [2.0, 2.0, 0.0]
     """
+
+    _takes_tuning = False
 
     def learn(self, observed: Observed, seed: Seed) -> Array:
         users, items = observed.clicked_cells

@@ -29,9 +29,10 @@ class ExpoMF(FactorModel, kind="expomf"):
     """
 
     uses_propensity = False
+    _tuned_by_default = {"precision": [1.0, 3.0, 0.3]}
 
     precision: Annotated[float, Field(gt=0, le=1e6)] = 1.0
-    """λ, the inverse variance of an exposed cell's click around its score."""
+    """λ, the inverse variance of an exposed cell's click. Unless it or `tune` is given, 0.3, 1 and 3 are tried."""
     exposure: Annotated[float, Field(gt=0, lt=1)] = 0.1
     """Every item's μ at the start."""
     alpha: PriorCount = 1.0

@@ -2,24 +2,25 @@
 
 from abc import abstractmethod
 from collections.abc import Iterator
-from typing import Annotated, ClassVar, Literal, Self
+from typing import Annotated, ClassVar, Literal
 
 import numpy as np
-from pydantic import Field, model_validator
+from pydantic import Field
 
-from testbed.costs import Size
+from testbed.costs import Cost, Size
 from testbed.data.cells import Factored
 from testbed.data.observed import Observed
 from testbed.errors import FitError
-from testbed.kinds import Positive
+from testbed.kinds import Positive, as_written
 from testbed.models import tuning
 from testbed.models.base import Model
 from testbed.models.fitted import Learned
 from testbed.models.regions import Region
+from testbed.models.selection import Judge, ranking_judge
+from testbed.models.space import extremes, grid_of, with_settings
 from testbed.seeds import Seed
 
 SMALLEST_START = 0.1
-NOT_TUNABLE = {"label", "propensity", "estimator", "tune", "trials", "holdout", "select", "refit", "rounds"}
 # A logit of 30 predicts relevance to within 1e-13: only a loss that is unbounded below drives scores there.
 RUNAWAY_LOGIT = 30
 
@@ -29,6 +30,7 @@ class FactorModel(Model):
 
     # Options that leave the loss itself alone, so that held-out losses can be compared across their values.
     solver_options: ClassVar[set[str]] = {"l2", "factors", "learning_rate"}
+    _not_tunable = frozenset({"refit", "rounds"})
 
     factors: Annotated[int, Field(ge=1, le=2000)] = 16
     """The number of latent factors."""
@@ -36,12 +38,6 @@ class FactorModel(Model):
     """The weight of Σfactors² beside the loss summed over cells; by default it is searched for."""
     rounds: Annotated[int, Field(ge=1, le=100_000)] = 40
     """The most rounds: each is an ALS sweep, an EM iteration or five gradient steps."""
-    tune: tuning.Grid = {}
-    """Values to try for other options, as a grid. `false` turns off tuning and early stopping."""
-    trials: Annotated[int, Field(ge=1, le=100)] = 6
-    """Fits spent on the search for `l2`."""
-    holdout: tuning.HeldOutShare = 0.2
-    """The share of cells held out for tuning, in tenths."""
     select: Literal["loss", "ranking"] = "loss"
     """Choose by the model's own held-out loss, or by held-out DCG@10 under its own propensities."""
     refit: bool = True
@@ -60,15 +56,15 @@ class FactorModel(Model):
             return tuning.SearchedOption(self.l2, trials=1)
         return tuning.SearchedOption(max(self.noise_level(observed, region), SMALLEST_START), self.trials)
 
-    def held_out_loss(self, observed: Observed, region: Region, seed: Seed) -> tuning.Judge:
-        return tuning.ranking_judge(observed, region)
+    def held_out_loss(self, observed: Observed, region: Region, seed: Seed) -> Judge:
+        return ranking_judge(observed, region)
 
     @property
     def gives_logits(self) -> bool:
         return False
 
     def _fitting_memory(self, size: Size) -> float:
-        solver = max(candidate._solver_memory(size) for candidate in tuning.candidates(self, self.tune))
+        solver = max(candidate._solver_memory(size) for candidate in self._corners())
         return super()._fitting_memory(size) + solver
 
     def _solver_memory(self, size: Size) -> float:
@@ -81,27 +77,55 @@ class FactorModel(Model):
     def _passes_over_cells(self) -> int:
         return 20 if self.tune is False else 20 * self.trials
 
-    @model_validator(mode="after")
-    def _tunable(self) -> Self:
-        tuning.check_grid(self, self.tune or {}, [name for name in self.options() if name not in NOT_TUNABLE])
-        return self
+    def fitting_cost(self, size: Size) -> Cost:
+        return self._cost_of_one_fit(size)
+
+    @classmethod
+    def _redefines(cls, name: str) -> bool:
+        """A subclass that declares `trials` or the like only changes its default."""
+        return False
+
+    def _is_tuned(self) -> bool:
+        return self.tune is not False
+
+    def _tuned(self, observed: Observed, seed: Seed) -> Learned:
+        """`learn` does the tuning."""
+        return self._last_round(observed, seed)
 
     def learn(self, observed: Observed, seed: Seed) -> Learned:
         # Overflow is how a fit diverges. It is detected from the scores and reported.
         with np.errstate(over="ignore", invalid="ignore"):
             if self.tune is False:
                 start = self.searched_option(observed, Region.everything(observed.shape, seed)).start
-                best, trials = tuning.Trial(self, start, self.rounds), []
+                best, trials = tuning.Trial(self, start, self.rounds), 0
             else:
-                varied = {name for name, values in self.tune.items() if len(values) > 1}
-                by_loss = self.select == "loss" and varied <= self.solver_options
-                candidates = tuning.candidates(self, self.tune)
-                trials = tuning.search(candidates, observed, seed, self.holdout, by_loss, keep_scores=not self.refit)
-                best = min(trials, key=lambda trial: trial.loss)
-                if best.loss == np.inf:
+                search = self._search(observed, seed)
+                if search.best is None:
                     raise FitError("Every candidate diverged. Raise `l2`, or clip the propensities.")
-            factors = best.scores or tuning.refit(best, observed, seed)
+                best, trials = search.best, search.trials
+            factors = best.scores or best.refit(observed, seed)
         runaway = np.count_nonzero(factors.pairs(*observed.clicked_cells) > RUNAWAY_LOGIT) > observed.clicks.nnz / 100
-        chosen = {name: getattr(best.trainer, name) for name in self.tune or {}}
+        chosen = {name: as_written(getattr(best.trainer, name)) for name in self._space()}
         chosen |= {"l2": best.value, "rounds": best.rounds}
-        return Learned(factors, best.trainer.gives_logits, bool(runaway), chosen, len(trials))
+        return Learned(factors, best.trainer.gives_logits, bool(runaway), chosen, trials)
+
+    def _search(self, observed: Observed, seed: Seed) -> tuning.Search:
+        space = self._space()
+        varied = {name for name, values in space.items() if len(extremes(values)) > 1}
+        training, validation = Region.everything(observed.shape, seed).split(self.holdout)
+
+        def judge_of(trainer: FactorModel) -> Judge:
+            if self._selection:
+                return self._selection.judge
+            if self.select == "loss" and varied <= self.solver_options:
+                return trainer.held_out_loss(observed, validation, seed)
+            return ranking_judge(observed, validation)
+
+        training = self._selection.training if self._selection else training
+        search = tuning.Search(observed, training, judge_of, seed, keep_scores=not self.refit)
+        if self._left_open():
+            points = grid_of(space)[: max(self.trials // 2, 1)]
+            search.screen([with_settings(self, point) for point in points])
+        else:
+            search.over(self, space, self.trials, lambda candidate: candidate)
+        return search

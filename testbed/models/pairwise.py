@@ -20,8 +20,8 @@ from testbed.models.factor_model import FactorModel
 from testbed.models.fitted import Learned
 from testbed.models.pointwise import LearningRate, RelMF
 from testbed.models.regions import Region
+from testbed.models.selection import Judge
 from testbed.models.solvers.adam import adam_rounds
-from testbed.models.tuning import Judge
 from testbed.seeds import Seed
 
 HELD_OUT_SAMPLES = 16

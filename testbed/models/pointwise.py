@@ -18,9 +18,9 @@ from testbed.models.factor_model import FactorModel
 from testbed.models.noise import GradientNoise
 from testbed.models.objective import CellLoss, Link, Lookup, Objective, WeightedTerms
 from testbed.models.regions import GROUPS, Region
+from testbed.models.selection import Judge
 from testbed.models.solvers.adam import BIAS_L2_SHARE, adam_rounds
 from testbed.models.solvers.least_squares import als_sweeps
-from testbed.models.tuning import Judge
 from testbed.seeds import Seed
 
 LearningRate = Annotated[float, Field(gt=0, le=10)]
@@ -174,9 +174,10 @@ class WMF(EstimatorMF, kind="wmf"):
     """
 
     uses_propensity = False
+    _tuned_by_default = {"weight": [5.0, 2.0, 15.0]}
 
     weight: estimators.ClickWeight = 5.0
-    """The weight c of a click."""
+    """The weight c of a click. Unless it or `tune` is given, 2, 5 and 15 are tried."""
     loss: LossName = "squared"
     """The local loss."""
     link: Link = "identity"

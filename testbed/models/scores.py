@@ -33,6 +33,7 @@ class Scores(Model, LogFormat, kind="scores"):
     """
 
     uses_propensity = False
+    _takes_tuning = False
 
     path: File
     """The file of scores, with the same ids as the data."""

@@ -1,30 +1,24 @@
 """Tuning and early stopping on held-out cells, with the same budget for anything that is a `Trainer`."""
 
 import math
+from collections import deque
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from itertools import islice, product
-from typing import Annotated, Any, Generic, Literal, NamedTuple, Protocol, TypeVar
+from dataclasses import dataclass, field
+from itertools import islice
+from typing import Any, NamedTuple, Protocol
 
-import numpy as np
-from pydantic import AfterValidator, Field, PlainValidator, ValidationError
-
-from testbed.data.cells import CellValues
 from testbed.data.observed import Observed
-from testbed.errors import suggest
-from testbed.kinds import Options, explain, mistake, refuse
-from testbed.metrics.names import Metric
-from testbed.metrics.ranking import Ranking
-from testbed.models.regions import Rectangle, Region
-from testbed.parallel import ordered_map
+from testbed.errors import FitError
+from testbed.kinds import Options
+from testbed.models.regions import Region
+from testbed.models.sampler import explore
+from testbed.models.selection import Judge
+from testbed.models.space import Range, Space, grid_of, is_whole, ranges_of, with_settings
 from testbed.seeds import Seed
 
 PATIENCE = 4
-MAX_CANDIDATES = 1000
-HELD_OUT_METRIC = Metric("dcg", 10)
-
-# The held-out loss of what a trainer yields.
-Judge = Callable[[Any], float]
+# Where the searched option may lie when it is sampled along with ranges. The space keeps it under a name no field has.
+OCTAVES, OCTAVE = Range(low=-2.5, high=1.5), "searched octave"
 
 
 class SearchedOption(NamedTuple):
@@ -38,121 +32,99 @@ class Trainer(Protocol):
     """A model with all its options set but the searched one."""
 
     @property
-    def rounds(self) -> int: ...
+    def rounds(self) -> int | None: ...
 
     def searched_option(self, observed: Observed, region: Region) -> SearchedOption: ...
 
-    def train(self, observed: Observed, region: Region, value: float, seed: Seed, /) -> Iterator[CellValues]:
+    def train(self, observed: Observed, region: Region, value: float, seed: Seed, /) -> Iterator[Any]:
         """The scores after each round of fitting to the region's cells, with the searched option at `value`."""
-
-    def held_out_loss(self, observed: Observed, region: Region, seed: Seed) -> Judge: ...
-
-
-AnyTrainer = TypeVar("AnyTrainer", bound=Trainer)
-AnyOptions = TypeVar("AnyOptions", bound=Options)
 
 
 @dataclass(frozen=True)
-class Trial(Generic[AnyTrainer]):
+class Trial:
     """A trainer at one value of its searched option, stopped at its best round."""
 
-    trainer: AnyTrainer
+    trainer: Any
     value: float
-    rounds: int
+    rounds: int | None
     loss: float = math.nan
-    scores: CellValues | None = None
+    scores: Any = None
+
+    def refit(self, observed: Observed, seed: Seed) -> Any:
+        """The same fit on all cells."""
+        rounds = self.trainer.train(observed, Region.everything(observed.shape, seed), self.value, seed)
+        if not (last := deque(islice(rounds, self.rounds), maxlen=1)):
+            raise FitError("`learn` yielded no scores. Yield them after each round.")
+        return last[0]
 
 
-def _as_grid(value: Any) -> Any:
-    if isinstance(value, bool):
-        return {} if value else False
-    if not isinstance(value, dict):
-        raise ValueError("Give values to try, as in {l2: [10, 30, 100]}, or false.")
-    return {str(name): values if isinstance(values, list) else [values] for name, values in value.items()}
+@dataclass
+class Search:
+    """Fits trainers to the `training` cells, counts the fits and remembers the best. One that diverges loses ∞."""
 
+    observed: Observed
+    training: Region
+    judge_of: Callable[[Any], Judge]
+    seed: Seed
+    keep_scores: bool = False
+    trials: int = field(default=0, init=False)
+    best: Trial | None = field(default=None, init=False)
 
-def _in_tenths(share: float) -> float:
-    if not math.isclose(share, round(share, 1)):
-        raise ValueError(f"Cells are held out in tenths. Use {round(share, 1)}.")
-    return share
+    def over(self, model: Options, space: Space, trials: int, trainer_of: Callable[[Any], Trainer]) -> None:
+        """Every combination of the listed values gets `trials` fits for the ranges and the searched option."""
+        for point in grid_of(space):
+            if ranges := ranges_of(space):
+                self._in_ranges(model, point, ranges, trials, trainer_of)
+            else:
+                self.in_octaves(trainer_of(with_settings(model, point)))
 
+    def in_octaves(self, trainer: Trainer) -> None:
+        option = trainer.searched_option(self.observed, self.training)
+        self._close_in(trainer, option.start, {}, option.trials)
 
-Grid = Annotated[dict[str, Any] | Literal[False], PlainValidator(_as_grid, dict[str, Any] | bool)]
-HeldOutShare = Annotated[float, Field(ge=0.1, le=0.9), AfterValidator(_in_tenths)]
+    def screen(self, trainers: list[Trainer]) -> None:
+        """Try each trainer once, and spend what is left of one budget on the best one's searched option."""
+        options = [trainer.searched_option(self.observed, self.training) for trainer in trainers]
+        losses = [
+            self._attempt(trainer, option.start, self.judge_of(trainer))
+            for trainer, option in zip(trainers, options, strict=True)
+        ]
+        best = losses.index(min(losses))
+        self._close_in(trainers[best], options[best].start, {0.0: losses[best]}, options[best].trials - len(trainers))
 
-
-def check_grid(model: Options, grid: dict[str, list[Any]], tunable: list[str]) -> None:
-    """For the validator of a model whose `tune` is this grid."""
-    mistakes = []
-    for name, values in grid.items():
-        if name not in tunable or not values:
-            cure = suggest(name, tunable) if values else "Give at least one value."
-            mistakes.append(mistake(("tune", name), f"This cannot be tuned. {cure}"))
-        elif getattr(model, name) != type(model).model_fields[name].default:
-            mistakes.append(mistake((name,), "This is also under `tune`, which would override it. Keep one."))
-    if math.prod(map(len, grid.values())) > MAX_CANDIDATES:
-        mistakes.append(mistake(("tune",), f"The grid has over {MAX_CANDIDATES} points. Try fewer values."))
-    refuse(mistakes)
-    try:
-        candidates(model, grid)
-    except ValidationError as error:
-        refuse([mistake(("tune", *found["loc"]), explain(found)) for found in error.errors()])
-
-
-def candidates(model: AnyOptions, grid: Grid) -> list[AnyOptions]:
-    """The model at each point of the grid."""
-    if not grid:
-        return [model]
-    own = {name: getattr(model, name) for name in model.options() if name != "tune"}
-    return [model.model_validate(own | dict(zip(grid, values, strict=True))) for values in product(*grid.values())]
-
-
-def search(
-    trainers: list[AnyTrainer], observed: Observed, seed: Seed, holdout: float, by_loss: bool, keep_scores: bool
-) -> list[Trial[AnyTrainer]]:
-    """Every trial, judged on held-out cells by the trainer's own loss or by ranking. One that diverged loses ∞."""
-    training, validation = Region.everything(observed.shape, seed).split(holdout)
-    trials = []
-    for trainer in trainers:
-        judge = trainer.held_out_loss(observed, validation, seed) if by_loss else ranking_judge(observed, validation)
-        option = trainer.searched_option(observed, training)
-        losses: dict[float, float] = {}
-        for _ in range(option.trials):
+    def _close_in(self, trainer: Trainer, start: float, losses: dict[float, float], trials: int) -> None:
+        judge = self.judge_of(trainer)
+        for _ in range(trials):
             octave = _next_octave(losses)
-            value = option.start * 2**octave
-            rounds = islice(trainer.train(observed, training, value, seed), trainer.rounds)
-            losses[octave], best_round, scores = _stop_early(rounds, judge)
-            trials.append(Trial(trainer, value, best_round, losses[octave], scores if keep_scores else None))
-    return trials
+            losses[octave] = self._attempt(trainer, start * 2**octave, judge)
+
+    def _in_ranges(
+        self,
+        model: Options,
+        point: dict[str, Any],
+        ranges: dict[str, Range],
+        trials: int,
+        trainer_of: Callable[[Any], Trainer],
+    ) -> None:
+        def loss_at(sampled: dict[str, float]) -> float:
+            trainer = trainer_of(with_settings(model, point | {name: sampled[name] for name in ranges}))
+            start = trainer.searched_option(self.observed, self.training).start
+            return self._attempt(trainer, start * 2 ** sampled.get(OCTAVE, 0), self.judge_of(trainer))
+
+        lowest = trainer_of(with_settings(model, point | {name: span.low for name, span in ranges.items()}))
+        searched = {OCTAVE: OCTAVES} if lowest.searched_option(self.observed, self.training).trials > 1 else {}
+        explore(ranges | searched, {name for name in ranges if is_whole(model, name)}, trials, self.seed, loss_at)
+
+    def _attempt(self, trainer: Trainer, value: float, judge: Judge) -> float:
+        rounds = islice(trainer.train(self.observed, self.training, value, self.seed), trainer.rounds)
+        loss, best_round, scores = _stop_early(rounds, judge)
+        self.trials += 1
+        if loss < (self.best.loss if self.best else math.inf):
+            self.best = Trial(trainer, value, best_round, loss, scores if self.keep_scores else None)
+        return loss
 
 
-def refit(trial: Trial[Any], observed: Observed, seed: Seed) -> CellValues:
-    """The trial's fit again, on all cells."""
-    rounds = trial.trainer.train(observed, Region.everything(observed.shape, seed), trial.value, seed)
-    return next(islice(rounds, trial.rounds - 1, None))
-
-
-def ranking_judge(observed: Observed, region: Region) -> Judge:
-    """Minus the DCG of held-out clicks, each weighted by 1/θ if the model has propensities."""
-    gains = region.clicks_of(observed)
-    clicks = gains.clicks.astype(float)
-    if observed.theta is not None:
-        clicks.data = 1 / observed.theta.pairs(*gains.clicked_cells)
-    strips = [((rows, columns), clicks[rows][:, columns]) for rows, columns in region.whole_rows()]
-
-    def judge(model: CellValues) -> float:
-        def strip_gain(entry: tuple[Rectangle, Any]) -> float:
-            strip, strip_clicks = entry
-            scores = model.grid(*strip)
-            ranking = Ranking(scores, strip_clicks.toarray(), np.ones(scores.shape, bool), HELD_OUT_METRIC.k)
-            return float(ranking.unnormalised(HELD_OUT_METRIC).sum()) if np.isfinite(scores).all() else math.nan
-
-        return -sum(ordered_map(strip_gain, strips))
-
-    return judge
-
-
-def _stop_early(rounds: Iterator[CellValues], judge: Judge) -> tuple[float, int, CellValues | None]:
+def _stop_early(rounds: Iterator[Any], judge: Judge) -> tuple[float, int, Any]:
     best_loss, best_round, best_scores, last_gain = math.inf, 0, None, 0
     for number, scores in enumerate(rounds, 1):
         loss = judge(scores)

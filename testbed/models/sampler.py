@@ -1,0 +1,44 @@
+"""Search ranges of several options with Optuna."""
+
+from collections.abc import Callable
+
+from testbed.models.space import Range
+from testbed.seeds import Seed
+
+SPREAD_TRIALS = 10
+
+
+def explore(
+    ranges: dict[str, Range], whole: set[str], trials: int, seed: Seed, loss_at: Callable[[dict[str, float]], float]
+) -> None:
+    """Call `loss_at` at most `trials` times. The options in `whole` take whole numbers.
+
+    A few random points often miss half of a range, so the first two thirds are a Latin hypercube. TPE picks the rest.
+    """
+    import optuna
+
+    generator, spread = seed.generator("search"), min(trials - trials // 3, SPREAD_TRIALS)
+    shares = {name: (generator.permutation(spread) + 0.5) / spread for name in ranges}
+    losses: dict[tuple[float, ...], float] = {}
+
+    def suggest(trial: optuna.Trial, name: str, span: Range) -> float:
+        if name in whole:
+            return trial.suggest_int(name, int(span.low), int(span.high), log=span.log)
+        return trial.suggest_float(name, span.low, span.high, log=span.log)
+
+    verbosity = optuna.logging.get_verbosity()
+    optuna.logging.set_verbosity(optuna.logging.ERROR)
+    try:
+        sampler = optuna.samplers.TPESampler(n_startup_trials=spread, seed=int(generator.integers(2**32)))
+        study = optuna.create_study(sampler=sampler)
+        for number in range(spread):
+            point = {name: span.at(float(shares[name][number])) for name, span in ranges.items()}
+            study.enqueue_trial({name: round(value) if name in whole else value for name, value in point.items()})
+        for _ in range(trials):
+            trial = study.ask()
+            point = {name: suggest(trial, name, span) for name, span in ranges.items()}
+            if (key := tuple(point.values())) not in losses:
+                losses[key] = loss_at(point)
+            study.tell(trial, losses[key])
+    finally:
+        optuna.logging.set_verbosity(verbosity)

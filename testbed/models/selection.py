@@ -1,0 +1,125 @@
+"""Rules by which tuning prefers one setting to another."""
+
+import math
+from abc import abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Annotated, Self
+
+import numpy as np
+from pydantic import AfterValidator, Field, model_validator
+from scipy import sparse
+
+from testbed.arrays import Array
+from testbed.data.cells import CellValues
+from testbed.data.observed import Observed
+from testbed.estimators.privileges import Method
+from testbed.metrics.names import Metric, NamedMetric
+from testbed.metrics.ranking import Ranking
+from testbed.metrics.weighted import Weighting, average
+from testbed.models.regions import Rectangle, Region
+from testbed.parallel import ordered_map
+from testbed.seeds import Seed
+
+HELD_OUT_METRIC = Metric("dcg", 10)
+# Beyond this, an even sample of the users is ranked, so that sparse solvers stay fast on a large log.
+JUDGED_CELLS = 2**24
+
+# The loss of some scores: lower is better.
+Judge = Callable[..., float]
+
+
+def _in_tenths(share: float) -> float:
+    if not math.isclose(share, round(share, 1)):
+        raise ValueError(f"Cells are held out in tenths. Use {round(share, 1)}.")
+    return share
+
+
+HeldOutShare = Annotated[float, Field(ge=0.1, le=0.9), AfterValidator(_in_tenths)]
+
+
+@dataclass(frozen=True)
+class Selection:
+    """The cells that trials train on, and what judges their scores."""
+
+    training: Region
+    judge: Judge
+
+
+class Rule(Method, family="selection rule"):
+    """One way to choose the settings of all models: a ranking metric on held-out cells."""
+
+    metric: NamedMetric = HELD_OUT_METRIC
+    """dcg@k, ndcg@k or recall@k, among each user's held-out cells."""
+    holdout: HeldOutShare = 0.2
+    """The share of cells held out, in tenths."""
+
+    @property
+    @abstractmethod
+    def weighting(self) -> Weighting: ...
+
+    @model_validator(mode="after")
+    def _has_a_weighted_form(self) -> Self:
+        if self.metric.measure not in ("dcg", "ndcg", "recall"):
+            raise ValueError(f"Settings cannot be chosen by {self.metric}. Use dcg@k, ndcg@k or recall@k.")
+        return self
+
+    def selection(self, observed: Observed, seed: Seed) -> Selection:
+        propensity = self.needs()[0]
+        theta = propensity.resolve(propensity.lent(observed), Seed(seed.root)) if propensity else None
+        training, validation = Region.everything(observed.shape, seed).split(self.holdout)
+        judge = ranking_judge(replace(observed, theta=theta), validation, self.metric, self.weighting)
+        return Selection(training, judge)
+
+
+class NaiveRule(Rule, kind="naive"):
+    """Every held-out click counts the same."""
+
+    uses_propensity = False
+
+    @property
+    def weighting(self) -> Weighting:
+        return "naive"
+
+
+class IPSRule(Rule, kind="ips"):
+    """A held-out click counts 1/θ."""
+
+    @property
+    def weighting(self) -> Weighting:
+        return "ips"
+
+
+class SelfNormalisedRule(Rule, kind="snips"):
+    """A held-out click counts 1/θ, over the user's total of those weights, as in Saito et al. (2020)."""
+
+    @property
+    def weighting(self) -> Weighting:
+        return "snips"
+
+
+def ranking_judge(
+    observed: Observed, region: Region, metric: Metric = HELD_OUT_METRIC, weighting: Weighting = "ips"
+) -> Judge:
+    """Minus the metric of held-out clicks, each weighted by 1/θ if the observations have propensities."""
+    gains = region.clicks_of(observed)
+    clicks = gains.clicks.astype(float)
+    if observed.theta is not None:
+        clicks.data = 1 / observed.theta.pairs(*gains.clicked_cells)
+    whole = region.whole_rows()
+    step = 1 + sum(len(rows) * len(columns) for rows, columns in whole) // JUDGED_CELLS
+    strips = [((rows, columns), clicks[rows][:, columns]) for rows, columns in whole[::step]]
+
+    def judge(model: CellValues) -> float:
+        def found_and_available(entry: tuple[Rectangle, sparse.csr_array]) -> Array:
+            strip, strip_clicks = entry
+            scores = model.grid(*strip)
+            if not np.isfinite(scores).all():
+                return np.full((2, 1), np.nan)
+            ranking = Ranking(scores, strip_clicks.toarray(), np.ones(strip_clicks.shape, bool), metric.k)
+            return np.array([ranking.unnormalised(metric), ranking.available(metric)])
+
+        found, available = np.hstack([np.zeros((2, 0)), *ordered_map(found_and_available, strips)])
+        return math.nan if np.isnan(found).any() else -average(metric, weighting, found, available)
+
+    return judge
