@@ -31,6 +31,8 @@ TITLES = {
     "relmf": "Rel-MF",
     "clipped_relmf": "Clipped Rel-MF",
     "likelihood_mf": "Likelihood MF",
+    "bayes_mf": "Bayes MF",
+    "ceiling": "Ceiling",
     "mfdu": "MF-DU",
 }
 

@@ -24,6 +24,8 @@ SMALL = {
     },
     "break_even": {"sweep.world.users": [3, 100], "sweep.world.exposure.power": [0.75, 2]},
     "model_clipping": SMALL_MODELS | {"sweep.benchmark.models.clipped_relmf.floor": [0.05, 1]},
+    "regimes": SMALL_MODELS
+    | {"worlds": 2, "benchmark.replications": 1, "benchmark.models": {"kind": "ceiling", "steps": 20}},
     "taste_only": SMALL_MODELS,
     "likelihood_mf": SMALL_MODELS
     | {"benchmark.replications": 1, "benchmark.models": {"kind": "likelihood_mf", "trials": 1}},

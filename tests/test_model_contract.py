@@ -19,7 +19,8 @@ from testbed.parallel import use_threads
 from testbed.seeds import Seed
 from testbed.worlds import Synthetic
 
-every_model = pytest.mark.parametrize("kind", Model.kinds)
+# Only a benchmark can fit the ceiling.
+every_model = pytest.mark.parametrize("kind", [kind for kind in Model.kinds if kind != "ceiling"])
 factor_models = pytest.mark.parametrize(
     "kind", [kind for kind, part in Model.kinds.items() if issubclass(part, FactorModel)]
 )
@@ -29,6 +30,8 @@ def make(kind, shape, **options):
     part = Model.kinds[kind]
     if kind == "scores":
         return part(path=triples(np.random.default_rng(0).uniform(1, 2, shape)))
+    if kind == "bayes_mf":
+        return part(steps=20)
     return part(**options) if issubclass(part, FactorModel) else part()
 
 
@@ -67,7 +70,7 @@ def test_a_fit_follows_its_seed_alone_and_changes_nothing(kind, monkeypatch):
     with use_threads(3):
         assert np.array_equal(first, model.fit(observed, 1).scores())
     assert np.array_equal(before, observed.clicks.toarray())
-    assert np.array_equal(first, other) != isinstance(model, FactorModel)
+    assert np.array_equal(first, other) != (isinstance(model, FactorModel) or kind == "bayes_mf")
 
 
 @every_model

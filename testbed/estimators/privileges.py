@@ -16,6 +16,7 @@ class Privileges(StrEnum):
     GAMMA = "true γ"
     THETA_AND_GAMMA = "true θ and true γ"
     DISTORTED_AND_GAMMA = "distorted θ and true γ"
+    PRIOR = "true θ and true prior"
 
     @property
     def theta(self) -> bool:
@@ -29,7 +30,7 @@ class Privileges(StrEnum):
     @property
     def is_reference(self) -> bool:
         """Whether it knows so much that it is a yardstick for the others, and no contestant."""
-        return self.gamma
+        return self.gamma or self is Privileges.PRIOR
 
     @property
     def gamma(self) -> bool:

@@ -2,6 +2,8 @@
 
 from testbed.models.base import Model
 from testbed.models.baselines import IPSPopularity, Popularity, Random
+from testbed.models.bayes import BayesMF
+from testbed.models.ceiling import Ceiling  # noqa: F401  Only a benchmark can fit it, by its kind.
 from testbed.models.expomf import ExpoMF
 from testbed.models.fitted import Fitted, load_model
 from testbed.models.likelihood import LikelihoodMF
@@ -17,6 +19,7 @@ __all__ = [
     "UBPR",
     "UPL",
     "WMF",
+    "BayesMF",
     "ClippedRelMF",
     "ExpoMF",
     "Fitted",

@@ -28,6 +28,7 @@ from testbed.models.regions import GROUPS, Region
 from testbed.models.selection import HeldOutShare, Selection, ranking_judge
 from testbed.models.space import NOT_TUNABLE, Space, Tune, as_space, check_space, corners, extremes, grid_of, ranges_of
 from testbed.seeds import Seed, as_seed
+from testbed.worlds.recipes import Recipe
 
 Clicks: TypeAlias = Observed | pd.DataFrame | sparse.sparray | sparse.spmatrix | np.ndarray
 
@@ -200,6 +201,18 @@ class Model(Method, family="model"):
 
     def _last_round(self, observed: Observed, seed: Seed) -> Learned:
         return tuning.Trial(_ThroughLearn(self), 1.0, None).refit(observed, seed)
+
+    def why_unusable(self, recipe: Recipe | None) -> str | None:
+        """Why a benchmark must refuse it in this world or, given None, on real data."""
+        return None
+
+    def briefed(self, observed: Observed, recipe: Recipe, world_seed: int, gain: str) -> Observed:
+        """The observations, with whatever else it is entitled to know of a world. `privileges` must declare that."""
+        return observed
+
+    def estimates_relevance(self, gain: str) -> bool:
+        """False if under this gain its scores aim at something other than γ."""
+        return True
 
     def fitting_cost(self, size: Size) -> Cost:
         """What one fit, with its tuning and its evaluation, will need."""

@@ -31,6 +31,7 @@ class Learned:
     chosen: dict[str, Any] = field(default_factory=dict)
     trials: int = 0
     probabilities: bool = False
+    converged: bool = True
 
     @property
     def gives_chances(self) -> bool:

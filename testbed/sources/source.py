@@ -20,9 +20,13 @@ class Source(Options):
     def data(self) -> Data | None:
         return self.origin if isinstance(self.origin, Data) else None
 
-    def world(self) -> World:
+    @property
+    def recipe(self) -> Recipe:
         assert isinstance(self.origin, Recipe)
-        return self.origin.build(self.world_seed)
+        return self.origin
+
+    def world(self) -> World:
+        return self.recipe.build(self.world_seed)
 
     def guesses(self) -> tuple[str, ...]:
         """A warning for each guess that reading its files took."""

@@ -44,6 +44,11 @@ class Exposure(Part, family="exposure"):
     default_kind = "popularity"
     shows_slates: ClassVar[bool] = False
 
+    @property
+    def may_follow_relevance(self) -> bool:
+        """Whether θ may depend on γ. A plug-in is handed γ, so it always may."""
+        return self.shows_slates or not self.is_built_in
+
     @abstractmethod
     def theta(self, audience: Audience) -> Values:
         """θ for the block, in any shape that broadcasts to `audience.gamma`.
@@ -95,6 +100,10 @@ class Correlated(Popularity, kind="correlated"):
 
     strength: Power = 0.5
     """How closely exposure follows relevance."""
+
+    @property
+    def may_follow_relevance(self) -> bool:
+        return self.strength > 0 or super().may_follow_relevance
 
     def theta(self, audience: Audience) -> Values:
         return super().theta(audience) * audience.gamma**self.strength

@@ -13,7 +13,7 @@ from testbed.data.observed import ClickNoise
 from testbed.kinds import Count, Part
 from testbed.seeds import Seed, as_seed
 from testbed.worlds.exposure import Exposure, Popularity, expose, require_possible
-from testbed.worlds.relevance import LowRank, Relevance
+from testbed.worlds.relevance import Latents, LowRank, Relevance
 from testbed.worlds.world import Source, World
 
 MAX_CELLS = 10**11
@@ -45,6 +45,14 @@ class Recipe(Part, family="world"):
     def guesses(self) -> tuple[str, ...]:
         """A warning for each guess that reading its files took."""
         return ()
+
+    def why_no_posterior(self) -> str | None:
+        """Why the low-rank prior, with P(click) = θγ, is not all that a learner could know of γ."""
+        return "only a `synthetic` world has a known prior"
+
+    def latents(self, seed: int) -> Latents:
+        """Of the world that `build` gives. Only where `why_no_posterior` has no objection."""
+        raise NotImplementedError
 
     def estimated_size(self) -> Size:
         """Found cheaply, for planning memory."""
@@ -95,6 +103,21 @@ class Synthetic(Recipe, kind="synthetic"):
 
     def shape(self) -> tuple[int, int]:
         return self.users, self.items
+
+    def why_no_posterior(self) -> str | None:
+        if not self.is_built_in or self.relevance.kind != "low_rank":
+            return "its prior is that of a `synthetic` world with `low_rank` relevance"
+        if self.exposure.may_follow_relevance:
+            return f"exposure '{self.exposure.name}' can depend on γ, so that θ itself tells of relevance"
+        if self.confounding != 1:
+            return "under `confounding` the θ that a learner is given depends on γ, and so tells of relevance"
+        if self.click_noise.irrelevant:
+            return "its likelihood has no accidental clicks (`click_noise.irrelevant`)"
+        return None
+
+    def latents(self, seed: int) -> Latents:
+        assert isinstance(self.relevance, LowRank)
+        return self.relevance.latents(self.users, self.items, Seed(seed).child("world", "relevance"))
 
     def estimated_size(self) -> Size:
         users, items = self.shape()

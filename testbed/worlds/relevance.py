@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Annotated
 
 import numpy as np
@@ -11,6 +12,18 @@ from scipy.optimize import brentq
 from testbed.arrays import Array, sigmoid
 from testbed.kinds import Part, Positive, Power
 from testbed.seeds import Seed
+
+
+@dataclass(frozen=True)
+class Latents:
+    """What a low-rank γ is made of: unit normals (users × rank, items × rank and items), two scales and an offset."""
+
+    tastes: Array
+    traits: Array
+    appeal: Array
+    spread: float
+    quality: float
+    offset: float
 
 
 class Relevance(Part, family="relevance"):
@@ -36,16 +49,22 @@ class LowRank(Relevance, kind="low_rank"):
     """A fixed offset, in place of `mean`."""
 
     def prepare(self, users: int, items: int, seed: Seed) -> Callable[[slice], Array]:
-        tastes = seed.generator("users").standard_normal((users, self.rank)) * self.spread / np.sqrt(self.rank)
-        traits = seed.generator("items").standard_normal((items, self.rank)).T
-        appeal = seed.generator("quality").standard_normal(items) * self.quality
+        latents = self.latents(users, items, seed)
+        tastes, traits = latents.tastes * self.spread / np.sqrt(self.rank), latents.traits.T
+        appeal = latents.appeal * self.quality + latents.offset
+        return lambda rows: sigmoid(tastes[rows] @ traits + appeal)
+
+    def latents(self, users: int, items: int, seed: Seed) -> Latents:
+        tastes = seed.generator("users").standard_normal((users, self.rank))
+        traits = seed.generator("items").standard_normal((items, self.rank))
+        appeal = seed.generator("quality").standard_normal(items)
         offset = self.offset
         if offset is None:
-            sample = tastes[: max(64, 2**16 // items)] @ traits + appeal
+            first_tastes = tastes[: max(64, 2**16 // items)] * self.spread / np.sqrt(self.rank)
+            sample = first_tastes @ traits.T + appeal * self.quality
             bracket = np.abs(sample).max() + 750
             offset = brentq(lambda shift: sigmoid(sample + shift).mean() - self.mean, -bracket, bracket, xtol=1e-6)
-        appeal += offset
-        return lambda rows: sigmoid(tastes[rows] @ traits + appeal)
+        return Latents(tastes, traits, appeal, self.spread, self.quality, offset)
 
 
 class Beta(Relevance, kind="beta"):

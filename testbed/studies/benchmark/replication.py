@@ -30,7 +30,8 @@ def fit(source: Source, model: Model, scoring: Scoring, replication: int) -> Out
         split = data_split(dataset.load(source.data), source.data, seed)
     else:
         world = source.world()
-        split = world_split(world, observe_for(model, world, seed), scoring.gain)
+        observed = model.briefed(observe_for(model, world, seed), source.recipe, source.world_seed, scoring.gain)
+        split = world_split(world, observed, scoring.gain)
     learned = (
         Learned(model.ranked(split.observed)) if isinstance(model, Scores) else model.fit(split.observed, seed).learned
     )
@@ -39,7 +40,7 @@ def fit(source: Source, model: Model, scoring: Scoring, replication: int) -> Out
     runs = pd.concat([own.means().assign(slice=part) for part, own in scores.items()], ignore_index=True)
     runs["note"] = np.where(runs.metric == "log_loss", why_no_log_loss(learned, split), "")
     facts = {
-        "status": "diverged" if learned.diverged else "ok",
+        "status": "diverged" if learned.diverged else "ok" if learned.converged else "unconverged",
         "propensity": _propensity_used(model, split.observed, real_data=world is None),
         "privileges": model.privileges() if world else "",
         "trials": learned.trials,
@@ -52,9 +53,9 @@ def fit(source: Source, model: Model, scoring: Scoring, replication: int) -> Out
     }
     if isinstance(model, Scores) and replication == 0 and (guesses := score_guesses(model, source)):
         output["score_guesses"] = pd.DataFrame({"warning": guesses})
-    if world:
+    if world and model.estimates_relevance(scoring.gain):
         output |= sampled_predictions(model, learned, world, with_truth=replication == 0)
-    else:
+    if not world:
         # Real users are a sample, so intervals need each user's value.
         output |= {f"{each.name} {part}": values for part, own in scores.items() for each, values in own.values.items()}
     tails = [

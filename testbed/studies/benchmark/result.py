@@ -17,6 +17,9 @@ from testbed.metrics.names import parse_metric
 from testbed.metrics.weighted import Reported, reported_by_name
 from testbed.studies.base import Result
 
+CAPPED = ("ndcg", "dcg", "recall", "precision", "map", "auc", "log_loss")
+# As a share of the ceiling's score.
+NEAR_CEILING = 0.03
 SIZE_KEYS = ("world.users", "world.items", "world.exposure.level", "world.max_users")
 
 
@@ -86,6 +89,22 @@ class Overtaking:
     rival: str
     behind_at: float
     ahead_at: float
+
+
+class Limit(StrEnum):
+    DATA = "the data"
+    METHOD = "the method"
+    UNCLEAR = "unclear"
+
+
+@dataclass(frozen=True)
+class Headroom:
+    """How far the best model is below the ceiling, and so what holds it back."""
+
+    leader: Leader
+    ceiling: float
+    gap: Gap
+    limit: Limit
 
 
 @dataclass(frozen=True)
@@ -190,6 +209,22 @@ class BenchmarkResult(Result):
             for other in others
             if other and lead.model in other.rivals and other.rivals[lead.model].corrected == Outcome.BETTER
         ]
+
+    @property
+    def headroom(self) -> Headroom | None:
+        """Only for metrics that the posterior mean is best at, and only if its chains have converged."""
+        fits = self.fits[self.fits.point == self.run.focus("fits")]
+        ceilings = fits[fits.privileges == Privileges.PRIOR]
+        if self.lead is None or self.lead.metric.measure not in CAPPED or set(ceilings.status) != {"ok"}:
+            return None
+        leader = self.leader(self.lead, "all")
+        if leader is None or (gap := self.gap(ceilings.model.iloc[0], leader.model, self.lead, "all")) is None:
+            return None
+        ceiling = leader.score + gap.difference
+        least, most = sorted(end * (-1 if _lower_is_better(self.lead) else 1) for end in (gap.low, gap.high))
+        near = NEAR_CEILING * abs(ceiling)
+        limit = Limit.DATA if most < near else Limit.METHOD if least > near else Limit.UNCLEAR
+        return Headroom(leader, ceiling, gap, limit)
 
     @property
     def comparisons(self) -> list[Comparison]:

@@ -87,6 +87,8 @@ class Benchmark(Scoring, Study):
 
 def _why_unusable(model: Model, source: Source) -> str | None:
     data, (propensity, sees_relevance) = source.data, model.needs()
+    if text := model.why_unusable(None if data else source.recipe):
+        return text
     if data and sees_relevance:
         return f"'{model.name}' needs the true relevance, which real data lack. Remove it."
     if data and dataset.load(data).lacks(propensity):

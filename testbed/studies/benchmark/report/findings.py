@@ -16,9 +16,14 @@ from testbed.display.numbers import (
 )
 from testbed.finished import Run, short_key, shown
 from testbed.studies.benchmark.report.names import GAINS, SLICE_TITLES, span
-from testbed.studies.benchmark.result import BenchmarkResult, Comparison, Leader
+from testbed.studies.benchmark.result import NEAR_CEILING, BenchmarkResult, Comparison, Headroom, Leader, Limit
 
 OVERTAKINGS_NAMED = 5
+LIMITS = {
+    Limit.DATA: f"That is within {NEAR_CEILING:.0%}: only more data can help much.",
+    Limit.METHOD: "A better method could gain on the same data.",
+    Limit.UNCLEAR: "",
+}
 HOLM = "A model is called best only if it beats every other after Holm's correction."
 
 
@@ -28,11 +33,16 @@ def model_findings(result: BenchmarkResult) -> Iterator[Finding]:
         if diverged := int((fits.status == "diverged").sum()):
             text = f"{diverged} of {count(len(fits), 'fit')} diverged; their scores are included."
             yield Finding(run.title(str(label)), text, "problem")
+        if unconverged := int((fits.status == "unconverged").sum()):
+            text = f"its two chains disagree in {unconverged} of {count(len(fits), 'fit')}, so it may be too low there."
+            yield Finding(run.title(str(label)), f"{text} Raise its `steps`.", "inconclusive")
     if (lead := result.lead) is None:
         return
     for part, words in SLICE_TITLES.items():
         if leader := result.leader(lead, part):
             yield Finding(f"{metric_title(lead)}, {words}{run.where('benchmark')}", _leader_text(run, leader))
+    if room := result.headroom:
+        yield Finding(f"The ceiling{run.where('benchmark')}", _headroom_text(run, room))
     yield from _across_settings(result)
     if others := result.dissenting_leaders:
         picks = listing(f"{metric_title(other.metric)} puts {run.title(other.model)} first" for other in others)
@@ -98,6 +108,14 @@ def model_warnings(result: BenchmarkResult) -> Iterator[str]:
     data = result.scenario.get("data")
     if data and "test" not in data and "estimated" not in result.protocol:
         yield "An earlier version stored this run, and its IPS metrics have a biased weight. Run the scenario again."
+
+
+def _headroom_text(run: Run, room: Headroom) -> str:
+    text = (
+        f"with these clicks no method can expect a better {metric_title(room.leader.metric)} than "
+        f"{fixed(room.ceiling)}, against {fixed(room.leader.score)} for {run.title(room.leader.model)}."
+    )
+    return f"{text} {LIMITS[room.limit]}".strip()
 
 
 def _leader_text(run: Run, leader: Leader) -> str:

@@ -3,6 +3,7 @@
 from testbed.display.numbers import (
     fixed,
 )
+from testbed.estimators.privileges import Privileges
 from testbed.studies.benchmark.result import BenchmarkResult, Gap
 
 SLICE_TITLES = {"all": "all items", "rare": "rare items"}
@@ -13,9 +14,9 @@ GAINS = {
 
 
 def model_name(result: BenchmarkResult, label: str) -> str:
-    """Marked with * if it was given θ, and ** if the true γ."""
+    """Marked with * if it was given θ, and ** if it is only a yardstick."""
     given, title = result.given[label], result.run.title(label)
-    return f"{title} **" if any(each.gamma for each in given) else f"{title} *" if any(given) else title
+    return f"{title} **" if any(each.is_reference for each in given) else f"{title} *" if any(given) else title
 
 
 def privileges_note(result: BenchmarkResult) -> str:
@@ -26,7 +27,9 @@ def privileges_note(result: BenchmarkResult) -> str:
             if any(each.distorted for each in given)
             else " * Given the true θ."
         )
-    return f"{note} ** Given the true γ." if any(each.gamma for each in given) else note
+    secrets = {"the true γ": any(each.gamma for each in given), "the world's own prior": Privileges.PRIOR in given}
+    told = " or ".join(secret for secret, is_told in secrets.items() if is_told)
+    return f"{note} ** Given {told}." if told else note
 
 
 def span(gap: Gap) -> str:

@@ -1,0 +1,90 @@
+"""MF that averages over the posterior, and so has nothing to tune."""
+
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from typing import Annotated
+
+import numpy as np
+from pydantic import Field
+from scipy.special import logit
+
+from testbed.arrays import Array, indices, row_blocks, sigmoid
+from testbed.costs import Size
+from testbed.data.observed import Observed
+from testbed.models.base import Model
+from testbed.models.solvers.langevin import Posterior, State, random_state
+from testbed.seeds import Seed
+
+Steps = Annotated[int, Field(ge=10, le=10**6)]
+# Neighbouring states are so alike that averaging them all would only cost time.
+STEPS_PER_DRAW = 5
+STARTING_SCALE = 0.3
+
+
+class BayesMF(Model, kind="bayes_mf"):
+    """The posterior mean of γ, where P(click) = θγ. It learns the scale of each factor, so nothing is tuned.
+
+    `fit` takes users × items clicks, and the scores are probabilities of the same shape. Time and memory grow with
+    users × items, however few the clicks.
+
+    >>> from testbed.data import read_log
+    >>> scores = BayesMF(steps=50).fit(read_log(np.eye(12, 10))).scores()
+    >>> scores.shape, bool(0 < scores.min() < scores.max() < 1)
+    ((12, 10), True)
+    """
+
+    probabilities = True
+
+    factors: Annotated[int, Field(ge=1, le=1000)] = 16
+    """The most factors that it may use."""
+    steps: Steps = 1500
+    """Of the sampler, burn-in included."""
+
+    def learn(self, observed: Observed, seed: Seed) -> Array:
+        posterior = Posterior(observed.clicks.astype(np.int8).toarray(), observed.propensities())
+        generator = seed.generator("chain")
+        start = random_state(observed.shape, np.full(self.factors + 2, STARTING_SCALE), 0, generator)
+        _match_item_clicks(start, posterior)
+        return mean_and_variance(relevance_draws(posterior, start, self.steps, self.steps // 3, generator))[0]
+
+    def _fitting_memory(self, size: Size) -> float:
+        return super()._fitting_memory(size) + 40 * size.cells + 60 * self.factors * (size.users + size.items)
+
+    def _passes_over_cells(self) -> int:
+        return self.steps
+
+
+def relevance_draws(
+    posterior: Posterior, start: State, steps: int, burn_in: int, generator: np.random.Generator
+) -> Iterator[Array]:
+    """Users × items draws of γ."""
+    for state in islice(posterior.draws(start, burn_in, generator), 0, steps - burn_in, STEPS_PER_DRAW):
+        logits = state.logits()
+        yield sigmoid(logits.user_factors @ logits.item_factors.T)
+
+
+def mean_and_variance(draws: Iterable[Array]) -> tuple[Array, float]:
+    """Each cell's mean, and the average over cells of the variance."""
+    total, squares, count = np.zeros(()), 0.0, 0
+    for draw in draws:
+        total, squares, count = (
+            total + draw.astype(float),
+            squares + float(np.square(draw).mean(dtype=float)),
+            count + 1,
+        )
+    mean = total / count
+    return mean, max(squares / count - float(np.square(mean).mean()), 0.0)
+
+
+def _match_item_clicks(state: State, posterior: Posterior) -> None:
+    """Set the item biases to expect each item's clicks, which spares the chain a long walk."""
+    users, items = posterior.outcomes.shape
+    exposure = np.zeros(items)
+    for rows in row_blocks(users, items):
+        exposure += posterior.theta.grid(indices(rows), np.arange(items)).mean(axis=0) * (rows.stop - rows.start)
+    clicks = posterior.outcomes.sum(axis=0)
+    overall = (clicks.sum() + 1) / (exposure.sum() + 2)
+    # Near γ = 1 the likelihood is flat, and a chain would stay there.
+    biases = logit(np.minimum((clicks + 1) / (exposure + 1 / overall), 0.7))
+    state.offset[:], state.scales[-1] = biases.mean(), max(biases.std(), STARTING_SCALE)
+    state.items[:, -1] = (biases - state.offset) / state.scales[-1]

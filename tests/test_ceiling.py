@@ -1,0 +1,75 @@
+"""The ceiling is the posterior mean, and is offered only where that is the best possible."""
+
+import numpy as np
+import pytest
+from helpers import run
+from scipy.special import expit
+from test_reports import sentences
+
+from testbed import InputError
+from testbed.models import BayesMF, Model
+from testbed.models.ceiling import Ceiling
+from testbed.seeds import Seed
+from testbed.studies.benchmark.result import BenchmarkResult, Limit
+from testbed.worlds import Synthetic
+
+
+@pytest.mark.parametrize("gain", ["fresh", "realised"])
+def test_it_matches_importance_sampling_from_the_prior(gain):
+    relevance = {"rank": 1, "offset": -0.5, "spread": 1.5, "quality": 1}
+    recipe = Synthetic(users=3, items=3, relevance=relevance, exposure={"power": 0.3, "level": 0.9})
+    world, generator = recipe.build(1), np.random.default_rng(0)
+    observed, theta = world.observe(2), world.theta()
+    clicks = observed.clicks.toarray() > 0
+    tastes, traits, appeal = generator.normal(size=(3, 400_000, 3))
+    gamma = expit(1.5 * tastes[:, :, None] * traits[:, None, :] + appeal[:, None, :] - 0.5)
+    weights = np.where(clicks, theta * gamma, 1 - theta * gamma).prod(axis=(1, 2))
+    gains = gamma if gain == "fresh" else np.where(clicks, 1, gamma * (1 - theta) / (1 - theta * gamma))
+    expected, model = np.average(gains, axis=0, weights=weights), Ceiling(steps=12_000)
+    found = model.fit(model.briefed(observed, recipe, 1, gain), Seed(0)).scores()
+    assert found == pytest.approx(expected, abs=0.035)
+    assert found != pytest.approx(gains.mean(axis=0), abs=0.07), "the prior's mean would pass too"
+
+
+@pytest.mark.parametrize(
+    ("world", "cause"),
+    [
+        ({"exposure": "correlated"}, "can depend on γ"),
+        ({"exposure": "slates"}, "can depend on γ"),
+        ({"confounding": 2}, "confounding"),
+        ({"relevance": "beta"}, "low_rank"),
+        ({"click_noise": {"irrelevant": 0.1}}, "accidental"),
+    ],
+)
+def test_it_is_refused_where_it_would_be_no_ceiling(world, cause):
+    with pytest.raises(InputError, match=f"no ceiling here.*{cause}"):
+        run({"world": world, "benchmark": {"models": "ceiling"}})
+
+
+def benchmark(relevance, models, steps=600):
+    options = {"models": [*models, {"kind": "ceiling", "steps": steps}], "metrics": "ndcg@10", "replications": 3}
+    world = {"users": 150, "items": 40, "relevance": relevance, "exposure": {"kind": "uniform", "level": 0.6}}
+    return {"world": world, "benchmark": options}
+
+
+@pytest.mark.parametrize(
+    ("relevance", "limit"), [({"spread": 0}, Limit.DATA), ({"rank": 2, "spread": 3, "quality": 0}, Limit.METHOD)]
+)
+def test_it_tells_a_weak_method_from_too_few_data(relevance, limit):
+    """Without tastes, popularity is the right model. With nothing else, it is useless."""
+    room = BenchmarkResult(run(benchmark(relevance, ["popularity"]))._run).headroom
+    assert (room.limit, room.leader.model) == (limit, "popularity")
+
+
+def test_chains_that_disagree_are_reported_and_give_no_ceiling():
+    said = sentences(benchmark({"rank": 2, "spread": 3}, ["popularity"], steps=15))
+    assert "chains disagree in 3 of 3 fits" in said["Ceiling"]
+    assert "The ceiling" not in said
+
+
+def test_bayes_mf_comes_near_it_without_the_prior():
+    scores = run(benchmark({"rank": 2, "spread": 3}, [BayesMF(steps=600), "popularity"])).benchmark
+    bayes, popularity, ceiling = scores.query("slice == 'all'")["mean"]
+    assert ceiling - 0.02 < bayes < ceiling + 0.005
+    assert popularity < bayes - 0.1
+    assert Model.kinds["bayes_mf"]().privileges() == "true θ"
