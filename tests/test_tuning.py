@@ -5,6 +5,7 @@ from itertools import count
 
 import numpy as np
 import pytest
+from helpers import run
 from pydantic import ValidationError
 
 from testbed.costs import Size
@@ -160,3 +161,26 @@ def test_what_matters_is_tuned_unless_it_is_given(part, name, default):
 def test_a_bad_range_is_refused(tune, message):
     with pytest.raises(ValidationError, match=message):
         RelMF(tune=tune)
+
+
+class TwoWays(Model):
+    """Ranks by exposure or by relevance."""
+
+    uses_propensity = False
+    by: str = "exposure"
+
+    def learn(self, observed, seed):
+        return SKEWED.theta() if self.by == "exposure" else SKEWED.gamma()
+
+
+STEEP = {"users": 600, "items": 100, "exposure": {"power": 1}}
+SKEWED = Synthetic(**STEEP).build()
+
+
+@pytest.mark.parametrize(("rule", "by", "given"), [("naive", "exposure", ""), ("ips", "relevance", "true θ")])
+def test_one_rule_chooses_for_all_models_and_its_knowledge_is_marked(rule, by, given):
+    models = [TwoWays(tune={"by": ["exposure", "relevance"]}), "popularity"]
+    select = {"kind": rule, "metric": "dcg@2", "holdout": 0.5}
+    fits = run({"world": STEEP, "benchmark": {"models": models, "select": select, "replications": 1}}).fits
+    assert list(fits.chosen) == [f'{{"by": "{by}"}}', "{}"]
+    assert list(fits.privileges) == [given, ""]

@@ -46,7 +46,7 @@ class Selection:
     judge: Judge
 
 
-class Rule(Method, family="selection rule"):
+class Rule(Method, family="selection"):
     """One way to choose the settings of all models: a ranking metric on held-out cells."""
 
     metric: NamedMetric = HELD_OUT_METRIC

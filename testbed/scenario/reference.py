@@ -14,6 +14,7 @@ from testbed.estimators import Estimator
 from testbed.estimators.propensities import Propensity
 from testbed.kinds import Options, Part, as_written
 from testbed.models import Model
+from testbed.models.selection import Rule
 from testbed.scenario import editors
 from testbed.scenario.schema import schema
 from testbed.simulation.predictions import Prediction
@@ -24,7 +25,7 @@ from testbed.worlds.recipes import Recipe
 from testbed.worlds.relevance import Relevance
 
 MARKER = "<!-- Generated from the schema by `make reference`. -->\n\n"
-FAMILIES: list[type[Part]] = [Recipe, Relevance, Exposure, Prediction, Estimator, Propensity, Model]
+FAMILIES: list[type[Part]] = [Recipe, Relevance, Exposure, Prediction, Estimator, Propensity, Model, Rule]
 
 
 def default_text(field: FieldInfo) -> str:

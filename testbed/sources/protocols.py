@@ -29,9 +29,9 @@ class Protocol:
         return pd.DataFrame([asdict(self)])
 
 
-def observe_for(model: Model, world: World, seed: Seed) -> Observed:
+def observe_for(model: Model, world: World, seed: Seed, with_theta: bool = False) -> Observed:
     propensity, sees_relevance = model.needs()
-    observed = world.observe(seed, with_theta=isinstance(propensity, KnownPropensity))
+    observed = world.observe(seed, with_theta or isinstance(propensity, KnownPropensity))
     return Revealed(**vars(observed), gamma=Stored(world.gamma())) if sees_relevance else observed
 
 

@@ -10,9 +10,10 @@ from testbed.data.observed import Observed
 from testbed.estimators.propensities import Auto, KnownPropensity
 from testbed.evaluation.heavy_weights import weight_tails
 from testbed.evaluation.scoring import Scoring, evaluate, item_slices, why_no_log_loss
-from testbed.evaluation.splits import world_split
+from testbed.evaluation.splits import Split, world_split
 from testbed.models import Model, Scores
 from testbed.models.fitted import Learned
+from testbed.models.selection import Rule
 from testbed.seeds import Seed
 from testbed.sources import dataset
 from testbed.sources.protocols import data_split, observe_for
@@ -23,18 +24,15 @@ from testbed.studies.tasks import Output
 from testbed.worlds.world import World
 
 
-def fit(source: Source, model: Model, scoring: Scoring, replication: int) -> Output:
+def fit(source: Source, model: Model, scoring: Scoring, replication: int, rule: Rule | None = None) -> Output:
     """The stream names no model, so all models get the same clicks, held-out cells and starting noise."""
-    seed, world = source.stream("benchmark", replication), None
-    if source.data:
-        split = data_split(dataset.load(source.data), source.data, seed)
+    seed = source.stream("benchmark", replication)
+    world, split = _draw(source, model, scoring, seed, with_theta=bool(rule and rule.privileges()))
+    if isinstance(model, Scores):
+        learned = Learned(model.ranked(split.observed))
     else:
-        world = source.world()
-        observed = model.briefed(observe_for(model, world, seed), source.recipe, source.world_seed, scoring.gain)
-        split = world_split(world, observed, scoring.gain)
-    learned = (
-        Learned(model.ranked(split.observed)) if isinstance(model, Scores) else model.fit(split.observed, seed).learned
-    )
+        chooser = model._selected_by(rule.selection(split.observed, seed)) if rule else model
+        learned = chooser.fit(split.observed, seed).learned
     slices = item_slices(split, scoring.convention)
     scores = evaluate(learned, split, scoring, slices)
     runs = pd.concat([own.means().assign(slice=part) for part, own in scores.items()], ignore_index=True)
@@ -42,7 +40,7 @@ def fit(source: Source, model: Model, scoring: Scoring, replication: int) -> Out
     facts = {
         "status": "diverged" if learned.diverged else "ok" if learned.converged else "unconverged",
         "propensity": _propensity_used(model, split.observed, real_data=world is None),
-        "privileges": model.privileges() if world else "",
+        "privileges": (model.privileges() or (rule.privileges() if rule else "")) if world else "",
         "trials": learned.trials,
         "chosen": json.dumps({"read": model.description()} if isinstance(model, Scores) else learned.chosen),
         "propensity_log_rmse": _propensity_error(model, split.observed, world, seed) if world else np.nan,
@@ -64,6 +62,17 @@ def fit(source: Source, model: Model, scoring: Scoring, replication: int) -> Out
         for row in weight_tails(learned.values, split, slices[part], own)
     ]
     return output | ({"weight_tails": pd.DataFrame(tails)} if tails else {})
+
+
+def _draw(
+    source: Source, model: Model, scoring: Scoring, seed: Seed, with_theta: bool = False
+) -> tuple[World | None, Split]:
+    if source.data:
+        return None, data_split(dataset.load(source.data), source.data, seed)
+    world = source.world()
+    observed = observe_for(model, world, seed, with_theta)
+    observed = model.briefed(observed, source.recipe, source.world_seed, scoring.gain)
+    return world, world_split(world, observed, scoring.gain)
 
 
 def _propensity_used(model: Model, observed: Observed, real_data: bool) -> str:

@@ -12,6 +12,7 @@ from testbed.evaluation.scoring import Scoring
 from testbed.finished import Run, Tables
 from testbed.kinds import Distinct
 from testbed.models import WMF, ExpoMF, IPSPopularity, Model, NaiveMF, Popularity, Random, RelMF, Scores
+from testbed.models.selection import Rule
 from testbed.sources import dataset
 from testbed.sources.protocols import NO_PROPENSITIES
 from testbed.sources.source import Source
@@ -39,8 +40,13 @@ class Benchmark(Scoring, Study):
     models: Annotated[list[Model], Distinct] = [Popularity(), IPSPopularity(), NaiveMF(), WMF(), ExpoMF(), RelMF()]
     """What to fit. On real data `random` and `popularity` are always added."""
 
+    select: Rule | None = None
+    """One rule by which all models choose their settings, in place of each one's own."""
+
     def mistakes(self, source: Source) -> Iterator[Mistake]:
         if data := source.data:
+            if self.select and dataset.load(data).lacks(self.select.needs()[0]):
+                yield ("select",), NO_PROPENSITIES
             if self.convention == "saito2020" and dataset.load(data).tested is None:
                 yield ("convention",), "This convention ranks test items. Give `data.test`, or remove the key."
             if "gain" in self.model_fields_set and self.gain != data.gain:
@@ -64,13 +70,13 @@ class Benchmark(Scoring, Study):
     def tasks(self, source: Source, size: Size) -> Iterator[Task]:
         scoring = Scoring(**{name: getattr(self, name) for name in Scoring.model_fields})
         for model in self.models:
-            cost = model.fitting_cost(size)
+            cost, rule = model.fitting_cost(size), self.select if model._is_tuned() else None
             for replication in range(self.replications):
                 title, tags = (
                     f"model {model.name}, replication {replication}",
                     {"model": model.name, "replication": replication},
                 )
-                yield Task(fit, (source, model, scoring, replication), cost, title, tags, FAILED)
+                yield Task(fit, (source, model, scoring, replication, rule), cost, title, tags, FAILED)
 
     @classmethod
     def summarise(cls, outputs: Outputs) -> Tables:

@@ -48,4 +48,8 @@ class BenchmarkPresenter(Presenter[BenchmarkResult]):
             "order's DCG, and tied scores get the average over all their orders."
         )
         yield METRICS
+        if rule := self.result.scenario["benchmark"].get("select"):
+            yield Text(
+                f"Every tuned model chose its settings by held-out {rule['metric']}, weighted as {rule['kind']}."
+            )
         yield parts_table(self.run, "benchmark", "models", Model)
