@@ -13,6 +13,7 @@ from testbed.data.cells import Stored
 from testbed.kinds import as_written
 from testbed.models import WMF, ExpoMF, Model, RelMF, tuning
 from testbed.models.regions import Region
+from testbed.report.overview import findings
 from testbed.seeds import Seed
 from testbed.worlds import Synthetic
 
@@ -184,3 +185,17 @@ def test_one_rule_chooses_for_all_models_and_its_knowledge_is_marked(rule, by, g
     fits = run({"world": STEEP, "benchmark": {"models": models, "select": select, "replications": 1}}).fits
     assert list(fits.chosen) == [f'{{"by": "{by}"}}', "{}"]
     assert list(fits.privileges) == [given, ""]
+
+
+@pytest.mark.parametrize(("rule", "owed"), [("naive", True), ("ips", False)])
+def test_the_best_setting_by_gamma_is_reported_with_the_findings_that_it_changes(rule, owed):
+    models = [TwoWays(tune={"by": ["exposure", "relevance"]}, label="two ways"), "ips_popularity"]
+    select = {"kind": rule, "metric": "dcg@2", "holdout": 0.5}
+    options = {"models": models, "select": select, "replications": 3, "metrics": "ndcg@10", "best_by_gamma": True}
+    results = run({"world": STEEP, "benchmark": options})
+    tuned, best = (table.query("slice == 'all'")["mean"] for table in (results.benchmark, results.benchmark_at_best))
+    assert list(best) == pytest.approx([1, tuned.iloc[1]])
+    assert "true γ" in results.benchmark_at_best.privileged[0]
+    said = {finding.subject: finding.text for finding in findings(results._run)}["Had the true γ chosen the settings"]
+    assert ("IPS popularity against two ways would go from better" in said) == owed
+    assert ("same way" in said) != owed

@@ -9,7 +9,7 @@ from testbed.arrays import indices
 from testbed.data.observed import Observed
 from testbed.estimators.propensities import Auto, KnownPropensity
 from testbed.evaluation.heavy_weights import weight_tails
-from testbed.evaluation.scoring import Scoring, evaluate, item_slices, why_no_log_loss
+from testbed.evaluation.scoring import Scoring, UserScores, evaluate, item_slices, why_no_log_loss
 from testbed.evaluation.splits import Split, world_split
 from testbed.models import Model, Scores
 from testbed.models.fitted import Learned
@@ -27,7 +27,7 @@ from testbed.worlds.world import World
 def fit(source: Source, model: Model, scoring: Scoring, replication: int, rule: Rule | None = None) -> Output:
     """The stream names no model, so all models get the same clicks, held-out cells and starting noise."""
     seed = source.stream("benchmark", replication)
-    world, split = _draw(source, model, scoring, seed, with_theta=bool(rule and rule.privileges()))
+    world, split = draw(source, model, scoring, seed, with_theta=bool(rule and rule.privileges()))
     if isinstance(model, Scores):
         learned = Learned(model.ranked(split.observed))
     else:
@@ -35,8 +35,6 @@ def fit(source: Source, model: Model, scoring: Scoring, replication: int, rule: 
         learned = chooser.fit(split.observed, seed).learned
     slices = item_slices(split, scoring.convention)
     scores = evaluate(learned, split, scoring, slices)
-    runs = pd.concat([own.means().assign(slice=part) for part, own in scores.items()], ignore_index=True)
-    runs["note"] = np.where(runs.metric == "log_loss", why_no_log_loss(learned, split), "")
     facts = {
         "status": "diverged" if learned.diverged else "ok" if learned.converged else "unconverged",
         "propensity": _propensity_used(model, split.observed, real_data=world is None),
@@ -46,7 +44,7 @@ def fit(source: Source, model: Model, scoring: Scoring, replication: int, rule: 
         "propensity_log_rmse": _propensity_error(model, split.observed, world, seed) if world else np.nan,
     }
     output: Output = {
-        "benchmark_runs": runs[["metric", "slice", "value", "users", "users_left_out", "note"]],
+        "benchmark_runs": metric_rows(scores, learned, split),
         "fits": pd.DataFrame([facts]),
     }
     if isinstance(model, Scores) and replication == 0 and (guesses := score_guesses(model, source)):
@@ -64,7 +62,7 @@ def fit(source: Source, model: Model, scoring: Scoring, replication: int, rule: 
     return output | ({"weight_tails": pd.DataFrame(tails)} if tails else {})
 
 
-def _draw(
+def draw(
     source: Source, model: Model, scoring: Scoring, seed: Seed, with_theta: bool = False
 ) -> tuple[World | None, Split]:
     if source.data:
@@ -73,6 +71,12 @@ def _draw(
     observed = observe_for(model, world, seed, with_theta)
     observed = model.briefed(observed, source.recipe, source.world_seed, scoring.gain)
     return world, world_split(world, observed, scoring.gain)
+
+
+def metric_rows(scores: dict[str, UserScores], learned: Learned, split: Split) -> pd.DataFrame:
+    rows = pd.concat([own.means().assign(slice=part) for part, own in scores.items()], ignore_index=True)
+    rows["note"] = np.where(rows.metric == "log_loss", why_no_log_loss(learned, split), "")
+    return rows[["metric", "slice", "value", "users", "users_left_out", "note"]]
 
 
 def _propensity_used(model: Model, observed: Observed, real_data: bool) -> str:

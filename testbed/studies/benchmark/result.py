@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 from functools import cached_property
 from itertools import permutations
@@ -89,6 +89,16 @@ class Overtaking:
     rival: str
     behind_at: float
     ahead_at: float
+
+
+@dataclass(frozen=True)
+class Reversal:
+    """A model against a rival, as they were tuned and at their best settings by γ."""
+
+    model: str
+    rival: str
+    tuned: Gap
+    at_best: Gap
 
 
 class Limit(StrEnum):
@@ -235,6 +245,30 @@ class BenchmarkResult(Result):
             return []
         found = [self._comparison(label, baseline, self.lead) for label in kinds]
         return [each for each in found if each.gaps and (kinds[each.model] == "relmf" or each.propensity_errors)]
+
+    @cached_property
+    def at_best(self) -> "BenchmarkResult | None":
+        """The same result, had the true γ chosen every model's settings."""
+        tables = self.run.tables
+        if "benchmark_at_best" not in tables:
+            return None
+        best = {name: tables[f"{name}_at_best"] for name in ("benchmark", "differences") if f"{name}_at_best" in tables}
+        return BenchmarkResult(replace(self.run, tables=tables | best))
+
+    @property
+    def owed_to_tuning(self) -> list["Reversal"]:
+        """The findings' pairs of models whose outcome differs at the best settings, at any point of the sweep."""
+        if not (self.at_best and self.lead and (leader := self.leader(self.lead, "all"))):
+            return []
+        compared = [(each.model, each.baseline, gap) for each in self.comparisons for gap in each.gaps]
+        compared += [(leader.model, rival, gap) for rival, gap in leader.rivals.items()]
+        found = [
+            Reversal(model, rival, tuned, best)
+            for model, rival, tuned in compared
+            for best in self.at_best.gaps(model, rival, self.lead)
+            if best.point == tuned.point and best.outcome != tuned.outcome
+        ]
+        return list({(each.model, each.rival, each.tuned.point): each for each in found}.values())
 
     @property
     def leaders_by_point(self) -> Counter[str]:

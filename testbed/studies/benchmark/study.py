@@ -17,6 +17,7 @@ from testbed.sources import dataset
 from testbed.sources.protocols import NO_PROPENSITIES
 from testbed.sources.source import Source
 from testbed.studies.base import Mistake, Outputs, Study
+from testbed.studies.benchmark.at_best import at_best_tables, deciding_metric, fit_at_best
 from testbed.studies.benchmark.comparison import compare
 from testbed.studies.benchmark.given_scores import score_guesses
 from testbed.studies.benchmark.model_error import error_tables
@@ -43,7 +44,12 @@ class Benchmark(Scoring, Study):
     select: Rule | None = None
     """One rule by which all models choose their settings, in place of each one's own."""
 
+    best_by_gamma: bool = False
+    """In a world, also report each model at the setting that the true γ would choose. It doubles the work."""
+
     def mistakes(self, source: Source) -> Iterator[Mistake]:
+        if self.best_by_gamma and (source.data or deciding_metric(self) is None):
+            yield ("best_by_gamma",), "This needs a world, and ndcg, dcg, recall or map among `metrics`. Remove it."
         if data := source.data:
             if self.select and dataset.load(data).lacks(self.select.needs()[0]):
                 yield ("select",), NO_PROPENSITIES
@@ -77,6 +83,8 @@ class Benchmark(Scoring, Study):
                     {"model": model.name, "replication": replication},
                 )
                 yield Task(fit, (source, model, scoring, replication, rule), cost, title, tags, FAILED)
+                if self.best_by_gamma and model._is_tuned() and not model.needs()[1]:
+                    yield Task(fit_at_best, (source, model, scoring, replication), cost, f"{title}, at its best", tags)
 
     @classmethod
     def summarise(cls, outputs: Outputs) -> Tables:
@@ -84,6 +92,8 @@ class Benchmark(Scoring, Study):
         if "benchmark_runs" in tables:
             tables |= compare(tables["benchmark_runs"], tables["fits"], tables.pop("weight_tails", None), outputs)
             tables |= error_tables(tables["fits"], outputs)
+            for searched in outputs.joined("runs_at_best").values():
+                tables |= at_best_tables(tables["benchmark_runs"], searched, tables["fits"], outputs)
         return tables
 
     @classmethod

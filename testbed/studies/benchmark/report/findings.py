@@ -18,7 +18,7 @@ from testbed.finished import Run, short_key, shown
 from testbed.studies.benchmark.report.names import GAINS, SLICE_TITLES, span
 from testbed.studies.benchmark.result import NEAR_CEILING, BenchmarkResult, Comparison, Headroom, Leader, Limit
 
-OVERTAKINGS_NAMED = 5
+OVERTAKINGS_NAMED = CHANGES_NAMED = 5
 LIMITS = {
     Limit.DATA: f"That is within {NEAR_CEILING:.0%}: only more data can help much.",
     Limit.METHOD: "A better method could gain on the same data.",
@@ -50,6 +50,8 @@ def model_findings(result: BenchmarkResult) -> Iterator[Finding]:
     for comparison in result.comparisons:
         subject = f"{run.title(comparison.model)} against {run.title(comparison.baseline)}"
         yield Finding(subject, " ".join(_comparison_sentences(run, comparison)))
+    if result.at_best:
+        yield _tuning_finding(result)
     if not result.protocol:
         if splits := result.error_splits:
             parts = (f"{run.title(each.model)} {number(each.bias, 2)} + {number(each.variance, 2)}" for each in splits)
@@ -108,6 +110,19 @@ def model_warnings(result: BenchmarkResult) -> Iterator[str]:
     data = result.scenario.get("data")
     if data and "test" not in data and "estimated" not in result.protocol:
         yield "An earlier version stored this run, and its IPS metrics have a biased weight. Run the scenario again."
+
+
+def _tuning_finding(result: BenchmarkResult) -> Finding:
+    run, subject, changes = result.run, "Had the true γ chosen the settings", []
+    for each in result.owed_to_tuning[:CHANGES_NAMED]:
+        where = f" at {run.setting(each.tuned.point)}" if run.swept else ""
+        before, after = (f"{gap.outcome} ({fixed(gap.difference, True)})" for gap in (each.tuned, each.at_best))
+        changes.append(
+            f"{run.title(each.model)} against {run.title(each.rival)}{where} would go from {before} to {after}"
+        )
+    if not changes:
+        return Finding(subject, "every comparison above would come out the same way.")
+    return Finding(subject, f"{'; '.join(changes)}.", "inconclusive")
 
 
 def _headroom_text(run: Run, room: Headroom) -> str:

@@ -37,7 +37,7 @@ class BenchmarkPresenter(Presenter[BenchmarkResult]):
             yield from (*self.headline(), *tables.score_tables(result, "rare"), tables.difference_table(result))
         elif len(result.scores):
             yield Text(f"No metric has a value: {'; '.join(result.scores.note.unique())}.")
-        yield tables.tuning_table(self.run)
+        yield from (tables.tuning_table(self.run), tables.at_best_table(result))
         yield from errors.error_section(result)
 
     def methods(self) -> Iterator[Block]:

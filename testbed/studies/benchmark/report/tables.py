@@ -73,6 +73,22 @@ def difference_table(result: BenchmarkResult) -> Table | None:
     return Table("differences", caption, ["Model", "All items", "Rare items"], body)
 
 
+def at_best_table(result: BenchmarkResult) -> Table | None:
+    if not (result.at_best and result.lead):
+        return None
+    tuned, best = (
+        rows[(rows.metric == result.lead.name) & (rows["slice"] == "all")]
+        for rows in (result.scores, result.at_best.scores)
+    )
+    cells = {row.model: _score_cell(row) for row in best.itertuples()}
+    body = [[model_name(result, row.model), _score_cell(row), cells.get(row.model, "–")] for row in tuned.itertuples()]
+    caption = (
+        f"{metric_title(result.lead)}{result.run.where('benchmark')}, as tuned on clicks and at the best setting that "
+        f"a search by the true γ finds. That is privileged: no real system could choose so.{privileges_note(result)}"
+    )
+    return Table("models_at_best", caption, ["Model", "Tuned on clicks", "Chosen by the true γ"], body)
+
+
 def tuning_table(run: Run) -> Table:
     body = []
     for label, fits in run.at_focus("fits").groupby("model", sort=False):
