@@ -2,6 +2,7 @@ from itertools import islice
 
 import numpy as np
 import pytest
+from helpers import run
 from implicit.cpu.als import AlternatingLeastSquares
 from scipy import sparse, stats
 
@@ -124,20 +125,36 @@ def test_wmf_agrees_with_implicit():
 def test_ips_least_squares_is_a_soft_thresholded_svd():
     left, values, right = np.linalg.svd(Y / THETA, full_matrices=False)
     l2 = (values[3] + values[4]) / 2
-    ours = RelMF(link="identity", factors=8, l2=l2, rounds=400, tune=False).fit(OBSERVED).scores()
+    ours = RelMF(link="identity", biases=False, factors=8, l2=l2, rounds=400, tune=False).fit(OBSERVED).scores()
     assert ours == pytest.approx(left * np.maximum(values - l2, 0) @ right, abs=0.005)
 
 
 @pytest.mark.parametrize(
     ("model", "weights"),
-    [(WMF(factors=3), (5 * Y, 1 - Y)), (RelMF(factors=3, link="identity"), (Y / THETA, 1 - Y / THETA))],
+    [
+        (WMF(factors=3), (5 * Y, 1 - Y)),
+        (RelMF(factors=3, link="identity"), (Y / THETA, 1 - Y / THETA)),
+        (WMF(factors=3, biases=True), (5 * Y, 1 - Y)),
+    ],
 )
 def test_least_squares_on_training_cells_reaches_a_stationary_point(model, weights):
     fitted = next(islice(model.train(OBSERVED, TRAINING, 3.0, Seed(0)), 400, None))
     residual = (sum(weights) * product(fitted) - weights[0]) * mask(TRAINING)
     assert np.abs(fitted.user_factors).max() > 0.1
-    assert np.abs(residual @ fitted.item_factors + 3 * fitted.user_factors).max() < 0.02
-    assert np.abs(residual.T @ fitted.user_factors + 3 * fitted.item_factors).max() < 0.02
+    users, items = fitted.user_factors[:, :3], fitted.item_factors[:, :3]
+    assert np.abs(residual @ items + 3 * users).max() < 0.02
+    assert np.abs(residual.T @ users + 3 * items).max() < 0.02
+    if model.biases:
+        offset = weights[0][mask(TRAINING)].sum() / sum(weights)[mask(TRAINING)].sum()
+        assert np.abs(residual.sum(axis=1) + 0.3 * fitted.user_factors[:, 3]).max() < 0.02
+        assert np.abs(residual.sum(axis=0) + 0.3 * (fitted.item_factors[:, 4] - offset)).max() < 0.02
+
+
+def test_rel_mf_by_least_squares_is_no_worse_than_its_item_means():
+    models = ["ips_popularity", RelMF(link="identity"), RelMF(link="identity", biases=False, label="without")]
+    scores = run({"benchmark": {"models": models, "metrics": "ndcg@10", "replications": 1}}).benchmark
+    popularity, with_biases, without = scores.query("slice == 'all'")["mean"]
+    assert without < popularity - 0.03 < popularity - 0.01 < with_biases
 
 
 def test_adam_reaches_a_stationary_point_of_the_penalised_loss():

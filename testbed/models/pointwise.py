@@ -39,6 +39,10 @@ class PointwiseMF(FactorModel):
         return "sigmoid"
 
     @property
+    def has_biases(self) -> bool:
+        return True
+
+    @property
     def gives_logits(self) -> bool:
         return self.link_function == "sigmoid"
 
@@ -62,20 +66,23 @@ class PointwiseMF(FactorModel):
         if self.link_function == "sigmoid":
             biases = objective.item_logits(BIAS_L2_SHARE * l2)
             return adam_rounds(objective.gradient, observed.shape, self.factors, l2, self.learning_rate, biases, seed)
+        offset = objective.constant_score("identity") if self.has_biases else None
         if objective.is_plain_least_squares:
             clicked, count = objective.clicked, objective.observed.clicks.nnz
             targets, extra = (np.full(count, part, np.float32) for part in (clicked.relevant, clicked.total - 1))
             if np.all(extra >= 0):
-                return als_sweeps(objective.pattern, targets, extra, region, self.factors, l2, seed)
+                return als_sweeps(objective.pattern, targets, extra, region, self.factors, l2, seed, offset)
         # Scores on the scale of probabilities need shorter steps than logits do.
-        return adam_rounds(objective.gradient, observed.shape, self.factors, l2, self.learning_rate / 2, None, seed)
+        return adam_rounds(objective.gradient, observed.shape, self.factors, l2, self.learning_rate / 2, offset, seed)
 
 
 class WeightedMF(PointwiseMF):
     loss: LossName = "log"
     """The local loss."""
     link: Link = "sigmoid"
-    """`sigmoid`: r = σ(uᵀv + biases). `identity`: r = uᵀv, for the squared loss."""
+    """`sigmoid`: r = σ(uᵀv + biases). `identity`: r = uᵀv + biases, for the squared loss."""
+    biases: bool = True
+    """With `link: identity`, false leaves r = uᵀv."""
 
     @model_validator(mode="before")
     @classmethod
@@ -93,6 +100,10 @@ class WeightedMF(PointwiseMF):
     @property
     def link_function(self) -> Link:
         return self.link
+
+    @property
+    def has_biases(self) -> bool:
+        return self.biases
 
 
 class EstimatorMF(WeightedMF):
@@ -181,7 +192,9 @@ class WMF(EstimatorMF, kind="wmf"):
     loss: LossName = "squared"
     """The local loss."""
     link: Link = "identity"
-    """`sigmoid`: r = σ(uᵀv + biases). `identity`: r = uᵀv, for the squared loss."""
+    """`sigmoid`: r = σ(uᵀv + biases). `identity`: r = uᵀv + biases, for the squared loss."""
+    biases: bool = False
+    """With `link: identity`, false leaves r = uᵀv."""
 
     def trained_on(self) -> PointwiseEstimator:
         return estimators.WMF(weight=self.weight)

@@ -10,9 +10,13 @@ from testbed.arrays import Array, row_blocks
 from testbed.compiling import compiled
 from testbed.data.cells import Factored
 from testbed.models.regions import Rectangle, Region
+from testbed.models.solvers.adam import BIAS_L2_SHARE
 from testbed.models.solvers.sparse_products import Pattern, times
 from testbed.parallel import for_each
 from testbed.seeds import Seed
+
+# A bias is held as a factor against this constant, which gives it its share of the penalty.
+BIAS_SCALE = BIAS_L2_SHARE**-0.5
 
 
 @dataclass(frozen=True)
@@ -69,18 +73,53 @@ def random_factors(shape: tuple[int, int], factors: int, l2: float, seed: Seed) 
 
 
 def als_sweeps(
-    pattern: Pattern, targets: Array, extra: Array, region: Region, factors: int, l2: float, seed: Seed
+    pattern: Pattern,
+    targets: Array,
+    extra: Array,
+    region: Region,
+    factors: int,
+    l2: float,
+    seed: Seed,
+    offset: float | None = None,
 ) -> Iterator[Factored]:
-    """Minimise Σ_cells s² + Σ_clicks (extra·s² − 2·target·s) + l2·Σfactors², yielding after each sweep."""
+    """Minimise Σ_cells s² + Σ_clicks (extra·s² − 2·target·s) + l2·Σfactors², yielding after each sweep.
+
+    Given an `offset`, a score also holds that, a user's bias and an item's. They are laid out as in `adam_rounds`.
+    """
     weighted = bool(extra.any())
     for_users = RowProblems(region.rectangles(), l2, pattern.by_user(extra) if weighted else None)
     for_items = RowProblems(region.transposed().rectangles(), l2, pattern.by_item(extra) if weighted else None)
     by_user, by_item = pattern.by_user(targets), pattern.by_item(targets)
-    users, items = random_factors(by_user.shape, factors, l2, seed)
+    users, items = random_factors(by_user.shape, factors + (offset is not None), l2, seed)
+    if offset is not None:
+        items[:, -1] = 0
     while True:
-        users = for_users.solve(users, items, times(by_user, items))
-        items = for_items.solve(items, users, times(by_item, users))
-        yield Factored(users, items)
+        users = _half_sweep(for_users, by_user, users, items, offset)
+        items = _half_sweep(for_items, by_item, items, users, offset)
+        yield Factored(users, items) if offset is None else _with_biases(users, items, offset)
+
+
+def _half_sweep(
+    problems: RowProblems, targets: sparse.csr_array, current: Array, other: Array, offset: float | None
+) -> Array:
+    """With an offset, the last column of each table is its biases over BIAS_SCALE."""
+    if offset is None:
+        return problems.solve(current, other, times(targets, other))
+    settled, design = offset + BIAS_SCALE * other[:, -1], other.copy()
+    design[:, -1] = BIAS_SCALE
+    pull = times(targets, design)
+    if problems.extra is not None:
+        pull -= times(problems.extra, design * settled[:, None])
+    for rows, columns in problems.rectangles:
+        pull[rows] -= settled[columns] @ design[columns]
+    return problems.solve(current, design, pull)
+
+
+def _with_biases(users: Array, items: Array, offset: float) -> Factored:
+    users, items = (np.hstack([table, np.ones((len(table), 1), table.dtype)]) for table in (users, items))
+    users[:, -2] *= BIAS_SCALE
+    items[:, -1], items[:, -2] = offset + BIAS_SCALE * items[:, -2], 1
+    return Factored(users, items)
 
 
 @compiled(fastmath={"reassoc", "contract"}, error_model="numpy")
