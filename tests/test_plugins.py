@@ -2,11 +2,12 @@ import shutil
 
 import numpy as np
 import pytest
-from helpers import command, run
+from helpers import assert_same_tables, command, run
 from hypothesis import strategies as st
 
 from testbed import InputError
 from testbed.estimators import IPS, UBPR, UPL, AffineIPS, PointwiseEstimator
+from testbed.models import Model
 from testbed.testing import assert_unbiased, worlds
 
 PLUGINS = """
@@ -172,3 +173,23 @@ def test_assert_unbiased_takes_other_worlds():
     assert_unbiased(IPS(**clipped), worlds(theta=st.just(1.0)), examples=20)
     with pytest.raises(AssertionError, match="is biased"):
         assert_unbiased(IPS(**clipped))
+
+
+def test_scores_in_blocks_give_the_same_tables_as_the_whole_matrix():
+    class Whole(Model):
+        probabilities = True
+
+        def learn(self, observed, seed):
+            return seed.generator().random(observed.shape)
+
+    class InBlocks(Whole):
+        def learn(self, observed, seed):
+            whole = super().learn(observed, seed)
+            return lambda users: whole[users]
+
+    scenario = {"world": {"users": 700, "items": 200}}
+    whole, blocks = (
+        run(scenario | {"benchmark": {"models": own(label="m"), "replications": 3}}) for own in (Whole, InBlocks)
+    )
+    assert_same_tables(whole, blocks)
+    assert len(blocks.model_error) == 6

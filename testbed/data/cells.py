@@ -1,12 +1,13 @@
 """A number for every user–item cell (θ, γ or a score) that need not be stored as a dense matrix."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from testbed.arrays import Array
+from testbed.arrays import Array, row_blocks
 from testbed.compiling import compiled
 
 
@@ -101,6 +102,29 @@ class Listed(CellValues):
         return np.where(self.keys[found] == wanted, self.values[found], self.fallback[items])
 
 
+@dataclass(frozen=True)
+class Computed(CellValues):
+    """Values that a function gives for a block of users × all items, so that the matrix never exists whole."""
+
+    block: Callable[[Array], ArrayLike]
+    item_count: int
+
+    def grid(self, users: Array, items: Array) -> Array:
+        values = np.asarray(self.block(users.copy()), dtype=float)
+        if values.shape != (wanted := (len(users), self.item_count)):
+            raise ValueError(f"A block of scores has shape {values.shape}. Give {wanted}: its users × all items.")
+        return values.take(items, axis=1)
+
+    def pairs(self, users: Array, items: Array) -> Array:
+        distinct, places = np.unique(users, return_inverse=True)
+        values = np.empty(len(users))
+        for rows in row_blocks(len(distinct), self.item_count):
+            inside = (places >= rows.start) & (places < rows.stop)
+            block = self.grid(distinct[rows], np.arange(self.item_count))
+            values[inside] = block[places[inside] - rows.start, items[inside]]
+        return values
+
+
 def cell_keys(users: Array, items: Array, item_count: int) -> Array:
     return users.astype(np.int64) * item_count + items
 
@@ -108,6 +132,8 @@ def cell_keys(users: Array, items: Array, item_count: int) -> Array:
 def as_cell_values(values: CellValues | ArrayLike, shape: tuple[int, int], source: str) -> CellValues:
     if isinstance(values, CellValues):
         return values
+    if callable(values):
+        return Computed(values, shape[1])
     matrix = np.atleast_2d(np.asarray(values, dtype=float))
     if matrix.shape not in (shape, (1, shape[1])):
         raise ValueError(f"{source} gave shape {np.shape(values)}. Give {shape}, or one value per item.")

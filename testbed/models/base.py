@@ -3,7 +3,7 @@
 import inspect
 import warnings
 from abc import abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Annotated, Any, ClassVar, Literal, Self, TypeAlias
 
@@ -14,7 +14,7 @@ from pydantic import Field, model_validator
 from scipy import sparse
 
 from testbed.costs import Cost, Size
-from testbed.data.cells import CellValues, Listed, Scaled, as_cell_values
+from testbed.data.cells import CellValues, Computed, Listed, Scaled, as_cell_values
 from testbed.data.files import as_input
 from testbed.data.formats import ClickFormat
 from testbed.data.logs import read_clicks
@@ -131,10 +131,13 @@ class Model(Method, family="model"):
         return False
 
     @abstractmethod
-    def learn(self, observed: Observed, seed: Seed) -> Learned | CellValues | ArrayLike | Iterator[Any]:
+    def learn(
+        self, observed: Observed, seed: Seed
+    ) -> Learned | CellValues | ArrayLike | Callable[..., Any] | Iterator[Any]:
         """Scores: a users × items matrix, one per item, or `Factored`. `observed.theta` follows `propensity`.
 
         `observed.clicks` is users × items, and `seed.generator()` gives random numbers. Call it through `fit`.
+        For a large catalogue, return a function from an array of users to their users × items scores.
         A model that trains in rounds may yield its scores after each, and is then stopped early.
 
         >>> from testbed.data import read_log
@@ -165,8 +168,8 @@ class Model(Method, family="model"):
         seed = as_seed(seed)
         theta = propensity.resolve(propensity.lent(observed), Seed(seed.root)) if propensity else None
         learned = self._tuned(replace(observed, theta=theta), seed)
-        # Listed scores leave the cells that they do not cover as NaN.
-        arrays = [] if isinstance(learned.values, Listed) else vars(learned.values).values()
+        # Listed scores leave the cells that they do not cover as NaN, and blocks are checked as they are scored.
+        arrays = [] if isinstance(learned.values, Listed | Computed) else vars(learned.values).values()
         if not all(np.isfinite(array).all() for array in arrays):
             raise FitError("The fit diverged: some scores are not finite.")
         if self.probabilities and not learned.logits:

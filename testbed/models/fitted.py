@@ -12,7 +12,7 @@ from scipy import sparse
 from scipy.special import logit
 
 from testbed.arrays import Array, indices, row_blocks
-from testbed.data.cells import CellValues, Factored, Listed, Stored
+from testbed.data.cells import CellValues, Computed, Factored, Listed, Stored
 from testbed.errors import InputError
 from testbed.seeds import Seed
 
@@ -113,6 +113,8 @@ class Fitted:
         """
         details = dict(vars(self.learned))
         values = details.pop("values")
+        if isinstance(values, Computed):
+            values = Stored(self.scores())
         storage = next(name for name, kind in STORAGE.items() if isinstance(values, kind))
         header = {"format": MODEL_FORMAT, "storage": storage, "details": details}
         header |= {"users": list(self.user_ids), "items": list(self.item_ids)}
