@@ -33,6 +33,9 @@ TITLES = {
     "likelihood_mf": "Likelihood MF",
     "bayes_mf": "Bayes MF",
     "ceiling": "Ceiling",
+    "ease": "EASE",
+    "item_knn": "Item-kNN",
+    "joint_mf": "Joint MF",
     "mfdu": "MF-DU",
 }
 

@@ -32,6 +32,8 @@ def make(kind, shape, **options):
         return part(path=triples(np.random.default_rng(0).uniform(1, 2, shape)))
     if kind == "bayes_mf":
         return part(steps=20)
+    if kind in ("ease", "item_knn"):
+        return part(tune=False)
     return part(**options) if issubclass(part, FactorModel) else part()
 
 

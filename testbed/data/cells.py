@@ -129,7 +129,9 @@ def cell_keys(users: Array, items: Array, item_count: int) -> Array:
     return users.astype(np.int64) * item_count + items
 
 
-def as_cell_values(values: CellValues | ArrayLike, shape: tuple[int, int], source: str) -> CellValues:
+def as_cell_values(
+    values: CellValues | ArrayLike | Callable[[Array], ArrayLike], shape: tuple[int, int], source: str
+) -> CellValues:
     if isinstance(values, CellValues):
         return values
     if callable(values):

@@ -6,14 +6,17 @@ from testbed.models.bayes import BayesMF
 from testbed.models.ceiling import Ceiling  # noqa: F401  Only a benchmark can fit it, by its kind.
 from testbed.models.expomf import ExpoMF
 from testbed.models.fitted import Fitted, load_model
+from testbed.models.joint import JointMF
 from testbed.models.likelihood import LikelihoodMF
 from testbed.models.mfdu import MFDU
+from testbed.models.neighbours import EASE, ItemKNN
 from testbed.models.pairwise import BPR, UBPR, UPL
 from testbed.models.pointwise import MF, WMF, ClippedRelMF, NaiveMF, RelMF
 from testbed.models.scores import Scores
 
 __all__ = [
     "BPR",
+    "EASE",
     "MF",
     "MFDU",
     "UBPR",
@@ -24,6 +27,8 @@ __all__ = [
     "ExpoMF",
     "Fitted",
     "IPSPopularity",
+    "ItemKNN",
+    "JointMF",
     "LikelihoodMF",
     "Model",
     "NaiveMF",

@@ -67,11 +67,8 @@ def mean_and_variance(draws: Iterable[Array]) -> tuple[Array, float]:
     """Each cell's mean, and the average over cells of the variance."""
     total, squares, count = np.zeros(()), 0.0, 0
     for draw in draws:
-        total, squares, count = (
-            total + draw.astype(float),
-            squares + float(np.square(draw).mean(dtype=float)),
-            count + 1,
-        )
+        total, count = total + draw.astype(float), count + 1
+        squares += float(np.square(draw).mean(dtype=float))
     mean = total / count
     return mean, max(squares / count - float(np.square(mean).mean()), 0.0)
 
