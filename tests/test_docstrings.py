@@ -8,7 +8,15 @@ import numpy as np
 import pandas as pd
 import pytest
 
-PACKAGES = ["testbed", "testbed.data", "testbed.estimators", "testbed.models", "testbed.worlds", "testbed.testing"]
+PACKAGES = [
+    "testbed",
+    "testbed.data",
+    "testbed.estimators",
+    "testbed.metrics",
+    "testbed.models",
+    "testbed.worlds",
+    "testbed.testing",
+]
 METHODS = {
     "testbed.estimators": [
         "Estimator.estimate",

@@ -3,13 +3,20 @@ from itertools import permutations
 import numpy as np
 import pytest
 import pytrec_eval
+from helpers import rating_matrices, run, triples
 from hypothesis import given
 from hypothesis import strategies as st
 
 from testbed.evaluation.intervals import interval
 from testbed.evaluation.scoring import rare_items
-from testbed.metrics.names import RANKING_METRICS, Metric
+from testbed.metrics.lists import top_items
+from testbed.metrics.names import BY_GAIN, Metric, UserMetric, as_metric
 from testbed.metrics.ranking import Ranking, rank_credit
+from testbed.metrics.weighted import Reported
+from testbed.models import RelMF
+from testbed.seeds import Seed
+from testbed.studies.benchmark.result import BenchmarkResult
+from testbed.worlds import Synthetic
 
 
 def literal(measure, gains, k):
@@ -18,7 +25,9 @@ def literal(measure, gains, k):
 
     precision = sum(gain * (1 + sum(gains[:rank])) / (rank + 1) for rank, gain in enumerate(gains[:k]))
     values = {"dcg": dcg(gains), "ndcg": dcg(gains) / dcg(sorted(gains, reverse=True))}
-    return (values | {"recall": sum(gains[:k]) / sum(gains), "map": precision / sum(gains)})[measure]
+    return (
+        values | {"precision": sum(gains[:k]) / k, "recall": sum(gains[:k]) / sum(gains), "map": precision / sum(gains)}
+    )[measure]
 
 
 @pytest.mark.parametrize("k", [1, 5, 100])
@@ -40,7 +49,7 @@ def test_ties_get_the_average_over_all_their_orders(items, k):
     scores, gains = np.array(items).T[:, None, :]
     orders = [[gain for _, gain in order] for order in permutations(items) if all(np.diff([s for s, _ in order]) <= 0)]
     ranking = Ranking(scores, gains, np.ones(scores.shape, bool), k)
-    for measure in RANKING_METRICS:
+    for measure in BY_GAIN:
         expected = np.mean([literal(measure, order, k) for order in orders])
         assert ranking.per_user(Metric(measure, k)) == pytest.approx([expected])
         if measure == "dcg":
@@ -70,3 +79,63 @@ def test_intervals_cover_users_as_well_as_seeds():
     with_users, without = np.mean(covered, axis=0)
     assert without < 0.7
     assert 0.92 < with_users < 0.99
+
+
+def test_auc_and_precision_are_their_definitions():
+    generator = np.random.default_rng(0)
+    scores, gains = generator.integers(4, size=(5, 9)).astype(float), generator.random((5, 9))
+    candidates = generator.random((5, 9)) < 0.8
+    ranking = Ranking(scores, gains, candidates, 3)
+    for user, kept in enumerate(candidates):
+        own, gain = scores[user, kept], gains[user, kept]
+        weights = np.outer(gain, 1 - gain) * (1 - np.eye(len(own)))
+        right = (np.sign(own[:, None] - own) + 1) / 2
+        assert ranking.per_user(Metric("auc"))[user] == pytest.approx(np.average(right, weights=weights))
+        tops = [gain[np.lexsort((generator.random(len(own)), -own))[:3]].mean() for _ in range(2000)]
+        assert ranking.per_user(Metric("precision", 3))[user] == pytest.approx(np.mean(tops), abs=0.02)
+
+
+def test_top_items_are_sorted_and_ties_favour_no_column():
+    scores = np.random.default_rng(0).normal(size=(50, 20))
+    assert np.array_equal(top_items(scores, 7, np.random.default_rng(0)), np.argsort(-scores)[:, :7])
+    tied = top_items(np.tile([1, 0, 0, 0, -np.inf], (3000, 1)), 5, np.random.default_rng(0))
+    assert (set(tied[:, 0]), set(tied[:, 4])) == ({0}, {-1})
+    assert np.bincount(tied[:, 1])[1:] == pytest.approx([1000] * 3, abs=90)
+
+
+class Miss(UserMetric):
+    lower_is_better: bool = True
+
+    def of_user(self, scores, gains):
+        return 1 - gains[scores == scores.max()].mean()
+
+
+def test_metrics_of_the_lists_and_ones_own_in_a_benchmark():
+    metrics = [Miss(label="miss"), "precision@1", "coverage@4", "gini@4", "popularity@4"]
+    world = {"users": 60, "items": 40, "relevance": {"quality": 3}, "exposure": {"kind": "uniform", "level": 0.2}}
+    model = RelMF(rounds=2, tune=False)
+    results = run({"world": world, "benchmark": {"models": [model, "random"], "metrics": metrics, "replications": 1}})
+    seed = Seed(0, ("benchmark", 0))
+    observed = Synthetic(**world).build().observe(seed)
+    clicks = observed.clicks.toarray()
+    lists = np.argsort(np.where(clicks, np.inf, -model.fit(observed, seed).scores()))[:, :4]
+    times = np.bincount(lists.ravel(), minlength=40)
+    miss, precision, *of_lists = results.benchmark.query("slice == 'all' and model == 'relmf'")["mean"]
+    assert miss == pytest.approx(1 - precision)
+    assert of_lists == pytest.approx(
+        [
+            np.mean(times > 0),
+            np.abs(times[:, None] - times).mean() / (2 * times.mean()),
+            clicks.sum(axis=0)[lists].mean(),
+        ]
+    )
+    assert BenchmarkResult(results._run).leader(Reported(as_metric(metrics[0])), "all").model == "relmf"
+
+
+def test_every_metric_is_reported_on_held_out_clicks(tmp_path):
+    metrics = ["precision@3", "auc", "gini@3", "popularity@50", Miss(label="a/b")]
+    data = {"train": triples(rating_matrices()[0]), "threshold": 3}
+    results = run({"data": data, "benchmark": {"models": "ease", "metrics": metrics, "replications": 2}}, out=tmp_path)
+    names = ["naive_precision@3", "ips_precision@3", "naive_auc", "gini@3", "popularity@50", "naive_a/b"]
+    assert list(results.benchmark.metric.unique()) == names
+    assert results.benchmark.ci_low.notna().all()

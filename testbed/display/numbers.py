@@ -7,7 +7,7 @@ from testbed.metrics.names import Metric
 from testbed.metrics.weighted import Reported
 
 MISSING = "–"
-METRIC_TITLES = {"ndcg": "nDCG", "dcg": "DCG", "recall": "Recall", "map": "MAP", "log_loss": "Log loss"}
+METRIC_TITLES = {"ndcg": "nDCG", "dcg": "DCG", "map": "MAP", "auc": "AUC", "log_loss": "Log loss"}
 WEIGHTING_TITLES = {None: "", "naive": "Naive ", "ips": "IPS ", "snips": "SNIPS "}
 
 
@@ -68,7 +68,9 @@ def count(amount: int, noun: str) -> str:
 def metric_title(metric: Metric | Reported) -> str:
     if isinstance(metric, Reported):
         return WEIGHTING_TITLES[metric.weighting] + metric_title(metric.metric)
-    return METRIC_TITLES[metric.measure] + (f"@{metric.k}" if metric.k else "")
+    return metric.label or METRIC_TITLES.get(metric.measure, metric.measure.title()) + (
+        f"@{metric.k}" if metric.k else ""
+    )
 
 
 def listing(names: Iterable[str]) -> str:

@@ -13,24 +13,31 @@ from testbed.data.observed import item_clicks
 from testbed.errors import InputError
 from testbed.evaluation.splits import Gain, Split
 from testbed.kinds import Distinct, Options
-from testbed.metrics.names import Metric, NamedMetric
+from testbed.metrics.lists import gini, top_items
+from testbed.metrics.names import BY_GAIN, OF_LISTS, AnyMetric, Metric, UserMetric, as_metric
 from testbed.metrics.ranking import Convention, Ranking
 from testbed.metrics.weighted import Reported, from_weighted_gains, reported
 from testbed.models.fitted import Learned
 from testbed.parallel import ordered_map
+from testbed.seeds import Seed
 
 SAITO_RARE_CLICKS = 500
 
 
 class Scoring(Options):
-    metrics: Annotated[list[NamedMetric], Distinct] = [Metric("ndcg", 10), Metric("recall", 10), Metric("log_loss")]
-    """ndcg@k, dcg@k, recall@k, map@k or log_loss. The first leads the report."""
+    metrics: Annotated[list[AnyMetric], Distinct] = [Metric("ndcg", 10), Metric("recall", 10), Metric("log_loss")]
+    """ndcg, dcg, recall, map, precision, coverage, gini or popularity, each @k; auc; log_loss; or your own class.
+    The first leads the report."""
     gain: Gain = "fresh"
     """In a world, an unclicked item's gain: `fresh` is γ; `realised` is the chance of relevance given no click."""
     convention: Convention = "standard"
     """`saito2020` gives that paper's gains, discounts and rare items."""
     empty_users: Literal["skip", "zero"] = "skip"
     """Users without a relevant candidate are left out and counted, or score 0."""
+
+    @property
+    def named(self) -> list[Metric]:
+        return [as_metric(metric) for metric in self.metrics]
 
 
 @dataclass(frozen=True)
@@ -75,7 +82,7 @@ def why_no_log_loss(learned: Learned, split: Split) -> str:
 def evaluate(learned: Learned, split: Split, scoring: Scoring, slices: dict[str, Array]) -> dict[str, UserScores]:
     """`slices` marks the items of each slice, by its name."""
     blocks = list(ordered_map(partial(_block_sums, learned, split, scoring, slices), split.blocks))
-    return {part: _user_scores([block[part] for block in blocks], split, scoring) for part in slices}
+    return {part: _user_scores([block[part] for block in blocks], split, scoring, own) for part, own in slices.items()}
 
 
 def require_scores(values: CellValues, candidates: Array, split: Split, rows: slice, items: Array) -> Array:
@@ -89,7 +96,10 @@ def require_scores(values: CellValues, candidates: Array, split: Split, rows: sl
 
 @dataclass(frozen=True)
 class _Sums:
-    """By user. A metric that is normalised across users has two rows: its numerator and its denominator."""
+    """By user. A metric that is normalised across users has two rows: its numerator and its denominator.
+
+    A metric of the lists has k rows: the listed items, or −1.
+    """
 
     tested: Array
     by_metric: dict[Reported, Array]
@@ -101,14 +111,22 @@ def _block_sums(
     items, gains, all_candidates = split.judgements(rows)
     scores = require_scores(learned.values, all_candidates, split, rows, items)
     weights = split.held_out.weights(rows) if split.held_out else gains
-    depth, sums = max(1, *(metric.k for metric in scoring.metrics)), {}
+    depth, sums = max(1, *(metric.k for metric in scoring.named)), {}
+    plugins = {own.name: own for own in scoring.metrics if isinstance(own, UserMetric)}
     for part, in_slice in slices.items():
         candidates = all_candidates & in_slice[items]
         plain, weighted = (Ranking(scores, own, candidates, depth, scoring.convention) for own in (gains, weights))
         by_metric = {}
-        for each in reported(scoring.metrics, split.held_out is not None):
+        for each in reported(scoring.named, split.held_out is not None):
             if each.is_weighted:
                 by_metric[each] = np.array([weighted.unnormalised(each.metric), weighted.available(each.metric)])
+            elif each.metric.measure in OF_LISTS:
+                ties = Seed(0).generator("ties", rows.start)
+                lists = top_items(np.where(candidates, scores, -np.inf), each.metric.k, ties)
+                by_metric[each] = np.full((min(each.metric.k, len(in_slice)), len(lists)), -1)
+                by_metric[each][: lists.shape[1]] = np.where(lists >= 0, items[lists], -1).T
+            elif each.metric.measure == "own":
+                by_metric[each] = _own_values(plugins[each.metric.name], scores, gains, candidates)
             elif each.metric.measure != "log_loss":
                 by_metric[each] = plain.per_user(each.metric)
             elif why_no_log_loss(learned, split):
@@ -121,7 +139,27 @@ def _block_sums(
     return sums
 
 
-def _user_scores(blocks: list[_Sums], split: Split, scoring: Scoring) -> UserScores:
+def _own_values(metric: UserMetric, scores: Array, gains: Array, candidates: Array) -> Array:
+    values = np.full(len(scores), np.nan)
+    for user in np.flatnonzero(candidates.any(axis=1)):
+        values[user] = metric.of_user(scores[user, candidates[user]], gains[user, candidates[user]].astype(float))
+    if np.isinf(values).any():
+        raise InputError(f"The metric '{metric.name}' is infinite for some user. Return NaN to leave a user out.")
+    return values
+
+
+def _of_lists(measure: str, lists: Array, split: Split, in_slice: Array) -> Array:
+    """Coverage and Gini belong to all the lists together, so every user gets the same value."""
+    listed, lengths = lists >= 0, (lists >= 0).sum(axis=0)
+    if measure == "popularity":
+        values = item_clicks(split.observed.clicks)[lists].sum(axis=0, where=listed) / np.maximum(lengths, 1)
+    else:
+        times = np.bincount(lists[listed], minlength=len(in_slice))[in_slice]
+        values = gini(times) if measure == "gini" else np.count_nonzero(times) / max(len(times), 1)
+    return np.where(lengths > 0, values, np.nan)
+
+
+def _user_scores(blocks: list[_Sums], split: Split, scoring: Scoring, in_slice: Array) -> UserScores:
     tested, values, denominators = np.concatenate([block.tested for block in blocks]), {}, {}
     for each in blocks[0].by_metric:
         own, counted = np.concatenate([block.by_metric[each] for block in blocks], axis=-1), tested
@@ -130,10 +168,12 @@ def _user_scores(blocks: list[_Sums], split: Split, scoring: Scoring) -> UserSco
             found, available = own[:, users]
             own, counted = np.full(len(tested), np.nan), tested & users
             own[users] = from_weighted_gains(each.metric, each.weighting, found, available)
-            denominators[each] = len(found) if each.metric.measure == "dcg" else available.sum()
+            denominators[each] = len(found) if each.metric.measure in ("dcg", "precision") else available.sum()
         elif each.metric.measure == "log_loss":
             own = _per_cell(*own)
-        if scoring.empty_users == "zero" and each.metric.k:
+        elif each.metric.measure in OF_LISTS:
+            own = _of_lists(each.metric.measure, own, split, in_slice)
+        if scoring.empty_users == "zero" and each.metric.measure in BY_GAIN:
             own = np.where(counted & np.isnan(own), 0, own)
         values[each] = own
     return UserScores(tested, values, denominators)

@@ -1,1 +1,5 @@
 """Ranking metrics."""
+
+from testbed.metrics.names import UserMetric
+
+__all__ = ["UserMetric"]

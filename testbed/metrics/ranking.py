@@ -1,4 +1,4 @@
-"""DCG, nDCG, recall and AP for each user. Tied scores get the exact average over all their orders."""
+"""DCG, nDCG, recall, precision, AP and AUC for each user. Tied scores get the exact average over all their orders."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -24,7 +24,8 @@ def rank_credit(scores: Array, metric: Metric) -> Array:
     from scipy.stats import rankdata
 
     k = min(metric.k, scores.shape[1])
-    cumulated = np.cumsum(np.append(0, np.ones(k) if metric.measure == "recall" else discounts(k)))
+    credits = {"recall": np.ones(k), "precision": np.full(k, 1 / metric.k)}.get(metric.measure, discounts(k))
+    cumulated = np.cumsum(np.append(0, credits))
     first, last = (rankdata(-scores, method, axis=1).astype(int) for method in ("min", "max"))
     return (cumulated[np.minimum(last, k)] - cumulated[np.minimum(first - 1, k)]) / (last - first + 1)
 
@@ -69,6 +70,8 @@ class Ranking:
             return (1 - SAITO_GAIN_FLOOR) * plain.unnormalised(metric) + SAITO_GAIN_FLOOR * hits
         if metric.measure == "map":
             return precisions @ (1 / np.arange(1, gains.shape[1] + 1))
+        if metric.measure == "precision":
+            return gains.sum(axis=1) / metric.k
         return gains.sum(axis=1) if metric.measure == "recall" else gains @ discounts(gains.shape[1], self.convention)
 
     def available(self, metric: Metric) -> Array:
@@ -80,7 +83,10 @@ class Ranking:
 
     def per_user(self, metric: Metric) -> Array:
         """NaN for a user with nothing to gain."""
-        raw = metric.measure == "dcg" or (metric.measure == "map" and self.convention == "saito2020")
+        if metric.measure == "auc":
+            full = np.ascontiguousarray(np.broadcast_to(self.scores, self.gains.shape), float)
+            return _auc(full, np.ascontiguousarray(self.gains, float), np.ascontiguousarray(self.candidates))
+        raw = metric.measure in ("dcg", "precision") or (metric.measure == "map" and self.convention == "saito2020")
         scale = 1.0 if raw else self.available(metric)
         values = self.unnormalised(metric)
         return np.divide(values, scale, out=np.full(len(values), np.nan), where=self.total_gain > 0)
@@ -128,3 +134,25 @@ def _rank(scores: Array, gains: Array, candidates: Array, depth: int) -> tuple[A
                 rank += 1
             above += gain_sum[place]
     return expected, precision, totals
+
+
+@compiled()
+def _auc(scores: Array, gains: Array, candidates: Array) -> Array:
+    """Over pairs i ≠ j weighted by gᵢ(1 − gⱼ), the share in which i scores higher. A tie counts half."""
+    values = np.full(len(scores), np.nan)
+    for user in range(len(scores)):
+        own, gain = scores[user][candidates[user]], gains[user][candidates[user]]
+        order = np.argsort(own)
+        right = below = tied_up = tied_down = 0.0
+        for place in range(len(order)):
+            tied_up += gain[order[place]]
+            tied_down += 1 - gain[order[place]]
+            if place + 1 == len(order) or own[order[place + 1]] != own[order[place]]:
+                right += tied_up * (below + tied_down / 2)
+                below += tied_down
+                tied_up = tied_down = 0.0
+        with_itself = (gain * (1 - gain)).sum()
+        pairs = gain.sum() * (1 - gain).sum() - with_itself
+        if pairs > 1e-12:
+            values[user] = (right - with_itself / 2) / pairs
+    return values

@@ -6,7 +6,7 @@ from typing import Literal
 import numpy as np
 
 from testbed.arrays import Array
-from testbed.metrics.names import Metric
+from testbed.metrics.names import OF_LISTS, Metric
 
 Weighting = Literal["naive", "ips", "snips"]
 
@@ -29,9 +29,11 @@ class Reported:
 
 def reported(metrics: list[Metric], from_clicks: bool) -> list[Reported]:
     def weightings(metric: Metric) -> list[Weighting | None]:
-        if not from_clicks or metric.measure == "log_loss":
+        if not from_clicks or metric.measure in ("log_loss", *OF_LISTS):
             return [None]
-        return ["naive"] if metric.measure == "map" else ["naive", "ips", "snips"]
+        if metric.measure == "precision":
+            return ["naive", "ips"]
+        return ["naive", "ips", "snips"] if metric.measure in ("ndcg", "dcg", "recall") else ["naive"]
 
     return [Reported(metric, weighting) for metric in metrics for weighting in weightings(metric)]
 
@@ -47,7 +49,7 @@ def from_weighted_gains(metric: Metric, weighting: Weighting, found: Array, avai
     Dividing by a user's own noisy total is what biases a metric, so `ips` is one ratio of sums over users. Its values
     are that ratio plus each user's pull on it, so that their spread allows for the denominator (the delta method).
     """
-    if metric.measure == "dcg" and weighting != "snips":
+    if metric.measure in ("dcg", "precision") and weighting != "snips":
         return found
     if weighting == "ips" and available.any():
         ratio = found.sum() / available.sum()

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote, unquote
 
 import numpy as np
 import pandas as pd
@@ -32,7 +33,7 @@ class StoredOutput(Mapping[str, Any]):
                 if isinstance(value, pd.DataFrame):
                     archive.writestr(f"{name}.parquet", value.to_parquet(index=False))
                 else:
-                    with archive.open(f"{name}.npy", "w", force_zip64=True) as stream:
+                    with archive.open(f"{quote(name, safe='')}.npy", "w", force_zip64=True) as stream:
                         np.save(stream, value, allow_pickle=False)
         write_through(self.path.with_name("partial"), [hashlib.sha256(buffer.getvalue()).digest(), buffer.getvalue()])
         self.path.with_name("partial").replace(self.path)
@@ -44,7 +45,7 @@ class StoredOutput(Mapping[str, Any]):
     @cached_property
     def _files(self) -> dict[str, str]:
         with zipfile.ZipFile(self.path) as archive:
-            return {file.rpartition(".")[0]: file for file in archive.namelist()}
+            return {unquote(file.rpartition(".")[0]): file for file in archive.namelist()}
 
     def __getitem__(self, name: str) -> Any:
         with zipfile.ZipFile(self.path) as archive:

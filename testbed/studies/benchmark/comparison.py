@@ -42,7 +42,7 @@ def compare(runs: pd.DataFrame, fits: pd.DataFrame, tails: pd.DataFrame | None, 
         names, own_fits = dict(zip(KEYS, (point, metric, part), strict=True)), by_point[point]
         options = outputs.options[point]
         each, oracles = (
-            reported_by_name(options.metrics)[metric],
+            reported_by_name(options.named)[metric],
             [own.name for own in options.models if own.kind == "oracle"],
         )
         values = _independent_values(group, own_fits)
@@ -54,7 +54,7 @@ def compare(runs: pd.DataFrame, fits: pd.DataFrame, tails: pd.DataFrame | None, 
             by_user = [] if WORLD in fits else list(outputs.each(f"{metric} {part}", point, model=model))
             samples[model] = Sample(values[model].to_numpy(), np.array(by_user) if by_user else None, *unseen)
         rivals = own_fits.model[[not Privileges(given).is_reference for given in own_fits.privileges]].unique()
-        merits = values[list(samples)] * (-1 if each.metric.measure == "log_loss" else 1)
+        merits = values[list(samples)] * (-1 if each.metric.lower_is_better else 1)
         wins = _win_shares(merits[[model for model in samples if model in rivals]]) if WORLD in fits else {}
         oracle = next((model for model in samples if model in oracles), None)
         for model, statuses in own_fits.groupby("model", sort=False):

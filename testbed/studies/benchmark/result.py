@@ -13,11 +13,11 @@ import pandas as pd
 from testbed.estimators.privileges import Privileges
 from testbed.evaluation.intervals import LEVEL
 from testbed.finished import label_of
-from testbed.metrics.names import parse_metric
+from testbed.metrics.names import BY_GAIN, stored_metric
 from testbed.metrics.weighted import Reported, reported_by_name
 from testbed.studies.base import Result
 
-CAPPED = ("ndcg", "dcg", "recall", "precision", "map", "auc", "log_loss")
+CAPPED = (*BY_GAIN, "auc", "log_loss")
 # As a share of the ceiling's score.
 NEAR_CEILING = 0.03
 SIZE_KEYS = ("world.users", "world.items", "world.exposure.level", "world.max_users")
@@ -160,9 +160,7 @@ class BenchmarkResult(Result):
     @cached_property
     def named_metrics(self) -> dict[str, Reported]:
         listed = [text for section in self.run.sections("benchmark").values() for text in section["metrics"]]
-        return reported_by_name(
-            list(map(parse_metric, dict.fromkeys([*self.scenario["benchmark"]["metrics"], *listed])))
-        )
+        return reported_by_name(list(map(stored_metric, [*self.scenario["benchmark"]["metrics"], *listed])))
 
     @cached_property
     def metrics(self) -> list[Reported]:
@@ -231,7 +229,7 @@ class BenchmarkResult(Result):
         if leader is None or (gap := self.gap(ceilings.model.iloc[0], leader.model, self.lead, "all")) is None:
             return None
         ceiling = leader.score + gap.difference
-        least, most = sorted(end * (-1 if _lower_is_better(self.lead) else 1) for end in (gap.low, gap.high))
+        least, most = sorted(end * (-1 if self.lead.metric.lower_is_better else 1) for end in (gap.low, gap.high))
         near = NEAR_CEILING * abs(ceiling)
         limit = Limit.DATA if most < near else Limit.METHOD if least > near else Limit.UNCLEAR
         return Headroom(leader, ceiling, gap, limit)
@@ -332,7 +330,7 @@ class BenchmarkResult(Result):
         """The best first."""
         rows = rows[(rows.metric == metric.name) & (rows["slice"] == part)].dropna(subset="mean")
         rows = rows.loc[[not Privileges(given).is_reference for given in rows.privileges]]
-        return rows.sort_values("mean", ascending=_lower_is_better(metric), kind="stable")
+        return rows.sort_values("mean", ascending=metric.metric.lower_is_better, kind="stable")
 
     def _comparison(self, model: str, baseline: str, metric: Reported) -> Comparison:
         gaps = [gap for gap in self.gaps(model, baseline, metric) if math.isfinite(gap.low)]
@@ -350,15 +348,11 @@ class BenchmarkResult(Result):
         return Comparison(model, baseline, metric, gaps, given, propensities, dissent, list(errors))
 
 
-def _lower_is_better(metric: Reported) -> bool:
-    return metric.metric.measure == "log_loss"
-
-
 def _gap(row: Any, metric: Reported) -> Gap:
     def outcome(p_value: float) -> Outcome:
         if not p_value < LEVEL:
             return Outcome.UNCLEAR
-        return Outcome.BETTER if (row.difference < 0) == _lower_is_better(metric) else Outcome.WORSE
+        return Outcome.BETTER if (row.difference < 0) == metric.metric.lower_is_better else Outcome.WORSE
 
     # Runs of earlier versions lack the later columns.
     outcomes = outcome(row.p_value), outcome(getattr(row, "p_holm", row.p_value))

@@ -5,6 +5,7 @@ import pandas as pd
 
 from testbed.data.observed import item_clicks
 from testbed.estimators.propensities import PopularityEstimate
+from testbed.metrics.lists import gini
 from testbed.sources.source import Source
 from testbed.studies.diagnosis.from_log import FromLog
 from testbed.worlds.profile import top_tenth_share
@@ -17,14 +18,13 @@ def profile_log(source: Source) -> dict[str, pd.DataFrame]:
     assert isinstance(recipe, FromLog)
     observed, notes = recipe.read()
     counts = item_clicks(observed.clicks)
-    ascending = np.sort(counts)
     simulated = np.diff(world.observe(world.seed, with_theta=False).clicks.indptr)
     summary = {
         "users": observed.shape[0],
         "items": observed.shape[1],
         "clicks": counts.sum(),
         "top_tenth_share": top_tenth_share(counts),
-        "gini": (2 * np.arange(1, len(counts) + 1) - len(counts) - 1) @ ascending / (len(counts) * counts.sum()),
+        "gini": gini(counts),
         "fitted_clicks": world.item_click_rates.sum() * world.users,
         "fitted_top_tenth_share": top_tenth_share(world.item_click_rates),
         "user_clicks_sd": np.diff(observed.clicks.indptr).std(),

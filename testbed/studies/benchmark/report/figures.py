@@ -20,7 +20,7 @@ def model_scores(result: BenchmarkResult) -> Chart:
     run, rows, labels = result.run, result.scores, list(result.scores.model.unique())
     names, losses = (
         [model_name(result, label) for label in labels],
-        [each for each in result.metrics if not each.metric.k],
+        [each for each in result.metrics if each.metric.measure == "log_loss"],
     )
     cases = [(metric, part) for metric in dict.fromkeys(result.lead_weightings + losses) for part in SLICE_TITLES]
 
@@ -31,7 +31,8 @@ def model_scores(result: BenchmarkResult) -> Chart:
                 axes.plot([row.ci_low, row.ci_high], [place] * 2, color=style["color"], lw=2)
                 axes.plot(row.mean, place, **style)
             axes.set_title(
-                f"{metric_title(metric)}, {SLICE_TITLES[part]}" + (" (lower is better)" if metric in losses else "")
+                f"{metric_title(metric)}, {SLICE_TITLES[part]}"
+                + (" (lower is better)" if metric.metric.lower_is_better else "")
             )
             axes.locator_params("x", nbins=5)
             canvas.name_rows(axes, names)

@@ -15,6 +15,7 @@ from testbed.display.numbers import (
     with_margin,
 )
 from testbed.finished import Run, short_key, shown
+from testbed.metrics.names import BY_GAIN
 from testbed.studies.benchmark.report.names import GAINS, SLICE_TITLES, span
 from testbed.studies.benchmark.result import NEAR_CEILING, BenchmarkResult, Comparison, Headroom, Leader, Limit
 
@@ -63,7 +64,11 @@ def model_findings(result: BenchmarkResult) -> Iterator[Finding]:
             scope = f"Intervals cover {run.worlds} random worlds of this kind."
         yield Finding("Scope of the model findings", f"an item is scored by {GAINS[result.gain]}. {scope}")
     elif lead.weighting == "naive":
-        yield Finding("Not corrected for exposure", "MAP has no IPS form. Add dcg@k or recall@k.", "inconclusive")
+        yield Finding(
+            "Not corrected for exposure",
+            f"{metric_title(lead.metric)} has no IPS form. Add dcg@k or recall@k.",
+            "inconclusive",
+        )
     elif lead.weighting and result.protocol.get("estimated"):
         text = (
             f"the IPS metrics use the {result.protocol['propensity']} estimate of θ, so these comparisons only "
@@ -95,11 +100,12 @@ def model_warnings(result: BenchmarkResult) -> Iterator[str]:
     rows = run.tables["benchmark"]
     on_worlds = [point["scenario"] for point in run.points if "world" in point["scenario"]]
     listed = [model for scenario in on_worlds for model in scenario.get("benchmark", {}).get("models", [])]
-    for label in dict.fromkeys(model.get("label", "scores") for model in listed if model["kind"] == "scores"):
+    one_file = [model for model in listed if model["kind"] == "scores" and isinstance(model["path"], str)]
+    for label in dict.fromkeys(model.get("label", "scores") for model in one_file):
         yield (
             f"The scores of '{label}' are judged on a new draw of clicks. If they were fitted to another draw, the "
             "clicks that they saw are now candidates, which inflates their metrics. For a fair comparison, make the "
-            "model a plug-in."
+            "model a plug-in, or score each draw that `testbed export` writes."
         )
     if "heavy_weights" in rows and len(heavy := rows[rows.heavy_weights & (rows["slice"] == "all")]):
         yield (
@@ -196,7 +202,9 @@ def protocol_text(result: BenchmarkResult) -> str:
         )
     else:
         sentences.append("Metrics follow the standard convention. Rare items are the less-clicked half.")
-        ranking = rows[rows.metric == next((metric for metric in rows.metric if metric != "log_loss"), "")]
+        ranking = rows[
+            rows.metric == next((each.name for each in result.metrics if each.metric.measure in BY_GAIN), "")
+        ]
         if options["empty_users"] == "zero":
             sentences.append("Users without a relevant candidate score 0.")
         elif len(ranking):

@@ -1,0 +1,42 @@
+"""The lists that users are recommended, and how they spread over the catalogue."""
+
+import numpy as np
+
+from testbed.arrays import Array
+from testbed.compiling import compiled
+
+
+def top_items(scores: Array, k: int, generator: np.random.Generator) -> Array:
+    """Users × k columns, the best first. Ties fall at random. A score of −∞ is never listed, and −1 fills the gap."""
+    ties = generator.random(scores.shape, np.float32)
+    return _top_items(np.ascontiguousarray(scores, float), ties, min(k, scores.shape[1]))
+
+
+def gini(amounts: Array) -> float:
+    """0 if all are equal, and near 1 if one has everything."""
+    if not amounts.any():
+        return float("nan")
+    size = len(amounts)
+    return float((2 * np.arange(1, size + 1) - size - 1) @ np.sort(amounts) / (size * amounts.sum()))
+
+
+@compiled()
+def _top_items(scores: Array, ties: Array, k: int) -> Array:
+    users, items = scores.shape
+    lists = np.full((users, k), -1, np.int32)
+    for user in range(users):
+        row, tie, best, length = scores[user], ties[user], lists[user], 0
+        for item in range(items):
+            if not row[item] > -np.inf:
+                continue
+            place = length
+            while place > 0:
+                above = best[place - 1]
+                if row[above] > row[item] or (row[above] == row[item] and tie[above] >= tie[item]):
+                    break
+                if place < k:
+                    best[place] = above
+                place -= 1
+            if place < k:
+                best[place], length = item, min(length + 1, k)
+    return lists
