@@ -112,6 +112,24 @@ def report(folder: Annotated[Path, typer.Argument(help="A run's folder.", metava
         _conclude(rebuild(folder.expanduser(), console), folder, console)
 
 
+@app.command()
+def export(
+    scenario: ScenarioPath,
+    out: Annotated[Path | None, typer.Option(help="A new folder. [default: exports/<name>]", metavar="DIR")] = None,
+    assignments: Set = None,
+    data_dir: DataDir = None,
+) -> None:
+    """Write each replication's clicks, θ and γ, for other libraries."""
+    with _messages() as console:
+        from testbed import export as exporting
+        from testbed.runs.runner import default_folder
+        from testbed.scenario.sweep import load, parse_overrides
+
+        sweep = load(scenario, parse_overrides(assignments or []), data_dir)
+        folder = out.expanduser() if out else Path("exports") / default_folder(sweep.name).name
+        console.print(f"Wrote {exporting.export(sweep, folder):,} draw(s). {folder / exporting.INDEX} lists them.")
+
+
 @app.command("list")
 def list_kinds(family: Annotated[str | None, typer.Argument(help="Only this family, such as model.")] = None) -> None:
     """Show every kind with its options."""

@@ -1,10 +1,12 @@
 """An input file, known by its content so that results are never reused for a changed file."""
 
 import bz2
+import glob
 import gzip
 import hashlib
 import io
 import lzma
+import re
 import zlib
 from collections import ChainMap
 from collections.abc import Callable
@@ -30,6 +32,7 @@ DECOMPRESS: dict[str, Callable[[bytes], bytes]] = {
     ".bz2": bz2.decompress,
     ".xz": lzma.decompress,
 }
+DRAW = "{draw}"
 WHERE_TO_OBTAIN = {
     ("coat", ".ascii"): "Coat is at https://www.cs.cornell.edu/~schnabts/mnar/",
     ("ml-", "movielens", "u.data"): "MovieLens is at https://grouplens.org/datasets/movielens/",
@@ -163,3 +166,19 @@ def _validate(source: Any, info: ValidationInfo) -> InputFile:
 
 
 File = Annotated[InputFile, PlainValidator(_validate, json_schema_input_type=str)]
+
+
+def _validate_by_draw(source: Any, info: ValidationInfo) -> InputFile | dict[str, InputFile]:
+    if not isinstance(source, str | Path) or DRAW not in str(source):
+        return _validate(source, info)
+    folder = (info.context or {}).get("data_folder") or Path.cwd()
+    before, _, after = str(source).partition(DRAW)
+    pattern = (
+        f"{glob.escape(str(folder / Path(before + DRAW).expanduser())).removesuffix(DRAW)}draw-*{glob.escape(after)}"
+    )
+    names = [re.findall(r"draw-\d+-\w{10}", path)[-1:] for path in sorted(glob.glob(pattern))]  # noqa: PTH207
+    return {name: _validate(before + name + after, info) for found in names for name in found}
+
+
+# With {draw} in its path, a file for each exported draw, by the draw's name.
+FileByDraw = Annotated[Any, PlainValidator(_validate_by_draw, json_schema_input_type=str)]

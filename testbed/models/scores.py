@@ -11,7 +11,7 @@ from pydantic import model_validator
 from testbed.data.cells import Listed, cell_keys
 from testbed.data.columns import plain
 from testbed.data.events import Events, read_events
-from testbed.data.files import File, InputFile
+from testbed.data.files import FileByDraw, InputFile
 from testbed.data.formats import LogFormat
 from testbed.data.observed import Observed
 from testbed.errors import InputError
@@ -35,15 +35,32 @@ class Scores(Model, LogFormat, kind="scores"):
     uses_propensity = False
     _takes_tuning = False
 
-    path: File
-    """The file of scores, with the same ids as the data."""
+    path: FileByDraw
+    """The file of scores, with the data's ids. `{draw}` in it stands for each folder that `testbed export` wrote."""
+    as_probabilities: bool = False
+    """Whether the scores estimate γ, and so get a log loss and a split into bias and variance."""
     top_n: bool | None = None
     """Whether candidates without a score rank last, tied. If false they are refused."""
 
     @model_validator(mode="after")
     def _readable(self) -> Self:
-        _read(self.path, self.log_format())
+        for file in self.path.values() if self.is_by_draw else [self.path]:
+            values = _read(file, self.log_format()).values
+            if self.as_probabilities and values is not None and ((values < 0) | (values > 1)).any():
+                raise ValueError(f"{file} has scores outside 0 to 1. Clip them, or remove `as_probabilities`.")
         return self
+
+    @property
+    def is_by_draw(self) -> bool:
+        return isinstance(self.path, dict)
+
+    def for_draw(self, name: str) -> Self:
+        if name not in self.path:
+            raise InputError(
+                f"'{self.name}' has no scores for {name}. If the scenario's clicks have changed, run `testbed export` "
+                "again. Then write a file for each draw, and check `path`."
+            )
+        return self.model_copy(update={"path": self.path[name]})
 
     def fit(self, observed: Clicks, seed: int | Seed = 0) -> Fitted:
         """The file's scores as users × items, with NaN where it has none.
@@ -52,6 +69,8 @@ class Scores(Model, LogFormat, kind="scores"):
         >>> Scores(path="scores.npy").fit(np.array([[1, 0]])).scores().tolist()
         [[0.9, 0.2]]
         """
+        if self.is_by_draw:
+            raise InputError("`{draw}` in a path works only in a benchmark. Name one file.")
         for guess in self.guesses():
             warnings.warn(guess, stacklevel=2)
         return super().fit(observed, seed)
@@ -62,8 +81,8 @@ class Scores(Model, LogFormat, kind="scores"):
     def ranked(self, observed: Observed) -> Listed:
         """A score for every cell: those that the file omits come last."""
         scores = self.listed(observed)
-        lowest = scores.values.min(initial=0)
-        return replace(scores, fallback=np.nan_to_num(scores.fallback, nan=2 * lowest - 1))
+        lowest = 0 if self.as_probabilities else 2 * scores.values.min(initial=0) - 1
+        return replace(scores, fallback=np.nan_to_num(scores.fallback, nan=lowest))
 
     def learn(self, observed: Observed, seed: Seed) -> Listed:
         return self.listed(observed)

@@ -8,11 +8,12 @@ from testbed.data.cells import CellValues
 from testbed.errors import InputError
 from testbed.evaluation.scoring import Scoring, evaluate, item_slices
 from testbed.finished import Tables, with_world
-from testbed.metrics.names import Metric
+from testbed.metrics.names import BY_GAIN, Metric
 from testbed.models import Model
 from testbed.models.fitted import Learned
 from testbed.models.regions import Region
 from testbed.models.selection import Selection
+from testbed.sources.draws import draw_seed
 from testbed.sources.source import Source
 from testbed.studies.base import Outputs
 from testbed.studies.benchmark.comparison import compare
@@ -23,12 +24,12 @@ PRIVILEGE = "settings chosen by the true γ"
 
 
 def deciding_metric(scoring: Scoring) -> Metric | None:
-    return next((metric for metric in scoring.metrics if metric.measure in ("ndcg", "dcg", "recall", "map")), None)
+    return next((metric for metric in scoring.named if metric.measure in BY_GAIN), None)
 
 
 def fit_at_best(source: Source, model: Model, scoring: Scoring, replication: int) -> Output:
     """The usual search, but on all the clicks, and judged by the very score that is reported."""
-    seed = source.stream("benchmark", replication)
+    seed = draw_seed(source, replication)
     _, split = draw(source, model, scoring, seed)
     slices, deciding = (
         item_slices(split, scoring.convention),

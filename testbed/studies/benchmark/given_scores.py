@@ -4,18 +4,20 @@ import numpy as np
 
 from testbed.arrays import indices
 from testbed.errors import InputError
-from testbed.evaluation.scoring import require_scores
-from testbed.evaluation.splits import split_before_clicks
+from testbed.evaluation.scoring import Scoring, require_scores
+from testbed.evaluation.splits import Split, split_before_clicks
 from testbed.models import Scores
 from testbed.sources import dataset
 from testbed.sources.protocols import data_split
 from testbed.sources.source import Source
 
 
-def score_guesses(model: Scores, source: Source) -> tuple[str, ...]:
+def score_guesses(model: Scores, source: Source, scoring: Scoring, drawn: Split | None = None) -> tuple[str, ...]:
     """Warnings about the file. Users without a relevant candidate need no scores, since any order serves them alike."""
-    data = source.data
-    split = data_split(dataset.load(data), data, source.stream()) if data else split_before_clicks(source.shape())
+    data, depth, cut_short = source.data, max(metric.k for metric in scoring.named), 0
+    split = drawn or (
+        data_split(dataset.load(data), data, source.stream()) if data else split_before_clicks(source.shape())
+    )
     scores, users, partly, wholly = model.listed(split.observed), 0, 0, 0
     for rows in split.blocks:
         items, gains, candidates = split.judgements(rows)
@@ -27,9 +29,15 @@ def score_guesses(model: Scores, source: Source) -> tuple[str, ...]:
         given = (candidates & np.isfinite(scores.grid(indices(rows), items))).sum(axis=1)
         users += int((needed > 0).sum())
         partly += int((given < needed).sum())
+        cut_short += int(((given > 0) & (given < np.minimum(needed, depth))).sum())
         wholly += int(((needed > 0) & (given == 0)).sum())
     if users and wholly == users:
         raise InputError("No score is for a candidate. Give scores with the data's ids.")
+    if model.top_n and cut_short:
+        text = (
+            f"{cut_short:,} of {users:,} users have fewer than {depth} scored candidates, so their lists end in ties."
+        )
+        return (*model.guesses(), f"{model.path}: {text} Give longer lists, or lower the metrics' cut-off.")
     if not partly or model.top_n:
         return model.guesses()
     return (

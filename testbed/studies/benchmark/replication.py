@@ -16,6 +16,7 @@ from testbed.models.fitted import Learned
 from testbed.models.selection import Rule
 from testbed.seeds import Seed
 from testbed.sources import dataset
+from testbed.sources.draws import draw_seed
 from testbed.sources.protocols import data_split, observe_for
 from testbed.sources.source import Source
 from testbed.studies.benchmark.given_scores import score_guesses
@@ -25,11 +26,10 @@ from testbed.worlds.world import World
 
 
 def fit(source: Source, model: Model, scoring: Scoring, replication: int, rule: Rule | None = None) -> Output:
-    """The stream names no model, so all models get the same clicks, held-out cells and starting noise."""
-    seed = source.stream("benchmark", replication)
+    seed = draw_seed(source, replication)
     world, split = draw(source, model, scoring, seed, with_theta=bool(rule and rule.privileges()))
     if isinstance(model, Scores):
-        learned = Learned(model.ranked(split.observed))
+        learned = Learned(model.ranked(split.observed), probabilities=model.as_probabilities)
     else:
         chooser = model._selected_by(rule.selection(split.observed, seed)) if rule else model
         learned = chooser.fit(split.observed, seed).learned
@@ -47,7 +47,7 @@ def fit(source: Source, model: Model, scoring: Scoring, replication: int, rule: 
         "benchmark_runs": metric_rows(scores, learned, split),
         "fits": pd.DataFrame([facts]),
     }
-    if isinstance(model, Scores) and replication == 0 and (guesses := score_guesses(model, source)):
+    if isinstance(model, Scores) and (guesses := score_guesses(model, source, scoring, split)):
         output["score_guesses"] = pd.DataFrame({"warning": guesses})
     if world and model.estimates_relevance(scoring.gain):
         output |= sampled_predictions(model, learned, world, with_truth=replication == 0)

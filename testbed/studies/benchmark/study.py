@@ -14,6 +14,7 @@ from testbed.kinds import Distinct
 from testbed.models import WMF, ExpoMF, IPSPopularity, Model, NaiveMF, Popularity, Random, RelMF, Scores
 from testbed.models.selection import Rule
 from testbed.sources import dataset
+from testbed.sources.draws import draw_name
 from testbed.sources.protocols import NO_PROPENSITIES
 from testbed.sources.source import Source
 from testbed.studies.base import Mistake, Outputs, Study
@@ -49,7 +50,7 @@ class Benchmark(Scoring, Study):
 
     def mistakes(self, source: Source) -> Iterator[Mistake]:
         if self.best_by_gamma and (source.data or deciding_metric(self) is None):
-            yield ("best_by_gamma",), "This needs a world, and ndcg, dcg, recall or map among `metrics`. Remove it."
+            yield ("best_by_gamma",), "This needs a world, and a metric such as ndcg@10 among `metrics`. Remove it."
         if data := source.data:
             if self.select and dataset.load(data).lacks(self.select.needs()[0]):
                 yield ("select",), NO_PROPENSITIES
@@ -58,13 +59,12 @@ class Benchmark(Scoring, Study):
             if "gain" in self.model_fields_set and self.gain != data.gain:
                 yield ("gain",), f"On these data the protocol sets the gain, to `{data.gain}`. Remove the key."
         for index, model in enumerate(self.models):
-            if text := _why_unusable(model, source):
+            if text := _why_unusable(model, source, self):
                 yield ("models", index), text
 
     def guesses(self, source: Source) -> tuple[str, ...]:
-        return tuple(
-            text for model in self.models if isinstance(model, Scores) for text in score_guesses(model, source)
-        )
+        fixed = [model for model in self.models if isinstance(model, Scores) and not model.is_by_draw]
+        return tuple(text for model in fixed for text in score_guesses(model, source, self))
 
     def completed(self, source: Source) -> Self:
         if not source.data:
@@ -82,7 +82,10 @@ class Benchmark(Scoring, Study):
                     f"model {model.name}, replication {replication}",
                     {"model": model.name, "replication": replication},
                 )
-                yield Task(fit, (source, model, scoring, replication, rule), cost, title, tags, FAILED)
+                own = model
+                if isinstance(model, Scores) and model.is_by_draw:
+                    own = model.for_draw(draw_name(source, replication))
+                yield Task(fit, (source, own, scoring, replication, rule), cost, title, tags, FAILED)
                 if self.best_by_gamma and model._is_tuned() and not model.needs()[1]:
                     yield Task(fit_at_best, (source, model, scoring, replication), cost, f"{title}, at its best", tags)
 
@@ -101,7 +104,7 @@ class Benchmark(Scoring, Study):
         return BenchmarkResult(run) if "fits" in run.tables else None
 
 
-def _why_unusable(model: Model, source: Source) -> str | None:
+def _why_unusable(model: Model, source: Source, scoring: Scoring) -> str | None:
     data, (propensity, sees_relevance) = source.data, model.needs()
     if text := model.why_unusable(None if data else source.recipe):
         return text
@@ -109,12 +112,14 @@ def _why_unusable(model: Model, source: Source) -> str | None:
         return f"'{model.name}' needs the true relevance, which real data lack. Remove it."
     if data and dataset.load(data).lacks(propensity):
         return NO_PROPENSITIES
-    if not isinstance(model, Scores):
+    if not isinstance(model, Scores) or model.is_by_draw:
         return None
     if data and not data.test:
-        return "These scores may have seen the clicks that would be held out. Split the log and give `data.test`."
+        return (
+            "These scores may have seen the clicks that would be held out. Give `data.test`, or use `testbed export`."
+        )
     try:
-        score_guesses(model, source)
+        score_guesses(model, source, scoring)
     except InputError as error:
         return f"{model.path}: {error}"
     return None

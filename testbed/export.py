@@ -1,0 +1,72 @@
+"""Write each replication's data for other libraries."""
+
+import shutil
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from testbed.errors import InputError
+from testbed.report.exports import csv_chunks
+from testbed.scenario.sweep import Sweep
+from testbed.sources.draws import draw_name, training_clicks
+from testbed.sources.source import Source
+
+INDEX = "draws.csv"
+
+
+def export(sweep: Sweep, folder: Path) -> int:
+    """The number of draws. Files appear only once all are written, and nothing is ever written over."""
+    if folder.exists() and (folder.is_file() or any(folder.iterdir())):
+        raise InputError(f"{folder} is not empty, and may hold scores. Remove it, or choose another --out.")
+    try:
+        folder.absolute().parent.mkdir(parents=True, exist_ok=True)
+        staging = Path(tempfile.mkdtemp(prefix=".export-", dir=folder.absolute().parent))
+    except OSError as error:
+        raise InputError(f"Cannot write to {folder}: {error.strerror}. Choose another --out.") from None
+    try:
+        index = _write_draws(sweep, staging / "whole")
+        (staging / "whole" / INDEX).write_bytes(b"".join(csv_chunks([index])))
+        shutil.copytree(staging / "whole", folder, copy_function=shutil.move, dirs_exist_ok=True)
+    finally:
+        shutil.rmtree(staging)
+    return index.draw.nunique()
+
+
+def _write_draws(sweep: Sweep, folder: Path) -> pd.DataFrame:
+    rows, worlds = [], dict[Source, str]()
+    for number, point in enumerate(sweep.points):
+        replications = getattr(point.scenario.studies.get("benchmark"), "replications", 1)
+        for index, source in enumerate(point.scenario.sources):
+            if not source.data and source not in worlds:
+                worlds[source] = f"world-{len(worlds)}"
+                _write_world(source, folder / worlds[source])
+            for replication in range(replications):
+                if not (folder / (name := draw_name(source, replication))).exists():
+                    _write_clicks(source, replication, folder / name)
+                place = {"point": number, "world_index": index, "replication": replication}
+                rows.append(point.values | place | {"draw": name, "world_folder": worlds.get(source, "")})
+    return pd.DataFrame(rows)
+
+
+def _write_world(source: Source, folder: Path) -> None:
+    world = source.world()
+    folder.mkdir(parents=True)
+    for name in "theta", "gamma":
+        matrix = np.lib.format.open_memmap(folder / f"{name}.npy", "w+", float, world.shape)
+        for rows in world.row_blocks:
+            matrix[rows] = getattr(world.block(rows), name)
+        matrix.flush()
+
+
+def _write_clicks(source: Source, replication: int, folder: Path) -> None:
+    observed = training_clicks(source, replication)
+    users, items = observed.clicked_cells
+    folder.mkdir(parents=True)
+    # Ids must come back unchanged, so this file is for programs, and unlike our tables guards against no spreadsheet.
+    table = pd.DataFrame({"user": observed.user_ids[users], "item": observed.item_ids[items]})
+    table.to_csv(folder / "clicks.csv", index=False)
+    if not source.data:
+        sparse.save_npz(folder / "clicks.npz", observed.clicks)

@@ -1,0 +1,76 @@
+"""Another library can be judged on exactly the draws that a plug-in gets."""
+
+import json
+import warnings
+
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import command, rating_matrices, run, triples
+from scipy import sparse
+
+from testbed import InputError
+from testbed.models import Model
+from testbed.worlds import Synthetic
+
+THEIRS = {"kind": "scores", "path": "out/{draw}/scores.csv", "label": "m", "as_probabilities": True}
+ORIGINS = {
+    "worlds": {"worlds": 2, "world": {"items": 15}, "sweep": {"world.users": [20, 30]}},
+    "log": {"data": {"train": "log.csv", "threshold": 2, "columns": {"user": "user"}}},
+}
+
+
+def shares(clicks):
+    return (clicks.sum(axis=0) + clicks.sum(axis=1)[:, None] + 1) / (sum(clicks.shape) + 2)
+
+
+class Shares(Model):
+    uses_propensity, probabilities = False, True
+
+    def learn(self, observed, seed):
+        return shares(observed.clicks)
+
+
+def exported(here, origin):
+    triples(rating_matrices()[0]).to_csv("log.csv", index=False)
+    scenario = origin | {"benchmark": {"replications": 3, "models": [THEIRS]}}
+    (here / "s.yaml").write_text(json.dumps(scenario))
+    assert command("export", "s.yaml", "--out", "out").exit_code == 0
+    return scenario, pd.read_csv("out/draws.csv")
+
+
+@pytest.mark.filterwarnings("ignore:Heavy weights")
+@pytest.mark.parametrize("origin", ORIGINS)
+def test_scores_for_each_draw_give_the_same_results_as_a_plug_in(here, origin):
+    scenario, draws = exported(here, ORIGINS[origin])
+    for row in draws.itertuples():
+        shape = (40, 30) if origin == "log" else np.load(f"out/{row.world_folder}/gamma.npy").shape
+        events = pd.read_csv(f"out/{row.draw}/clicks.csv")
+        clicks = sparse.coo_array((np.ones(len(events)), (events.user, events.item)), shape).toarray()
+        triples(shares(clicks)).rename(columns={"rating": "score"}).to_csv(f"out/{row.draw}/scores.csv", index=False)
+    ours = run(scenario, overrides={"benchmark.models": [Shares(label="m")]})
+    with warnings.catch_warnings(record=True) as warned:
+        theirs = run(scenario)
+    assert not [warning for warning in warned if "draw" in str(warning.message)]
+    for name in {"benchmark", "model_error"} & set(ours):
+        pd.testing.assert_frame_equal(ours[name], theirs[name])
+    with pytest.raises(InputError, match=r"no scores for draw-0-\w+\. If the scenario's clicks have changed"):
+        run(scenario, overrides={"seed": 1})
+
+
+def test_the_world_is_written_and_nothing_is_written_over(here):
+    _, draws = exported(here, {"world": {"users": 9, "items": 7}})
+    world = Synthetic(users=9, items=7).build()
+    assert np.array_equal(np.load("out/world-0/theta.npy"), world.theta())
+    assert np.array_equal(np.load("out/world-0/gamma.npy"), world.gamma())
+    assert sparse.load_npz(f"out/{draws.draw[2]}/clicks.npz").shape == (9, 7)
+    again = command("export", "s.yaml", "--out", "out")
+    assert (again.exit_code, "not empty" in again.stderr) == (2, True)
+    assert sorted(path.name for path in here.iterdir()) == ["log.csv", "out", "s.yaml"]
+
+
+def test_lists_shorter_than_the_cut_off_are_pointed_out():
+    lists = pd.DataFrame({"user": np.repeat(range(9), 2), "item": np.tile([3, 4], 9), "score": 1.0})
+    benchmark = {"models": {"kind": "scores", "path": lists, "top_n": True}, "metrics": "ndcg@5", "replications": 1}
+    with pytest.warns(UserWarning, match="fewer than 5 scored candidates"):
+        run({"world": {"users": 9, "items": 20}, "benchmark": benchmark})
