@@ -4,13 +4,14 @@ import argparse
 
 import joblib
 
-from benchmarks import audit, expomf, least_squares, log_loss, scale, small
+from benchmarks import audit, bayes, expomf, least_squares, log_loss, scale, small
 
 PARTS = {
     "audit": audit.rows,
     "least_squares": least_squares.rows,
     "expomf": expomf.rows,
     "log_loss": log_loss.rows,
+    "bayes": bayes.rows,
     "small": small.rows,
     "growth": scale.growth,
     "scale": scale.rows,

@@ -37,7 +37,7 @@ class BayesMF(Model, kind="bayes_mf"):
 
     factors: Annotated[int, Field(ge=1, le=1000)] = 16
     """The most factors that it may use."""
-    steps: Steps = 1500
+    steps: Steps = 1200
     """Of the sampler, burn-in included."""
 
     def learn(self, observed: Observed, seed: Seed) -> Array:
