@@ -7,5 +7,6 @@ data:
   threshold: 4
 benchmark:
   replications: 10
-  models: [random, popularity, ips_popularity, naive_mf, wmf, expomf, relmf, clipped_relmf, likelihood_mf, mfdu, bpr, ubpr, upl]
+  models: [random, popularity, ips_popularity, naive_mf, wmf, expomf, relmf, clipped_relmf, likelihood_mf, mfdu, bpr, ubpr, upl,
+    ease, item_knn, joint_mf, bayes_mf]
   metrics: [ndcg@5, recall@5, map@5]

@@ -22,5 +22,15 @@ audit:                                          # are the losses unbiased, and h
   expect: {ips: unbiased, wmf: biased, expomf: biased}
 benchmark:                                      # do the fitted models rank better?
   replications: 3
-  models: [popularity, ips_popularity, oracle, naive_mf, wmf, expomf, relmf, clipped_relmf]
+  models:
+    - popularity
+    - ips_popularity
+    - naive_mf
+    - wmf
+    - expomf
+    - relmf
+    - {kind: relmf, propensity: popularity, label: "Rel-MF, estimated θ"}
+    - clipped_relmf
+    - {kind: ceiling, steps: 1200}              # the best that these clicks allow
   metrics: [ndcg@10, dcg@5, recall@5, map@5, log_loss]
+  best_by_gamma: true                           # would the findings hold if tuning were perfect?

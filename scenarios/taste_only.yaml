@@ -7,5 +7,5 @@ world:
   exposure: {kind: popularity, power: 0.25}
 benchmark:
   replications: 5
-  models: [popularity, ips_popularity, oracle, naive_mf, wmf, expomf, relmf, clipped_relmf, likelihood_mf]
+  models: [popularity, ips_popularity, oracle, naive_mf, wmf, expomf, relmf, clipped_relmf, likelihood_mf, ease, item_knn, joint_mf, bayes_mf, ceiling]
   metrics: [ndcg@10, log_loss]

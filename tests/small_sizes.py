@@ -2,7 +2,13 @@
 
 SMALL_MODELS = {"benchmark.replications": 2, "world.users": 30, "world.items": 30}
 SMALL = {
-    "quickstart": {"world.users": 150, "world.items": 60, "benchmark.replications": 1, "world.exposure.power": 0.5},
+    "quickstart": {
+        "world.users": 150,
+        "world.items": 60,
+        "benchmark.replications": 1,
+        "world.exposure.power": 0.5,
+        "benchmark.models.ceiling.steps": 50,
+    },
     "clipping": {"world.users": 200},
     "wrong_propensities": {"world.users": 100, "world.items": 60, "audit.replications": 1000, "audit.margin": 0.02},
     "confounding": {"world.users": 100},
@@ -26,11 +32,11 @@ SMALL = {
     "model_clipping": SMALL_MODELS | {"sweep.benchmark.models.clipped_relmf.floor": [0.05, 1]},
     "regimes": SMALL_MODELS
     | {"worlds": 2, "benchmark.replications": 1, "benchmark.models": {"kind": "ceiling", "steps": 20}},
-    "taste_only": SMALL_MODELS,
+    "taste_only": SMALL_MODELS | {"benchmark.models.ceiling.steps": 20, "benchmark.models.bayes_mf.steps": 20},
     "likelihood_mf": SMALL_MODELS
     | {"benchmark.replications": 1, "benchmark.models": {"kind": "likelihood_mf", "trials": 1}},
     "semi_synthetic": {"benchmark.replications": 1, "sweep.world.power": [0.5, 2]},
-    "coat": {"benchmark.replications": 1},
+    "coat": {"benchmark.replications": 1, "benchmark.models.bayes_mf.steps": 20},
     "coat_published": {"benchmark.replications": 2},
     "yahoo_r3": {"benchmark.replications": 1},
 }
