@@ -106,7 +106,7 @@ def test_it_learns_taste_within_the_common_budget(kind):
         return Ranking(scores, world.gamma(), observed.clicks.toarray() == 0, 5).per_user(Metric("ndcg", 5)).mean()
 
     assert ndcg(learned.scores()) > ndcg(observed.clicks.sum(axis=0)) + 0.25
-    assert learned.learned.trials == (12 if kind == "upl" else 6)
+    assert learned.learned.trials == {"upl": 12, "wmf": 18, "expomf": 18}.get(kind, 6)
 
 
 @factor_models

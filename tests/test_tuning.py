@@ -142,7 +142,7 @@ def test_what_matters_is_tuned_unless_it_is_given(part, name, default):
     free, fixed = part(rounds=2), part(rounds=2, **{name: default})
     assert name in free.fit(OBSERVED).chosen
     assert name not in fixed.fit(OBSERVED).chosen
-    assert free.fit(OBSERVED).learned.trials == 6
+    assert free.fit(OBSERVED).learned.trials == 3 * fixed.fit(OBSERVED).learned.trials
     # What is written identifies a stored result.
     assert name not in as_written(free)
     assert name in as_written(fixed)

@@ -17,7 +17,7 @@ from testbed.models.base import Model
 from testbed.models.fitted import Learned
 from testbed.models.regions import Region
 from testbed.models.selection import Judge, ranking_judge
-from testbed.models.space import extremes, grid_of, with_settings
+from testbed.models.space import extremes, grid_of
 from testbed.seeds import Seed
 
 SMALLEST_START = 0.1
@@ -75,7 +75,7 @@ class FactorModel(Model):
         return 8
 
     def _passes_over_cells(self) -> int:
-        return 20 if self.tune is False else 20 * self.trials
+        return 20 if self.tune is False else 20 * self.trials * len(grid_of(self._space()))
 
     def fitting_cost(self, size: Size) -> Cost:
         return self._cost_of_one_fit(size)
@@ -123,9 +123,5 @@ class FactorModel(Model):
 
         training = self._selection.training if self._selection else training
         search = tuning.Search(observed, training, judge_of, seed, keep_scores=not self.refit)
-        if self._left_open():
-            points = grid_of(space)[: max(self.trials // 2, 1)]
-            search.screen([with_settings(self, point) for point in points])
-        else:
-            search.over(self, space, self.trials, lambda candidate: candidate)
+        search.over(self, space, self.trials, lambda candidate: candidate)
         return search

@@ -80,23 +80,10 @@ class Search:
 
     def in_octaves(self, trainer: Trainer) -> None:
         option = trainer.searched_option(self.observed, self.training)
-        self._close_in(trainer, option.start, {}, option.trials)
-
-    def screen(self, trainers: list[Trainer]) -> None:
-        """Try each trainer once, and spend what is left of one budget on the best one's searched option."""
-        options = [trainer.searched_option(self.observed, self.training) for trainer in trainers]
-        losses = [
-            self._attempt(trainer, option.start, self.judge_of(trainer))
-            for trainer, option in zip(trainers, options, strict=True)
-        ]
-        best = losses.index(min(losses))
-        self._close_in(trainers[best], options[best].start, {0.0: losses[best]}, options[best].trials - len(trainers))
-
-    def _close_in(self, trainer: Trainer, start: float, losses: dict[float, float], trials: int) -> None:
-        judge = self.judge_of(trainer)
-        for _ in range(trials):
+        judge, losses = self.judge_of(trainer), dict[float, float]()
+        for _ in range(option.trials):
             octave = _next_octave(losses)
-            losses[octave] = self._attempt(trainer, start * 2**octave, judge)
+            losses[octave] = self._attempt(trainer, option.start * 2**octave, judge)
 
     def _in_ranges(
         self,
