@@ -11,6 +11,7 @@ from scipy import sparse
 
 from testbed.arrays import Array
 from testbed.data.cells import CellValues
+from testbed.data.impressions import Impressions
 from testbed.kinds import Options, Probability
 
 
@@ -37,7 +38,7 @@ class ClickNoise(Options):
 class Observed:
     """Clicks as a users × items CSR array of ones, with the propensities if any are known.
 
-    `note` says what was read, if they come from a log.
+    `note` says what was read, if they come from a log. `impressions` and `imputed` are there for a model that asks.
 
     >>> observed = read_log(pd.DataFrame({"user": ["ann", "bob"], "item": ["tea", "jam"]}))
     >>> list(observed.user_ids), list(observed.item_ids), observed.clicks.toarray().tolist()
@@ -50,6 +51,8 @@ class Observed:
     theta: CellValues | None = None
     click_noise: ClickNoise = field(default_factory=ClickNoise)
     note: str = ""
+    impressions: Impressions | None = None
+    imputed: CellValues | None = None
 
     @property
     def shape(self) -> tuple[int, int]:

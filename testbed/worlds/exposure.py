@@ -3,14 +3,19 @@
 from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import ClassVar
+from typing import Annotated, ClassVar
 
 import numpy as np
+from pydantic import Field
 
 from testbed.arrays import Array, Values, indices
 from testbed.kinds import Count, Part, PositiveProbability, Power, Probability
 from testbed.seeds import Seed
+from testbed.worlds.positions import Positions
 from testbed.worlds.world import Source, World
+
+SlateSize = Annotated[int, Field(ge=1, le=100)]
+Examination = Annotated[float, Field(ge=0, le=5)]
 
 
 @dataclass(frozen=True)
@@ -43,6 +48,10 @@ class Exposure(Part, family="exposure"):
 
     default_kind = "popularity"
     shows_slates: ClassVar[bool] = False
+
+    @property
+    def _positions(self) -> Positions | None:
+        return None
 
     @property
     def may_follow_relevance(self) -> bool:
@@ -134,9 +143,8 @@ class Slates(Exposure, kind="slates"):
     """The share of exposure spread evenly over all items."""
 
     def theta(self, audience: Audience) -> Values:
-        gamma, items = audience.gamma, audience.gamma.shape[1]
-        view = np.log(np.maximum(gamma, 1e-300)) + self.noise * audience.generator.standard_normal(gamma.shape)
-        position = np.argsort(np.argsort(-view, axis=1), axis=1)
+        items = audience.gamma.shape[1]
+        position = np.argsort(np.argsort(-_noisy_view(audience, self.noise), axis=1), axis=1)
         return (1 - self.exploration) * self._by_position(items)[position] + self.exploration * self.k / items
 
     def _by_position(self, items: int) -> Array:
@@ -146,6 +154,36 @@ class Slates(Exposure, kind="slates"):
         while (scale := (self.k - certain) / share[certain:].sum()) * share[certain] > 1 + 1e-12:
             certain += 1
         return np.minimum(scale * share, 1)
+
+
+class Ranked(Exposure, kind="ranked"):
+    """A policy shows its top k in order or, in a share of requests, a random slate. Lower positions get fewer looks."""
+
+    shows_slates = True
+
+    k: SlateSize = 10
+    """Items shown to each user."""
+    exploration: Probability = 0.05
+    """The share of requests that get a random slate."""
+    examination: Examination = 1.0
+    """Position j is looked at with chance j^−examination."""
+    noise: Power = 1.0
+    """The standard deviation of the policy's error in log γ."""
+    power: Power = 0.0
+    """How much the policy favours the same items for everyone: its view of γ is multiplied by item rank^−power."""
+
+    @property
+    def _positions(self) -> Positions:
+        return Positions(self.k, self.exploration, self.examination)
+
+    def theta(self, audience: Audience) -> Values:
+        view = _noisy_view(audience, self.noise) - self.power * np.log(audience.item_rank)
+        theta = self._positions.chance(np.argsort(-view, axis=1)[:, : self.k], view.shape[1], self._positions.looks)
+        return np.minimum(theta, 1)
+
+
+def _noisy_view(audience: Audience, noise: float) -> Array:
+    return np.log(np.maximum(audience.gamma, 1e-300)) + noise * audience.generator.standard_normal(audience.gamma.shape)
 
 
 def expose(relevance: Callable[[slice], Array], exposure: Exposure, seed: Seed) -> Source:
@@ -167,11 +205,11 @@ def under_policy(world: World, exposure: Exposure) -> World:
     """The same γ, seed, click noise, confounding and unsupported cells, with θ from another policy."""
     require_possible(exposure, world.items, world.confounding)
     source = expose(lambda rows: world.source(rows)[1], exposure, world.seed)
-    return replace(world, source=source, slates=exposure.shows_slates)
+    return replace(world, source=source, slates=exposure.shows_slates, positions=exposure._positions)
 
 
 def require_possible(exposure: Exposure, items: int, confounding: float) -> None:
-    if isinstance(exposure, Slates) and exposure.k > items:
+    if isinstance(exposure, Slates | Ranked) and exposure.k > items:
         raise ValueError(f"A slate of {exposure.k} needs at least as many items. Lower `exposure.k`.")
     if exposure.shows_slates and confounding != 1:
         raise ValueError("A slate's size is fixed, so it cannot depend on relevance. Remove `confounding`.")

@@ -13,6 +13,7 @@ from testbed.data.observed import ClickNoise
 from testbed.kinds import Count, Part
 from testbed.seeds import Seed, as_seed
 from testbed.worlds.exposure import Exposure, Popularity, expose, require_possible
+from testbed.worlds.positions import Positions
 from testbed.worlds.relevance import Latents, LowRank, Relevance
 from testbed.worlds.world import Source, World
 
@@ -42,6 +43,10 @@ class Recipe(Part, family="world"):
     def shows_slates(self) -> bool:
         return False
 
+    @property
+    def positions(self) -> Positions | None:
+        return None
+
     def guesses(self) -> tuple[str, ...]:
         """A warning for each guess that reading its files took."""
         return ()
@@ -68,7 +73,8 @@ class Recipe(Part, family="world"):
         own = as_seed(seed).child("world")
         users, items = self.shape()
         source = self.source(own)
-        return World(users, items, source, own, self.click_noise, self.confounding, self.no_support, self.shows_slates)
+        departures = self.click_noise, self.confounding, self.no_support
+        return World(users, items, source, own, *departures, self.shows_slates, self.positions)
 
 
 class Synthetic(Recipe, kind="synthetic"):
@@ -100,6 +106,10 @@ class Synthetic(Recipe, kind="synthetic"):
     @property
     def shows_slates(self) -> bool:
         return self.exposure.shows_slates
+
+    @property
+    def positions(self) -> Positions | None:
+        return self.exposure._positions
 
     def shape(self) -> tuple[int, int]:
         return self.users, self.items

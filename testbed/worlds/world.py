@@ -1,6 +1,6 @@
 """A world: known exposure θ and relevance γ for every cell, handed out in blocks of users."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -10,12 +10,21 @@ from numpy.typing import ArrayLike
 from testbed.arrays import Array, row_blocks
 from testbed.data.cells import Stored
 from testbed.data.events import numbered_ids
+from testbed.data.impressions import Impressions
 from testbed.data.observed import ClickNoise, Observed, click_matrix
 from testbed.errors import InputError
 from testbed.lending import read_only
 from testbed.parallel import ordered_map
 from testbed.seeds import Seed, as_seed
-from testbed.worlds.sampling import Clicks, independent_clicks, slate_clicks
+from testbed.worlds.positions import Positions, Requests
+from testbed.worlds.sampling import (
+    Clicks,
+    Shown,
+    independent_clicks,
+    independent_impressions,
+    ranked_impressions,
+    slate_impressions,
+)
 
 # From a block's rows to its θ and γ.
 Source = Callable[[slice], tuple[Array, Array]]
@@ -31,6 +40,8 @@ class Block:
     click_chance: Array
     slates: bool
     clicked_if_relevant: Array
+    positions: Positions | None = None
+    top: Array | None = None
 
     def relevance_if_unclicked(self, kept: float = 1.0) -> Array:
         """P(R = 1 given no click) where a share of the clicks is `kept`; in the plain case γ(1−θ)/(1−θγ)."""
@@ -39,10 +50,38 @@ class Block:
 
     def draw(self, replications: int, seed: Seed) -> Clicks:
         """The clicks of several replications, in chunks. The same arguments replay the same clicks."""
-        generator = seed.generator(self.rows.start)
         if self.slates:
-            return slate_clicks(self.theta, self.click_chance, replications, generator)
-        return independent_clicks(self.click_chance, replications, generator)
+            return (shown.chunk for shown in self.show(replications, seed) if shown.click)
+        return independent_clicks(self.click_chance, replications, seed.generator(self.rows.start))
+
+    def show(self, replications: int, seed: Seed) -> Iterator[Shown]:
+        """The same clicks as `draw` gives, and the impressions without one."""
+        if self.positions:
+            supported = np.broadcast_to(self.theta > 0, self.gamma.shape)
+            return ranked_impressions(self.requests(replications, seed), self.positions.looks, supported)
+        drawn = self.theta, self.click_chance, replications, seed.generator(self.rows.start)
+        if self.slates:
+            return slate_impressions(*drawn)
+        return independent_impressions(*drawn, seed.generator("unclicked", self.rows.start))
+
+    def requests(self, count: int, seed: Seed) -> Iterator[Requests]:
+        assert self.positions and self.top is not None
+        return self.positions.requests(self.top, self._appeal(), count, seed.generator(self.rows.start))
+
+    def outcomes(self) -> dict[tuple[float, float], Array]:
+        """Each cell's chance of every (chance of being looked at, click). Not being shown comes first."""
+        if not self.positions or self.top is None:
+            shown = {(1.0, 0.0): np.maximum(self.theta - self.click_chance, 0), (1.0, 1.0): self.click_chance}
+        else:
+            shown, appeal, looks = {}, self._appeal(), self.positions.looks
+            for seen in np.unique(looks):
+                placed = self.positions.chance(self.top, appeal.shape[1], 1.0 * (looks == seen)) * (self.theta > 0)
+                shown |= {(seen, 0.0): placed * (1 - seen * appeal), (seen, 1.0): placed * seen * appeal}
+        hidden = 1 - sum(shown.values())
+        return {(0.0, 0.0): np.where(hidden > 1e-15, hidden, 0)} | shown
+
+    def _appeal(self) -> Array:
+        return np.divide(self.click_chance, self.theta, out=np.zeros(self.gamma.shape), where=self.theta > 0)
 
 
 @dataclass(frozen=True)
@@ -62,6 +101,7 @@ class World:
     confounding: float = 1.0
     no_support: float = 0.0
     slates: bool = False
+    positions: Positions | None = None
 
     @classmethod
     def from_arrays(cls, theta: ArrayLike, gamma: ArrayLike, click_noise: ClickNoise | None = None) -> "World":
@@ -100,6 +140,8 @@ class World:
     def block(self, rows: slice) -> Block:
         """One of `row_blocks`. Under confounding its θ is the average over relevance, all a learner could know."""
         theta, gamma = map(read_only, self.source(rows))
+        # The policy's own slate is the k cells with the largest θ.
+        top = np.argsort(-theta, axis=1, kind="stable")[:, : self.positions.k] if self.positions else None
         if self.no_support:
             theta = theta * (self.seed.generator("support", rows.start).random(gamma.shape) >= self.no_support)
         click_chance, if_relevant = theta * gamma, theta
@@ -109,7 +151,7 @@ class World:
             if self.confounding != 1:
                 theta = np.minimum(click_chance + seen_irrelevant, 1)
             click_chance = self.click_noise.relevant * click_chance + self.click_noise.irrelevant * seen_irrelevant
-        return Block(rows, theta, gamma, click_chance, self.slates, if_relevant)
+        return Block(rows, theta, gamma, click_chance, self.slates, if_relevant, self.positions, top)
 
     def theta(self) -> Array:
         """The whole users × items matrix.
@@ -145,10 +187,11 @@ class World:
         sums = ordered_map(lambda rows: self.block(rows).click_chance.sum(axis=0), self.row_blocks)
         return sum(sums, np.zeros(self.items)) / self.users
 
-    def observe(self, seed: int | Seed = 0, with_theta: bool = True) -> Observed:
+    def observe(self, seed: int | Seed = 0, with_theta: bool = True, with_impressions: bool = False) -> Observed:
         """Draw clicks once.
 
-        They are users × items. Without `with_theta` a learner is not told the true θ.
+        They are users × items. Without `with_theta` a learner is not told the true θ. `with_impressions` adds
+        what was shown, and leaves the clicks as they are.
 
         >>> world = World.from_arrays(theta=[[1, 1, 0]], gamma=[[1, 0, 1]])
         >>> world.observe(seed=1).clicks.toarray().tolist()
@@ -162,7 +205,23 @@ class World:
         users, items = np.divmod(np.concatenate(list(ordered_map(draw, self.row_blocks))), self.items)
         theta = Stored(self._compact_theta()) if with_theta else None
         ids = numbered_ids(self.users), numbered_ids(self.items)
-        return Observed(click_matrix(users, items, self.shape), *ids, theta, self.click_noise)
+        shown = self._impressions(as_seed(seed).child("clicks"), theta) if with_impressions else None
+        return Observed(click_matrix(users, items, self.shape), *ids, theta, self.click_noise, impressions=shown)
+
+    @cached_property
+    def mean_theta(self) -> float:
+        return sum(self.block(rows).theta.mean() * (rows.stop - rows.start) for rows in self.row_blocks) / self.users
+
+    def _impressions(self, seed: Seed, theta: Stored | None) -> Impressions:
+        groups = [
+            (rows.start * self.items, each) for rows in self.row_blocks for each in self.block(rows).show(1, seed)
+        ]
+        keys = np.concatenate([each.chunk.cell.astype(np.int64) + first for first, each in groups])
+        order, sizes = np.argsort(keys), [len(each.chunk.cell) for _, each in groups]
+        seen, clicks = np.repeat([each[:2] for _, each in groups], sizes, axis=0)[order].T
+        users, items = (part.astype(np.int32) for part in np.divmod(keys[order], self.items))
+        weights = theta.pairs(users, items) if theta else None
+        return Impressions(users, items, clicks > 0, seen, weights, np.ones(len(keys)), np.ones(self.users))
 
     def _compact_theta(self) -> Array:
         """One row if all users share it."""
