@@ -23,10 +23,15 @@ class Size:
     resident: float
     theta_by_cell: bool
     reading: float = 0.0
+    shown: float | None = None
 
     @property
     def cells(self) -> int:
         return self.users * self.items
+
+    @property
+    def impressions(self) -> float:
+        return min(self.cells, 4 * self.clicks) if self.shown is None else self.shown
 
     @property
     def block(self) -> int:

@@ -142,6 +142,12 @@ class Part(Options):
     def is_built_in(self) -> bool:
         return type(self).__module__.startswith("testbed.")
 
+    @classmethod
+    def _redefines(cls, name: str) -> bool:
+        """Whether a plug-in declares this name itself. It then means what the plug-in makes of it."""
+        own = [parent for parent in cls.__mro__ if not parent.__module__.startswith("testbed.")]
+        return any(name in inspect.get_annotations(parent) for parent in own)
+
     def lent(self, value: Value) -> Value:
         """An argument for this part's methods. Only built-in parts are trusted to leave theirs alone."""
         return value if self.is_built_in else lend(value)
@@ -157,7 +163,7 @@ class Part(Options):
             return handler(value)
         options = dict(value) if isinstance(value, Mapping) else {"kind": value}
         try:
-            chosen = cls._lookup(options.pop("kind", cls.default_kind), (info.context or {}).get("folder", Path.cwd()))
+            chosen = cls._lookup(options.pop("kind", cls.default_kind), lookup_folder(info.context))
         except InputError as error:
             return refuse([mistake(("kind",) if isinstance(value, Mapping) else (), str(error))])
         return chosen.model_validate(options, context=info.context)
@@ -188,6 +194,11 @@ class Part(Options):
             raise InputError(f"'{reference}' must define: {', '.join(sorted(found.__abstractmethods__))}.")
         found.plugin = plugin
         return found
+
+
+def lookup_folder(context: Mapping[str, Any] | None) -> Path:
+    """Where plug-ins are looked for first."""
+    return (context or {}).get("folder", Path.cwd())
 
 
 def explain(error: Mapping[str, Any]) -> str:

@@ -13,7 +13,7 @@ from testbed.arrays import Array
 from testbed.estimators.base import Estimator, PairwiseEstimator
 from testbed.estimators.losses import LossName, local_losses
 from testbed.simulation.outcomes import EstimatorInputs
-from testbed.simulation.replay import DenseTheta
+from testbed.simulation.replay import DenseCells, is_imputed_anew
 from testbed.studies.audit.pairwise import ideal_pair_loss
 from testbed.worlds.world import World
 
@@ -53,7 +53,8 @@ def assert_unbiased(
 
     The expectation is summed over all click patterns, so no sampling error can hide a bias or fake one.
 
-    `worlds` may have up to 12 cells, users × items.
+    `worlds` may have up to 12 cells, users × items. An imputation that is not fitted on the draw itself is replaced by
+    arbitrary guesses, so an estimator passes only if it is unbiased for all of them.
 
     >>> from testbed.estimators import IPS
     >>> assert_unbiased(IPS, examples=5)
@@ -65,9 +66,9 @@ def assert_unbiased(
     losses: list[LossName] = ["log"] if pairwise else ["squared", "log"]
 
     def cases(world: World) -> st.SearchStrategy[_Case]:
-        return st.builds(
-            _Case, st.just(own), st.just(world), _matrices(PREDICTIONS, world.shape), st.sampled_from(losses)
-        )
+        guesses = _matrices(PREDICTIONS, world.shape)
+        imputed = guesses if own.uses_imputation and not is_imputed_anew(own) else st.none()
+        return st.builds(_Case, st.just(own), st.just(world), guesses, st.sampled_from(losses), imputed)
 
     search = settings(
         max_examples=examples,
@@ -98,6 +99,7 @@ class _Case:
     world: World
     prediction: Array
     loss: LossName
+    imputed: Array | None
 
     def ideal(self) -> float:
         gamma, losses = self.world.gamma(), local_losses(self.loss, self.prediction)
@@ -107,11 +109,10 @@ class _Case:
 
     def expectation(self) -> float:
         estimator, world = self.estimator, self.world
-        thetas = DenseTheta.prepare(EstimatorInputs(world, {}), [estimator.propensity])
-        gamma, losses, total = world.gamma(), local_losses(self.loss, self.prediction), 0.0
-        for clicks, chance in self._click_patterns():
-            cells = estimator.cells(thetas.of(estimator.propensity, clicks), gamma, world.click_noise)
-            total += chance * estimator.estimate_safely(clicks, cells, losses)
+        known = DenseCells.prepare(EstimatorInputs(world, {}), [estimator], self.imputed)
+        losses, total = local_losses(self.loss, self.prediction), 0.0
+        for seen, clicks, chance in self._patterns():
+            total += chance * estimator.estimate_safely(clicks, known.of(estimator, clicks, seen), losses)
         return total
 
     def is_biased(self) -> bool:
@@ -120,17 +121,25 @@ class _Case:
     def describe(self) -> str:
         loss = "pairwise" if isinstance(self.estimator, PairwiseEstimator) else self.loss
         arrays = {"θ": self.world.theta(), "γ": self.world.gamma(), "prediction": self.prediction}
+        arrays |= {} if self.imputed is None else {"imputed": self.imputed}
         lines = [f"{self.estimator.name} is biased. Smallest counterexample found, under the {loss} loss:"]
         lines += [f"  {name} = {values.tolist()}" for name, values in arrays.items()]
         return "\n".join(
             [*lines, f"  ideal loss = {self.ideal():.8g}", f"  expected estimate = {self.expectation():.8g}"]
         )
 
-    def _click_patterns(self) -> Iterator[tuple[Array, float]]:
+    def _patterns(self) -> Iterator[tuple[Array, Array, float]]:
+        """What was seen and what was clicked, with the chance of that."""
         if self.world.cells > MAX_ENUMERATED_CELLS or self.world.slates:
             raise ValueError(f"Enumeration needs worlds of at most {MAX_ENUMERATED_CELLS} independent cells.")
-        p = self.world.stack(lambda block: block.click_chance)
-        for pattern in product((0.0, 1.0), repeat=p.size):
-            clicks = np.reshape(pattern, p.shape)
-            if chance := float(np.where(clicks, p, 1 - p).prod()):
-                yield clicks, chance
+        block = self.world.block(self.world.row_blocks[0])
+        outcomes = {(0.0, 0.0): 1 - block.click_chance, (1.0, 1.0): block.click_chance}
+        if self.estimator.needs_impressions:
+            outcomes = block.outcomes()
+        by_cell = [
+            [(*outcome, chance.flat[cell]) for outcome, chance in outcomes.items() if chance.flat[cell]]
+            for cell in range(self.world.cells)
+        ]
+        for pattern in product(*by_cell):
+            seen, clicks, chances = np.array(pattern).T.reshape(3, *self.world.shape)
+            yield seen, clicks, float(chances.prod())

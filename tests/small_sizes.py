@@ -28,6 +28,19 @@ SMALL = {
         "metric_audit.replications": 400,
         "metric_audit.margin": 0.05,
     },
+    "doubly_robust": {
+        "world.users": 300,
+        "world.items": 30,
+        "audit.margin": 0.02,
+        "sweep.audit.estimators.dr.imputation.shift": [0, 1],
+    },
+    "position_bias": {
+        "world.users": 300,
+        "audit.margin": 0.05,
+        "audit.replications": 300,
+        "sweep.world.exposure.k": [40, 10],
+    },
+    "same_draw": {"audit.replications": 600, "audit.margin": 0.05},
     "break_even": {"sweep.world.users": [3, 100], "sweep.world.exposure.power": [0.75, 2]},
     "model_clipping": SMALL_MODELS | {"sweep.benchmark.models.clipped_relmf.floor": [0.05, 1]},
     "regimes": SMALL_MODELS

@@ -11,9 +11,14 @@ from testbed.simulation.monte_carlo import batches, dense_clicks
 from testbed.simulation.predictions import Random
 from testbed.worlds import Synthetic, World
 
-pytestmark = pytest.mark.parametrize("kind", Estimator.kinds)
+every_estimator = pytest.mark.parametrize("kind", Estimator.kinds)
+# The others have their own enumeration, in test_shown_estimators.py.
+on_clicks = pytest.mark.parametrize(
+    "kind", [kind for kind, part in Estimator.kinds.items() if not part.uses_impressions]
+)
 
 
+@on_clicks
 def test_moments_agree_with_enumeration_of_its_literal_formula(kind):
     theta, gamma, r = np.random.default_rng(1).uniform(0.05, 0.95, (3, 2, 3))
     estimator = Estimator.kinds[kind]()
@@ -28,6 +33,7 @@ def test_moments_agree_with_enumeration_of_its_literal_formula(kind):
 
 @pytest.mark.parametrize("propensity", ["true", "popularity", "user_item"])
 @pytest.mark.parametrize("exposure", ["popularity_activity", "slates"])
+@on_clicks
 def test_each_draw_is_the_literal_formula_on_that_replications_clicks(kind, propensity, exposure, monkeypatch):
     monkeypatch.setattr("testbed.worlds.world.World.row_blocks", [slice(0, 7), slice(7, 15)])
     monkeypatch.setattr("testbed.simulation.monte_carlo.BATCH_REPLICATIONS", 4)
@@ -46,6 +52,7 @@ def test_each_draw_is_the_literal_formula_on_that_replications_clicks(kind, prop
     assert audit(world, [estimator], replications=6)[1].value.to_numpy() == pytest.approx(literal)
 
 
+@every_estimator
 def test_draws_do_not_depend_on_the_other_estimators(kind):
     world = Synthetic(users=10, items=8).build()
     others = [{"kind": "ips", "propensity": name, "label": name} for name in ("popularity", "low_rank")]
@@ -55,6 +62,7 @@ def test_draws_do_not_depend_on_the_other_estimators(kind):
 
 @pytest.mark.parametrize("shape", [(1, 2), (4, 1), (3, 3)])
 @pytest.mark.parametrize(("theta", "gamma"), [(0, 0), (0, 1), (1, 0), (1, 1)])
+@every_estimator
 def test_certain_outcomes_give_exact_finite_answers(kind, shape, theta, gamma):
     if issubclass(Estimator.kinds[kind], PairwiseEstimator):
         shape = shape[0], max(shape[1], 2)
@@ -64,6 +72,7 @@ def test_certain_outcomes_give_exact_finite_answers(kind, shape, theta, gamma):
     assert row.verdict == ("unbiased" if row.mc_mean == pytest.approx(row.ideal) else "biased")
 
 
+@every_estimator
 def test_it_is_documented(kind):
     part = Estimator.kinds[kind]
     assert part.summary()

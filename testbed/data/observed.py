@@ -1,6 +1,6 @@
 """What a learner may see. Relevance and test data are not part of it."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Self
 
@@ -10,7 +10,7 @@ from pydantic import model_validator
 from scipy import sparse
 
 from testbed.arrays import Array
-from testbed.data.cells import CellValues
+from testbed.data.cells import CellValues, Scaled
 from testbed.data.impressions import Impressions
 from testbed.kinds import Options, Probability
 
@@ -63,6 +63,18 @@ class Observed:
         """The user and the item of every click, in row order."""
         users = np.repeat(np.arange(self.shape[0], dtype=np.int32), np.diff(self.clicks.indptr))
         return users, self.clicks.indices.astype(np.int32, copy=False)
+
+    def shown(self) -> Impressions:
+        if self.impressions is None:
+            raise ValueError("These observations have no impressions. Set `uses_impressions = True` on the model.")
+        return self.impressions
+
+    def thinned(self, share: float) -> Self:
+        """θ for when only this share of the cells is kept: being left out is one more way to go unseen."""
+        theta, rows = self.theta and Scaled(self.theta, share), self.impressions
+        if rows and rows.theta is not None:
+            rows = replace(rows, theta=share * rows.theta)
+        return replace(self, theta=theta, impressions=rows)
 
     def propensities(self) -> CellValues:
         if self.theta is None:

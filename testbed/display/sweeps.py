@@ -32,9 +32,16 @@ class Along:
     def held(self) -> list[str]:
         return [key for key in self.run.swept if key not in (self.key, self.across)]
 
-    def columns(self, rows: pd.DataFrame) -> list[tuple[str, pd.DataFrame]]:
+    def at_held_values(self, rows: pd.DataFrame) -> pd.DataFrame:
         for key in self.held:
             rows = rows[rows[key] == self.run.values_of(key)[-1]]
+        return rows
+
+    def held_note(self) -> str:
+        return f" Held at {self.run.setting(len(self.run.points) - 1, self.held)}." if self.held else ""
+
+    def columns(self, rows: pd.DataFrame) -> list[tuple[str, pd.DataFrame]]:
+        rows = self.at_held_values(rows)
         if self.across is None:
             return [("", rows)]
         values = self.run.values_of(self.across)
@@ -44,7 +51,7 @@ class Along:
         return [(f"{short_key(self.across)} = {shown(value)}", rows[rows[self.across] == value]) for value in chosen]
 
     def note(self) -> str:
-        text = f" Held at {self.run.setting(len(self.run.points) - 1, self.held)}." if self.held else ""
+        text = self.held_note()
         if self.across and (total := len(self.run.values_of(self.across))) > MAX_COLUMNS:
             text += f" Columns show the first, middle and last of {total} values of {short_key(self.across)}."
         return text

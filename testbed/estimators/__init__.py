@@ -5,10 +5,13 @@ from testbed.estimators.losses import LocalLosses
 from testbed.estimators.pairwise import BPR, UBPR, UPL
 from testbed.estimators.pointwise import IPS, WMF, AffineIPS, ClippedIPS, ExpoMF, Naive, NonNegativeIPS
 from testbed.estimators.propensities import EstimatedPropensity
+from testbed.estimators.shown import DR, SNIPS, Imputed, PositionIPS, ShownIPS, ShownOnly
 
 __all__ = [
     "BPR",
+    "DR",
     "IPS",
+    "SNIPS",
     "UBPR",
     "UPL",
     "WMF",
@@ -18,9 +21,13 @@ __all__ = [
     "EstimatedPropensity",
     "Estimator",
     "ExpoMF",
+    "Imputed",
     "LocalLosses",
     "Naive",
     "NonNegativeIPS",
     "PairwiseEstimator",
     "PointwiseEstimator",
+    "PositionIPS",
+    "ShownIPS",
+    "ShownOnly",
 ]

@@ -1,14 +1,22 @@
 """The forms an estimator can take."""
 
+import dis
 from abc import abstractmethod
 from dataclasses import dataclass, field
+from inspect import isfunction
+from itertools import pairwise
+from types import CodeType
+from typing import Any, ClassVar, Self
 
 import numpy as np
+from numpy.lib.mixins import NDArrayOperatorsMixin
+from pydantic import model_validator
 
 from testbed.arrays import Array, Values
 from testbed.data.observed import ClickNoise
+from testbed.estimators.imputations import Imputation, ImputedFrom, as_imputation
 from testbed.estimators.losses import LocalLosses
-from testbed.estimators.privileges import Method
+from testbed.estimators.privileges import Method, Privileges, privileges_of
 
 # Stands in for θ = 0, where no click can happen, so that 0/θ counts as 0 in any estimator.
 NEVER_EXPOSED = 1e-100
@@ -16,11 +24,25 @@ NEVER_EXPOSED = 1e-100
 Weights = tuple[Values, Values]
 
 
+class _NotAskedFor(NDArrayOperatorsMixin):
+    """Any arithmetic on it is an error, so that it can never pass for numbers."""
+
+    def __array_ufunc__(self, *_: Any, **__: Any) -> Any:
+        raise ValueError(
+            "`cells.seen` and `cells.imputed` are filled in only if the estimator's own methods name them. "
+            "Otherwise set `uses_impressions = True` or `uses_imputation = True` on its class."
+        )
+
+    __array__ = __bool__ = __float__ = __array_ufunc__
+
+
 @dataclass(frozen=True)
 class Cells:
     """What an estimator knows of some cells. `theta` comes from its `propensity` option.
 
-    `theta` and `revealed_gamma` broadcast to the cells' shape, such as users × items. `gamma` gives the latter.
+    `seen` is the chance that the user looked at the cell in this draw: 0 if it was not shown, and otherwise 1, or less
+    further down a ranked list. `imputed` is a guess at γ, from the `imputation` option. All broadcast to the cells'
+    shape, such as users × items. `mean_theta` is over all cells, for an estimator that reads `seen`.
 
     >>> Cells(np.array([[0.5, 1.0]]), revealed_gamma=np.array([[0.2, 0.8]])).gamma.tolist()
     [[0.2, 0.8]]
@@ -29,12 +51,22 @@ class Cells:
     theta: Array
     click_noise: ClickNoise = field(default_factory=ClickNoise)
     revealed_gamma: Array | None = None
+    seen: Any = field(default_factory=_NotAskedFor)
+    imputed: Any = field(default_factory=_NotAskedFor)
+    mean_theta: float | None = None
 
     @property
     def gamma(self) -> Array:
         if self.revealed_gamma is None:
             raise ValueError("γ is privileged. Set `uses_relevance = True` on the estimator; reports then mark it.")
         return self.revealed_gamma
+
+
+def _attributes_read(code: CodeType) -> set[str]:
+    """Of anything but `self`. Reading the code spares the user a declaration, and runs none of it."""
+    steps = pairwise(dis.get_instructions(code))
+    own = {step.argval for before, step in steps if step.opname == "LOAD_ATTR" and before.argval != "self"}
+    return own.union(*(_attributes_read(inner) for inner in code.co_consts if isinstance(inner, CodeType)))
 
 
 class Estimator(Method, family="estimator"):
@@ -46,6 +78,52 @@ class Estimator(Method, family="estimator"):
     >>> ClicksOnly().estimate(np.eye(2), Cells(np.ones((2, 2))), LocalLosses(np.ones((2, 2)), np.ones((2, 2))))
     0.5
     """
+
+    uses_imputation: ClassVar[bool] = False
+
+    imputation: Imputation = None
+    """ĝ: a prediction, or a model whose scores estimate γ; by default `click_rate`."""
+    imputed_from: ImputedFrom | None = None
+    """What such a model is fitted on: by default `another_draw` in an audit, and `cross_fit` in training."""
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        read = set().union(*(_attributes_read(own.__code__) for own in vars(cls).values() if isfunction(own)))
+        if cls.__module__ != __name__:
+            cls.uses_impressions |= "seen" in read
+            cls.uses_imputation |= "imputed" in read
+
+    @classmethod
+    def options(cls) -> dict[str, Any]:
+        hidden = [name for name in ("imputation", "imputed_from") if not (cls.uses_imputation or cls._redefines(name))]
+        return {name: field for name, field in super().options().items() if name not in hidden}
+
+    @model_validator(mode="after")
+    def _only_a_model_is_fitted(self) -> Self:
+        if self.imputer is not None and self.imputed_from and not isinstance(self.imputer, Method):
+            raise ValueError("A prediction is not fitted. Remove `imputed_from`, or make the `imputation` a model.")
+        return self
+
+    @property
+    def imputer(self) -> Any:
+        """The prediction or the model behind `cells.imputed`, if that is read."""
+        return (self.imputation or as_imputation("click_rate")) if self.uses_imputation else None
+
+    def imputation_source(self, default: ImputedFrom) -> str:
+        """Empty without an imputation."""
+        if self.imputer is None:
+            return ""
+        return (self.imputed_from or default) if isinstance(self.imputer, Method) else "prediction"
+
+    @property
+    def needs_impressions(self) -> bool:
+        return self.uses_impressions or self.uses_imputation
+
+    def privileges(self) -> str:
+        own, imputer = Privileges(super().privileges()), self.imputer
+        sources = [each.needs()[0] for each in (self, imputer) if isinstance(each, Method)]
+        theta = next((source.privilege for source in sources if source and source.privilege), "")
+        return privileges_of(theta, own.gamma or getattr(imputer, "follows_relevance", False))
 
     def cells(self, theta: Array, gamma: Array | None, click_noise: ClickNoise) -> Cells:
         return Cells(np.maximum(theta, NEVER_EXPOSED), click_noise, gamma if self.uses_relevance else None)
@@ -79,9 +157,13 @@ class WeightedEstimator(Estimator):
         ([[4.0, 0.0]], [[-3.0, 1.0]])
         """
 
+    def _terms(self, weights: Weights, losses: LocalLosses) -> tuple[Values, Values]:
+        """For each cell, the two numbers whose means make up the estimate."""
+        return weights[0] * losses.if_relevant, weights[1] * losses.if_irrelevant
+
     def parts(self, clicks: Array, cells: Cells, losses: LocalLosses) -> tuple[float, float]:
-        relevant, irrelevant = self.weights(clicks, cells)
-        return float(np.mean(relevant * losses.if_relevant)), float(np.mean(irrelevant * losses.if_irrelevant))
+        first, second = self._terms(self.weights(clicks, cells), losses)
+        return float(np.mean(first)), float(np.mean(second))
 
 
 class PointwiseEstimator(WeightedEstimator):
@@ -108,10 +190,10 @@ class PointwiseEstimator(WeightedEstimator):
 
 
 class CoupledEstimator(WeightedEstimator):
-    """A function of mean[w¹δ¹] and mean[w⁰δ⁰], which has no closed-form moments."""
+    """A function of two means over cells, which has no closed-form moments."""
 
     @abstractmethod
-    def combine(self, relevant: Values, irrelevant: Values) -> Values:
+    def combine(self, first: Values, second: Values, /) -> Values:
         """The estimate, for one replication or an array of them."""
 
     def estimate(self, clicks: Array, cells: Cells, losses: LocalLosses) -> float:
@@ -136,6 +218,12 @@ class PairwiseEstimator(WeightedEstimator):
     >>> np.round(FirstCorrected().weights(np.array([1.0, 0.0]), cells), 2).tolist()  # w¹, then w⁰
     [[4.0, 0.0], [0.0, 1.0]]
     """
+
+    @model_validator(mode="after")
+    def _on_clicks_alone(self) -> Self:
+        if self.needs_impressions:
+            raise ValueError("Pairwise estimators get no `cells.seen` or `cells.imputed`. Write a pointwise one.")
+        return self
 
     def estimate(self, clicks: Array, cells: Cells, losses: LocalLosses) -> float:
         """`losses` are log losses, which determine the scores: s = δ⁰ − δ¹.

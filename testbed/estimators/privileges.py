@@ -42,6 +42,7 @@ class Method(Part):
 
     uses_propensity: ClassVar[bool] = True
     uses_relevance: ClassVar[bool] = False
+    uses_impressions: ClassVar[bool] = False
 
     propensity: Propensity = Auto()
     """Where θ comes from."""
@@ -54,10 +55,17 @@ class Method(Part):
         """The source of θ if it uses one, and whether it sees γ."""
         return (self.propensity if self.uses_propensity else None), self.uses_relevance
 
+    @property
+    def needs_impressions(self) -> bool:
+        return self.uses_impressions
+
     def privileges(self) -> str:
         """One of `Privileges`, as plain text."""
         propensity, sees_relevance = self.needs()
-        theta = propensity.privilege if propensity else ""
-        if not sees_relevance:
-            return theta
-        return f"{theta} and true γ" if theta else "true γ"
+        return privileges_of(propensity.privilege if propensity else "", sees_relevance)
+
+
+def privileges_of(theta: str, sees_relevance: bool) -> str:
+    if not sees_relevance:
+        return theta
+    return f"{theta} and true γ" if theta else "true γ"

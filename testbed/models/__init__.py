@@ -1,7 +1,7 @@
 """Recommenders. Each is its options; `fit` returns a `Fitted` and changes nothing."""
 
 from testbed.models.base import Model
-from testbed.models.baselines import IPSPopularity, Popularity, Random
+from testbed.models.baselines import ClickRate, IPSPopularity, Popularity, Random
 from testbed.models.bayes import BayesMF
 from testbed.models.ceiling import Ceiling  # noqa: F401  Only a benchmark can fit it, by its kind.
 from testbed.models.expomf import ExpoMF
@@ -23,6 +23,7 @@ __all__ = [
     "UPL",
     "WMF",
     "BayesMF",
+    "ClickRate",
     "ClippedRelMF",
     "ExpoMF",
     "Fitted",

@@ -14,9 +14,10 @@ from pydantic import Field, model_validator
 from scipy import sparse
 
 from testbed.costs import Cost, Size
-from testbed.data.cells import CellValues, Computed, Listed, Scaled, as_cell_values
+from testbed.data.cells import CellValues, Computed, Listed, as_cell_values
 from testbed.data.files import as_input
 from testbed.data.formats import ClickFormat
+from testbed.data.impressions import Impressions
 from testbed.data.logs import read_clicks
 from testbed.data.observed import Observed, Revealed
 from testbed.errors import FitError, InputError
@@ -32,6 +33,7 @@ from testbed.worlds.recipes import Recipe
 
 Clicks: TypeAlias = Observed | pd.DataFrame | sparse.sparray | sparse.spmatrix | np.ndarray
 
+NAME_THEM = "A log has them if it keeps the rows without a click, and `columns` names its request, position or random."
 TUNING_OPTIONS = ("tune", "trials", "holdout", "select")
 
 
@@ -74,12 +76,6 @@ class Model(Method, family="model"):
     def options(cls) -> dict[str, Any]:
         hidden = () if cls._takes_tuning or not cls.__module__.startswith("testbed.") else TUNING_OPTIONS
         return {name: field for name, field in super().options().items() if name not in hidden}
-
-    @classmethod
-    def _redefines(cls, name: str) -> bool:
-        """Whether a plug-in declares this name itself. It then means what the plug-in makes of it."""
-        own = [parent for parent in cls.__mro__ if not parent.__module__.startswith("testbed.")]
-        return any(name in inspect.get_annotations(parent) for parent in own)
 
     def _tuning_option(self, name: str) -> Any:
         return Model.model_fields[name].default if self._redefines(name) else getattr(self, name)
@@ -167,7 +163,7 @@ class Model(Method, family="model"):
             raise InputError(f"'{self.name}' needs the true relevance, which only a benchmark on a world provides.")
         seed = as_seed(seed)
         theta = propensity.resolve(propensity.lent(observed), Seed(seed.root)) if propensity else None
-        learned = self._tuned(replace(observed, theta=theta), seed)
+        learned = self._tuned(replace(observed, theta=theta, impressions=self._impressions(observed, theta)), seed)
         # Listed scores leave the cells that they do not cover as NaN, and blocks are checked as they are scored.
         arrays = [] if isinstance(learned.values, Listed | Computed) else vars(learned.values).values()
         if not all(np.isfinite(array).all() for array in arrays):
@@ -180,6 +176,22 @@ class Model(Method, family="model"):
                 raise FitError(f"'{self.name}' declares `probabilities`, but has scores outside 0 to 1. Clip them.")
             learned = replace(learned, probabilities=True)
         return Fitted(learned, observed.clicks, observed.user_ids, observed.item_ids)
+
+    def _impressions(self, observed: Observed, theta: CellValues | None) -> Impressions | None:
+        """Those that this model gets, each with the θ that it uses."""
+        rows, has_own_theta = observed.impressions, theta is not None and theta is not observed.theta
+        if rows is None and self.needs_impressions:
+            raise InputError(
+                f"'{self.name}' needs impressions. Use `world.observe(with_impressions=True)`. {NAME_THEM}"
+            )
+        if rows is None or not (self.needs_impressions or (self._weights_each_request and not has_own_theta)):
+            return None
+        return replace(rows, theta=theta.pairs(rows.users, rows.items)) if theta and has_own_theta else rows
+
+    @property
+    def _weights_each_request(self) -> bool:
+        """Whether it uses impressions where there are any, since a cell may then be clicked in many requests."""
+        return False
 
     def _tuned(self, observed: Observed, seed: Seed) -> Learned:
         if not self._is_tuned():
@@ -235,6 +247,8 @@ class Model(Method, family="model"):
         memory = size.resident + 200 * size.block + 20 * size.clicks + 200 * size.users
         if propensity:
             memory += propensity.memory_needed(size, self._theta_copies)
+        if self.needs_impressions:
+            memory += 150 * size.impressions
         if sees_relevance:
             memory += 12 * size.cells
         # A plug-in is taken to return the whole matrix.
@@ -255,10 +269,8 @@ class _ThroughLearn:
         return tuning.SearchedOption(1.0, trials=1)
 
     def train(self, observed: Observed, region: Region, value: float, seed: Seed) -> Iterator[Learned]:
-        observed, share = region.clicks_of(observed), len(region.diagonals) / GROUPS
-        if observed.theta is not None and share < 1:
-            # Being held out is one more way for a click to go unseen.
-            observed = replace(observed, theta=Scaled(observed.theta, share))
+        if (share := len(region.diagonals) / GROUPS) < 1:
+            observed = region.clicks_of(observed).thinned(share)
         result, source = self.model.learn(self.model.lent(observed), seed), f"Model '{self.model.name}'"
         for scores in result if isinstance(result, Iterator) else [result]:
             yield scores if isinstance(scores, Learned) else Learned(as_cell_values(scores, observed.shape, source))

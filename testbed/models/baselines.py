@@ -4,6 +4,7 @@ import numpy as np
 
 from testbed.arrays import Array
 from testbed.data.observed import Observed, item_clicks
+from testbed.kinds import Positive
 from testbed.models.base import Model
 from testbed.seeds import Seed
 
@@ -60,3 +61,29 @@ class IPSPopularity(Model, kind="ips_popularity"):
     def learn(self, observed: Observed, seed: Seed) -> Array:
         users, items = observed.clicked_cells
         return np.bincount(items, 1 / observed.propensities().pairs(users, items), observed.shape[1])
+
+
+class ClickRate(Model, kind="click_rate"):
+    """Each item's clicks per look, shrunk towards the overall rate. It needs impressions.
+
+    `fit` takes users × items clicks, and the scores have the same shape.
+
+    >>> from testbed.worlds import World
+    >>> observed = World.from_arrays(theta=[[1, 1, 0]], gamma=[[1, 0, 1]]).observe(with_impressions=True)
+    >>> ClickRate(prior=1).fit(observed).scores().tolist()
+    [[0.75, 0.25, 0.5]]
+    """
+
+    uses_propensity = False
+    uses_impressions = probabilities = True
+
+    prior: Positive = 5.0
+    """How many looks at the overall rate each item starts with."""
+
+    def learn(self, observed: Observed, seed: Seed) -> Array:
+        rows = observed.shown()
+        clicks, looks = (
+            np.bincount(rows.items, rows.counts * own, observed.shape[1]) for own in (rows.clicks, rows.seen)
+        )
+        overall = (clicks.sum() + 0.5) / (looks.sum() + 1)
+        return np.minimum((clicks + self.prior * overall) / (looks + self.prior), 1)

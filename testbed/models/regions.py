@@ -75,4 +75,6 @@ class Region:
         inside = self.contains(*observed.clicked_cells)
         indptr = np.append(0, np.cumsum(inside))[observed.clicks.indptr].astype(observed.clicks.indptr.dtype)
         layout = observed.clicks.data[inside], observed.clicks.indices[inside], indptr
-        return replace(observed, clicks=sparse.csr_array(layout, observed.shape))
+        rows = observed.impressions
+        shown = rows and rows.only(self.contains(rows.users, rows.items))
+        return replace(observed, clicks=sparse.csr_array(layout, observed.shape), impressions=shown)

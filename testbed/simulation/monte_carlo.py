@@ -13,7 +13,7 @@ from testbed.estimators.propensities import PopularityEstimate
 from testbed.parallel import for_each, ordered_map
 from testbed.seeds import Seed
 from testbed.simulation.outcomes import OutcomeWeights
-from testbed.worlds.sampling import Chunk, Clicks
+from testbed.worlds.sampling import Chunk, Clicks, Shown
 from testbed.worlds.world import Block, World
 
 BATCH_REPLICATIONS = 1000
@@ -29,6 +29,9 @@ class Batch:
 
     def draw(self, block: Block) -> Clicks:
         return block.draw(self.size, self.seed)
+
+    def show(self, block: Block) -> Iterator[Shown]:
+        return block.show(self.size, self.seed)
 
 
 def batches(replications: int, seed: Seed) -> list[Batch]:
@@ -83,6 +86,19 @@ def dense_clicks(world: World, batch: Batch) -> Iterator[Array]:
     group = max(1, REPLAY_BYTES // world.cells)
     for start in range(0, batch.size, group):
         yield from _replay(world, batch, start, min(start + group, batch.size))
+
+
+def dense_impressions(world: World, batch: Batch) -> Iterator[Array]:
+    """Each replication's clicks, and the chance that each cell was looked at."""
+    group = max(1, REPLAY_BYTES // (16 * world.cells))
+    for start in range(0, batch.size, group):
+        drawn = np.zeros((min(group, batch.size - start), 2, world.cells))
+        for rows in world.row_blocks:
+            own = drawn[:, :, rows.start * world.items :]
+            for seen, click, chunk in batch.show(world.block(rows)):
+                wanted = (chunk.replication >= start) & (chunk.replication < start + group)
+                own[chunk.replication[wanted] - start, :, chunk.cell[wanted]] = click, seen
+        yield from drawn.reshape(-1, 2, *world.shape)
 
 
 def _replay(world: World, batch: Batch, start: int, stop: int) -> Array:

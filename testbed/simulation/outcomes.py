@@ -1,6 +1,6 @@
 """A cell has two outcomes, click or none. Exact moments and Monte Carlo both start from its loss under each."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -8,11 +8,22 @@ import numpy as np
 from testbed.arrays import Array, Values, indices
 from testbed.compiling import compiled
 from testbed.data.cells import CellValues
-from testbed.estimators.base import Cells, Estimator, WeightedEstimator
+from testbed.estimators.base import Cells, Estimator, WeightedEstimator, Weights
 from testbed.estimators.losses import LocalLosses
 from testbed.estimators.propensities import KnownPropensity, Propensity
+from testbed.models import Model
+from testbed.models.imputing import on_another_draw
 from testbed.seeds import Seed
 from testbed.worlds.world import Block, World
+
+
+def weights_if(estimator: WeightedEstimator, click: float, cells: Cells) -> Weights:
+    # An outcome that cannot happen may have any weight. What is left is checked for being finite.
+    with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
+        pair = estimator.weights(click, estimator.lent(cells))
+    if not (isinstance(pair, tuple | list) and len(pair) == 2):
+        raise TypeError(f"`weights` of '{estimator.name}' must return two values, w¹ and w⁰.")
+    return pair
 
 
 class OutcomeWeights(NamedTuple):
@@ -31,11 +42,7 @@ class OutcomeWeights(NamedTuple):
                 weight if np.shape(weight) == wanted else np.broadcast_to(weight, wanted), float, ["C", "W"]
             )
 
-        # An outcome that cannot happen may have any weight. What is left is checked for being finite.
-        with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
-            pairs = [estimator.weights(click, estimator.lent(cells)) for click in (0.0, 1.0)]
-        if not all(isinstance(pair, tuple | list) and len(pair) == 2 for pair in pairs):
-            raise TypeError(f"`weights` of '{estimator.name}' must return two values, w¹ and w⁰.")
+        pairs = [weights_if(estimator, click, cells) for click in (0.0, 1.0)]
         return cls(*map(spread, (*pairs[0], *pairs[1])))
 
     def one_side(self, relevant: bool) -> "OutcomeWeights":
@@ -77,10 +84,20 @@ def outcomes(weights: OutcomeWeights, losses: LocalLosses, chance: Array) -> Out
 
 @dataclass(frozen=True)
 class EstimatorInputs:
-    """Hands each estimator its view of a block. An estimated θ̂ is taken from one pilot draw and held fixed."""
+    """Hands each estimator its view of a block. An estimated θ̂ is taken from one pilot draw and held fixed.
+
+    So is a fitted ĝ: where it is to be fitted on each draw, the fixed one only stands in to judge the tails.
+    """
 
     world: World
     pilot: dict[Propensity, CellValues]
+    imputations: dict[Model, CellValues] = field(default_factory=dict)
+
+    @classmethod
+    def for_estimators(cls, world: World, estimators: list[Estimator], seed: Seed) -> "EstimatorInputs":
+        models = {estimator.imputer for estimator in estimators if isinstance(estimator.imputer, Model)}
+        inputs = cls.gather(world, [estimator.propensity for estimator in estimators], seed)
+        return replace(inputs, imputations={model: on_another_draw(model, world) for model in models})
 
     @classmethod
     def gather(cls, world: World, propensities: list[Propensity], seed: Seed) -> "EstimatorInputs":
@@ -96,7 +113,17 @@ class EstimatorInputs:
         return self.pilot[propensity].grid(indices(block.rows), np.arange(self.world.items))
 
     def cells(self, estimator: Estimator, block: Block) -> Cells:
-        return estimator.cells(self.theta(estimator.propensity, block), block.gamma, self.world.click_noise)
+        """`seen` is as if clicks were all that is known: θ."""
+        cells = estimator.cells(self.theta(estimator.propensity, block), block.gamma, self.world.click_noise)
+        if not estimator.needs_impressions:
+            return cells
+        cells = replace(cells, seen=block.theta, mean_theta=self.world.mean_theta)
+        return replace(cells, imputed=self.imputed(estimator, block)) if estimator.uses_imputation else cells
+
+    def imputed(self, estimator: Estimator, block: Block) -> Array:
+        if isinstance(imputer := estimator.imputer, Model):
+            return self.imputations[imputer].grid(indices(block.rows), np.arange(self.world.items))
+        return imputer.of(self.world, block, "imputation")
 
     def weights(self, estimator: WeightedEstimator, block: Block) -> OutcomeWeights:
         return OutcomeWeights.of(estimator, self.cells(estimator, block), block.gamma.shape)

@@ -1,17 +1,18 @@
 """The predictions whose loss is audited. None depends on the drawn clicks."""
 
 from abc import abstractmethod
-from typing import Annotated
+from typing import Annotated, ClassVar, Self
 
 import numpy as np
 from pydantic import Field
 
 from testbed.arrays import Array, Values
 from testbed.data.files import File
-from testbed.data.matrices import read_probabilities, require_shape
+from testbed.data.matrices import in_order_of, read_probabilities, require_shape
 from testbed.errors import InputError
 from testbed.kinds import Part
 from testbed.seeds import Seed
+from testbed.worlds.recipes import Arrays, Recipe
 from testbed.worlds.world import Block, World
 
 # Generated predictions keep this far from 0 and 1, where the log loss is infinite.
@@ -19,6 +20,8 @@ EDGE = 1e-6
 
 
 class Prediction(Part, family="prediction"):
+    follows_relevance: ClassVar[bool] = False
+
     @abstractmethod
     def values(self, world: World, block: Block, seed: Seed) -> Values:
         """Predicted relevance for the block, in any shape that broadcasts to it."""
@@ -26,8 +29,13 @@ class Prediction(Part, family="prediction"):
     def check(self, shape: tuple[int, int], takes_logs: bool) -> None:
         """Raise InputError if this prediction does not suit the world or the loss."""
 
-    def of(self, world: World, block: Block) -> Array:
-        values = self.values(world, self.lent(block), world.seed.child("prediction", self.kind, block.rows.start))
+    def matched(self, recipe: Recipe) -> Self:
+        """With its rows and columns in the world's order."""
+        return self
+
+    def of(self, world: World, block: Block, stream: str = "prediction") -> Array:
+        """An imputation has a `stream` of its own, so that its errors are not those of the audited prediction."""
+        values = self.values(world, self.lent(block), world.seed.child(stream, self.kind, block.rows.start))
         return np.ascontiguousarray(np.broadcast_to(values, block.gamma.shape), dtype=float)
 
     def whole(self, world: World) -> Array:
@@ -35,15 +43,19 @@ class Prediction(Part, family="prediction"):
 
 
 class NoisyTruth(Prediction, kind="noisy_truth"):
-    """σ(logit γ + noise·z): a good model."""
+    """σ(logit γ + shift + noise·z): a good model."""
+
+    follows_relevance = True
 
     noise: Annotated[float, Field(ge=0, le=10)] = 0.5
     """The standard deviation of the error in the logit."""
+    shift: Annotated[float, Field(ge=-10, le=10)] = 0.0
+    """An error in the logit that all cells share."""
 
     def values(self, world: World, block: Block, seed: Seed) -> Values:
         # Errors of different sizes are independent, so that two such rankers differ as real ones do.
         errors = seed.generator(str(self.noise)).standard_normal(block.gamma.shape, dtype=np.float32)
-        odds = np.exp(np.float32(self.noise) * errors) * block.gamma
+        odds = np.exp(np.float32(self.noise) * errors + np.float32(self.shift)) * block.gamma
         odds /= odds + (1 - block.gamma)
         return np.clip(odds, EDGE, 1 - EDGE, out=odds)
 
@@ -88,6 +100,11 @@ class FromFile(Prediction, kind="file"):
                 f"{matrix[row, column]:g} is infinite. Keep predictions strictly between 0 and 1, "
                 "or audit pointwise estimators with `losses: squared`."
             )
+
+    def matched(self, recipe: Recipe) -> Self:
+        if not isinstance(recipe, Arrays):
+            return self
+        return self.model_copy(update={"path": in_order_of(self.path, recipe.gamma, recipe.theta)})
 
     def values(self, world: World, block: Block, seed: Seed) -> Values:
         return read_probabilities(self.path)[block.rows]

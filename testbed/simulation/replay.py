@@ -1,19 +1,24 @@
 """Estimators that need a replication's whole click matrix, evaluated literally on dense arrays."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from testbed.arrays import Array
+from testbed.data.cells import Stored
 from testbed.data.events import numbered_ids
+from testbed.data.impressions import Impressions
 from testbed.data.observed import Observed
-from testbed.estimators.base import Estimator
+from testbed.estimators.base import Cells, Estimator
 from testbed.estimators.losses import LossName, local_losses
-from testbed.estimators.propensities import KnownPropensity, Propensity
+from testbed.estimators.propensities import Auto, KnownPropensity, Propensity
+from testbed.models.imputing import on_this_draw
 from testbed.parallel import ordered_map
-from testbed.simulation.monte_carlo import Batch, dense_clicks
+from testbed.simulation.monte_carlo import Batch, dense_clicks, dense_impressions
 from testbed.simulation.outcomes import EstimatorInputs
 from testbed.simulation.predictions import Prediction
 
@@ -41,33 +46,79 @@ class DenseTheta:
         if propensity in self.known:
             return self.known[propensity]
         world = self.inputs.world
-        observed = Observed(
-            sparse.csr_array(clicks, dtype=np.float32), numbered_ids(world.users), numbered_ids(world.items)
+        theta = propensity.resolve(_clicks_alone(clicks), world.seed).grid(
+            np.arange(world.users), np.arange(world.items)
         )
-        theta = propensity.resolve(observed, world.seed).grid(np.arange(world.users), np.arange(world.items))
         return np.broadcast_to(theta, world.shape)
+
+
+@dataclass(frozen=True)
+class DenseCells:
+    """What each estimator knows of the whole world in one draw."""
+
+    thetas: DenseTheta
+    gamma: Array | None
+    imputed: dict[str, Array]
+
+    @classmethod
+    def prepare(cls, inputs: EstimatorInputs, estimators: list[Estimator], guess: Array | None = None) -> "DenseCells":
+        """A `guess` takes the place of any fixed imputation."""
+        world, propensities = inputs.world, [estimator.propensity for estimator in estimators]
+        if any(map(is_imputed_anew, estimators)):
+            propensities.append(Auto())
+        fixed = [each for each in estimators if each.uses_imputation and not is_imputed_anew(each)]
+        return cls(
+            DenseTheta.prepare(inputs, propensities),
+            world.gamma() if any(estimator.uses_relevance for estimator in estimators) else None,
+            {each.name: world.stack(partial(inputs.imputed, each)) if guess is None else guess for each in fixed},
+        )
+
+    def of(self, estimator: Estimator, clicks: Array, seen: Array | None) -> Cells:
+        world = self.thetas.inputs.world
+        cells = estimator.cells(self.thetas.of(estimator.propensity, clicks), self.gamma, world.click_noise)
+        if seen is None or not estimator.needs_impressions:
+            return cells
+        cells = replace(cells, seen=seen, mean_theta=world.mean_theta)
+        if is_imputed_anew(estimator):
+            cross_fit = estimator.imputed_from == "cross_fit"
+            values = on_this_draw(estimator.imputer, self._observed(clicks, seen), world.seed, cross_fit)
+            return replace(cells, imputed=values.grid(np.arange(world.users), np.arange(world.items)))
+        return replace(cells, imputed=self.imputed[estimator.name]) if estimator.uses_imputation else cells
+
+    def _observed(self, clicks: Array, seen: Array) -> Observed:
+        theta, (users, items) = self.thetas.known[Auto()], (part.astype(np.int32) for part in np.nonzero(seen))
+        by_row = clicks[users, items] > 0, seen[users, items], theta[users, items], np.ones(len(users))
+        shown = Impressions(users, items, *by_row, np.ones(len(clicks)))
+        return replace(_clicks_alone(clicks), theta=Stored(theta), impressions=shown)
+
+
+def is_imputed_anew(estimator: Estimator) -> bool:
+    return estimator.imputation_source("another_draw") in ("cross_fit", "same_draw")
+
+
+def _clicks_alone(clicks: Array) -> Observed:
+    return Observed(sparse.csr_array(clicks, dtype=np.float32), *map(numbered_ids, clicks.shape))
 
 
 def replay_draws(inputs: EstimatorInputs, requests: list[Request], batches: list[Batch]) -> Array:
     """Requests × replications."""
-    world = inputs.world
-    thetas = DenseTheta.prepare(inputs, [estimator.propensity for *_, estimator in requests])
-    gamma = world.gamma() if any(estimator.uses_relevance for *_, estimator in requests) else None
-    losses = {}
+    world, estimators = inputs.world, {estimator.name: estimator for *_, estimator in requests}
+    known, losses = DenseCells.prepare(inputs, list(estimators.values())), {}
     for prediction, loss, _ in requests:
         if (prediction.name, loss) not in losses:
             losses[prediction.name, loss] = local_losses(loss, prediction.whole(world))
-    estimators = {estimator.name: estimator for *_, estimator in requests}
 
-    def evaluate(drawn: Array) -> list[float]:
-        clicks = drawn.astype(float)
-        cells = {
-            name: estimator.cells(thetas.of(estimator.propensity, drawn), gamma, world.click_noise)
-            for name, estimator in estimators.items()
-        }
+    def draws(batch: Batch) -> Iterator[Any]:
+        if any(estimator.needs_impressions for estimator in estimators.values()):
+            return dense_impressions(world, batch)
+        return ((clicks, None) for clicks in dense_clicks(world, batch))
+
+    def evaluate(drawn: tuple[Array, Array | None]) -> list[float]:
+        clicks = drawn[0].astype(float)
+        cells = {name: known.of(estimator, *drawn) for name, estimator in estimators.items()}
         return [
             estimator.estimate_safely(clicks, cells[estimator.name], losses[prediction.name, loss])
             for prediction, loss, estimator in requests
         ]
 
-    return np.array([values for batch in batches for values in ordered_map(evaluate, dense_clicks(world, batch))]).T
+    return np.array([values for batch in batches for values in ordered_map(evaluate, draws(batch))]).T

@@ -137,7 +137,9 @@ class Synthetic(Recipe, kind="synthetic"):
         # The first users stand for all; they are the most active, so this errs on the high side.
         sample = self.model_copy(update={"users": min(users, SAMPLE_USERS)}).build()
         block = sample.block(slice(0, max(min(2, sample.users), sample.row_blocks[0].stop)))
-        return Size(users, items, float(np.mean(block.click_chance)) * users * items, resident, len(block.theta) > 1)
+        clicks, looks = (float(np.mean(chance)) * users * items for chance in (block.click_chance, block.theta))
+        shown = users * self.positions.k if self.positions else looks
+        return Size(users, items, clicks, resident, len(block.theta) > 1, shown=shown)
 
     def source(self, seed: Seed) -> Source:
         relevance = self.relevance.prepare(self.users, self.items, seed.child("relevance"))

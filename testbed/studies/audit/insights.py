@@ -13,6 +13,7 @@ from testbed.metrics.ranking import Ranking
 from testbed.parallel import ordered_map
 from testbed.seeds import Seed
 from testbed.simulation.outcomes import EstimatorInputs
+from testbed.simulation.shown_outcomes import ShownOutcomes
 from testbed.studies.audit.clipping import clipping_curves
 from testbed.studies.audit.pointwise import has_fixed_weights
 from testbed.worlds.world import World
@@ -24,7 +25,7 @@ LIMIT_METRIC = Metric("ndcg", 10)
 
 
 def insights(world: World, audit: "Audit", seed: Seed) -> dict[str, pd.DataFrame]:
-    inputs = EstimatorInputs.gather(world, [estimator.propensity for estimator in audit.estimators], seed)
+    inputs = EstimatorInputs.for_estimators(world, audit.estimators, seed)
     exact = [e for e in audit.estimators if isinstance(e, PointwiseEstimator) and has_fixed_weights(e)]
     weighted = [estimator for estimator in audit.estimators if estimator.uses_propensity]
     tables = {
@@ -41,7 +42,11 @@ def limit_ndcg(inputs: EstimatorInputs, estimator: PointwiseEstimator) -> float:
 
     def block_values(rows: slice) -> Array:
         block = inputs.world.block(rows)
-        relevant, irrelevant = inputs.weights(estimator, block).expected(block.click_chance)
+        if estimator.needs_impressions:
+            outcomes = ShownOutcomes.of(block)
+            relevant, irrelevant = map(outcomes.expected, outcomes.weights(estimator, inputs.cells(estimator, block)))
+        else:
+            relevant, irrelevant = inputs.weights(estimator, block).expected(block.click_chance)
         total = _finite(relevant + irrelevant, estimator)
         best = np.divide(relevant, total, out=np.zeros_like(total), where=total > 10 * NEVER_EXPOSED)
         # No prediction passes 0 or 1. Single precision keeps rounding from breaking true ties.

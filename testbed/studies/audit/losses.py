@@ -1,6 +1,6 @@
 """The audit of one world: send each estimator down the fastest route that is exact for it."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -13,7 +13,8 @@ from testbed.simulation.monte_carlo import Batch, batches
 from testbed.simulation.outcomes import EstimatorInputs
 from testbed.simulation.replay import Request, replay_draws
 from testbed.studies.audit.pairwise import ideal_pair_loss, pair_sums, pair_weight_error
-from testbed.studies.audit.pointwise import PointwisePass, has_fixed_weights, has_item_weights, sums_over_cells
+from testbed.studies.audit.pointwise import Key, PointwisePass, has_fixed_weights, has_item_weights, sums_over_cells
+from testbed.studies.audit.shown import ShownPass
 from testbed.studies.verdicts.rows import Row, row_tables
 from testbed.worlds.world import World
 
@@ -30,7 +31,7 @@ def needs_whole_matrix(estimator: Estimator) -> bool:
 
 def audit_losses(world: World, audit: "Audit", seed: Seed) -> dict[str, pd.DataFrame]:
     """Exact facts and raw draws. Every estimator sees the same clicks."""
-    inputs = EstimatorInputs.gather(world, [estimator.propensity for estimator in audit.estimators], seed)
+    inputs = EstimatorInputs.for_estimators(world, audit.estimators, seed)
     drawn = batches(audit.replications, seed)
     rows, by_popularity = _pointwise_rows(inputs, audit, drawn)
     tables = row_tables(rows + _pairwise_rows(inputs, audit, drawn), "audit")
@@ -44,21 +45,28 @@ def _pointwise_rows(
     estimators = [estimator for estimator in audit.estimators if not isinstance(estimator, PairwiseEstimator)]
     if not estimators:
         return [], []
-    sums, draws = PointwisePass(inputs, audit.predictions, audit.losses, estimators).run(drawn)
+    passes, draws = {}, dict[Key, Array]()
+    for shown, route in (False, PointwisePass), (True, ShownPass):
+        if own := [estimator for estimator in estimators if estimator.needs_impressions == shown]:
+            passes[shown], own_draws = route(inputs, audit.predictions, audit.losses, own).run(drawn)
+            draws |= own_draws
     requests: list[Request] = [(p, loss, e) for p in audit.predictions for loss in audit.losses for e in estimators]
     if slow := [request for request in requests if needs_whole_matrix(request[2])]:
         for (prediction, loss, estimator), values in zip(slow, replay_draws(inputs, slow, drawn), strict=True):
             draws[(prediction.name, loss), estimator.name] = values
     rows, by_popularity = [], []
     for prediction, loss, estimator in requests:
-        target = prediction.name, loss
+        target, sums = (prediction.name, loss), passes[estimator.needs_impressions]
         ideal, moments = sums.ideal[target], sums.moments[target, estimator.name]
         exact = isinstance(estimator, PointwiseEstimator) and has_fixed_weights(estimator)
         names = {"prediction": prediction.name, "loss": loss, "estimator": estimator.name}
         facts = moments.facts(world.cells, exact, exact and not world.slates)
         facts |= {"ideal": ideal.sum() / world.cells}
         facts |= {"max_weight_error": sums.weight_error[estimator.name] if exact else np.nan}
-        rows.append(Row(names, {**facts, "privileges": estimator.privileges()}, draws[target, estimator.name]))
+        given: dict[str, Any] = {"privileges": estimator.privileges()}
+        if estimator.needs_impressions:
+            given["imputed_from"] = estimator.imputation_source("another_draw") or "none"
+        rows.append(Row(names, {**facts, **given}, draws[target, estimator.name]))
         if exact:
             by_popularity.append(_split_by_popularity(world, sums.expected_clicks, moments, ideal).assign(**names))
     return rows, by_popularity

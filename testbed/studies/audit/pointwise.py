@@ -18,6 +18,7 @@ from testbed.simulation import exact
 from testbed.simulation.monte_carlo import Batch, ItemWeights, add_jumps, count_item_clicks
 from testbed.simulation.outcomes import EstimatorInputs, outcomes
 from testbed.simulation.predictions import Prediction
+from testbed.simulation.replay import is_imputed_anew
 from testbed.worlds.world import Block
 
 Target = tuple[str, LossName]
@@ -25,7 +26,8 @@ Key = tuple[Target, str]
 
 
 def has_fixed_weights(estimator: Estimator) -> bool:
-    return isinstance(estimator, WeightedEstimator) and isinstance(estimator.propensity, KnownPropensity)
+    known = isinstance(estimator.propensity, KnownPropensity) and not is_imputed_anew(estimator)
+    return known and isinstance(estimator, WeightedEstimator)
 
 
 def sums_over_cells(estimator: Estimator) -> bool:
@@ -34,7 +36,7 @@ def sums_over_cells(estimator: Estimator) -> bool:
 
 def has_item_weights(estimator: Estimator) -> bool:
     by_item = type(estimator.propensity) is PopularityEstimate and not estimator.uses_relevance
-    return by_item and sums_over_cells(estimator)
+    return by_item and not estimator.needs_impressions and sums_over_cells(estimator)
 
 
 @dataclass

@@ -10,6 +10,7 @@ from testbed.estimators.losses import LossName
 from testbed.estimators.propensities import KnownPropensity
 from testbed.finished import Run, Tables
 from testbed.kinds import Distinct, Part, walk
+from testbed.models.imputing import why_no_imputation, with_matched_imputation
 from testbed.simulation.monte_carlo import BATCH_REPLICATIONS, REPLAY_BYTES
 from testbed.simulation.predictions import NoisyTruth, Popularity, Prediction
 from testbed.sources.source import Source
@@ -19,7 +20,7 @@ from testbed.studies.audit.pointwise import has_item_weights
 from testbed.studies.audit.result import AuditResult, lowest_rmse
 from testbed.studies.base import Mistake, Outputs
 from testbed.studies.tasks import Incomplete, Output, Task, attempt
-from testbed.studies.verdicts.options import BiasStudy, Verdict, matched, prediction_mistakes
+from testbed.studies.verdicts.options import BiasStudy, Verdict, prediction_mistakes
 from testbed.studies.verdicts.summary import verdict_tables
 
 
@@ -44,13 +45,18 @@ class Audit(BiasStudy):
         if pairwise and source.shape()[1] < 2:
             yield ("estimators",), "Pairwise estimators need at least two items. Remove them."
         yield from prediction_mistakes(source, "predictions", self.predictions, pairwise or "log" in self.losses)
+        for index, estimator in enumerate(self.estimators):
+            if not source.data and (text := why_no_imputation(estimator, source.recipe)):
+                yield ("estimators", index, "imputation"), text
 
     def completed(self, source: Source) -> Self:
-        return self.model_copy(update={"predictions": [matched(each, source) for each in self.predictions]})
+        predictions = [each.matched(source.recipe) for each in self.predictions]
+        estimators = [with_matched_imputation(each, source.recipe) for each in self.estimators]
+        return self.model_copy(update={"predictions": predictions, "estimators": estimators})
 
     def tasks(self, source: Source, size: Size) -> Iterator[Task]:
         arguments = source, self.without_verdict_rules()
-        yield Task(simulate, arguments, _cost(size, self), "audit")
+        yield Task(simulate, arguments, _cost(size, self, getattr(source.recipe.positions, "k", 1)), "audit")
         yield Task(explain, arguments, size.one_pass, "limits and clipping")
 
     @classmethod
@@ -99,12 +105,17 @@ def _without_broken_estimators(work: Callable[..., Tables], source: Source, audi
     return together if others or len({own.message for own in failures}) == 1 else Incomplete({}, failures)
 
 
-def _cost(size: Size, audit: Audit) -> Cost:
+def _cost(size: Size, audit: Audit, slate: int) -> Cost:
     targets, batch = len(audit.predictions) * len(audit.losses), min(audit.replications, BATCH_REPLICATIONS)
     rows = targets * len(audit.estimators)
     memory = size.resident + 16 * size.block * (12 + 3 * targets + rows) + 100 * rows * audit.replications
     memory += 250 * rows * size.items
     work = rows * (size.cells + audit.replications * size.clicks / 4)
+    if shown := sum(estimator.needs_impressions for estimator in audit.estimators):
+        # With position bias, a cell has two outcomes for each place in a slate.
+        outcomes = 1 + 2 * slate
+        memory += 16 * size.block * outcomes * (7 + 2 * shown * targets) + 150 * size.impressions
+        work += shown * targets * (outcomes * size.cells + audit.replications * size.impressions / 4)
     if by_item := sum(map(has_item_weights, audit.estimators)):
         memory += size.items * batch * (40 + 32 * by_item)
     if not all(isinstance(estimator.propensity, KnownPropensity) for estimator in audit.estimators):

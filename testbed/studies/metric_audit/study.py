@@ -18,7 +18,7 @@ from testbed.studies.base import Mistake, Outputs
 from testbed.studies.metric_audit.draws import audit_metrics
 from testbed.studies.metric_audit.result import MetricAuditResult
 from testbed.studies.tasks import Task
-from testbed.studies.verdicts.options import BiasStudy, Verdict, matched, prediction_mistakes
+from testbed.studies.verdicts.options import BiasStudy, Verdict, prediction_mistakes
 from testbed.studies.verdicts.summary import verdict_tables
 
 
@@ -54,7 +54,7 @@ class MetricAudit(BiasStudy):
         return prediction_mistakes(source, "rankers", self.rankers, takes_logs=False)
 
     def completed(self, source: Source) -> Self:
-        return self.model_copy(update={"rankers": [matched(each, source) for each in self.rankers]})
+        return self.model_copy(update={"rankers": [each.matched(source.recipe) for each in self.rankers]})
 
     def tasks(self, source: Source, size: Size) -> Iterator[Task]:
         memory = size.resident + 8 * size.cells * (10 + len(self.rankers) * len(self.metrics))

@@ -5,13 +5,11 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, ValidationInfo, field_validator
 
-from testbed.data.matrices import in_order_of
 from testbed.errors import InputError, suggest
 from testbed.kinds import mistake, refuse
-from testbed.simulation.predictions import FromFile, Prediction
+from testbed.simulation.predictions import Prediction
 from testbed.sources.source import Source
 from testbed.studies.base import Mistake, Study
-from testbed.worlds.recipes import Arrays
 
 MAX_REPLICATIONS = 10**6
 
@@ -43,13 +41,6 @@ class BiasStudy(Study):
         return self.model_copy(update={"expect": {}, "alpha": None, "margin": None})
 
 
-def matched(prediction: Prediction, source: Source) -> Prediction:
-    """A file's rows and columns, in the order of the world's where both have names."""
-    if isinstance(prediction, FromFile) and isinstance(world := source.origin, Arrays):
-        return prediction.model_copy(update={"path": in_order_of(prediction.path, world.gamma, world.theta)})
-    return prediction
-
-
 def prediction_mistakes(source: Source, key: str, predictions: list[Prediction], takes_logs: bool) -> Iterator[Mistake]:
     if source.data:
         yield (), "An audit needs known θ and γ, which real data lack. Try `testbed diagnose`."
@@ -57,6 +48,6 @@ def prediction_mistakes(source: Source, key: str, predictions: list[Prediction],
     for index, prediction in enumerate(predictions):
         try:
             prediction.check(source.shape(), takes_logs)
-            matched(prediction, source)
+            prediction.matched(source.recipe)
         except InputError as error:
             yield (key, index), str(error)

@@ -78,6 +78,8 @@ class BiasConclusion:
     rankers: tuple[str, ...]
     given: tuple[Privileges, ...]
     target: OtherTarget | None
+    reads_impressions: bool
+    imputed_on_same_draw: bool
 
     @property
     def settings(self) -> int:
@@ -167,6 +169,8 @@ class BiasResult(Result):
             rankers=tuple(rows.ranker.unique()) if metric else (),
             given=tuple(map(Privileges, filter(None, rows.privileges.unique()))),
             target=_other_target(rows, metric) if metric else None,
+            reads_impressions="impressions" in rows and bool(rows.impressions.any()),
+            imputed_on_same_draw="imputed_from" in rows and bool((rows.imputed_from == "same_draw").any()),
         )
 
 

@@ -47,9 +47,11 @@ def summarise(
     table["p_holm"] = holm(table.p_value.to_numpy())
     table["verdict"] = np.select([table.p_holm < table.alpha, table.equivalent], ["biased", "unbiased"], "inconclusive")
     table["replications_needed"] = table.replications_needed.where(table.verdict == "inconclusive").astype(float)
-    return table.reindex(
-        columns=with_world(table, "point") + names + COLUMNS + (["true_metric"] if "metric" in names else [])
-    )
+    if "imputed_from" in table:
+        table["impressions"] = table.imputed_from.notna()
+        table["imputed_from"] = table.imputed_from.fillna("").replace("none", "")
+    optional = [column for column in ("true_metric", "impressions", "imputed_from") if column in table]
+    return table.reindex(columns=with_world(table, "point") + names + COLUMNS + optional)
 
 
 def over_worlds(rows: pd.DataFrame, names: list[str]) -> pd.DataFrame:

@@ -67,6 +67,8 @@ class AuditPresenter(BiasPresenter[AuditResult]):
         yield from self.details()
         yield Heading("What do bias and variance cost?")
         yield from (tradeoffs.bias_and_variance(run, rows, words), *self.curves(rows, words))
+        if len(run.swept) > 1:
+            yield tradeoffs.bias_map(run, self.result.rows, rows, words)
         if len(run.swept) > 1 and self.result.lowest:
             yield tradeoffs.break_even_map(run, rows)
         if self._has("popularity_split"):
@@ -91,6 +93,11 @@ class AuditPresenter(BiasPresenter[AuditResult]):
             "|E[w⁰] − (1−γ)| over cells; only if it is 0 is an estimator unbiased for every prediction."
         )
         yield MOMENTS
+        if "impressions" in self.result.rows:
+            yield Text(
+                "Some estimators also know a, the chance that the user looked at the cell in this draw, and ĝ, an "
+                "imputed relevance. Their moments are summed over every outcome of a and Y in the same way."
+            )
         if (self.result.rows.loss == "pairwise").any():
             yield Text("Pairwise estimators are compared with the ideal pairwise loss:")
             yield PAIRS

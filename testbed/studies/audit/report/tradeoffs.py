@@ -108,14 +108,11 @@ def clipping_curve(run: Run, rows: pd.DataFrame) -> Chart:
 def break_even_map(run: Run, chosen: pd.DataFrame) -> Chart | None:
     along, rows = Along(run, run.swept[0]), first_world(run.tables["lowest_rmse"])
     rows = rows[(rows.prediction == chosen.prediction.iloc[0]) & (rows.loss == chosen.loss.iloc[0])]
-    for key in along.held:
-        rows = rows[rows[key] == run.values_of(key)[-1]]
+    rows = along.at_held_values(rows)
     labels, keys = list(rows.estimator[rows.lowest].unique()), run.swept[:2]
     if rows.estimator.nunique() < 2:
         return None
-    xs, ys = (
-        run.values_of(key) if isinstance(run.values_of(key)[0], str) else sorted(run.values_of(key)) for key in keys
-    )
+    xs, ys = (_in_order(run, key) for key in keys)
 
     def by_keys(own: pd.DataFrame, column: str) -> Any:
         return own.pivot(index=keys[1], columns=keys[0], values=column).reindex(index=ys, columns=xs).to_numpy(float)
@@ -137,11 +134,7 @@ def break_even_map(run: Run, chosen: pd.DataFrame) -> Chart | None:
             lead = errors[place] - np.fmin.reduce(np.delete(errors, place, axis=0))
             if (lead < 0).any() and (lead > 0).any():
                 axes.contour(lead, [0], colors=INK, linewidths=1.3)
-        for axis, values, key in zip((axes.xaxis, axes.yaxis), (xs, ys), keys, strict=True):
-            step = -(-len(values) // 12)
-            axis.set_ticks(range(0, len(values), step), [canvas.wrap(shown(value), 14) for value in values[::step]])
-            axis.set_label_text(short_key(key))
-        axes.grid(False)
+        _name_axes(run, axes, keys)
 
     entries = {run.title(label): look(run, label) | {"ls": ""} for label in labels}
     legend = entries | ({"Break-even": {"color": INK}} if len(labels) > 1 else {})
@@ -149,10 +142,48 @@ def break_even_map(run: Run, chosen: pd.DataFrame) -> Chart | None:
         f"The estimator with the lowest RMSE (prediction {chosen.prediction.iloc[0]}, {chosen.loss.iloc[0]} loss). The "
         "break-even line interpolates the ratio of RMSEs between the marked settings; a tie goes to the first listed."
     )
-    if along.held:
-        caption += f" Held at {run.setting(len(run.points) - 1, along.held)}."
+    caption += along.held_note()
     alt, panels = (
         "A map over two swept keys, coloured by the best estimator.",
         Panels(1, 1, min(5, 1.6 + 0.3 * len(ys))),
     )
     return Chart("break_even", caption, alt, panels, plot, legend)
+
+
+def bias_map(run: Run, audit: pd.DataFrame, chosen: pd.DataFrame, words: str) -> Chart:
+    along, keys = Along(run, run.swept[0]), run.swept[:2]
+    rows = along.at_held_values(audit.merge(chosen[["prediction", "loss", "estimator"]]))
+    xs, ys = (_in_order(run, key) for key in keys)
+    maps = {
+        label: own.groupby(keys).bias.mean().unstack(keys[0]).reindex(index=ys, columns=xs).to_numpy(float)
+        for label, own in rows.groupby("estimator", sort=False)
+    }
+
+    def plot(grid: list[Axes]) -> None:
+        largest = 1.5 * np.nanmax(np.abs(list(maps.values())), initial=0.01)
+        for axes, (label, values) in zip(grid, maps.items(), strict=True):
+            axes.pcolormesh(range(len(xs)), range(len(ys)), values, cmap="PuOr_r", vmin=-largest, vmax=largest)
+            for (row, column), value in np.ndenumerate(values) if max(values.shape) <= 7 else ():
+                axes.text(column, row, percent(round(value, 3), True), ha="center", va="center", size=6.5)
+            axes.set_title(canvas.wrap(run.title(str(label)), 32))
+            _name_axes(run, axes, keys)
+            axes.label_outer()
+
+    caption = (
+        f"Bias over two swept keys, as a share of the ideal loss ({words}). Orange overstates it.{along.held_note()}"
+    )
+    panels = Panels(len(maps), 3 if len(maps) != 4 else 2, min(3, 1.2 + 0.22 * len(ys)), 0.4)
+    return Chart("bias_map", caption, "A map of each estimator's bias over two swept keys.", panels, plot)
+
+
+def _in_order(run: Run, key: str) -> list[Any]:
+    return run.values_of(key) if isinstance(run.values_of(key)[0], str) else sorted(run.values_of(key))
+
+
+def _name_axes(run: Run, axes: Axes, keys: list[str]) -> None:
+    for axis, key in zip((axes.xaxis, axes.yaxis), keys, strict=True):
+        values = _in_order(run, key)
+        step = -(-len(values) // 12)
+        axis.set_ticks(range(0, len(values), step), [canvas.wrap(shown(value), 14) for value in values[::step]])
+        axis.set_label_text(canvas.wrap(short_key(key), 32))
+    axes.grid(False)

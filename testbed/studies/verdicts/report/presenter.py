@@ -61,7 +61,7 @@ class BiasPresenter(Presenter[AnyAudit]):
         found, body = self.result.conclusions, []
         for each in found:
             bias, *others = each.figures
-            words = [self._subject(each), wording.verdict(each), " or ".join(each.given) or "clicks only"]
+            words = [self._subject(each), wording.verdict(each), wording.given(each)]
             body.append([*words, wording.figure(bias, signed=True), *map(wording.figure, others)])
         *fewest, most = sorted({min(each.settings for each in found), max(each.settings for each in found)})
         notes = {

@@ -22,7 +22,7 @@ TONES = dict.fromkeys(("overstates", "understates", "misses"), "biased") | dict.
 def claim(found: BiasConclusion) -> str:
     what = "its target" if found.target else "the metric" if found.metric else "the loss"
     within = f" within ±{percent_at_most(found.bound)}" if found.bound > 0 else ""
-    given = f", given {' or '.join(found.given)}" if found.given else ""
+    told = f", given {' or '.join(found.given)}" if found.given else ""
     match found.claim:
         case "overstates" | "understates" | "misses":
             size = figure(found.biased, signed=found.claim == "misses", mark="simulated")
@@ -38,9 +38,9 @@ def claim(found: BiasConclusion) -> str:
             return "no bias shows, but a prediction of 0.5 everywhere hides wrong weights. Audit another prediction."
         case "unbiased_here":
             cases = f"for ranking by {listing(found.rankers)}" if found.metric else "on these predictions"
-            return f"no bias shows {cases}{within}{given}; others may differ."
+            return f"no bias shows {cases}{within}{told}; others may differ."
         case "unbiased":
-            return f"unbiased{within}{given}."
+            return f"unbiased{within}{told}."
 
 
 def caveats(found: BiasConclusion) -> Iterator[str]:
@@ -53,6 +53,8 @@ def caveats(found: BiasConclusion) -> Iterator[str]:
         yield f"Its exact bias is {exact}{_among(found.unbiased, found)}, which passes as within the margin."
     if found.weight_error and TONES.get(found.claim) != "biased":
         yield f"Its expected weights are off by up to {number(found.weight_error, 2)}."
+    if found.imputed_on_same_draw:
+        yield "Its imputation was fitted on the same draw, which voids any guarantee. Use `imputed_from: cross_fit`."
     if found.target and found.metric:
         yield _target(found.target, metric_title(found.metric))
 
@@ -88,6 +90,11 @@ def figure(shares: Shares, signed: bool = False, mark: str = "sim.") -> str:
     if not shares.simulated:
         return exact
     return f"{exact} or {simulated} ({mark})" if shares.exact else f"{simulated} ({mark})"
+
+
+def given(found: BiasConclusion) -> str:
+    known = [" or ".join(found.given), "impressions" if found.reads_impressions else ""]
+    return ", ".join(filter(None, [*known, "same-draw ĝ" if found.imputed_on_same_draw else ""])) or "clicks only"
 
 
 def verdict(found: BiasConclusion) -> str:

@@ -1,0 +1,105 @@
+"""Fit the model that imputes relevance."""
+
+from dataclasses import dataclass
+from typing import TypeGuard, TypeVar
+
+import numpy as np
+
+from testbed.arrays import Array, sigmoid
+from testbed.data.cells import CellValues, Factored, Stored
+from testbed.data.observed import Observed
+from testbed.errors import FitError, InputError
+from testbed.estimators import Estimator
+from testbed.models.base import Model
+from testbed.models.regions import GROUPS, Region
+from testbed.seeds import Seed
+from testbed.worlds.recipes import Recipe
+from testbed.worlds.world import World
+
+AnyEstimator = TypeVar("AnyEstimator", bound=Estimator)
+
+
+@dataclass(frozen=True)
+class Chances(CellValues):
+    scores: CellValues
+    are_logits: bool
+
+    def grid(self, users: Array, items: Array) -> Array:
+        return self._of(self.scores.grid(users, items))
+
+    def pairs(self, users: Array, items: Array) -> Array:
+        return self._of(self.scores.pairs(users, items))
+
+    def _of(self, scores: Array) -> Array:
+        return sigmoid(scores.astype(float)) if self.are_logits else np.clip(scores, 0, 1)
+
+
+@dataclass(frozen=True)
+class ByHalf(CellValues):
+    half: Region
+    inside: CellValues
+    outside: CellValues
+
+    def grid(self, users: Array, items: Array) -> Array:
+        inside = self.half.contains(users[:, None], items)
+        return np.where(inside, self.inside.grid(users, items), self.outside.grid(users, items))
+
+    def pairs(self, users: Array, items: Array) -> Array:
+        inside = self.half.contains(users, items)
+        return np.where(inside, self.inside.pairs(users, items), self.outside.pairs(users, items))
+
+
+def on_another_draw(model: Model, world: World) -> CellValues:
+    """One draw for the whole run, which no replication shares."""
+    seed = world.seed.child("imputation")
+    return _fitted(model, world.observe(seed, bool(model.privileges()), model.needs_impressions), seed)
+
+
+def on_this_draw(model: Model, observed: Observed, seed: Seed, cross_fit: bool) -> CellValues:
+    """Cross-fitting imputes each half of the cells from the other half."""
+    seed, users = seed.child("imputation"), observed.shape[0]
+    if not cross_fit:
+        values = _fitted(model, observed, seed)
+        return Factored(np.ones((users, 1)), values.matrix.T.copy()) if _is_by_item(values) else values
+    first, second = Region.everything(observed.shape, seed.child("halves")).split(0.5)
+    inside, outside = (_fitted(model, other.clicks_of(observed).thinned(0.5), seed) for other in (second, first))
+    if not (_is_by_item(inside) and _is_by_item(outside)):
+        return ByHalf(first, inside, outside)
+    # All users of a group share their values, and in that form sparse solvers need no dense matrix.
+    by_group = Region(np.arange(GROUPS), first.column_group, first.diagonals)
+    table = ByHalf(by_group, inside, outside).grid(np.arange(GROUPS), np.arange(observed.shape[1]))
+    return Factored(np.eye(GROUPS, dtype=np.float32)[first.row_group], np.ascontiguousarray(table.T, np.float32))
+
+
+def _fitted(model: Model, observed: Observed, seed: Seed) -> CellValues:
+    learned = model.fit(observed, seed).learned
+    if not (learned.gives_chances or model.scores_approximate_relevance):
+        raise FitError(f"The scores of '{model.name}' are no estimate of relevance. Choose another `imputation`.")
+    chances = Chances(learned.values, learned.logits)
+    return (
+        Stored(chances.grid(np.zeros(1, int), np.arange(observed.shape[1]))) if _is_by_item(learned.values) else chances
+    )
+
+
+def _is_by_item(values: CellValues) -> TypeGuard[Stored]:
+    return isinstance(values, Stored) and len(values.matrix) == 1
+
+
+def why_no_imputation(estimator: Estimator, recipe: Recipe | None) -> str | None:
+    """In this world or, given None, on real data."""
+    source = estimator.imputation_source("cross_fit")
+    if recipe is None and source in ("prediction", "another_draw"):
+        return "Real data have only one draw, and no known γ. Make the `imputation` a model, and cross-fit it."
+    try:
+        if recipe and source == "prediction":
+            estimator.imputer.check(recipe.shape(), takes_logs=False)
+            estimator.imputer.matched(recipe)
+    except InputError as error:
+        return str(error)
+    return None
+
+
+def with_matched_imputation(estimator: AnyEstimator, recipe: Recipe) -> AnyEstimator:
+    if estimator.imputation_source("cross_fit") != "prediction":
+        return estimator
+    return estimator.model_copy(update={"imputation": estimator.imputer.matched(recipe)})
