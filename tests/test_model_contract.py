@@ -38,7 +38,7 @@ def make(kind, shape, **options):
 
 
 def observe(world, kind):
-    observed = world.observe()
+    observed = world.observe(with_impressions=Model.kinds[kind].uses_impressions)
     return Revealed(**vars(observed), gamma=Stored(world.gamma())) if Model.kinds[kind].uses_relevance else observed
 
 

@@ -10,6 +10,8 @@ from scipy.special import logit
 
 from testbed.arrays import Array, indices, row_blocks, sigmoid
 from testbed.costs import Size
+from testbed.data.cells import CellValues, Stored
+from testbed.data.impressions import Impressions
 from testbed.data.observed import Observed
 from testbed.models.base import Model
 from testbed.models.solvers.langevin import Posterior, State, random_state
@@ -40,8 +42,18 @@ class BayesMF(Model, kind="bayes_mf"):
     steps: Steps = 1200
     """Of the sampler, burn-in included."""
 
+    def _impressions(self, observed: Observed, theta: CellValues | None) -> Impressions | None:
+        return observed.impressions
+
     def learn(self, observed: Observed, seed: Seed) -> Array:
-        posterior = Posterior(observed.clicks.astype(np.int8).toarray(), observed.propensities())
+        theta = observed.propensities()
+        if rows := observed.impressions:
+            # The chance of at least one look. It is exact for a cell that was shown once.
+            missed = rows.by_cell(
+                rows.counts * np.log1p(-rows.seen.astype(float).clip(max=1 - 1e-9)), observed.shape[1]
+            )
+            theta = Stored(-np.expm1(missed.grid(*map(np.arange, observed.shape))).astype(np.float32))
+        posterior = Posterior(observed.clicks.astype(np.int8).toarray(), theta)
         generator = seed.generator("chain")
         start = random_state(observed.shape, np.full(self.factors + 2, STARTING_SCALE), 0, generator)
         _match_item_clicks(start, posterior)

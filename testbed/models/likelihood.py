@@ -5,9 +5,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from testbed.arrays import Array, sigmoid, softplus
+from testbed.data.cells import CellValues
+from testbed.data.impressions import Impressions
 from testbed.data.observed import Observed
-from testbed.models.objective import CellLoss
+from testbed.estimators.propensities import Propensity
+from testbed.models.objective import NOTHING, CellLoss, Objective
 from testbed.models.pointwise import PointwiseMF
+from testbed.models.regions import Region
 
 
 @dataclass(frozen=True)
@@ -31,6 +35,32 @@ class LikelihoodTerms:
         return (1 - self.total + np.float32(1e-30)) + self.total * irrelevant
 
 
+class ShownLikelihoodTerms:
+    """The same for each cell that was shown, summed over its impressions, where P(Y = 1) = a·σ(score)."""
+
+    def __init__(self, rows: Impressions) -> None:
+        starts = rows.cell_starts()
+        cells = np.repeat(np.arange(len(starts)), np.diff(starts, append=len(rows.users)))
+        self.relevant, self.total = (
+            np.bincount(cells, rows.counts * own, len(starts)) for own in (rows.clicks, rows.seen)
+        )
+        self._cells, self._counts = cells[~rows.clicks], rows.counts[~rows.clicks]
+        self._clicked, self._unclicked = (
+            LikelihoodTerms(y, rows.seen[~rows.clicks].astype(np.float32)) for y in (1.0, 0.0)
+        )
+
+    def value(self, scores: Array) -> Array:
+        return self._summed(self._clicked.value(scores), self._unclicked.value(scores[self._cells]))
+
+    def slope(self, scores: Array) -> Array:
+        return self._summed(self._clicked.slope(scores), self._unclicked.slope(scores[self._cells])).astype(
+            scores.dtype
+        )
+
+    def _summed(self, of_a_click: Array, of_other_rows: Array) -> Array:
+        return self.relevant * of_a_click + np.bincount(self._cells, self._counts * of_other_rows, len(of_a_click))
+
+
 class LikelihoodMF(PointwiseMF, kind="likelihood_mf"):
     """Click-likelihood MF: P(click) = θ·σ(score). Its loss is bounded, and its optimum is γ.
 
@@ -43,6 +73,29 @@ class LikelihoodMF(PointwiseMF, kind="likelihood_mf"):
     """
 
     _theta_copies = 2
+
+    impressions: bool = False
+    """Use what was shown, so that P(click) = a·σ(score) and no θ is needed. On a log of impressions it always does."""
+
+    def needs(self) -> tuple[Propensity | None, bool]:
+        return (None, False) if self.impressions else super().needs()
+
+    @property
+    def needs_impressions(self) -> bool:
+        return self.impressions
+
+    def _impressions(self, observed: Observed, theta: CellValues | None) -> Impressions | None:
+        return super()._impressions(observed, theta) or observed.impressions
+
+    def objective(self, observed: Observed, region: Region) -> Objective:
+        if observed.impressions is None:
+            return super().objective(observed, region)
+        rows = region.clicks_of(observed).shown()
+        cells, terms = (
+            Observed(rows.pattern(observed.shape[1]), observed.user_ids, observed.item_ids),
+            ShownLikelihoodTerms(rows),
+        )
+        return Objective(lambda is_shown, _: terms if is_shown else NOTHING, cells, region)
 
     def cell_loss(self, observed: Observed) -> CellLoss:
         return lambda click, lookup: LikelihoodTerms(click, lookup(observed.propensities()).astype(np.float32))

@@ -17,6 +17,8 @@ from testbed.parallel import ordered_map
 
 Link = Literal["sigmoid", "identity"]
 Lookup = Callable[[CellValues], Array]
+# Values of θ at which an estimator is tried, to learn whether a cell without a click needs its θ at all.
+PROBES = np.concatenate([np.zeros(1), np.geomspace(1e-12, 1, 5000), np.linspace(0, 1, 5001)])
 
 
 class Terms(Protocol):
@@ -67,7 +69,14 @@ class WeightedTerms:
         return residual * prediction * (1 - prediction) if self.link == "sigmoid" else residual
 
 
+# For a loss that only the listed cells add to.
+NOTHING = WeightedTerms(0.0, 0.0, "log", "sigmoid")
+
+
 class Objective:
+    # The target of every cell without a click, where that is not 0.
+    base: Factored | None = None
+
     def __init__(self, loss: CellLoss, observed: Observed, region: Region) -> None:
         self.loss, self.region, self.observed = loss, region, region.clicks_of(observed)
         users, items = self.observed.clicked_cells
@@ -82,7 +91,7 @@ class Objective:
         def bind(strip: Rectangle) -> tuple[Rectangle, Terms]:
             return strip, self.loss(0.0, lambda values: values.grid(*strip))
 
-        return [bind(strip) for strip in self.region.strips()]
+        return [] if self.unclicked is NOTHING else [bind(strip) for strip in self.region.strips()]
 
     @property
     def is_plain_least_squares(self) -> bool:
@@ -142,6 +151,11 @@ class Objective:
         sums = np.array(
             [np.bincount(items, np.broadcast_to(jump, items.shape), self.observed.shape[1]) for jump in jumps], float
         )
+        return sums + self._unclicked_sums
+
+    @cached_property
+    def _unclicked_sums(self) -> Array:
+        sums = np.zeros((2, self.observed.shape[1]))
         for (rows, columns), terms in self.strips:
             for side, part in zip(sums, (terms.relevant, terms.total), strict=True):
                 side[columns] += np.atleast_2d(part).mean(axis=0, dtype=float) * len(rows)

@@ -2,26 +2,32 @@
 
 from abc import abstractmethod
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Annotated, Any, Self
 
 import numpy as np
 from pydantic import Field, model_validator
 
-from testbed.data.cells import Factored
+from testbed.data.cells import Factored, Stored
 from testbed.data.observed import Observed, Revealed
+from testbed.errors import InputError
 from testbed.estimators import pointwise as estimators
 from testbed.estimators.base import PointwiseEstimator
 from testbed.estimators.losses import LossName
 from testbed.estimators.propensities import Propensity
 from testbed.kinds import PositiveProbability
 from testbed.models.factor_model import FactorModel
+from testbed.models.fitted import Learned
+from testbed.models.imputing import on_another_draw, on_this_draw, why_no_imputation, with_matched_imputation
 from testbed.models.noise import GradientNoise
-from testbed.models.objective import CellLoss, Link, Lookup, Objective, WeightedTerms
+from testbed.models.objective import PROBES, CellLoss, Link, Lookup, Objective, WeightedTerms
 from testbed.models.regions import GROUPS, Region
 from testbed.models.selection import Judge
+from testbed.models.shown import WithImpressions
 from testbed.models.solvers.adam import BIAS_L2_SHARE, adam_rounds
 from testbed.models.solvers.least_squares import als_sweeps
 from testbed.seeds import Seed
+from testbed.worlds.recipes import Recipe
 
 LearningRate = Annotated[float, Field(gt=0, le=10)]
 
@@ -33,6 +39,9 @@ class PointwiseMF(FactorModel):
     @abstractmethod
     def cell_loss(self, observed: Observed) -> CellLoss:
         """The loss of any cells, given their click."""
+
+    def objective(self, observed: Observed, region: Region) -> Objective:
+        return Objective(self.cell_loss(observed), observed, region)
 
     @property
     def link_function(self) -> Link:
@@ -51,27 +60,30 @@ class PointwiseMF(FactorModel):
         if not noise.is_mostly_unseen:
             return noise.objective.value
         rest = region.only(tuple(diagonal for diagonal in range(GROUPS) if diagonal not in region.diagonals))
-        start = Objective(self.cell_loss(observed), observed, rest).constant_score(self.link_function)
+        start = self.objective(observed, rest).constant_score(self.link_function)
         return lambda model: noise.objective.value(model) + noise.unseen_error(model, start)
 
     def noise_level(self, observed: Observed, region: Region) -> float:
         return self._noise(observed, region).l2_level
 
     def _noise(self, observed: Observed, region: Region) -> GradientNoise:
-        objective = Objective(self.cell_loss(observed), observed, region)
+        objective = self.objective(observed, region)
         return GradientNoise(objective, objective.constant_score("sigmoid") if self.link_function == "sigmoid" else 0.0)
 
     def train(self, observed: Observed, region: Region, l2: float, seed: Seed) -> Iterator[Factored]:
-        objective = Objective(self.cell_loss(observed), observed, region)
+        objective = self.objective(observed, region)
         if self.link_function == "sigmoid":
             biases = objective.item_logits(BIAS_L2_SHARE * l2)
             return adam_rounds(objective.gradient, observed.shape, self.factors, l2, self.learning_rate, biases, seed)
         offset = objective.constant_score("identity") if self.has_biases else None
         if objective.is_plain_least_squares:
             clicked, count = objective.clicked, objective.observed.clicks.nnz
-            targets, extra = (np.full(count, part, np.float32) for part in (clicked.relevant, clicked.total - 1))
+            jumps = clicked.relevant - objective.unclicked.relevant, clicked.total - 1
+            targets, extra = (np.full(count, part, np.float32) for part in jumps)
             if np.all(extra >= 0):
-                return als_sweeps(objective.pattern, targets, extra, region, self.factors, l2, seed, offset)
+                return als_sweeps(
+                    objective.pattern, targets, extra, region, self.factors, l2, seed, offset, objective.base
+                )
         # Scores on the scale of probabilities need shorter steps than logits do.
         return adam_rounds(objective.gradient, observed.shape, self.factors, l2, self.learning_rate / 2, offset, seed)
 
@@ -117,6 +129,18 @@ class EstimatorMF(WeightedMF):
     def trained_on(self) -> PointwiseEstimator:
         """The estimator to minimise."""
 
+    @property
+    def _weights_each_request(self) -> bool:
+        return self.needs()[0] is not None
+
+    def learn(self, observed: Observed, seed: Seed) -> Learned:
+        return super().learn(WithImpressions.of(observed) if observed.impressions else observed, seed)
+
+    def objective(self, observed: Observed, region: Region) -> Objective:
+        if isinstance(observed, WithImpressions):
+            return observed.weights(self.trained_on()).objective(self.loss, self.link, region)
+        return super().objective(observed, region)
+
     def cell_loss(self, observed: Observed) -> CellLoss:
         estimator = self.trained_on()
         plain = _is_plain_when_unclicked(estimator, observed)
@@ -151,6 +175,38 @@ class MF(EstimatorMF, kind="mf"):
 
     def needs(self) -> tuple[Propensity | None, bool]:
         return self.estimator.needs()
+
+    @property
+    def needs_impressions(self) -> bool:
+        return self.estimator.needs_impressions
+
+    def privileges(self) -> str:
+        return self.estimator.privileges()
+
+    def why_unusable(self, recipe: Recipe | None) -> str | None:
+        return why_no_imputation(self.estimator, recipe)
+
+    def briefed(self, observed: Observed, recipe: Recipe, world_seed: int, gain: str) -> Observed:
+        if (source := self.estimator.imputation_source("cross_fit")) not in ("prediction", "another_draw"):
+            return observed
+        world, imputer = recipe.build(world_seed), with_matched_imputation(self.estimator, recipe).imputer
+        if source == "another_draw":
+            return replace(observed, imputed=on_another_draw(imputer, world))
+        return replace(observed, imputed=Stored(world.stack(lambda block: imputer.of(world, block, "imputation"))))
+
+    def learn(self, observed: Observed, seed: Seed) -> Learned:
+        if not (source := self.estimator.imputation_source("cross_fit")):
+            return super().learn(observed, seed)
+        if source in ("cross_fit", "same_draw"):
+            observed = replace(
+                observed, imputed=on_this_draw(self.estimator.imputer, observed, seed, source == "cross_fit")
+            )
+        elif observed.imputed is None:
+            raise InputError(
+                f"Only a benchmark on a world can provide the `imputation` of '{self.name}'. Cross-fit a model."
+            )
+        learned = super().learn(observed, seed)
+        return replace(learned, chosen=learned.chosen | {"imputed_from": source})
 
     def trained_on(self) -> PointwiseEstimator:
         return self.estimator
@@ -256,6 +312,5 @@ def _is_plain_when_unclicked(estimator: PointwiseEstimator, observed: Observed) 
     """Whether an unclicked cell has the weights (0, 1) whatever its θ, so that θ need only be looked up at clicks."""
     if estimator.uses_relevance:
         return False
-    probe = np.concatenate([np.zeros(1), np.geomspace(1e-12, 1, 5000), np.linspace(0, 1, 5001)])
-    relevant, irrelevant = estimator.weights(0.0, estimator.cells(probe, None, observed.click_noise))
+    relevant, irrelevant = estimator.weights(0.0, estimator.cells(PROBES, None, observed.click_noise))
     return bool(np.all(relevant == 0) and np.all(irrelevant == 1))

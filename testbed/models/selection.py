@@ -102,7 +102,7 @@ def ranking_judge(
     observed: Observed, region: Region, metric: Metric = HELD_OUT_METRIC, weighting: Weighting = "ips"
 ) -> Judge:
     """Minus the metric of held-out clicks, each weighted by 1/θ if the observations have propensities."""
-    gains = region.clicks_of(observed)
+    gains = region.clicks_of(replace(observed, impressions=None))
     clicks = gains.clicks.astype(float)
     if observed.theta is not None:
         clicks.data = 1 / observed.theta.pairs(*gains.clicked_cells)

@@ -31,7 +31,7 @@ class Protocol:
 
 def observe_for(model: Model, world: World, seed: Seed, with_theta: bool = False) -> Observed:
     propensity, sees_relevance = model.needs()
-    observed = world.observe(seed, with_theta or isinstance(propensity, KnownPropensity))
+    observed = world.observe(seed, with_theta or isinstance(propensity, KnownPropensity), model.needs_impressions)
     return Revealed(**vars(observed), gamma=Stored(world.gamma())) if sees_relevance else observed
 
 

@@ -81,10 +81,12 @@ def als_sweeps(
     l2: float,
     seed: Seed,
     offset: float | None = None,
+    base: Factored | None = None,
 ) -> Iterator[Factored]:
     """Minimise Σ_cells s² + Σ_clicks (extra·s² − 2·target·s) + l2·Σfactors², yielding after each sweep.
 
     Given an `offset`, a score also holds that, a user's bias and an item's. They are laid out as in `adam_rounds`.
+    Given a `base`, that is added to the target of every cell.
     """
     weighted = bool(extra.any())
     for_users = RowProblems(region.rectangles(), l2, pattern.by_user(extra) if weighted else None)
@@ -94,32 +96,47 @@ def als_sweeps(
     if offset is not None:
         items[:, -1] = 0
     while True:
-        users = _half_sweep(for_users, by_user, users, items, offset)
-        items = _half_sweep(for_items, by_item, items, users, offset)
+        users = _half_sweep(for_users, by_user, users, items, offset, base)
+        items = _half_sweep(
+            for_items, by_item, items, users, offset, base and Factored(base.item_factors, base.user_factors)
+        )
         yield Factored(users, items) if offset is None else _with_biases(users, items, offset)
 
 
 def _half_sweep(
-    problems: RowProblems, targets: sparse.csr_array, current: Array, other: Array, offset: float | None
+    problems: RowProblems,
+    targets: sparse.csr_array,
+    current: Array,
+    other: Array,
+    offset: float | None,
+    base: Factored | None,
 ) -> Array:
     """With an offset, the last column of each table is its biases over BIAS_SCALE."""
-    if offset is None:
-        return problems.solve(current, other, times(targets, other))
-    settled, design = offset + BIAS_SCALE * other[:, -1], other.copy()
-    design[:, -1] = BIAS_SCALE
+    design = other
+    if offset is not None:
+        settled, design = offset + BIAS_SCALE * other[:, -1], other.copy()
+        design[:, -1] = BIAS_SCALE
     pull = times(targets, design)
-    if problems.extra is not None:
+    if offset is not None and problems.extra is not None:
         pull -= times(problems.extra, design * settled[:, None])
-    for rows, columns in problems.rectangles:
-        pull[rows] -= settled[columns] @ design[columns]
+    for rectangle in problems.rectangles:
+        # A slice copies nothing.
+        rows, columns = (
+            slice(None) if len(own) == size else own for own, size in zip(rectangle, targets.shape, strict=True)
+        )
+        if offset is not None:
+            pull[rows] -= settled[columns] @ design[columns]
+        if base:
+            pull[rows] += base.user_factors[rows] @ (base.item_factors[columns].T @ design[columns])
     return problems.solve(current, design, pull)
 
 
 def _with_biases(users: Array, items: Array, offset: float) -> Factored:
-    users, items = (np.hstack([table, np.ones((len(table), 1), table.dtype)]) for table in (users, items))
-    users[:, -2] *= BIAS_SCALE
-    items[:, -1], items[:, -2] = offset + BIAS_SCALE * items[:, -2], 1
-    return Factored(users, items)
+    tables = [np.empty((len(table), table.shape[1] + 1), table.dtype) for table in (users, items)]
+    tables[0][:, :-1], tables[1][:, :-1] = users, items
+    tables[0][:, -2], tables[0][:, -1] = BIAS_SCALE * users[:, -1], 1
+    tables[1][:, -2], tables[1][:, -1] = 1, offset + BIAS_SCALE * items[:, -1]
+    return Factored(*tables)
 
 
 @compiled(fastmath={"reassoc", "contract"}, error_model="numpy")

@@ -25,6 +25,10 @@ LIMITS = {
     Limit.METHOD: "A better method could gain on the same data.",
     Limit.UNCLEAR: "",
 }
+IMPUTATIONS: dict[str | None, str] = {
+    "same_draw": "was fitted on the same draw, so its loss is no longer unbiased",
+    "another_draw": "was fitted on a second draw, so that model had twice the data of the others",
+}
 HOLM = "A model is called best only if it beats every other after Holm's correction."
 
 
@@ -107,6 +111,11 @@ def model_warnings(result: BenchmarkResult) -> Iterator[str]:
             "clicks that they saw are now candidates, which inflates their metrics. For a fair comparison, make the "
             "model a plug-in, or score each draw that `testbed export` writes."
         )
+    for label, model in run.parts("benchmark", "models").items():
+        if caution := IMPUTATIONS.get(
+            model.get("estimator", {}).get("imputed_from") if model["kind"] == "mf" else None
+        ):
+            yield f"The imputation of '{label}' {caution}. `imputed_from: cross_fit` avoids that."
     if "heavy_weights" in rows and len(heavy := rows[rows.heavy_weights & (rows["slice"] == "all")]):
         yield (
             f"Heavy weights: {listing(metric_title(result.named_metrics[name]) for name in heavy.metric.unique())} of "

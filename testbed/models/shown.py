@@ -1,0 +1,146 @@
+"""An estimator's loss on impressions. The cells that were shown take the place of the clicks in an `Objective`."""
+
+import math
+from dataclasses import dataclass, field, fields, replace
+from functools import cached_property
+
+import numpy as np
+
+from testbed.arrays import Array, Values
+from testbed.data.cells import CellValues, Factored, Listed
+from testbed.data.impressions import Impressions
+from testbed.data.observed import Observed
+from testbed.estimators.base import Cells, PointwiseEstimator
+from testbed.estimators.losses import LossName
+from testbed.models.objective import NOTHING, PROBES, CellLoss, Link, Lookup, Objective, Terms, WeightedTerms
+from testbed.models.regions import Region
+
+ROWS_AT_ONCE = 2**20
+
+
+@dataclass(frozen=True, kw_only=True)
+class WithImpressions(Observed):
+    """Keeps the last estimator's weights between the trials of one fit."""
+
+    gamma: CellValues | None = None
+    _last: list["ShownWeights"] = field(default_factory=list)
+
+    @classmethod
+    def of(cls, observed: Observed) -> "WithImpressions":
+        return cls(**{own.name: getattr(observed, own.name) for own in fields(observed)})
+
+    def weights(self, estimator: PointwiseEstimator) -> "ShownWeights":
+        if not self._last or self._last[0].estimator != estimator:
+            self._last[:] = [ShownWeights(estimator, replace(self, _last=[]))]
+        return self._last[0]
+
+
+@dataclass(frozen=True)
+class ShownWeights:
+    """A cell's weights are their mean over the user's requests, in most of which it was not shown."""
+
+    estimator: PointwiseEstimator
+    observed: WithImpressions
+
+    def objective(self, loss: LossName, link: Link, region: Region) -> Objective:
+        cells, relevant_jump, total_jump = self._jumps
+
+        def terms(is_shown: float, lookup: Lookup) -> Terms:
+            if not is_shown and self._unshown_form == "nothing":
+                return NOTHING
+            relevant, total = self._unshown(lookup)
+            if is_shown:
+                relevant, total = relevant + lookup(relevant_jump), total + lookup(total_jump)
+            return WeightedTerms(np.asarray(relevant, np.float32), np.asarray(total, np.float32), loss, link)
+
+        imputed = self.observed.imputed
+        if link == "identity" and self._unshown_form == "imputed" and isinstance(imputed, Factored):
+            return OverBase(terms, cells, region, imputed)
+        return Objective(terms, cells, region)
+
+    def _cells(self, theta: Array, seen: Array | float, lookup: Lookup) -> Cells:
+        observed = self.observed
+        cells = self.estimator.cells(theta, lookup(observed.gamma) if observed.gamma else None, observed.click_noise)
+        cells = replace(cells, seen=seen, mean_theta=self._mean_seen)
+        return replace(cells, imputed=lookup(observed.imputed)) if observed.imputed else cells
+
+    @cached_property
+    def _mean_seen(self) -> float:
+        rows = self.observed.shown()
+        return float(rows.shares @ rows.seen) / math.prod(self.observed.shape)
+
+    @cached_property
+    def _unshown_form(self) -> str:
+        """Dense work is spared if an unshown cell's weights are (0, 0), (0, 1) or (ĝ, 1 − ĝ), whatever its θ."""
+        if self.estimator.uses_relevance:
+            return "any"
+        theta, guess = PROBES[:, None], np.linspace(0, 1, 11)
+        cells = replace(self.estimator.cells(theta, None, self.observed.click_noise), seen=0.0, imputed=guess)
+        relevant, irrelevant = self.estimator.weights(0.0, replace(cells, mean_theta=self._mean_seen))
+        forms = {"nothing": (0, 0), "irrelevant": (0, 1), "imputed": (guess, 1 - guess)}
+        return next(
+            (name for name, own in forms.items() if np.all(relevant == own[0]) and np.all(irrelevant == own[1])), "any"
+        )
+
+    def _unshown(self, lookup: Lookup) -> tuple[Values, Values]:
+        """w¹, and w¹ + w⁰."""
+        if self._unshown_form != "any":
+            imputed = self.observed.imputed if self._unshown_form == "imputed" else None
+            return lookup(imputed) if imputed else 0.0, float(self._unshown_form != "nothing")
+        theta = np.ones(1) if self.observed.theta is None else lookup(self.observed.theta)
+        relevant, irrelevant = self.estimator.weights(0.0, self._cells(theta, 0.0, lookup))
+        return relevant, relevant + irrelevant
+
+    @cached_property
+    def _jumps(self) -> tuple[Observed, Listed, Listed]:
+        """The cells whose weights differ from those of an unshown cell, and by how much."""
+        rows, items = self.observed.shown(), self.observed.shape[1]
+        jumps = np.empty((2, len(rows.users)), np.float32)
+        for start in range(0, len(rows.users), ROWS_AT_ONCE):
+            part = slice(start, start + ROWS_AT_ONCE)
+            jumps[:, part] = self._row_jumps(rows.only(part))
+        # w¹ + (1 − w¹) must count as exactly 1, or least squares would take it for a weight.
+        jumps[1, np.abs(jumps[1]) < 1e-9] = 0
+        rows, jumps = rows.only(moves := (jumps[0] != 0) | (jumps[1] != 0)), jumps[:, moves]
+        cells = Observed(rows.pattern(items), self.observed.user_ids, self.observed.item_ids)
+        return cells, rows.by_cell(jumps[0], items), rows.by_cell(jumps[1], items)
+
+    def _row_jumps(self, rows: Impressions) -> tuple[Array, Array]:
+        def lookup(values: CellValues) -> Array:
+            return values.pairs(rows.users, rows.items)
+
+        theta = np.ones(1) if rows.theta is None else rows.theta.astype(float)
+        relevant, irrelevant = self.estimator.weights(
+            1.0 * rows.clicks, self._cells(theta, rows.seen.astype(float), lookup)
+        )
+        unshown, unshown_total = self._unshown(lookup)
+        return rows.shares * (relevant - unshown), rows.shares * (relevant + irrelevant - unshown_total)
+
+
+class OverBase(Objective):
+    """Least squares in which an unshown cell's target is of low rank, so Gram matrices again replace dense work."""
+
+    base: Factored
+
+    def __init__(self, loss: CellLoss, observed: Observed, region: Region, base: Factored) -> None:
+        super().__init__(loss, observed, region)
+        self.base = base
+
+    @property
+    def is_plain_least_squares(self) -> bool:
+        return True
+
+    def value(self, model: Factored) -> float:
+        total = super().value(model) + self._unclicked_sums[0].sum()
+        for rows, columns in self.region.rectangles():
+            users = model.user_factors[rows].T.astype(float) @ self.base.user_factors[rows]
+            total -= 2 * np.vdot(users, model.item_factors[columns].T.astype(float) @ self.base.item_factors[columns])
+        return float(total)
+
+    @cached_property
+    def _unclicked_sums(self) -> Array:
+        sums = np.zeros((2, self.observed.shape[1]))
+        for rows, columns in self.region.rectangles():
+            sums[0, columns] += self.base.item_factors[columns] @ self.base.user_factors[rows].sum(axis=0)
+            sums[1, columns] += len(rows)
+        return sums
