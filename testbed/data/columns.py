@@ -19,6 +19,13 @@ ALIASES = {
     | {"click", "clicks", "clicked", "isclick", "isclicked", "label", "watchratio", "score", "value"},
     "propensity": {"propensity", "propensityscore", "pscore"},
 }
+# Only a log of impressions has these.
+CONTEXT = {
+    "request": {"request", "requestid", "slateid", "queryid"},
+    "position": {"position", "pos", "rank", "slot"},
+    "random": {"random", "israndom", "isrand", "explore", "isexplore", "exploration", "isexploration"},
+}
+TIME_NAMES = {"time", "timestamp", "ts", "datetime", "eventtime", "timems", "date"}
 HEADER_ROWS = 10
 FEEDBACK_NAME = re.compile("rating|star|score|grade|vote|feedback")
 CONTEXT_NAME = re.compile("position|^pos$|rank|slot|time|date|hour|day|month|request|session|random|rand$|explor")
@@ -38,7 +45,15 @@ class Columns(Options):
     value: str | None = None
     """The feedback that `threshold` applies to; `none` counts every row as a click."""
     propensity: str | None = None
-    """The logged chance that the user saw the item."""
+    """The logged chance that the user saw the item. With impressions, that the request showed it at any position."""
+    request: str | None = None
+    """The id that the rows of one slate share."""
+    position: str | None = None
+    """The place in the slate, counted from 1."""
+    random: str | None = None
+    """Whether the row was shown at random."""
+    time: str | None = None
+    """Numbers or ISO dates, for `split: time`."""
 
 
 def plain(name: str) -> str:
@@ -96,6 +111,12 @@ def assign_roles(table: Table, named: Columns, holds_scores: bool) -> tuple[dict
     if not {"user", "item"} <= found.keys():
         for index in range(width):
             refuse_lists(table, index)
+        if table.header and "item" in found and named.user is None:
+            raise InputError(
+                f"{table.name} has no user ids among {', '.join(table.header)}. Relevance is learnt for each user, "
+                "so a log with only features of its users, such as the Open Bandit data, cannot be used. If a "
+                "column does hold them, name it as `columns.user`."
+            )
         choices = ", ".join(table.header) if table.header else f"1 to {width}"
         raise InputError(
             f"{table.name}, {table.place(-1 if table.header else 0)}: cannot tell the user and item columns apart "
@@ -104,6 +125,25 @@ def assign_roles(table: Table, named: Columns, holds_scores: bool) -> tuple[dict
     if len(found) > len(set(found.values())):
         raise InputError(f"{table.name}: one column was given two roles. Correct `columns`.")
     return found, list(by_position)
+
+
+def context_roles(table: Table, named: Columns, taken: dict[str, int], impressions: bool | None) -> dict[str, int]:
+    """Unless told, a log is one of impressions if one of their columns is named, or it has requests and feedback."""
+
+    def located(role: str) -> int | None:
+        free = CONTEXT[role] - {plain(table.header[index]) for index in taken.values() if table.header}
+        return find(table, f"columns.{role}", getattr(named, role), free)
+
+    if impressions is None:
+        impressions = names_context(named) or ("value" in taken and located("request") is not None)
+    found = {role: index for role in CONTEXT if impressions and (index := located(role)) is not None}
+    if len(set(found.values()) - set(taken.values())) < len(found):
+        raise InputError(f"{table.name}: one column was given two roles. Correct `columns`.")
+    return found
+
+
+def names_context(named: Columns) -> bool:
+    return any((getattr(named, role) or "none").lower() != "none" for role in CONTEXT)
 
 
 def refuse_lists(table: Table, index: int) -> None:

@@ -14,9 +14,22 @@ import pyarrow.compute as pc
 from scipy import sparse
 
 from testbed.arrays import Array
-from testbed.data.columns import Columns, assign_roles, find, first_row, looks_like_feedback, refuse_lists, take_header
+from testbed.data.columns import (
+    CONTEXT,
+    TIME_NAMES,
+    Columns,
+    assign_roles,
+    context_roles,
+    find,
+    first_row,
+    looks_like_feedback,
+    plain,
+    refuse_lists,
+    take_header,
+)
+from testbed.data.context import Context, read_context, read_times
 from testbed.data.files import InputFile, decode
-from testbed.data.formats import LogFormat
+from testbed.data.formats import ClickFormat, LogFormat
 from testbed.data.layout import is_number
 from testbed.data.matrices import has_row_names, read_npy
 from testbed.data.tables import Table, read_table, spelled
@@ -45,6 +58,27 @@ class Events:
     # Set where words or `clicks` decide, so that no threshold applies.
     rule: str | None = None
     guesses: tuple[str, ...] = ()
+    # Set for a log of impressions.
+    context: Context | None = None
+    times: Array | None = None
+
+    def only(self, kept: Array) -> "Events":
+        """Of a log of clicks, with just the users and items that these rows have."""
+        (user_codes, users), (item_codes, items) = (
+            np.unique(own[kept], return_inverse=True) for own in (self.users, self.items)
+        )
+        values, propensities = (None if own is None else own[kept] for own in (self.values, self.propensities))
+        ids = self.user_ids[user_codes], self.item_ids[item_codes]
+        return replace(
+            self,
+            user_ids=ids[0],
+            item_ids=ids[1],
+            users=users,
+            items=items,
+            values=values,
+            propensities=propensities,
+            times=None,
+        )
 
 
 def read_events(
@@ -165,6 +199,12 @@ def _from_lists(file: InputFile, form: LogFormat) -> Events:
 
 def _from_log(table: Table, form: LogFormat, holds_scores: bool, clicks: tuple[str, ...] | None) -> Events:
     roles, by_position = assign_roles(table, form.columns, holds_scores)
+    impressions = form.impressions if isinstance(form, ClickFormat) else False
+    roles |= (context := context_roles(table, form.columns, roles, impressions))
+    by_time = isinstance(form, ClickFormat) and form.needs_times
+    wants_time = by_time or ((context or impressions) and not {"request", "position"} & context.keys())
+    if wants_time and (index := find(table, "columns.time", form.columns.time, TIME_NAMES)) is not None:
+        roles["time"] = index
     names = [f"'{name}'" for name in table.header or []] or [f"column {n + 1}" for n in range(len(table.columns))]
     parts = [table.description, ", ".join(f"{role} = {names[index]}" for role, index in roles.items())]
     guesses, unused = [], [index for index in range(len(names)) if index not in roles.values()]
@@ -203,6 +243,16 @@ def _from_log(table: Table, form: LogFormat, holds_scores: bool, clicks: tuple[s
         values, rule = (table.numbers(index), None) if clicks is None else _feedback(table, index, clicks, guesses)
         title = table.header[index] if table.header else None
         events = replace(events, values=values, value_name=title, rule=rule, precision=_precision(table, index))
+    if context or impressions:
+        events = replace(events, context=read_context(table, roles, guesses))
+    elif impressions is None and "value" in roles and table.header:
+        usual = CONTEXT["position"] | CONTEXT["random"]
+        if idle := [names[index] for index in unused if plain(table.header[index]) in usual]:
+            guesses.append(
+                f"{' and '.join(idle)} went unused. Set `impressions` to true if the rows are those, or false."
+            )
+    if by_time and "time" in roles:
+        events = replace(events, times=read_times(table, roles["time"]))
     return replace(events, guesses=tuple(guesses))
 
 

@@ -55,12 +55,18 @@ class ClickFormat(LogFormat):
     """The values of the feedback that are clicks, as in `[click, buy]`, in place of a `threshold`."""
     repeats: Literal["merge"] | None = None
     """`merge` confirms that rows which repeat a pair become one, with their largest propensity."""
+    impressions: bool | None = None
+    """Whether each row is an impression in some request; by default, if it has requests or `columns` says so."""
 
     @model_validator(mode="after")
     def _one_rule(self) -> Self:
         if self.clicks and self.threshold is not None:
             raise ValueError("`clicks` and `threshold` both say what a click is. Keep one.")
         return self
+
+    @property
+    def needs_times(self) -> bool:
+        return False
 
     def click_format(self) -> "ClickFormat":
         return ClickFormat(**{name: getattr(self, name) for name in ClickFormat.model_fields})

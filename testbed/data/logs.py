@@ -15,7 +15,9 @@ from testbed.data.columns import STAR_NAMES, plain
 from testbed.data.events import Events, read_events
 from testbed.data.files import InputFile, as_input
 from testbed.data.formats import ClickFormat
+from testbed.data.impression_log import ImpressionLog
 from testbed.data.observed import Observed
+from testbed.data.requests import gather
 from testbed.errors import InputError, printable
 from testbed.kinds import explain
 
@@ -58,8 +60,8 @@ def read_log(source: Any, threshold: float | None = None, **options: Any) -> Obs
     """Clicks from a file, a DataFrame or a matrix.
 
     A table has a row per event. A matrix is users × items, with 0 for no rating. A value of at least `threshold` is
-    a click. Options are `columns`, `clicks`, `where`, `separator`, `header`, `layout` and `repeats`. A guess that
-    changes the result is a `UserWarning`, which names the option that settles it.
+    a click. Options are `columns`, `clicks`, `where`, `separator`, `header`, `layout`, `repeats` and
+    `impressions`. A guess that changes the result is a `UserWarning`, which names the option that settles it.
 
     >>> read_log(np.array([[5, 0, 2], [0, 4, 3]]), threshold=3).clicks.toarray().tolist()
     [[1.0, 0.0, 0.0], [0.0, 1.0, 1.0]]
@@ -80,6 +82,9 @@ def read_clicks(file: InputFile, form: ClickFormat) -> tuple[Observed, tuple[str
     """The clicks, and a warning for each guess."""
     events = read_events(file, form, clicks=form.clicks or ())
     require_values([events], form)
+    if events.context:
+        log, note, guesses = to_impressions(events, form, events.user_ids, events.item_ids)
+        return replace(log.observed(), note=note), guesses
     pairs = to_pairs(events, form, events.user_ids, events.item_ids)
     return replace(pairs.observed(events.user_ids, events.item_ids), note=pairs.note), pairs.guesses
 
@@ -111,6 +116,25 @@ def require_values(sources: list[Events], form: ClickFormat) -> None:
         raise InputError(f"{sources[0].name} has no column for `{key}`. Name one with `columns.value`.")
 
 
+def _note(events: Events, threshold: float, clicks: int) -> str:
+    rule = "every row is a click" if events.values is None else f"a value of at least {threshold:g} is a click"
+    return (
+        f"{events.name}: {events.description}. {len(events.users):,} rows, {len(events.user_ids):,} users, "
+        f"{len(events.item_ids):,} items, {clicks:,} clicks ({events.rule or rule})."
+    )
+
+
+def to_impressions(
+    events: Events, form: ClickFormat, user_ids: pd.Index, item_ids: pd.Index, late_share: float | None = None
+) -> tuple[ImpressionLog, str, tuple[str, ...]]:
+    """The log, a note on what was read, and a warning for each guess."""
+    threshold, guess = _threshold(events, form.threshold)
+    clicks = np.ones(len(events.users), bool) if events.values is None else events.values >= events.precision(threshold)
+    log, note, guesses = gather(events, clicks, user_ids, item_ids, form.repeats == "merge", late_share)
+    own = (printable(f"{events.name}: {text}") for text in (guess, *guesses) if text)
+    return log, printable(f"{_note(events, threshold, clicks.sum())} {note}"), (*events.guesses, *own)
+
+
 def to_pairs(events: Events, form: ClickFormat, user_ids: pd.Index, item_ids: pd.Index) -> Pairs:
     threshold, guess = _threshold(events, form.threshold)
     guesses = [guess] if guess else []
@@ -129,18 +153,14 @@ def to_pairs(events: Events, form: ClickFormat, user_ids: pd.Index, item_ids: pd
         keys, clicked = keys[starts], np.logical_or.reduceat(passed[order], starts)
         if events.propensities is not None:
             propensities = np.maximum.reduceat(events.propensities[order], starts)
-    rule = "every row is a click" if events.values is None else f"a value of at least {threshold:g} is a click"
-    note = (
-        f"{events.name}: {events.description}. {rows:,} rows, {len(events.user_ids):,} users, "
-        f"{len(events.item_ids):,} items, {clicked.sum():,} clicks ({events.rule or rule})."
-    )
+    note = _note(events, threshold, clicked.sum())
     if repeats := rows - len(keys):
         kept = "" if propensities is None else ", keeping the largest propensity"
         note += f" {repeats:,} rows repeat a pair and were merged{kept}."
         if propensities is not None and form.repeats is None:
             guesses.append(
                 f"{repeats:,} rows repeat a pair and were merged{kept}, though a pair that is shown often has a "
-                "higher chance to be seen. Confirm with `repeats: merge`, or give each pair one row."
+                "higher chance to be seen. Confirm with `repeats: merge`, or name the requests as `columns.request`."
             )
     own = (printable(f"{events.name}: {guess}") for guess in guesses)
     return Pairs(keys, clicked, propensities, printable(note), (*events.guesses, *own))

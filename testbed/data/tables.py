@@ -3,6 +3,7 @@
 import re
 from collections import deque
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import reduce
 from itertools import islice
@@ -27,7 +28,7 @@ TYPED = {
     (".jsonl", ".ndjson", ".json"): ("JSON Lines", arrow_json.read_json),
 }
 YES_NO = {"true": "1", "yes": "1", "false": "0", "no": "0"}
-FEW_VALUES, SCAN_ROWS = 30, 2**16
+FEW_VALUES, SCAN_ROWS, HEAD_BYTES = 30, 2**16, 2**20
 DATAFRAME_ROUTE = "From Python, make a DataFrame with a row per user and item (see `explode`), and pass or save that."
 
 
@@ -138,6 +139,20 @@ def read_table(file: InputFile, separator: str | None = None) -> Table:
         if file.suffix in suffixes:
             return _read_typed(file, description, read)
     return _read_text(file, separator)
+
+
+def column_names(file: InputFile, separator: str | None) -> list[str]:
+    """Every cell that may be one, found without parsing the whole of a large file."""
+    if file.suffix in (".npy", ".npz"):
+        return []
+    if file.suffix in (".parquet", ".pq") and file.path and file.suffix == file.path.suffix:
+        with suppress(pa.ArrowException, OSError):
+            return parquet.read_schema(file.path).names
+    if any(file.suffix in suffixes for suffixes in TYPED):
+        return read_table(file).header or []
+    # Any fault in the text is reported when the whole file is read.
+    layout = find_layout(file.read_bytes()[:HEAD_BYTES].decode("utf-8-sig", "replace"), file.name, separator)
+    return [cell for _, cells in layout.titles + layout.sample[:10] for cell in cells]
 
 
 def _is_text(column: pa.ChunkedArray) -> bool:

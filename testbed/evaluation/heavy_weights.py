@@ -28,7 +28,7 @@ def weight_tails(values: CellValues, split: Split, in_slice: Array, scores: User
         return []
     users = counted[:: max(1, len(counted) // max(SAMPLE_USERS, SAMPLE_CELLS // len(items)))]
     clicked = held_out.clicks[users][:, items].toarray() > 0
-    candidates = clicked | (split.observed.clicks[users][:, items].toarray() == 0)
+    candidates = clicked | (split.observed.clicks[users][:, items].toarray() == 0) | held_out.ranks_training_clicks
     ranked = np.where(candidates, values.grid(users, items), -np.inf)
     weights = np.broadcast_to(
         click_weight(held_out.theta.grid(users, items).clip(NEGLIGIBLE), held_out.share), ranked.shape

@@ -36,6 +36,7 @@ class HeldOutClicks:
     theta: CellValues
     share: float
     counted_users: Array
+    ranks_training_clicks: bool = False
 
     def weights(self, rows: slice) -> Array:
         clicks = self.clicks[rows].tocoo().astype(float)

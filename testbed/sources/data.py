@@ -7,7 +7,6 @@ from pydantic import Field
 from testbed.data.files import File
 from testbed.data.formats import ClickFormat
 from testbed.estimators.propensities import Auto, Propensity
-from testbed.evaluation.splits import Gain
 
 
 class Data(ClickFormat):
@@ -24,13 +23,14 @@ class Data(ClickFormat):
     cold_start: bool = False
     """Confirms that many users or items of `test` are meant to be absent from `train`."""
     test_share: Annotated[float, Field(gt=0, lt=1)] = 0.2
-    """The share of clicks held out when there is no `test`."""
+    """The share held out when there is no `test`: of the clicks or, with impressions, of the random rows."""
+    split: Literal["random", "time"] = "random"
+    """`time` holds out the latest `test_share` of the rows."""
     propensities: File | None = None
     """A users × items matrix of known propensities, for a `train` that is a matrix."""
     propensity: Propensity = Auto()
     """The θ that weights held-out clicks in the IPS and self-normalised metrics."""
 
     @property
-    def gain(self) -> Gain:
-        """A test file is a new draw of relevance, while held-out clicks share the draw of the training clicks."""
-        return "fresh" if self.test else "realised"
+    def needs_times(self) -> bool:
+        return self.split == "time"

@@ -10,9 +10,11 @@ from scipy import sparse
 from testbed.arrays import Array
 from testbed.data.cells import CellValues, Listed, Stored
 from testbed.data.events import Events, read_events, sorted_ids
-from testbed.data.logs import Pairs, is_yes_or_no, logged, require_values, to_pairs
+from testbed.data.impression_log import ImpressionLog
+from testbed.data.logs import Pairs, is_yes_or_no, logged, require_values, to_impressions, to_pairs
 from testbed.data.matrices import names_of, read_probabilities, require_same_names, require_shape
 from testbed.data.observed import Observed
+from testbed.data.requests import later_rows
 from testbed.errors import InputError
 from testbed.estimators.propensities import Auto, KnownPropensity, Propensity
 from testbed.sources.data import Data
@@ -33,6 +35,7 @@ class Dataset:
     test_theta: CellValues | None = None
     weighted_users: Array | None = None
     guesses: tuple[str, ...] = ()
+    log: ImpressionLog | None = None
 
     def lacks(self, propensity: Propensity | None) -> bool:
         needs_truth = isinstance(propensity, KnownPropensity) and not isinstance(propensity, Auto)
@@ -41,10 +44,10 @@ class Dataset:
 
 @lru_cache(maxsize=1)
 def load(data: Data) -> Dataset:
-    sources = [read_events(file, data, clicks=data.clicks or ()) for file in (data.train, data.test) if file]
+    sources = _read_sources(data)
     if data.test:
         _require_shared_ids(*sources)
-    elif data.candidates == "test":
+    elif data.candidates == "test" and len(sources) == 1:
         raise InputError("`candidates: test` needs a `test` file. Add one, or remove the key.")
     require_values(sources, data)
     user_ids = sorted_ids(sources[0].user_ids.union(sources[-1].user_ids, sort=False))
@@ -53,17 +56,45 @@ def load(data: Data) -> Dataset:
         sources = _spare_clicks(*sources)
     # Where only one file holds numbers, the threshold is meant for that one.
     spared = data if all(each.rule for each in sources) else data.model_copy(update={"threshold": None})
-    train, *test = (to_pairs(each, spared if each.rule else data, user_ids, item_ids) for each in sources)
+    forms, log = [spared if each.rule else data for each in sources], None
+    if sources[0].context:
+        late_share = data.test_share if data.needs_times else None
+        log, note, guesses = to_impressions(sources[0], forms[0], user_ids, item_ids, late_share)
+        train = _as_pairs(log, note, guesses)
+    else:
+        train = to_pairs(sources[0], forms[0], user_ids, item_ids)
+    test = [to_pairs(each, form, user_ids, item_ids) for each, form in zip(sources[1:], forms[1:], strict=True)]
     if not train.clicked.any():
         raise InputError(f"{data.train} holds no click. Lower `threshold`, or check `columns.value`.")
-    dataset = Dataset(train.observed(user_ids, item_ids), [train.note])
+    dataset = Dataset(log.observed() if log else train.observed(user_ids, item_ids), [train.note])
     if data.propensities:
         dataset = _with_propensities(dataset, data, sources[0])
     guesses = train.guesses
     if test:
         dataset = _with_test(dataset, data, train, test[0], *sources)
         guesses += test[0].guesses + (() if data.cold_start else _hardly_meet(*sources))
-    return replace(dataset, guesses=guesses)
+    return replace(dataset, guesses=guesses, log=log)
+
+
+def _read_sources(data: Data) -> list[Events]:
+    """The training events and any test events. A log of impressions keeps its later rows, and marks them."""
+    if data.test and data.needs_times:
+        raise InputError("`split: time` makes its own test set. Remove it, or `test`.")
+    train = read_events(data.train, data, clicks=data.clicks or ())
+    if data.test:
+        return [train, read_events(data.test, data.model_copy(update={"impressions": False}), clicks=data.clicks or ())]
+    if data.needs_times and train.times is None:
+        raise InputError(f"{data.train} has no column of times for `split: time`. Name it with `columns.time`.")
+    if train.times is None or train.context:
+        return [train]
+    late = later_rows(train.name, train.times, data.test_share)
+    later = replace(train.only(late), name=f"{train.name}, later rows", guesses=())
+    return [replace(train.only(~late), name=f"{train.name}, earlier rows"), later]
+
+
+def _as_pairs(log: ImpressionLog, note: str, guesses: tuple[str, ...]) -> Pairs:
+    cells = log.impressions().by_cell(log.clicks.astype(np.int32), len(log.item_ids))
+    return Pairs(cells.keys, cells.values > 0, None, note, guesses)
 
 
 def _spare_clicks(train: Events, test: Events) -> list[Events]:
@@ -126,13 +157,14 @@ def _with_propensities(dataset: Dataset, data: Data, train: Events) -> Dataset:
 def _with_test(dataset: Dataset, data: Data, train: Pairs, test: Pairs, seen: Events, events: Events) -> Dataset:
     shape = dataset.observed.shape
     repeated = train.keys[np.searchsorted(train.keys, test.keys).clip(max=len(train.keys) - 1)] == test.keys
-    ranks_all = (data.candidates or ("all" if events.values is None else "test")) == "all"
+    # Later rows of one log were exposed by its policy, and not at random.
+    ranks_all = (data.candidates or ("all" if events.values is None or not data.test else "test")) == "all"
     if ranks_all:
         # A pair that training lists without a click stays a candidate, so its test click must count.
         repeated &= np.isin(test.keys, train.keys[train.clicked])
     kept = ~repeated | data.keep_repeated
     if not (kept & test.clicked).any():
-        raise InputError(f"{data.test} holds no click outside {data.train}. Check `threshold` and the two files.")
+        raise InputError(f"{events.name} holds no click outside {seen.name}. Check `threshold` and the two files.")
     fate = "were kept, so a model can score them from memory" if data.keep_repeated else "were dropped"
     unseen = [len(events.user_ids.difference(seen.user_ids)), len(events.item_ids.difference(seen.item_ids))]
     notes = [*dataset.notes, test.note, f"{repeated.sum():,} test pairs repeat a training pair and {fate}."]
@@ -141,12 +173,12 @@ def _with_test(dataset: Dataset, data: Data, train: Pairs, test: Pairs, seen: Ev
     relevant, tested = test.matrix(kept & test.clicked, shape), test.matrix(kept, shape)
     if ranks_all:
         if test.propensities is None and train.propensities is not None:
-            notes.append(f"{data.test} has no propensities, so its clicks take their item's average from training.")
+            notes.append(f"{events.name} has no propensities, so its clicks take their item's average from training.")
         users = dataset.observed.user_ids.isin(seen.user_ids) | (not test.clicked.all())
         return Dataset(dataset.observed, notes, relevant, None, _test_theta(test, dataset.observed), users)
     if relevant.nnz == tested.nnz:
         raise InputError(
-            f"Every pair in {data.test} is a click, so any order of them is perfect. Use `candidates: all`."
+            f"Every pair in {events.name} is a click, so any order of them is perfect. Use `candidates: all`."
         )
     return Dataset(dataset.observed, notes, relevant, tested)
 

@@ -7,11 +7,14 @@ import pandas as pd
 from testbed.data.cells import Stored
 from testbed.data.observed import Observed, Revealed
 from testbed.estimators.propensities import KnownPropensity
-from testbed.evaluation.splits import HeldOutClicks, Split, click_split, hold_out, random_test_split
+from testbed.evaluation.splits import Gain, HeldOutClicks, Split, click_split, hold_out, random_test_split
 from testbed.models import Model
+from testbed.models.base import NAME_THEM
 from testbed.seeds import Seed
 from testbed.sources.data import Data
-from testbed.sources.dataset import Dataset
+from testbed.sources.dataset import Dataset, load
+from testbed.sources.impression_splits import impression_split, shares_one_draw
+from testbed.worlds.recipes import Recipe
 from testbed.worlds.world import World
 
 NO_PROPENSITIES = "This data has no logged propensities. Use `propensity: popularity`."
@@ -29,14 +32,33 @@ class Protocol:
         return pd.DataFrame([asdict(self)])
 
 
+def why_unusable(model: Model, origin: Recipe | Data) -> str | None:
+    if isinstance(origin, Recipe):
+        return model.why_unusable(origin)
+    (propensity, sees_relevance), dataset = model.needs(), load(origin)
+    if sees_relevance:
+        return f"'{model.name}' needs the true relevance, which real data lack. Remove it."
+    if model.needs_impressions and dataset.observed.impressions is None:
+        return f"'{model.name}' needs impressions. {NAME_THEM}"
+    return model.why_unusable(None) or (NO_PROPENSITIES if dataset.lacks(propensity) else None)
+
+
 def observe_for(model: Model, world: World, seed: Seed, with_theta: bool = False) -> Observed:
     propensity, sees_relevance = model.needs()
     observed = world.observe(seed, with_theta or isinstance(propensity, KnownPropensity), model.needs_impressions)
     return Revealed(**vars(observed), gamma=Stored(world.gamma())) if sees_relevance else observed
 
 
+def gain_of(dataset: Dataset, data: Data) -> Gain:
+    """A test file or a later request is a new draw of relevance, while held-out clicks share the training clicks'."""
+    one_draw = shares_one_draw(dataset.log, data) if dataset.log else not (data.test or data.needs_times)
+    return "realised" if one_draw else "fresh"
+
+
 def data_split(dataset: Dataset, data: Data, seed: Seed) -> Split:
     observed = dataset.observed
+    if dataset.log and not data.test:
+        return impression_split(dataset.log, data, seed)
     if dataset.relevant is not None and dataset.tested is not None:
         return random_test_split(observed, dataset.relevant, dataset.tested)
     known = replace(observed, theta=dataset.test_theta or observed.theta)
@@ -49,12 +71,33 @@ def data_split(dataset: Dataset, data: Data, seed: Seed) -> Split:
 def data_protocol(dataset: Dataset, data: Data) -> Protocol:
     if dataset.tested is not None:
         return Protocol("Each user's test items are ranked. They are taken to have been exposed at random.")
+    held = f"The latest {data.test_share:.0%} of the" if data.needs_times else f"A random {data.test_share:.0%} of the"
+    if dataset.log and dataset.log.has_random_rows and not data.test:
+        rows = (
+            "rows are held out, and the random ones among them"
+            if data.needs_times
+            else "random slates are held out, and"
+        )
+        return Protocol(
+            f"{held} {rows} ranked for each user. An item's gain is its click rate there, whatever its position. "
+            "Pairs that also occur in training are kept."
+        )
     known = isinstance(data.propensity, KnownPropensity) and bool(dataset.test_theta or dataset.observed.theta)
     theta = data.propensity.name
     if theta in ("auto", "true"):
         theta = "logged" if known else "popularity"
-    if data.test:
-        source, weight = "The test file's clicks are", "1/θ, and so estimates DCG with the fresh gain γ"
+    if dataset.log and not data.test and not shares_one_draw(dataset.log, data):
+        note = (
+            f"{held} requests are held out, and all items are ranked. Each metric comes naive, IPS-weighted and "
+            f"self-normalised (snips), with {theta} propensities. IPS weights a click by 1/θ over the user's requests, "
+            "and counts nothing for items that the policy never shows."
+        )
+        return Protocol(note, theta, estimated=not known)
+    if data.test or data.needs_times:
+        source, weight = (
+            "The test file's clicks are" if data.test else f"{held} rows are",
+            "1/θ, and so estimates DCG with the fresh gain γ",
+        )
         if dataset.weighted_users is not None and not dataset.weighted_users.all():
             weight += ", for the users in the training file"
     else:

@@ -41,6 +41,9 @@ class Source(Options):
     def size(self) -> Size:
         if isinstance(self.origin, Recipe):
             return self.origin.estimated_size()
-        clicks = dataset.load(self.origin).observed.clicks.nnz
+        loaded = dataset.load(self.origin)
+        clicks, shown = loaded.observed.clicks.nnz, len(loaded.log.users) if loaded.log else 0
         reading = 3 * sum(file.size for file in (self.origin.train, self.origin.test) if file)
-        return Size(*self.shape(), clicks, 10 * clicks, False, reading)
+        if loaded.log:
+            reading = max(reading, 110 * int(loaded.log.counts.sum(dtype=float)))
+        return Size(*self.shape(), clicks, 10 * clicks + 40 * shown, False, reading, shown)

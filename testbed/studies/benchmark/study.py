@@ -15,7 +15,7 @@ from testbed.models import WMF, ExpoMF, IPSPopularity, Model, NaiveMF, Popularit
 from testbed.models.selection import Rule
 from testbed.sources import dataset
 from testbed.sources.draws import draw_name
-from testbed.sources.protocols import NO_PROPENSITIES
+from testbed.sources.protocols import NO_PROPENSITIES, gain_of, why_unusable
 from testbed.sources.source import Source
 from testbed.studies.base import Mistake, Outputs, Study
 from testbed.studies.benchmark.at_best import at_best_tables, deciding_metric, fit_at_best
@@ -56,8 +56,8 @@ class Benchmark(Scoring, Study):
                 yield ("select",), NO_PROPENSITIES
             if self.convention == "saito2020" and dataset.load(data).tested is None:
                 yield ("convention",), "This convention ranks test items. Give `data.test`, or remove the key."
-            if "gain" in self.model_fields_set and self.gain != data.gain:
-                yield ("gain",), f"On these data the protocol sets the gain, to `{data.gain}`. Remove the key."
+            if "gain" in self.model_fields_set and self.gain != (gain := gain_of(dataset.load(data), data)):
+                yield ("gain",), f"On these data the protocol sets the gain, to `{gain}`. Remove the key."
         for index, model in enumerate(self.models):
             if text := _why_unusable(model, source, self):
                 yield ("models", index), text
@@ -71,7 +71,8 @@ class Benchmark(Scoring, Study):
             return self
         taken = {name for model in self.models for name in (model.kind, model.name)}
         baselines = [model for model in (Random(), Popularity()) if model.kind not in taken]
-        return self.model_copy(update={"models": [*baselines, *self.models], "gain": source.data.gain})
+        gain = gain_of(dataset.load(source.data), source.data)
+        return self.model_copy(update={"models": [*baselines, *self.models], "gain": gain})
 
     def tasks(self, source: Source, size: Size) -> Iterator[Task]:
         scoring = Scoring(**{name: getattr(self, name) for name in Scoring.model_fields})
@@ -105,16 +106,11 @@ class Benchmark(Scoring, Study):
 
 
 def _why_unusable(model: Model, source: Source, scoring: Scoring) -> str | None:
-    data, (propensity, sees_relevance) = source.data, model.needs()
-    if text := model.why_unusable(None if data else source.recipe):
+    if text := why_unusable(model, source.origin):
         return text
-    if data and sees_relevance:
-        return f"'{model.name}' needs the true relevance, which real data lack. Remove it."
-    if data and dataset.load(data).lacks(propensity):
-        return NO_PROPENSITIES
     if not isinstance(model, Scores) or model.is_by_draw:
         return None
-    if data and not data.test:
+    if source.data and not source.data.test:
         return (
             "These scores may have seen the clicks that would be held out. Give `data.test`, or use `testbed export`."
         )

@@ -63,7 +63,7 @@ def _read(
     file: InputFile, form: ClickFormat, max_users: int | None
 ) -> tuple[Observed, tuple[str, ...], tuple[str, ...]]:
     # The log's propensities are not used, so merging them changes nothing.
-    whole, guesses = read_clicks(file, form.model_copy(update={"repeats": "merge"}))
+    whole, guesses = read_clicks(file, form.model_copy(update={"repeats": "merge", "impressions": False}))
     users, notes = np.flatnonzero(np.diff(whole.clicks.indptr)), [whole.note]
     if max_users and len(users) > max_users:
         users = np.sort(Seed(0).generator("users").choice(users, max_users, replace=False))

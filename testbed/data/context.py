@@ -1,0 +1,69 @@
+"""The columns that say when and how an item was shown."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from testbed.arrays import Array
+from testbed.data.layout import is_number
+from testbed.data.tables import Table
+
+LAST_POSITION = 10_000
+
+
+@dataclass(frozen=True)
+class Context:
+    """For each row. `requests` and `moments` are hashes of the ids of requests and of times."""
+
+    requests: Array | None = None
+    positions: Array | None = None
+    is_random: Array | None = None
+    moments: Array | None = None
+
+
+def read_context(table: Table, roles: dict[str, int], guesses: list[str]) -> Context:
+    found = {}
+    if "request" in roles:
+        found["requests"] = _codes(table, roles["request"])
+    elif "position" not in roles and "time" in roles:
+        found["moments"] = _codes(table, roles["time"])
+    if (index := roles.get("position")) is not None:
+        places = table.numbers(index)
+        whole = (places >= 0) & (places <= LAST_POSITION) & (places == np.floor(places))
+        table.require(whole, index, f"is no position. Count them from 1, up to {LAST_POSITION:,}.")
+        if from_zero := int(places.min() == 0):
+            guesses.append("positions start at 0, which was taken for the top. Count them from 1.")
+        found["positions"] = places.astype(np.int16) - 1 + from_zero
+    if (index := roles.get("random")) is not None:
+        flags = table.numbers(index, "Mark random rows with 1 or true, and the others with 0 or false.")
+        table.require((flags == 0) | (flags == 1), index, "is neither 0 nor 1. Mark random rows with 1.")
+        found["is_random"] = flags == 1
+    return Context(**found)
+
+
+def read_times(table: Table, index: int) -> Array:
+    """Numbers that are in the same order."""
+    column = table.flat(index)
+    table.require(pc.is_valid(column).to_numpy(), index, "is no time. Fill it in, or remove the row.")
+    if pa.types.is_temporal(column.type):
+        return column.cast(pa.int64() if column.type.bit_width == 64 else pa.int32()).to_numpy().astype(float)
+    if is_number(table.row(0)[index]):
+        return table.numbers(index)
+    distinct = pc.unique(column)
+    parsed = pd.to_datetime(distinct.to_pandas(), format="ISO8601", utc=True, errors="coerce")
+    times = (parsed - pd.Timestamp(0, tz="UTC")).dt.total_seconds().to_numpy()[pc.index_in(column, distinct).to_numpy()]
+    table.require(np.isfinite(times), index, "is no time. Write dates year first, as in 2024-03-31 09:30.")
+    return times
+
+
+def _codes(table: Table, index: int) -> Array:
+    """A hash of each cell's text, so that neither the order of rows nor the type of file matters."""
+    column = table.flat(index)
+    filled = pc.invert(column.is_null(nan_is_null=True)) if not table.is_text else pc.not_equal(column, "")
+    table.require(filled.to_numpy(), index, "names no request. Fill it in, or remove the row.")
+    distinct = pc.unique(column)
+    hashes = pd.util.hash_array(distinct.cast(pa.string()).to_numpy(zero_copy_only=False), categorize=False)
+    return hashes[pc.index_in(column, distinct).to_numpy()]
