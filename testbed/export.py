@@ -6,19 +6,23 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow.csv as arrow_csv
 from scipy import sparse
 
 from testbed.errors import InputError
 from testbed.report.exports import csv_chunks
 from testbed.scenario.sweep import Sweep
-from testbed.sources.draws import draw_name, training_clicks
+from testbed.sources.draws import draw_name, draw_seed, training_clicks
 from testbed.sources.source import Source
+from testbed.worlds.written_log import impression_tables
 
 INDEX = "draws.csv"
 
 
-def export(sweep: Sweep, folder: Path) -> int:
+def export(sweep: Sweep, folder: Path, requests: int = 1) -> int:
     """The number of draws. Files appear only once all are written, and nothing is ever written over."""
+    if requests != 1 and not all(_is_ranked(point.scenario.source) for point in sweep.points):
+        raise InputError("--requests needs a world with `exposure: ranked`. Set that, or leave the flag out.")
     if folder.exists() and (folder.is_file() or any(folder.iterdir())):
         raise InputError(f"{folder} is not empty, and may hold scores. Remove it, or choose another --out.")
     try:
@@ -27,7 +31,7 @@ def export(sweep: Sweep, folder: Path) -> int:
     except OSError as error:
         raise InputError(f"Cannot write to {folder}: {error.strerror}. Choose another --out.") from None
     try:
-        index = _write_draws(sweep, staging / "whole")
+        index = _write_draws(sweep, staging / "whole", requests)
         (staging / "whole" / INDEX).write_bytes(b"".join(csv_chunks([index])))
         shutil.copytree(staging / "whole", folder, copy_function=shutil.move, dirs_exist_ok=True)
     finally:
@@ -35,7 +39,7 @@ def export(sweep: Sweep, folder: Path) -> int:
     return index.draw.nunique()
 
 
-def _write_draws(sweep: Sweep, folder: Path) -> pd.DataFrame:
+def _write_draws(sweep: Sweep, folder: Path, requests: int) -> pd.DataFrame:
     rows, worlds = [], dict[Source, str]()
     for number, point in enumerate(sweep.points):
         replications = getattr(point.scenario.studies.get("benchmark"), "replications", 1)
@@ -46,9 +50,21 @@ def _write_draws(sweep: Sweep, folder: Path) -> pd.DataFrame:
             for replication in range(replications):
                 if not (folder / (name := draw_name(source, replication))).exists():
                     _write_clicks(source, replication, folder / name)
+                    if _is_ranked(source):
+                        _write_impressions(source, replication, requests, folder / name / "impressions.csv")
                 place = {"point": number, "world_index": index, "replication": replication}
                 rows.append(point.values | place | {"draw": name, "world_folder": worlds.get(source, "")})
     return pd.DataFrame(rows)
+
+
+def _is_ranked(source: Source) -> bool:
+    return not source.data and source.recipe.positions is not None
+
+
+def _write_impressions(source: Source, replication: int, requests: int, path: Path) -> None:
+    with path.open("wb") as stream:
+        for number, table in enumerate(impression_tables(source.world(), requests, draw_seed(source, replication))):
+            arrow_csv.write_csv(table, stream, arrow_csv.WriteOptions(include_header=not number, quoting_style="none"))
 
 
 def _write_world(source: Source, folder: Path) -> None:
