@@ -4,7 +4,7 @@ import argparse
 
 import joblib
 
-from benchmarks import audit, bayes, expomf, least_squares, log_loss, scale, small
+from benchmarks import audit, bayes, expomf, impressions, least_squares, log_loss, scale, small
 
 PARTS = {
     "audit": audit.rows,
@@ -12,6 +12,8 @@ PARTS = {
     "expomf": expomf.rows,
     "log_loss": log_loss.rows,
     "bayes": bayes.rows,
+    "dr": impressions.audit_rows,
+    "impression_log": impressions.log_rows,
     "small": small.rows,
     "growth": scale.growth,
     "scale": scale.rows,

@@ -61,10 +61,11 @@ def run(
 
 @app.command()
 def diagnose(
-    log: Annotated[Path, typer.Argument(help="A click log or a rating file.")],
+    log: Annotated[Path, typer.Argument(help="A log of clicks or impressions, or a rating file.")],
     threshold: Annotated[float | None, typer.Option(help="The least value that counts as a click.")] = None,
     columns: Annotated[
-        list[str] | None, typer.Option("--column", help="Name the user, item or value column.", metavar="ROLE=NAME")
+        list[str] | None,
+        typer.Option("--column", help="Name a column, as in user=uid or random=is_explore.", metavar="ROLE=NAME"),
     ] = None,
     separator: Annotated[str | None, typer.Option(help="The text between cells.")] = None,
     out: Out = None,
@@ -75,19 +76,26 @@ def diagnose(
     with _messages() as console:
         from testbed.runs.runner import default_folder, run_sweep
         from testbed.scenario.sweep import load, parse_overrides
+        from testbed.studies.advice.scenario import advice_scenario, has_evidence
         from testbed.studies.diagnosis.scenario import scenario_for
 
         named = {role: name for role, _, name in (column.partition("=") for column in columns or [])}
         options = {"log": str(log.expanduser().absolute()), "threshold": threshold, "columns": named or None}
         options["separator"] = separator
-        scenario = scenario_for(
-            f"diagnosis of {log.stem}", {key: value for key, value in options.items() if value is not None}
+        given, overrides = (
+            {key: value for key, value in options.items() if value is not None},
+            parse_overrides(assignments or []),
         )
+        # Keys of the other scenario ask for that one, whatever the log has.
+        by_worlds = {key.partition(".")[0] for key in overrides} & {"world", "sweep", "audit", "benchmark"}
+        by_evidence = not by_worlds and has_evidence(str(options["log"]), named, separator)
+        scenario = (advice_scenario if by_evidence else scenario_for)(f"diagnosis of {log.stem}", given)
         try:
-            sweep = load(scenario, parse_overrides(assignments or []))
+            sweep = load(scenario, overrides)
         except InputError as error:
-            flags = "Here those keys are --threshold, --separator, --column ROLE=NAME and --set world.KEY=VALUE."
-            text = str(error).replace("scenario: world: ", "")
+            section = "data" if by_evidence else "world"
+            flags = f"Here those keys are --threshold, --separator, --column ROLE=NAME and --set {section}.KEY=VALUE."
+            text = str(error).replace(f"scenario: {section}: ", "")
             raise InputError(f"{text}\n{flags}" if "`" in text else text) from None
         folder = out.expanduser() if out else default_folder(sweep.name)
         _conclude(run_sweep(sweep, folder, jobs, None, console, isolate_plugins=True), folder, console)
@@ -116,6 +124,7 @@ def report(folder: Annotated[Path, typer.Argument(help="A run's folder.", metava
 def export(
     scenario: ScenarioPath,
     out: Annotated[Path | None, typer.Option(help="A new folder. [default: exports/<name>]", metavar="DIR")] = None,
+    requests: Annotated[int, typer.Option(help="For each user, in a ranked world's log.", metavar="N", min=1)] = 1,
     assignments: Set = None,
     data_dir: DataDir = None,
 ) -> None:
@@ -127,7 +136,9 @@ def export(
 
         sweep = load(scenario, parse_overrides(assignments or []), data_dir)
         folder = out.expanduser() if out else Path("exports") / default_folder(sweep.name).name
-        console.print(f"Wrote {exporting.export(sweep, folder):,} draw(s). {folder / exporting.INDEX} lists them.")
+        console.print(
+            f"Wrote {exporting.export(sweep, folder, requests):,} draw(s). {folder / exporting.INDEX} lists them."
+        )
 
 
 @app.command("list")

@@ -56,3 +56,12 @@ def holm(p_values: Array) -> Array:
     corrected = np.empty(len(order))
     corrected[order] = np.minimum(np.maximum.accumulate(p_values[order] * np.arange(len(order), 0, -1)), 1)
     return corrected
+
+
+def ratio_interval(totals: Array, sizes: Array) -> Interval:
+    """Of Σtotals/Σsizes, where each pair belongs to one independent user. Users of size 0 are left out."""
+    totals, sizes = totals[sizes > 0], sizes[sizes > 0]
+    if not len(sizes):
+        return Interval(math.nan)
+    ratio = totals.sum() / sizes.sum()
+    return interval(ratio + (totals - ratio * sizes) / sizes.mean())

@@ -27,7 +27,18 @@ from testbed.models import tuning
 from testbed.models.fitted import Fitted, Learned
 from testbed.models.regions import GROUPS, Region
 from testbed.models.selection import HeldOutShare, Selection, ranking_judge
-from testbed.models.space import NOT_TUNABLE, Space, Tune, as_space, check_space, corners, extremes, grid_of, ranges_of
+from testbed.models.space import (
+    NOT_TUNABLE,
+    Space,
+    Tune,
+    as_space,
+    check_space,
+    corners,
+    extremes,
+    grid_of,
+    ranges_of,
+    with_settings,
+)
 from testbed.seeds import Seed, as_seed
 from testbed.worlds.recipes import Recipe
 
@@ -55,6 +66,7 @@ class Model(Method, family="model"):
     _not_tunable: ClassVar[frozenset[str]] = frozenset()
     _takes_tuning: ClassVar[bool] = True
     _selection: Selection | None = None
+    _last_round_wanted: int | None = None
 
     tune: Tune = {}
     """For any options, a list of values or a range `{low, high, log}`. `false` turns off tuning and early stopping."""
@@ -119,6 +131,14 @@ class Model(Method, family="model"):
         """A copy whose settings are chosen this way, in place of its own."""
         model = self.model_copy()
         model._selection = selection
+        return model
+
+    def _settled(self, chosen: dict[str, Any]) -> Self:
+        """A copy that fits at once with the settings that an earlier fit chose."""
+        if not self._is_tuned() or self._redefines("tune"):
+            return self
+        model = with_settings(self, {name: chosen[name] for name in self._space()}).model_copy(update={"tune": False})
+        model._last_round_wanted = chosen.get("best_round")
         return model
 
     @property
@@ -215,7 +235,7 @@ class Model(Method, family="model"):
         return replace(learned, chosen=learned.chosen | chosen, trials=learned.trials + search.trials)
 
     def _last_round(self, observed: Observed, seed: Seed) -> Learned:
-        return tuning.Trial(_ThroughLearn(self), 1.0, None).refit(observed, seed)
+        return tuning.Trial(_ThroughLearn(self), 1.0, self._last_round_wanted).refit(observed, seed)
 
     def why_unusable(self, recipe: Recipe | None) -> str | None:
         """Why a benchmark must refuse it in this world or, given None, on real data."""

@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Iterator
-from typing import Annotated, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 import numpy as np
 from pydantic import Field
@@ -87,6 +87,9 @@ class FactorModel(Model):
 
     def _is_tuned(self) -> bool:
         return self.tune is not False
+
+    def _settled(self, chosen: dict[str, Any]) -> Self:
+        return super()._settled(chosen).model_copy(update={"l2": chosen["l2"], "rounds": chosen["rounds"]})
 
     def _tuned(self, observed: Observed, seed: Seed) -> Learned:
         """`learn` does the tuning."""

@@ -1,11 +1,13 @@
 """Every study, by its section's name. They are summarised and reported in this order."""
 
 from testbed.finished import Run
+from testbed.studies.advice.study import Advice
 from testbed.studies.audit.study import Audit
 from testbed.studies.base import Result, Study
 from testbed.studies.benchmark.study import Benchmark
 from testbed.studies.description.study import Description
 from testbed.studies.diagnosis.study import Diagnosis
+from testbed.studies.impressions.study import ImpressionChecks
 from testbed.studies.metric_audit.study import MetricAudit
 
 STUDIES: dict[str, type[Study]] = {
@@ -14,6 +16,8 @@ STUDIES: dict[str, type[Study]] = {
     "metric_audit": MetricAudit,
     "benchmark": Benchmark,
     "diagnosis": Diagnosis,
+    "advice": Advice,
+    "impression_checks": ImpressionChecks,
 }
 
 

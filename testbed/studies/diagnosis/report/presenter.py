@@ -34,7 +34,7 @@ OBSTACLES = {
 }
 WHAT_TO_LOG = (
     "impressions, clicked or not. The share is the slope of log impressions on log clicks, across items. "
-    "Showing a few items at random would let you compare the models directly."
+    "With a few percent of random slates, marked in a `random` column, this command compares the models directly."
 )
 
 

@@ -1,0 +1,105 @@
+"""Is the advice on logs of impressions right? Each log comes from a random world, whose γ can contradict it."""
+
+import argparse
+import json
+import warnings
+from functools import cache
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from joblib import Parallel, delayed
+
+import testbed
+from testbed.metrics.names import Metric
+from testbed.metrics.ranking import Ranking
+from testbed.models import ClippedRelMF, Model, RelMF
+from testbed.parallel import use_threads
+from testbed.seeds import Seed
+from testbed.sources import dataset
+from testbed.sources.data import Data
+from testbed.studies.advice.result import FLOOR, OVERALL, TRAINING, AdviceResult, Outcome, floor_label
+from testbed.studies.advice.study import SOLVER, Advice
+from testbed.studies.impressions.result import Fit, ImpressionsResult
+from testbed.worlds import Synthetic
+from testbed.worlds.written_log import impression_tables
+
+IMPRESSIONS, LARGE = 3_000_000, 0.05
+# By what the log has: the columns that are dropped, and how many logs are tried.
+LOGS = {
+    "random rows and propensities": ([], 40),
+    "random rows alone": (["propensity"], 12),
+    "propensities alone": (["random", "position"], 12),
+}
+
+
+def random_world(seed: int, with_positions: bool) -> Synthetic:
+    draw = np.random.default_rng(seed).uniform
+    relevance = {"mean": draw(0.15, 0.35), "spread": draw(1, 2.5), "quality": draw(0, 1.5)}
+    exposure = {"kind": "ranked", "k": int(draw(5, 11)), "exploration": 0.05, "noise": draw(0.3, 1.4) ** 2}
+    exposure |= {"power": max(0, draw(-1, 1.5)), "examination": draw(0, 1) * with_positions}
+    return Synthetic(users=int(1000 * 20 ** draw()), items=int(draw(40, 81)), relevance=relevance, exposure=exposure)
+
+
+def trial(seed: int, kind: str) -> dict:
+    warnings.simplefilter("ignore")
+    dropped = LOGS[kind][0]
+    recipe = random_world(seed, "position" not in dropped)
+    world, requests = recipe.build(seed), round(IMPRESSIONS / recipe.users / recipe.exposure.k)
+    log = pa.concat_tables(impression_tables(world, requests, Seed(seed))).drop_columns([*dropped, "time"])
+    data = Data(train=log.to_pandas())
+    results = testbed.run({"seed": seed, "data": data, "advice": {}}, jobs=1)
+    assert not results.problems, results.problems
+
+    models = {model.name: model for model in Advice().models} | {floor_label(0): RelMF(**SOLVER)}
+    for floor in Advice().floors:
+        models[floor_label(floor)] = models[f"IPS, {floor_label(floor)}"] = ClippedRelMF(floor=floor, **SOLVER)
+    observed, everything = dataset.load(data).observed, np.ones(world.shape, bool)
+
+    @cache
+    def truth(model: Model, measure: str = "ndcg") -> float:
+        """Of a new fit to the whole log."""
+        with use_threads(1):
+            scores = model.fit(observed, seed + 1).scores()
+        return Ranking(scores, world.gamma(), everything, 10).per_user(Metric(measure, 10)).mean()
+
+    advised = {row.model: models[row.model]._settled(json.loads(row.chosen)) for row in results.advice.itertuples()}
+    gaps, advice = results.advice_differences.query("question == 'overall'"), AdviceResult(results._run)
+    answers = list(filter(None, map(advice.answer, (TRAINING, FLOOR, OVERALL))))
+    training, check = answers[0], ImpressionsResult(results._run).check
+
+    def gain(fitted: dict[str, Model]) -> float:
+        return max(truth(fitted["IPS"]), truth(fitted["DR"])) - truth(fitted[training.baseline])
+
+    def is_wrong(fitted: dict[str, Model]) -> bool:
+        """Any lead that is called clear but is not one, or a large gain that is said not to be there."""
+        pairs = [(each.leader, rival) for each in answers for rival, lead in each.leads.items() if lead.is_clear]
+        hidden = training.outcome == Outcome.LEVEL and gain(fitted) > LARGE
+        return hidden or any(truth(fitted[leader]) <= truth(fitted[rival]) for leader, rival in pairs)
+
+    dcg = {label: truth(model, "dcg") for label, model in advised.items()}
+    return {
+        "log": kind,
+        "gain": gain(advised),
+        "large": abs(gain(advised)) > LARGE,
+        "decides": training.outcome in (Outcome.BEATEN, Outcome.BEST),
+        "wrong": is_wrong(advised),
+        "wrong if tuned anew": is_wrong(models),
+        "intervals hold": (gaps.model.map(dcg) - gaps.baseline.map(dcg)).between(gaps.ci_low, gaps.ci_high).mean(),
+        "false alarm": bool(check and check.fit != Fit.CONSISTENT),
+    }
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--first-seed", type=int, default=1000)
+    parser.add_argument("--at-most", type=int, default=1000, help="logs of each kind")
+    options = parser.parse_args()
+    kinds = [kind for kind, (_, count) in LOGS.items() for _ in range(min(count, options.at_most))]
+    rows = pd.DataFrame(Parallel(-1)(delayed(trial)(seed, kind) for seed, kind in enumerate(kinds, options.first_seed)))
+    print(rows.round(3).to_string(), end="\n\n")
+    rows = rows.assign(logs=1, losses=rows.gain < -LARGE, decided_large=rows.large & rows.decides)
+    sums = dict.fromkeys(
+        ["logs", "large", "losses", "decided_large", "decides", "wrong", "wrong if tuned anew", "false alarm"], "sum"
+    )
+    print(rows.groupby("log", sort=False).agg(sums | {"intervals hold": "mean"}).to_string())

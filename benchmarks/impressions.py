@@ -1,0 +1,64 @@
+"""The audit of DR against dense NumPy, and `testbed diagnose` on a large log."""
+
+import json
+import tempfile
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as parquet
+
+from benchmarks.audit import BASELINE_REPLICATIONS, REPLICATIONS
+from benchmarks.common import Row, faster, standard, timed
+from benchmarks.scale import whole_run
+from testbed.models import ClickRate
+from testbed.models.imputing import on_another_draw
+from testbed.parallel import use_threads
+from testbed.seeds import Seed
+from testbed.simulation.predictions import NoisyTruth
+from testbed.studies.advice.scenario import advice_scenario
+from testbed.studies.audit.losses import audit_losses
+from testbed.studies.audit.study import Audit
+from testbed.worlds import Synthetic
+from testbed.worlds.written_log import impression_tables
+
+
+def audit_rows(cores: int) -> Iterator[Row]:
+    """Setting up is counted for us, and not for NumPy."""
+    world = standard().build()
+    guess = on_another_draw(ClickRate(), world).matrix
+    theta, gamma, r, guess = (
+        own.astype(np.float32) for own in (world.theta()[:1], world.gamma(), NoisyTruth().whole(world), guess)
+    )
+    up, down = -np.log(r), -np.log1p(-r)
+
+    def replicate(index: int) -> float:
+        generator = np.random.default_rng(index)
+        seen, relevant = (generator.random(world.shape, np.float32) < chance for chance in (theta, gamma))
+        weight = guess + ((seen & relevant) - seen * guess) / theta
+        return float((weight * up + (1 - weight) * down).mean())
+
+    with ThreadPoolExecutor(cores) as pool:
+        theirs, literal = timed(lambda: list(pool.map(replicate, range(BASELINE_REPLICATIONS))), 1)
+    options = Audit(replications=REPLICATIONS, losses="log", predictions="noisy_truth", estimators="dr")
+    with use_threads(cores):
+        ours, tables = timed(lambda: audit_losses(standard().build(), options, Seed(0)), 2)
+    draws = tables["audit_draws"].value
+    gap = abs(np.mean(literal) - draws.mean()) / draws.std() * np.sqrt(BASELINE_REPLICATIONS)
+    check = f"means agree within {gap:.1f} standard errors"
+    yield faster(
+        "Audit of DR alone, 1,000 replications", theirs * REPLICATIONS / BASELINE_REPLICATIONS, ours, 20, check
+    )
+
+
+def log_rows(cores: int) -> Iterator[Row]:
+    """100,000 users × 1,000 items, and 20 requests each."""
+    world = Synthetic(users=100_000, items=1000, exposure="ranked").build()
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        parquet.write_table(pa.concat_tables(impression_tables(world, 20, Seed(0))), folder / "log.parquet")
+        pa.default_memory_pool().release_unused()
+        (folder / "diagnosis.yaml").write_text(json.dumps(advice_scenario("diagnosis", {"log": "log.parquet"})))
+        yield whole_run("20 million impressions: read and diagnose", folder / "diagnosis.yaml", folder, cores, 4)

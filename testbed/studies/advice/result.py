@@ -1,0 +1,96 @@
+"""The advice, as values."""
+
+from dataclasses import dataclass
+from enum import Enum, auto
+
+import pandas as pd
+
+from testbed.evaluation.intervals import LEVEL
+from testbed.studies.base import Result
+from testbed.studies.impressions.result import Fit, ImpressionsResult
+
+# The last sets the clipped models against the others too.
+TRAINING, FLOOR, OVERALL = "training", "floor", "overall"
+# As a share of the DCG. A smaller lead is not worth a change, and can be the luck of one fit.
+NEGLIGIBLE = 0.02
+
+
+def floor_label(floor: float) -> str:
+    return f"floor {floor:g}" if floor else "no floor"
+
+
+class Outcome(Enum):
+    """Of the other candidates against the baseline, which is the first."""
+
+    BEATEN = auto()
+    BEST = auto()
+    # The rows would have shown a difference worth seeing.
+    LEVEL = auto()
+    TOO_FEW_ROWS = auto()
+    # The judge is the logged propensities, and they failed their check.
+    NO_JUDGE = auto()
+
+
+@dataclass(frozen=True)
+class Lead:
+    """The leader's DCG minus a rival's, as shares of the leader's. `is_clear` allows for all pairs of candidates."""
+
+    share: float
+    low: float
+    high: float
+    is_clear: bool
+
+
+@dataclass(frozen=True)
+class Answer:
+    """`leader` has the highest estimate, among those that clearly beat the baseline if any does."""
+
+    baseline: str
+    leader: str
+    outcome: Outcome
+    leads: dict[str, Lead]
+    rows: float
+    rows_needed: float
+
+    @property
+    def level_with(self) -> list[str]:
+        return [label for label, lead in self.leads.items() if not lead.is_clear]
+
+
+class AdviceResult(Result):
+    @property
+    def by_random_rows(self) -> bool:
+        return bool(len(log := self.run.at_focus("impressions")) and log.random_rows.iloc[0])
+
+    def answer(self, question: str) -> Answer | None:
+        """None if there was only one candidate."""
+        scores, gaps = (
+            own[own.question == question] for own in map(self.run.at_focus, ("advice", "advice_differences"))
+        )
+        if gaps.empty:
+            return None
+        check = ImpressionsResult(self.run).check if "impressions" in self.run.tables else None
+        return answer(scores, gaps, trusted=self.by_random_rows or check is None or check.fit == Fit.CONSISTENT)
+
+
+def answer(scores: pd.DataFrame, gaps: pd.DataFrame, trusted: bool) -> Answer:
+    dcg, baseline = scores.set_index("model").dcg, scores.model.iloc[0]
+    gaps = gaps.assign(is_clear=trusted & (gaps.p_holm < LEVEL) & (gaps.difference.abs() > NEGLIGIBLE * dcg.max()))
+    against = gaps[gaps.baseline == baseline]
+    better = against.model[against.is_clear & (against.difference > 0)]
+    if not trusted:
+        outcome = Outcome.NO_JUDGE
+    elif len(better):
+        outcome = Outcome.BEATEN
+    elif against.is_clear.all():
+        outcome = Outcome.BEST
+    else:
+        enough = (against.rows_needed <= against.rows)[~against.is_clear].all() and against.p_holm.notna().all()
+        outcome = Outcome.LEVEL if enough else Outcome.TOO_FEW_ROWS
+    leader, leads = dcg[better].idxmax() if len(better) else dcg.idxmax(), {}
+    for row in gaps[(gaps.model == leader) | (gaps.baseline == leader)].itertuples():
+        sign, rival = (1, row.baseline) if row.model == leader else (-1, row.model)
+        scale = sign / dcg[leader] if dcg[leader] > 0 else float("nan")
+        low, high = sorted([scale * row.ci_low, scale * row.ci_high])
+        leads[rival] = Lead(scale * row.difference, low, high, row.is_clear and sign * row.difference > 0)
+    return Answer(baseline, leader, outcome, leads, against.rows.max(), against.rows_needed[~against.is_clear].max())

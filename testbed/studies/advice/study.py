@@ -1,0 +1,99 @@
+"""The `advice` section: its options, checks and task."""
+
+import json
+from collections.abc import Iterator
+from typing import Annotated, Any, Self
+
+from testbed.costs import Cost, Size
+from testbed.estimators import DR
+from testbed.finished import Run, Tables
+from testbed.kinds import Distinct, PositiveProbability
+from testbed.models import MF, ClippedRelMF, Model, NaiveMF, RelMF, Scores
+from testbed.sources import dataset
+from testbed.sources.protocols import why_unusable
+from testbed.sources.source import Source
+from testbed.studies.advice.judging import FOLDS, cross_validate
+from testbed.studies.advice.result import FLOOR, OVERALL, TRAINING, AdviceResult, floor_label
+from testbed.studies.advice.tables import FEWEST_CLICKS, comparison_tables, exploration_table
+from testbed.studies.base import Mistake, Outputs, Study
+from testbed.studies.tasks import Task
+
+# Least squares, so that the cost follows the rows of the log and not users × items.
+SOLVER: dict[str, Any] = {"link": "identity", "rounds": 15}
+UNCLIPPED = RelMF(label="IPS", **SOLVER)
+
+
+class Advice(Study):
+    """On a log of impressions: which training ranks best, how much to clip, and what is exploration worth?"""
+
+    presenter = "testbed.studies.advice.report.presenter:AdvicePresenter"
+
+    models: Annotated[list[Model], Distinct] = [
+        NaiveMF(label="naive training", **SOLVER),
+        UNCLIPPED,
+        MF(estimator=DR(), label="DR", **SOLVER),
+    ]
+    """The ways to train. The first is the baseline."""
+    floors: Annotated[list[PositiveProbability], Distinct] = [0.003, 0.01, 0.03, 0.1, 0.3]
+    """Clipping floors to try for IPS. Those below every propensity are skipped."""
+    exploration: Annotated[list[PositiveProbability], Distinct] = [0.01, 0.02, 0.05, 0.1, 0.2]
+    """Shares of random traffic to put a price on."""
+
+    def mistakes(self, source: Source) -> Iterator[Mistake]:
+        log = source.data and dataset.load(source.data).log
+        if not log or not (log.has_random_rows or log.propensities is not None):
+            yield (), "Advice needs `data` with `impressions: true`, and with random rows or propensities."
+            return
+        if len(self.models) < 2:
+            yield ("models",), "List at least two, or remove the key."
+        for index, model in enumerate(self.models if "models" in self.model_fields_set else []):
+            if (
+                text := "Fixed scores cannot be cross-validated. Remove them."
+                if isinstance(model, Scores)
+                else why_unusable(model, source.origin)
+            ):
+                yield ("models", index), text
+
+    def completed(self, source: Source) -> Self:
+        """A log of nothing but clicks allows no DR."""
+        return self.model_copy(update={"models": [own for own in self.models if not why_unusable(own, source.origin)]})
+
+    def tasks(self, source: Source, size: Size) -> Iterator[Task]:
+        costs = [model.fitting_cost(size) for model in self.models]
+        work = FOLDS * (len(costs) + len(self.floors)) * max(cost.work for cost in costs)
+        yield Task(advise, (source, self), Cost(max(cost.memory for cost in costs), work), "advice")
+
+    @classmethod
+    def summarise(cls, outputs: Outputs) -> Tables:
+        return outputs.joined("advice", "advice_differences", "exploration")
+
+    @classmethod
+    def result(cls, run: Run) -> AdviceResult | None:
+        return AdviceResult(run) if "advice" in run.tables else None
+
+
+def advise(source: Source, advice: Advice) -> Tables:
+    loaded = dataset.load(source.data)
+    log = loaded.log
+    theta = log.impressions().theta if log else None
+    assert log and theta is not None
+    floors = [floor for floor in sorted(advice.floors) if floor > theta[log.clicks].min()]
+    del theta
+    clipped = [UNCLIPPED, *(ClippedRelMF(floor=floor, **SOLVER) for floor in floors)]
+    models = advice.models + [model for model in clipped if model not in advice.models]
+    questions = {
+        TRAINING: {model.name: place for place, model in enumerate(advice.models)},
+        FLOOR: {floor_label(floor): models.index(model) for floor, model in zip([0, *floors], clipped, strict=True)},
+    }
+    questions[OVERALL] = questions[TRAINING] | {
+        f"IPS, {floor_label(floor)}": questions[FLOOR][floor_label(floor)] for floor in floors
+    }
+    seed = source.stream("advice")
+    chosen = [model.fit(loaded.observed, seed).chosen for model in models]
+    evidence = cross_validate(log, [model._settled(own) for model, own in zip(models, chosen, strict=True)], seed)
+    tables = comparison_tables(evidence, questions, log)
+    tables["advice"]["chosen"] = [json.dumps(chosen[place]) for own in questions.values() for place in own.values()]
+    clicks = [log.counts[log.clicks & rows].sum() for rows in (log.judging_rows, ~log.is_random)]
+    if loaded.observed.impressions and min(clicks) >= FEWEST_CLICKS:
+        tables["exploration"] = exploration_table(evidence, list(range(len(advice.models))), advice.exploration, log)
+    return tables

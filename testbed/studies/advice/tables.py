@@ -1,0 +1,81 @@
+"""From the evidence to scores, paired differences and the price of exploration."""
+
+from itertools import combinations
+
+import numpy as np
+import pandas as pd
+from scipy.special import ndtri
+
+from testbed.arrays import Array
+from testbed.data.impression_log import ImpressionLog
+from testbed.evaluation.intervals import LEVEL, holm, interval, ratio_interval
+from testbed.finished import Tables
+from testbed.metrics.ranking import discounts
+from testbed.studies.advice.judging import DEPTH, Evidence
+
+# As a share of the best DCG, the difference that it is worth being able to see.
+WORTH_SEEING = 0.05
+POWER = 0.8
+# With fewer, the normal approximation and the measured spread both fail.
+FEWEST_CLICKS = 50
+
+
+def comparison_tables(evidence: Evidence, questions: dict[str, dict[str, int]], log: ImpressionLog) -> Tables:
+    """`questions` has, for each, its candidates' labels with their places in the evidence."""
+    scores, differences, judged = [], [], log.judging_rows
+    rows, clicks = log.counts[judged].sum(dtype=float), log.counts[judged & log.clicks].sum(dtype=float)
+    for question, candidates in questions.items():
+        own = {label: ratio_interval(evidence.totals[place], evidence.sizes) for label, place in candidates.items()}
+        scores += [
+            {"question": question, "model": label, "dcg": found.mean, "ci_low": found.ci_low, "ci_high": found.ci_high}
+            for label, found in own.items()
+        ]
+        pairs, best = list(combinations(candidates, 2)), max(found.mean for found in own.values())
+        gaps = [
+            ratio_interval(evidence.totals[candidates[second]] - evidence.totals[candidates[first]], evidence.sizes)
+            for first, second in pairs
+        ]
+        corrected = holm(np.array([gap.p_value if clicks >= FEWEST_CLICKS else np.nan for gap in gaps]))
+        for (first, second), gap, p_holm in zip(pairs, gaps, corrected, strict=True):
+            error = (
+                (gap.ci_high - gap.mean) / ndtri(1 - LEVEL / 2) / best
+                if clicks >= FEWEST_CLICKS
+                else _error_in_theory(log, rows, clicks)
+            )
+            needed = rows * ((ndtri(1 - LEVEL / 2 / len(pairs)) + ndtri(POWER)) * error / WORTH_SEEING) ** 2
+            figures = {"difference": gap.mean, "ci_low": gap.ci_low, "ci_high": gap.ci_high, "p_holm": p_holm}
+            differences.append(
+                {"question": question, "model": second, "baseline": first}
+                | figures
+                | {"rows": rows, "rows_needed": np.ceil(needed)}
+            )
+    return {"advice": pd.DataFrame(scores), "advice_differences": pd.DataFrame(differences)}
+
+
+def _error_in_theory(log: ImpressionLog, rows: float, clicks: float) -> float:
+    """As a share of the DCG, for two models with no item in common that each do twice as well as chance."""
+    credits, rate = discounts(min(DEPTH, len(log.item_ids))), 2 * (clicks + 1) / (rows + 2)
+    return float(np.sqrt(2 * len(log.item_ids) * (credits @ credits) / (rate * rows)) / credits.sum())
+
+
+def exploration_table(evidence: Evidence, compared: list[int], shares: list[float], log: ImpressionLog) -> pd.DataFrame:
+    """For a log of this size: the share of the policy's clicks that is lost, and the margin of a comparison."""
+    users, items = len(log.requests), len(log.item_ids)
+    impressions, clicks = log.counts.sum(dtype=float), log.counts * log.clicks
+    policy = [np.bincount(log.users, own * ~log.is_random, users) for own in (clicks, log.counts)]
+    if log.has_random_rows:
+        blind = [np.bincount(log.users, own * log.is_random, users) for own in (clicks, log.counts)]
+    else:
+        blind = [np.bincount(log.users, clicks / log.propensities, users), log.requests * items]
+    (blind_rate, blind_pulls), (rate, pulls) = (_rate_and_pulls(*own) for own in (blind, policy))
+    lost = interval(1 - blind_rate / rate - (blind_pulls - blind_rate / rate * pulls) / rate)
+    best = (evidence.totals[compared].sum(axis=1) / evidence.sizes.sum()).max()
+    spread, share = evidence.spread[np.ix_(compared, compared)].max(), np.array(shares)
+    costs = {"clicks_lost": share * lost.mean, "ci_low": share * lost.ci_low, "ci_high": share * lost.ci_high}
+    margin = ndtri(1 - LEVEL / 2) * np.sqrt(spread / (share * impressions)) / best
+    return pd.DataFrame({"share": share} | costs | {"random_rows": np.round(share * impressions), "margin": margin})
+
+
+def _rate_and_pulls(totals: Array, sizes: Array) -> tuple[float, Array]:
+    rate = totals.sum() / sizes.sum()
+    return rate, (totals - rate * sizes) / sizes.mean()

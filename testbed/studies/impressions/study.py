@@ -1,0 +1,54 @@
+"""The study that a log of impressions implies."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+
+from testbed.costs import Size
+from testbed.finished import Run, Tables
+from testbed.sources import dataset
+from testbed.sources.source import Source
+from testbed.studies.base import Outputs, Study
+from testbed.studies.impressions.checks import position_bias, propensity_checks
+from testbed.studies.impressions.result import ImpressionsResult
+from testbed.studies.tasks import Task
+
+
+class ImpressionChecks(Study):
+    presenter = "testbed.studies.impressions.report.presenter:ImpressionsPresenter"
+    has_section = False
+
+    @classmethod
+    def applies_to(cls, source: Source) -> bool:
+        return bool(source.data and dataset.load(source.data).log)
+
+    def tasks(self, source: Source, size: Size) -> Iterator[Task]:
+        yield Task(check_log, (source,), size.one_pass, "checks of the log")
+
+    @classmethod
+    def summarise(cls, outputs: Outputs) -> Tables:
+        return outputs.joined("impressions", "position_bias", "propensity_checks")
+
+    @classmethod
+    def result(cls, run: Run) -> ImpressionsResult | None:
+        return ImpressionsResult(run) if "impressions" in run.tables else None
+
+
+def check_log(source: Source) -> Tables:
+    log = dataset.load(source.data).log
+    assert log
+    summary = {
+        "impressions": int(log.counts.sum(dtype=float)),
+        "requests": int(log.requests.sum()),
+        "clicks": int(log.counts[log.clicks].sum(dtype=float)),
+        "random_rows": int(log.counts[log.is_random].sum(dtype=float)),
+        "share_never_random": np.mean(log.random_shares == 0) if log.has_random_rows else np.nan,
+        "propensities": "logged" if log.propensities is not None else "estimated" if log.has_random_rows else "",
+    }
+    tables = {"impressions": pd.DataFrame([summary])}
+    if log.has_random_rows and log.positions.any():
+        tables["position_bias"] = position_bias(log)
+    if log.propensities is not None and not log.clicks.all():
+        tables["propensity_checks"] = propensity_checks(log)
+    return tables

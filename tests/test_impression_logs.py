@@ -1,0 +1,276 @@
+"""Logs of impressions, written from worlds whose answer is known."""
+
+import warnings
+from functools import cache
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pytest
+from helpers import command, run
+
+from testbed import InputError
+from testbed.data import read_log
+from testbed.data.cells import Stored
+from testbed.models import Model
+from testbed.report.overview import findings
+from testbed.scenario.sweep import load
+from testbed.seeds import Seed
+from testbed.sources.draws import training_clicks
+from testbed.studies.advice.result import TRAINING, AdviceResult, Outcome
+from testbed.studies.impressions.result import Fit, ImpressionsResult
+from testbed.worlds import Synthetic
+from testbed.worlds.written_log import impression_tables
+
+RANKED = {"kind": "ranked", "k": 4, "exploration": 0.2, "examination": 1, "power": 2}
+
+
+@cache
+def simulated(requests=60, users=150, **exposure):
+    world = Synthetic(users=users, items=20, exposure=RANKED | exposure).build()
+    return world, pa.concat_tables(impression_tables(world, requests, Seed(0))).to_pandas()
+
+
+def weights(observed):
+    return observed.clicks.toarray() / observed.theta.grid(*map(np.arange, observed.shape))
+
+
+@pytest.mark.parametrize("dropped", [[], ["propensity"]], ids=["logged", "estimated"])
+def test_weights_per_request_estimate_relevance_where_merging_overshoots(dropped):
+    world, log = simulated(1000, 40)
+    found, gamma = weights(read_log(log.drop(columns=dropped))), world.gamma()
+    assert found.mean() == pytest.approx(gamma.mean(), rel=0.05)
+    assert np.corrcoef(found.ravel(), gamma.ravel())[0, 1] > 0.8
+    assert weights(read_log(log, impressions=False, repeats="merge")).mean() > 10
+
+
+def test_the_weight_is_the_formula():
+    log = pd.DataFrame(
+        [
+            (1, "a", "x", 1, 0.5),
+            (1, "a", "y", 0, 0.5),
+            (2, "a", "x", 1, 0.25),
+            (3, "a", "y", 0, 1),
+            (1, "b", "y", 1, 0.1),
+        ],
+        columns=["request", "user", "item", "click", "propensity"],
+    )
+    assert weights(read_log(log)) == pytest.approx(np.array([[(2 + 4) / 3, 0], [0, 10]]))
+    # A click that is logged as a second row of the same impression.
+    twice = read_log(pd.concat([log, log.assign(click=0)]))
+    assert np.array_equal(weights(twice), weights(read_log(log)))
+    assert twice.impressions.counts.sum() == 5
+    with pytest.raises(InputError, match=r"2 rows repeat a pair.*`columns\.request`"):
+        read_log(log.drop(columns="request"), impressions=True)
+
+
+@pytest.mark.parametrize("dropped", [["request"], ["request", "position"]])
+def test_requests_are_counted_by_position_or_time_with_a_warning(dropped):
+    log = simulated(examination=0)[1]
+    with pytest.warns(UserWarning, match="columns.request"):
+        guessed = read_log(log.drop(columns=dropped), impressions=True)
+    assert set(guessed.impressions.requests) == {60}
+
+
+def test_columns_of_impressions_are_never_ignored_in_silence():
+    with pytest.warns(UserWarning, match="'position' and 'random' went unused"):
+        assert read_log(simulated()[1].drop(columns=["request", "propensity"])).impressions is None
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"position": 1.5}, "row 1, column 'position': '1.5' is no position"),
+        ({"random": 2}, "neither 0 nor 1"),
+        ({"request": None}, "names no request"),
+    ],
+)
+def test_bad_cells_are_named(change, message):
+    with pytest.raises(InputError, match=message):
+        read_log(simulated()[1].assign(**change))
+
+
+def test_a_log_without_users_is_refused_for_that(here):
+    (here / "all.csv").write_text(
+        ",timestamp,item_id,position,click,propensity_score,user_feature_0\n0,2019-11-24,5,1,0,0.01,a\n"
+    )
+    result = command("diagnose", "all.csv")
+    assert (result.exit_code, "has no user ids" in result.stderr) == (2, True)
+
+
+def test_position_bias_has_intervals_that_hold_the_truth():
+    table = run({"data": {"train": simulated(400, exploration=0.5)[1]}}).position_bias
+    assert list(table.position) == [1, 2, 3, 4]
+    assert (1 / table.position).between(table.ci_low, table.ci_high).all()
+    assert not (table.position**-0.8).between(table.ci_low, table.ci_high)[1:].any()
+
+
+@pytest.mark.filterwarnings("ignore:The logged propensities")
+@pytest.mark.parametrize(
+    ("fault", "fit"),
+    [
+        (lambda log: log.propensity, Fit.CONSISTENT),
+        (lambda log: log.propensity / 4, Fit.TOO_SMALL),
+        (lambda log: np.where(log.random, 4 / 20, 1), Fit.TOO_LARGE),
+        (lambda log: np.random.default_rng(0).permutation(log.propensity), Fit.MISPLACED),
+    ],
+)
+def test_wrong_propensities_are_caught(fault, fit):
+    log = simulated()[1]
+    results = run({"data": {"train": log.assign(propensity=fault(log))}})
+    assert ImpressionsResult(results._run).check.fit == fit
+    assert ("Warning" in [finding.subject for finding in findings(results._run)]) == (fit != Fit.CONSISTENT)
+
+
+def test_the_share_without_support_is_found_and_stops_the_advice():
+    log = simulated(exploration=0, examination=0, power=0)[1].drop(columns=["position", "random"])
+    results = run({"data": {"train": log}, "advice": {"models": ["popularity", "ips_popularity"], "floors": 0.1}})
+    said = {finding.subject: finding.text for finding in findings(results._run)}
+    assert said["Support"].startswith("a user is never shown 80% of the log's items")
+    assert AdviceResult(results._run).answer(TRAINING).outcome == Outcome.NO_JUDGE
+
+
+class Fixed(Model):
+    """γ itself, or its reverse. It notes what it was trained on."""
+
+    uses_propensity, uses_impressions = False, True
+    sign: int = 1
+    simulation: dict = {}
+
+    def learn(self, observed, seed):
+        TRAINED_ON.append(observed.impressions)
+        return Stored(self.sign * simulated(**self.simulation)[0].gamma())
+
+
+TRAINED_ON = []
+
+
+@pytest.mark.parametrize("split", ["random", "time"])
+def test_without_a_test_file_models_are_judged_on_random_rows_that_they_did_not_see(split):
+    log, models = (
+        simulated()[1],
+        [Fixed(label="right"), Fixed(sign=-1, label="wrong"), {"kind": "mf", "estimator": "dr", "trials": 1}],
+    )
+    TRAINED_ON.clear()
+    results = run(
+        {
+            "data": {"train": log, "split": split},
+            "benchmark": {"models": models, "metrics": "ndcg@3", "replications": 1},
+        }
+    )
+    scores = results.benchmark.query("slice == 'all' and metric == 'ndcg@3'").set_index("model")["mean"]
+    assert scores["right"] > scores["mf"] > scores["random"] > scores["wrong"]
+    rows = TRAINED_ON[0]
+    if split == "time":
+        assert (set(rows.requests), rows.counts.sum(), rows.counts @ rows.clicks) == (
+            {48},
+            len(log[log.time < 48]),
+            log[log.time < 48].click.sum(),
+        )
+    else:
+        kept_random = rows.counts[rows.counts % 1 > 0]
+        assert rows.counts.sum() == pytest.approx(len(log), rel=0.02)
+        assert len(kept_random) < 0.83 * log.random.sum()
+
+
+@pytest.mark.filterwarnings("ignore:Heavy weights")
+@pytest.mark.parametrize(("requests", "users"), [(60, 150), (1, 12_000)])
+def test_without_random_rows_weighted_clicks_estimate_the_dcg(requests, users):
+    simulation = {"requests": requests, "users": users, "examination": 0, "exploration": 0.7}
+    world, log = simulated(**simulation)
+    data = {"train": log.drop(columns=["random", "position"])}
+    results = run(
+        {
+            "data": data,
+            "benchmark": {"models": Fixed(simulation=simulation, label="m"), "metrics": "dcg@1", "replications": 2},
+        }
+    )
+    row = results.benchmark.query("slice == 'all' and metric == 'ips_dcg@1' and model == 'm'").iloc[0]
+    assert row.gain == ("fresh" if requests > 1 else "realised")
+    gamma, theta = world.gamma(), world.theta()
+    truth = gamma.max(axis=1).mean()
+    if requests == 1:
+        trained = training_clicks(load({"data": data}).points[0].scenario.source, 0).clicks.toarray() > 0
+        best = np.arange(users), np.where(trained, -1, gamma).argmax(axis=1)
+        truth = (gamma * (1 - 0.8 * theta) / (1 - 0.8 * theta * gamma))[best][trained.any(axis=1)].mean()
+    assert row.ci_low < truth < row.ci_high
+    assert row["mean"] == pytest.approx(truth, rel=0.06)
+
+
+def test_a_log_of_clicks_is_split_by_dates_and_ambiguous_dates_are_refused():
+    log = simulated()[1].query("click == 1")[["user", "item", "time"]]
+    dated = log.assign(time=(pd.Timestamp("2024-01-01") + pd.to_timedelta(log.time, "D")).astype(str))
+    data, benchmark = {"columns": {"value": "none"}}, {"models": "popularity", "metrics": "dcg@3", "replications": 1}
+    late = log.time > log.time.quantile(0.8, "lower")
+    with warnings.catch_warnings(action="ignore"):
+        by_time = run({"data": data | {"train": dated, "split": "time"}, "benchmark": benchmark})
+        by_hand = run({"data": data | {"train": log[~late], "test": log[late]}, "benchmark": benchmark})
+    pd.testing.assert_frame_equal(by_time.benchmark, by_hand.benchmark)
+    with pytest.raises(InputError, match="'01/02/2024' is no time"):
+        run({"data": data | {"train": log.assign(time="01/02/2024"), "split": "time"}})
+
+
+def advice_on(log, models, **options):
+    return run({"data": {"train": log, "impressions": True}, "advice": {"models": models, "floors": 1e-9} | options})
+
+
+@pytest.mark.parametrize("dropped", [[], ["random"]], ids=["random rows", "propensities"])
+@pytest.mark.parametrize(
+    ("signs", "outcome"), [((-1, 1), Outcome.BEATEN), ((1, -1), Outcome.BEST), ((1, 1), Outcome.LEVEL)]
+)
+def test_the_advice_follows_the_truth(signs, outcome, dropped):
+    simulation = {"examination": 0}
+    world, log = simulated(**simulation)
+    models = [Fixed(sign=sign, simulation=simulation, label=label) for sign, label in zip(signs, "ab", strict=True)]
+    results = advice_on(log.drop(columns=["position", *dropped]), models)
+    found, row = AdviceResult(results._run).answer(TRAINING), results.advice.iloc[signs.index(1)]
+    assert (found.outcome, found.leader) == (outcome, "ab"[signs.index(1)])
+    assert row.ci_low < (-np.sort(-world.gamma())[:, :10] @ (1 / np.log2(np.arange(2, 12)))).mean() < row.ci_high
+
+
+class Blurred(Fixed):
+    def learn(self, observed, seed):
+        gamma = simulated()[0].gamma()
+        return gamma + np.random.default_rng(self.sign).normal(0, 0.2, gamma.shape)
+
+
+def test_too_few_rows_give_the_number_that_would_do_and_exploration_has_its_price():
+    models = [Blurred(sign=1, label="a"), Blurred(sign=2, label="b")]
+    few, many = (advice_on(simulated(requests)[1], models, exploration=[0.2, 0.05]) for requests in (20, 400))
+    small, large = (AdviceResult(results._run).answer(TRAINING) for results in (few, many))
+    assert (small.outcome, large.outcome) == (Outcome.TOO_FEW_ROWS, Outcome.LEVEL)
+    assert small.rows < small.rows_needed < large.rows
+    assert 0.5 < small.rows_needed / large.rows_needed < 2
+    world, policy = simulated()[0], simulated(exploration=0)[0]
+    lost = 1 - (world.theta() * world.gamma()).sum() / (policy.theta() * policy.gamma()).sum()
+    now, less = many.exploration.itertuples()
+    assert now.ci_low < lost < now.ci_high
+    gap = many.advice_differences.iloc[0]
+    assert now.margin == pytest.approx((gap.ci_high - gap.difference) / many.advice.dcg[0], rel=0.4)
+    assert less.margin == pytest.approx(2 * now.margin)
+
+
+def test_diagnose_uses_the_random_rows_whatever_their_order_or_names(here):
+    log = simulated(exploration=0.3)[1]
+    log.to_csv("log.csv", index=False)
+    log.sample(frac=1, random_state=0).rename(columns={"random": "bucket"}).to_parquet("log.parquet")
+    quick = ["--jobs", 1, "--set", "advice.floors=1"]
+    first = command("diagnose", "log.csv", "--out", "a", *quick)
+    command("diagnose", "log.parquet", "--out", "b", "--column", "random=bucket", *quick)
+    assert first.exit_code == 0
+    assert "naive training has" in first.stdout
+    assert (here / "a/advice.csv").read_text() == (here / "b/advice.csv").read_text()
+    # At a floor of 1, IPS is naive again.
+    assert "How much to clip IPS: no floor ranks best" in first.stdout
+
+
+def test_export_writes_the_log_of_the_benchmarks_own_draw(here):
+    (here / "s.yaml").write_text("world: {users: 30, items: 20, exposure: ranked}")
+    assert command("export", "s.yaml", "--requests", 3, "--out", "out").exit_code == 0
+    (draw,) = (here / "out").glob("draw-*")
+    log, clicks = pd.read_csv(draw / "impressions.csv"), pd.read_csv(draw / "clicks.csv")
+    assert len(log) == 30 * 3 * 10
+    assert (
+        sorted(log.query("time == 0 and click == 1")[["user", "item"]].to_numpy().tolist())
+        == clicks.to_numpy().tolist()
+    )
