@@ -45,7 +45,7 @@ def independent_impressions(
     for start, stop, clicks in _stretches(chance, replications, generator):
         yield Shown(1.0, 1.0, clicks)
         while start < stop:
-            chunk, jumps = Chunk(*np.empty((3, room), np.uint32)), for_the_rest.standard_exponential(room + 1)
+            chunk, jumps = Chunk(*np.empty((3, room), np.uint32)), _exponentials(room + 1, for_the_rest)
             start, passed, count = _jump_past(
                 hazard, replications, start, stop, jumps, clicks.cell, clicks.replication, *chunk
             )
@@ -96,6 +96,13 @@ def _stretches(chance: Array, replications: int, generator: np.random.Generator)
         stop, count = _jump(hazard, replications, start, generator.standard_exponential(room + 1), *chunk)
         yield start, stop, Chunk(*(column[:count] for column in chunk))
         start = stop
+
+
+def _exponentials(count: int, generator: np.random.Generator) -> Array:
+    """About twice as fast as NumPy's own, because its logarithm is vectorised."""
+    values = generator.random(count)
+    with np.errstate(divide="ignore"):
+        return np.negative(np.log(values, out=values), out=values)
 
 
 def _hazard(chance: Array) -> Array:
