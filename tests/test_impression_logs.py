@@ -192,7 +192,7 @@ def test_without_random_rows_weighted_clicks_estimate_the_dcg(requests, users):
     if requests == 1:
         trained = training_clicks(load({"data": data}).points[0].scenario.source, 0).clicks.toarray() > 0
         best = np.arange(users), np.where(trained, -1, gamma).argmax(axis=1)
-        truth = (gamma * (1 - 0.8 * theta) / (1 - 0.8 * theta * gamma))[best][trained.any(axis=1)].mean()
+        truth = (gamma * (1 - 0.8 * theta) / (1 - 0.8 * theta * gamma))[best].mean()
     assert row.ci_low < truth < row.ci_high
     assert row["mean"] == pytest.approx(truth, rel=0.06)
 

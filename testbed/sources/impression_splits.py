@@ -39,7 +39,9 @@ def impression_split(log: ImpressionLog, data: Data, seed: Seed) -> Split:
         return random_test_split(observed, rates, tested)
     if shares_one_draw(log, data):
         theta = data.propensity.resolve(data.propensity.lent(log.observed()), Seed(seed.root))
-        return click_split(observed, HeldOutClicks(clicks, theta, share, np.diff(observed.clicks.indptr) > 0))
+        # A log of clicks alone lists a user without a training click only thanks to a held-out one.
+        counted = np.diff(observed.clicks.indptr) > 0 if log.clicks.all() else log.requests > 0
+        return click_split(observed, HeldOutClicks(clicks, theta, share, counted))
     rows = replace(rows, counts=rows.counts / share)
     if (per_request := rows.effective_theta(items)) and data.propensity.kind in ("auto", "true"):
         # A click on any other cell would be weighted per request too.

@@ -104,8 +104,9 @@ def data_protocol(dataset: Dataset, data: Data) -> Protocol:
         source = f"A random {data.test_share:.0%} of the clicks are"
         weight = (
             f"(1 − {1 - data.test_share:.4g}θ)/({data.test_share:g}θ), and so estimates DCG with the realised gain "
-            "(whether an item is relevant, given that it has no training click), for users with a training click"
+            "(whether an item is relevant, given that it has no training click)"
         )
+        weight += "" if dataset.observed.impressions else ", for users with a training click"
     note = (
         f"{source} held out, and all items that a user did not click in training are ranked. Held-out clicks share "
         f"the log's exposure bias, so each metric comes naive, IPS-weighted and self-normalised (snips), with {theta} "
