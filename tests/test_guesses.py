@@ -69,7 +69,8 @@ def test_feedback_is_judged_on_the_whole_column_and_context_is_not_feedback():
         read_log(log.assign(opened=(rows == rows[-1]).astype(int)))
     with pytest.warns(UserWarning, match="every row was taken for a click"):
         read_log(log.assign(shelf=np.where(rows < 69_000, rows % 2, rows)))
-    assert read_log(log.assign(click=rows == 3)).clicks.nnz == 1
+    with pytest.warns(UserWarning, match="'position' and 'is_random' went unused"):
+        assert read_log(log.assign(click=rows == 3)).clicks.nnz == 1
 
 
 @pytest.mark.parametrize(

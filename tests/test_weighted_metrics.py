@@ -65,7 +65,7 @@ def rare_weight(seed, rare_theta=0.005, **training):
         for label, sign in (("first", -1), ("last", 1))
     ]
     benchmark = {"replications": 1, "models": models, "metrics": ["dcg@3", "recall@3", "recall@20"]}
-    return run({"data": {"train": train, "test": test}, "benchmark": benchmark})
+    return run({"data": {"train": train, "test": test, "cold_start": True}, "benchmark": benchmark})
 
 
 def row(table, metric, **labels):
