@@ -11,6 +11,8 @@ from testbed.worlds.positions import Requests
 
 # Small enough for a chunk to stay in the processor's cache while every estimator reads it.
 CHUNK_CLICKS = 2**15
+# Single precision places a jump to within about 10⁻⁷, which is nothing beside a cell's stretch of this length.
+LONG_STRETCH = 1e-3
 
 
 class Chunk(NamedTuple):
@@ -42,10 +44,11 @@ def independent_impressions(
     """The very clicks of `independent_clicks`, and then which of the other cells were shown."""
     if_unclicked = np.divide(np.maximum(theta - chance, 0), 1 - chance, out=np.zeros(chance.shape), where=chance < 1)
     hazard, room = _hazard(if_unclicked), _room(if_unclicked, replications)
+    coarse = bool(hazard.min() * replications > LONG_STRETCH)
     for start, stop, clicks in _stretches(chance, replications, generator):
         yield Shown(1.0, 1.0, clicks)
         while start < stop:
-            chunk, jumps = Chunk(*np.empty((3, room), np.uint32)), _exponentials(room + 1, for_the_rest)
+            chunk, jumps = Chunk(*np.empty((3, room), np.uint32)), _exponentials(room + 1, for_the_rest, coarse)
             start, passed, count = _jump_past(
                 hazard, replications, start, stop, jumps, clicks.cell, clicks.replication, *chunk
             )
@@ -98,11 +101,12 @@ def _stretches(chance: Array, replications: int, generator: np.random.Generator)
         start = stop
 
 
-def _exponentials(count: int, generator: np.random.Generator) -> Array:
-    """About twice as fast as NumPy's own, because its logarithm is vectorised."""
-    values = generator.random(count)
-    with np.errstate(divide="ignore"):
-        return np.negative(np.log(values, out=values), out=values)
+def _exponentials(count: int, generator: np.random.Generator, coarse: bool) -> Array:
+    """Faster than NumPy's own, because its logarithm is vectorised, and twice as fast again in single precision."""
+    values = generator.random(count, np.float32 if coarse else np.float64)
+    # The middle of each step, so that the mean is right and no jump is infinite.
+    values += np.finfo(values.dtype).epsneg / 2
+    return np.negative(np.log(values, out=values), out=values)
 
 
 def _hazard(chance: Array) -> Array:
@@ -159,7 +163,7 @@ def _jump_past(
     one, used, count, passed = np.uint64(1), np.uint64(0), np.uint64(0), 0
     last_safe = np.uint64(len(cells) - replications)
     last_click = np.full(replications, -1, np.int64)
-    distance, item, user = jumps[0], start // user_count, start % user_count
+    distance, item, user = np.float64(jumps[0]), start // user_count, start % user_count
     for position in range(start, stop):
         if used > last_safe:
             return position, passed, int(count)
