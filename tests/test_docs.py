@@ -29,12 +29,13 @@ if __name__ == "__main__":
     if len(sys.argv) > 2 and sys.argv[2].startswith("scenarios/"):
         small = SMALL[pathlib.Path(sys.argv[2]).stem]
         sys.argv += [f"--set={{key}}={{json.dumps(value)}}" for key, value in small.items()]
-    if sys.argv[1] == "diagnose":
+    if sys.argv[1] == "diagnose" and sys.argv[2].startswith("data/"):
         sys.argv += ["--set=sweep.world.exposure_share=[0, 1]", "--set=benchmark.replications=2"]
     if "mine.yaml" not in sys.argv:
         build.outline = lambda run: []
     app()
 """
+NUMBER = r"\d+(?:,\d{3})*(?:\.\d+)?"
 OFFLINE = "--dry-run --no-deps --no-index --no-build-isolation"
 # .ci/run really installs and really runs make; here they only have to be understood. SLURM is one local process.
 STAND_INS = {
@@ -44,6 +45,18 @@ STAND_INS = {
     "srun": '#!/bin/sh\nexec "$@"',
     "hostname": "#!/bin/sh\necho 127.0.0.1",
 }
+
+
+def assert_printed(shown, printed):
+    """Each line that the page shows. Fitted figures vary a little between processors."""
+
+    def parts(line):
+        numbers = [float(each.replace(",", "")) for each in re.findall(NUMBER, line)]
+        return re.sub(NUMBER, "#", line).split(), numbers
+
+    lines = list(map(parts, printed.splitlines()))
+    for words, numbers in map(parts, filter(None, shown.splitlines())):
+        assert (words, pytest.approx(numbers, rel=0.1, abs=0.003)) in lines, printed
 
 
 def shell(script, folder):
@@ -78,7 +91,7 @@ def test_the_page_runs(page, here, stand_ins, monkeypatch, capsys):
         (here / "bin" / name).chmod(0o755)
     monkeypatch.syspath_prepend(here)
     monkeypatch.delitem(sys.modules, "mine", raising=False)
-    namespace = {}
+    namespace, printed = {}, ""
     for language, code in re.findall(r"^```(\w*)\n(.*?)^```", page.read_text("utf-8"), re.S | re.M):
         if named := re.match(r"# (\w+\.(py|yaml))\n", code):
             (here / named[1]).write_text(code, "utf-8")
@@ -88,10 +101,11 @@ def test_the_page_runs(page, here, stand_ins, monkeypatch, capsys):
         elif language == "python":
             exec(code, namespace)
         elif language == "text":
-            assert code in capsys.readouterr().out
+            assert_printed(code, printed + capsys.readouterr().out)
         else:
             assert language == "sh"
             shell(code, here)
+            printed = (here / "output").read_text("utf-8")
     assert page.stem != "extending" or "half corrected" in (here / "reports/mine/report.html").read_text("utf-8")
 
 
