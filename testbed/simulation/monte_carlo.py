@@ -12,12 +12,13 @@ from testbed.estimators.losses import LocalLosses
 from testbed.estimators.propensities import PopularityEstimate
 from testbed.parallel import for_each, ordered_map
 from testbed.seeds import Seed
-from testbed.simulation.outcomes import OutcomeWeights
+from testbed.simulation.outcomes import Outcomes, OutcomeWeights
 from testbed.worlds.sampling import Chunk, Clicks, Shown
 from testbed.worlds.world import Block, World
 
 BATCH_REPLICATIONS = 1000
 REPLAY_BYTES = 2**26
+WORTH_SHARING = 8
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,21 @@ def batches(replications: int, seed: Seed) -> list[Batch]:
 
 def add_jumps(totals: Array, jump: Array, chunk: Chunk) -> None:
     _add_jumps(totals, jump.ravel(), chunk.cell, chunk.replication)
+
+
+class JumpSums:
+    """Like `add_jumps` for many losses at once, which share each click's bookkeeping. `totals` has a column each."""
+
+    def __init__(self, losses: list[Outcomes], replications: int) -> None:
+        self.totals = np.tile([each.unclicked.sum() for each in losses], (replications, 1))
+        self.jumps = np.array([each.jump.ravel() for each in losses])
+
+    def add_clicks(self, chunk: Chunk) -> None:
+        if len(self.jumps) < WORTH_SHARING:
+            for totals, jump in zip(self.totals.T, self.jumps, strict=True):
+                add_jumps(totals, jump, chunk)
+        else:
+            _add_many_jumps(self.totals, self.jumps, chunk.cell, chunk.replication)
 
 
 def count_item_clicks(world: World, batch: Batch) -> Array:
@@ -118,6 +134,19 @@ def _replay(world: World, batch: Batch, start: int, stop: int) -> Array:
 def _add_jumps(totals: Array, jump: Array, cells: Array, replications: Array) -> None:
     for click in range(len(cells)):
         totals[replications[click]] += jump[cells[click]]
+
+
+@compiled()
+def _add_many_jumps(totals: Array, jumps: Array, cells: Array, replications: Array) -> None:
+    own, losses = np.empty(len(jumps)), np.uint64(len(jumps))
+    for click in range(len(cells)):
+        # A cell's clicks come together.
+        if click == 0 or cells[click] != cells[click - 1]:
+            for loss in range(losses):
+                own[loss] = jumps[loss, cells[click]]
+        replication = replications[click]
+        for loss in range(losses):
+            totals[replication, loss] += own[loss]
 
 
 @compiled()

@@ -15,8 +15,8 @@ from testbed.estimators.pointwise import IPS, Naive
 from testbed.estimators.propensities import KnownPropensity, PopularityEstimate
 from testbed.parallel import ordered_map
 from testbed.simulation import exact
-from testbed.simulation.monte_carlo import Batch, ItemWeights, add_jumps, count_item_clicks
-from testbed.simulation.outcomes import EstimatorInputs, outcomes
+from testbed.simulation.monte_carlo import Batch, ItemWeights, JumpSums, count_item_clicks
+from testbed.simulation.outcomes import EstimatorInputs, Outcomes, outcomes
 from testbed.simulation.predictions import Prediction
 from testbed.simulation.replay import is_imputed_anew
 from testbed.worlds.world import Block
@@ -88,7 +88,7 @@ class PointwisePass:
     def _block_sums(self, batch: Batch, item_weights: dict[str, ItemWeights], with_exact: bool, rows: slice) -> Sums:
         block = self.inputs.world.block(rows)
         targets, chance = self._local_losses(block), block.click_chance
-        sums, adders = Sums(chance.sum(axis=0)), []
+        sums, adders, fixed = Sums(chance.sum(axis=0)), [], dict[Key, list[Outcomes]]()
         if with_exact:
             sums.ideal = {target: exact.ideal_loss(block.gamma, losses) for target, losses in targets.items()}
         for estimator in self.estimators:
@@ -106,9 +106,12 @@ class PointwisePass:
                 elif has_fixed_weights(estimator) and sums_over_cells(estimator):
                     if isinstance(estimator, CoupledEstimator):
                         parts = [outcomes(weights.one_side(side), losses, chance) for side in (True, False)]
-                    totals = np.array([np.full(batch.size, part.unclicked.sum()) for part in parts])
-                    adders += [partial(add_jumps, total, part.jump) for total, part in zip(totals, parts, strict=True)]
-                    sums.totals[key] = totals.T
+                    fixed[key] = parts
+        if fixed:
+            shared = JumpSums([part for parts in fixed.values() for part in parts], batch.size)
+            ends = np.cumsum([len(parts) for parts in fixed.values()])
+            sums.totals |= dict(zip(fixed, np.hsplit(shared.totals, ends[:-1]), strict=True))
+            adders.append(partial(shared.add_clicks))
         for chunk in batch.draw(block) if adders else ():
             for add_clicks in adders:
                 add_clicks(chunk)
