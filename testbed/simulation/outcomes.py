@@ -66,9 +66,13 @@ class OutcomeWeights(NamedTuple):
         )
 
     def expected(self, chance: Array) -> tuple[Array, Array]:
-        weights = self.possible(chance)
-        relevant, irrelevant = weights.jumps
-        return weights.relevant_unclicked + chance * relevant, weights.irrelevant_unclicked + chance * irrelevant
+        def mean(unclicked: Array, clicked: Array) -> Array:
+            return _expected(*np.atleast_2d(unclicked, clicked, chance)).reshape(chance.shape)
+
+        return (
+            mean(self.relevant_unclicked, self.relevant_clicked),
+            mean(self.irrelevant_unclicked, self.irrelevant_clicked),
+        )
 
 
 class Outcomes(NamedTuple):
@@ -127,6 +131,20 @@ class EstimatorInputs:
 
     def weights(self, estimator: WeightedEstimator, block: Block) -> OutcomeWeights:
         return OutcomeWeights.of(estimator, self.cells(estimator, block), block.gamma.shape)
+
+
+@compiled()
+def _expected(unclicked: Array, clicked: Array, chance: Array) -> Array:
+    """An outcome that cannot happen may have any weight."""
+    means = np.empty(chance.shape)
+    for user in range(len(chance)):
+        without, with_click = unclicked[user % len(unclicked)], clicked[user % len(clicked)]
+        chances, out = chance[user], means[user]
+        for item in range(len(out)):
+            p = chances[item]
+            mean = without[item] + p * (with_click[item] - without[item])
+            out[item] = with_click[item] if p >= 1 else mean if p > 0 else without[item]
+    return means
 
 
 @compiled()

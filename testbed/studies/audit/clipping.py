@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from testbed.arrays import Array
+from testbed.compiling import compiled
 from testbed.estimators.base import NEVER_EXPOSED
 from testbed.estimators.losses import local_losses
 from testbed.parallel import ordered_map
@@ -26,14 +27,12 @@ def clipping_curves(world: World, audit: "Audit") -> pd.DataFrame:
         block = world.block(rows)
         theta, p = np.maximum(block.theta, NEVER_EXPOSED), block.click_chance
         # A cell in bin n is clipped by FLOORS[n] and all higher floors.
-        bins = np.broadcast_to(np.searchsorted(FLOORS, theta, side="right"), p.shape).ravel()
+        bins = np.searchsorted(FLOORS, theta, side="right")
         sums = []
-        for prediction, loss in targets:
-            if_relevant, if_irrelevant = local_losses(loss, prediction.of(world, block))
-            gap = if_relevant - if_irrelevant
-            gain, spread = p * gap, p * (1 - p) * gap**2
-            parts = gain, gain / theta, spread, spread / theta**2, block.gamma * gap, if_irrelevant
-            sums.append([np.bincount(bins, part.ravel(), len(FLOORS) + 1) for part in parts])
+        for prediction in audit.predictions:
+            predicted = prediction.of(world, block)
+            for loss in audit.losses:
+                sums.append(_binned_sums(bins, theta, p, block.gamma, *local_losses(loss, predicted), len(FLOORS) + 1))
         return np.array(sums)
 
     curves = []
@@ -49,3 +48,23 @@ def clipping_curves(world: World, audit: "Audit") -> pd.DataFrame:
         curve = curve.assign(exact_mse=bias**2 + variance)[(FLOORS == 0) | (curve.index >= first)]
         curves.append(curve.assign(best=curve.index == curve.exact_mse.idxmin()))
     return pd.concat(curves, ignore_index=True)
+
+
+@compiled()
+def _binned_sums(
+    bins: Array, theta: Array, chance: Array, gamma: Array, if_relevant: Array, if_irrelevant: Array, size: int
+) -> Array:
+    """Six sums × bins. `bins` and `theta` may be one row that stands for all users."""
+    sums = np.zeros((size, 6))
+    for user in range(len(chance)):
+        row = user % len(theta)
+        for item in range(chance.shape[1]):
+            p, gap, place = chance[user, item], if_relevant[user, item] - if_irrelevant[user, item], bins[row, item]
+            gain, spread, weight = p * gap, p * (1 - p) * gap**2, 1 / theta[row, item]
+            sums[place, 0] += gain
+            sums[place, 1] += gain * weight
+            sums[place, 2] += spread
+            sums[place, 3] += spread * weight * weight
+            sums[place, 4] += gamma[user, item] * gap
+            sums[place, 5] += if_irrelevant[user, item]
+    return sums.T

@@ -1,5 +1,6 @@
 """Does a bias matter, and how good are the propensities? Exact answers that need no replications."""
 
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -16,7 +17,7 @@ from testbed.simulation.outcomes import EstimatorInputs
 from testbed.simulation.shown_outcomes import ShownOutcomes
 from testbed.studies.audit.clipping import clipping_curves
 from testbed.studies.audit.pointwise import has_fixed_weights
-from testbed.worlds.world import World
+from testbed.worlds.world import Block, World
 
 if TYPE_CHECKING:
     from testbed.studies.audit.study import Audit
@@ -29,7 +30,7 @@ def insights(world: World, audit: "Audit", seed: Seed) -> dict[str, pd.DataFrame
     exact = [e for e in audit.estimators if isinstance(e, PointwiseEstimator) and has_fixed_weights(e)]
     weighted = [estimator for estimator in audit.estimators if estimator.uses_propensity]
     tables = {
-        "limits": pd.DataFrame({"estimator": e.name, "limit_ndcg": limit_ndcg(inputs, e)} for e in exact),
+        "limits": pd.DataFrame({"estimator": [e.name for e in exact], "limit_ndcg": limit_ndcgs(inputs, exact)}),
         "propensities": pd.DataFrame(_propensity_quality(inputs, estimator) for estimator in weighted),
     }
     if not world.slates and any(isinstance(estimator, IPS | ClippedIPS) for estimator in audit.estimators):
@@ -37,23 +38,31 @@ def insights(world: World, audit: "Audit", seed: Seed) -> dict[str, pd.DataFrame
     return {name: table for name, table in tables.items() if len(table)}
 
 
-def limit_ndcg(inputs: EstimatorInputs, estimator: PointwiseEstimator) -> float:
+def limit_ndcgs(inputs: EstimatorInputs, estimators: list[PointwiseEstimator]) -> list[float]:
     """The nDCG@10, over all items, of the prediction that minimises the expected loss: E[w¹]/(E[w¹] + E[w⁰])."""
 
     def block_values(rows: slice) -> Array:
         block = inputs.world.block(rows)
-        if estimator.needs_impressions:
-            outcomes = ShownOutcomes.of(block)
-            relevant, irrelevant = map(outcomes.expected, outcomes.weights(estimator, inputs.cells(estimator, block)))
-        else:
-            relevant, irrelevant = inputs.weights(estimator, block).expected(block.click_chance)
-        total = _finite(relevant + irrelevant, estimator)
-        best = np.divide(relevant, total, out=np.zeros_like(total), where=total > 10 * NEVER_EXPOSED)
-        # No prediction passes 0 or 1. Single precision keeps rounding from breaking true ties.
-        scores = np.clip(best, 0, 1).astype(np.float32)
-        return Ranking(scores, block.gamma, np.ones(best.shape, bool), LIMIT_METRIC.k).per_user(LIMIT_METRIC)
+        ideal = Ranking(block.gamma, block.gamma, np.ones(block.gamma.shape, bool), LIMIT_METRIC.k)
+        best = ideal.unnormalised(LIMIT_METRIC)
+        found = [replace(ideal, scores=_limit(inputs, each, block)).unnormalised(LIMIT_METRIC) for each in estimators]
+        return np.array(found) / np.where(best > 0, best, np.nan)
 
-    return float(pd.Series(np.concatenate(list(ordered_map(block_values, inputs.world.row_blocks)))).mean())
+    if not estimators:
+        return []
+    return list(pd.DataFrame(np.hstack(list(ordered_map(block_values, inputs.world.row_blocks)))).mean(axis=1))
+
+
+def _limit(inputs: EstimatorInputs, estimator: PointwiseEstimator, block: Block) -> Array:
+    if estimator.needs_impressions:
+        outcomes = ShownOutcomes.of(block)
+        relevant, irrelevant = map(outcomes.expected, outcomes.weights(estimator, inputs.cells(estimator, block)))
+    else:
+        relevant, irrelevant = inputs.weights(estimator, block).expected(block.click_chance)
+    total = _finite(relevant + irrelevant, estimator)
+    best = np.divide(relevant, total, out=np.zeros_like(total), where=total > 10 * NEVER_EXPOSED)
+    # No prediction passes 0 or 1. Single precision keeps rounding from breaking true ties.
+    return np.clip(best, 0, 1, out=best).astype(np.float32)
 
 
 def _finite(weights: Array, estimator: Estimator) -> Array:
@@ -67,14 +76,16 @@ def _propensity_quality(inputs: EstimatorInputs, estimator: Estimator) -> dict[s
 
     def block_sums(rows: slice) -> list[float]:
         block = inputs.world.block(rows)
-        p, truth = block.click_chance, np.broadcast_to(block.theta, block.gamma.shape)
-        used = np.broadcast_to(inputs.cells(estimator, block).theta, p.shape)
+        truth, used = np.broadcast_arrays(block.theta, inputs.cells(estimator, block).theta)
         weight = (
             inputs.weights(estimator, block).relevant_clicked if isinstance(estimator, WeightedEstimator) else 1 / used
         )
+        # Where one row stands for all users, so can their sum.
+        p = block.click_chance if len(weight) > 1 else block.click_chance.sum(axis=0)
         weight = _finite(np.where(p > 0, weight, 0), estimator)
         log_errors = np.log(used[truth > 0] / truth[truth > 0])
-        errors = np.abs(used - truth).sum(), log_errors @ log_errors, len(log_errors)
+        errors = np.array([np.abs(used - truth).sum(), log_errors @ log_errors, len(log_errors)])
+        errors *= block.gamma.size / truth.size
         return [*errors, p.sum(), (p * weight).sum(), (p * weight**2).sum(), weight.max()]
 
     blocks = np.array(list(ordered_map(block_sums, inputs.world.row_blocks)))
