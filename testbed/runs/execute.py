@@ -79,9 +79,9 @@ def _unpack(payload: bytes) -> Planned:
     return cloudpickle.loads(task)
 
 
-def in_this_process(tasks: list[Planned]) -> Finished:
+def in_this_process(tasks: list[Planned], threads: int) -> Finished:
     for task in tasks:
-        yield task, perform(task, 1)
+        yield task, perform(task, threads)
 
 
 def in_workers(tasks: list[Planned], allocation: Allocation) -> Finished:

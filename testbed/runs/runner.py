@@ -156,6 +156,8 @@ def _start(tasks: list[Planned], jobs: int, scheduler: str | None, isolate_plugi
         from testbed.runs.cluster import on_cluster
 
         return on_cluster(tasks, scheduler)
-    if jobs == 1 and not (isolate_plugins and execute.worth_isolating(tasks)):
-        return execute.in_this_process(tasks)
-    return execute.in_workers(tasks, allocate(tasks, jobs))
+    allocation = allocate(tasks, jobs)
+    # A lone worker would only import everything again.
+    if allocation.workers == 1 and not ((isolate_plugins or jobs > 1) and execute.worth_isolating(tasks)):
+        return execute.in_this_process(tasks, allocation.threads)
+    return execute.in_workers(tasks, allocation)
