@@ -7,43 +7,10 @@ from typing import Any
 import pandas as pd
 
 from testbed.spooled import SpooledTable
+from testbed.titles import TITLES, key_title
 
 Tables = dict[str, pd.DataFrame]
 WORLD = "world_index"
-
-TITLES = {
-    "naive": "Naive",
-    "wmf": "WMF",
-    "expomf": "ExpoMF",
-    "ips": "IPS",
-    "snips": "Self-normalised IPS",
-    "clipped_ips": "Clipped IPS",
-    "affine_ips": "Affine IPS",
-    "nonnegative_ips": "Non-negative IPS",
-    "shown_only": "Shown only",
-    "shown_ips": "Shown IPS",
-    "position_ips": "Position IPS",
-    "imputed": "Imputed",
-    "dr": "DR",
-    "click_rate": "Click rate",
-    "bpr": "BPR",
-    "ubpr": "UBPR",
-    "upl": "UPL",
-    "random": "Random",
-    "popularity": "Popularity",
-    "ips_popularity": "IPS popularity",
-    "oracle": "Oracle",
-    "naive_mf": "Naive MF",
-    "relmf": "Rel-MF",
-    "clipped_relmf": "Clipped Rel-MF",
-    "likelihood_mf": "Likelihood MF",
-    "bayes_mf": "Bayes MF",
-    "ceiling": "Ceiling",
-    "ease": "EASE",
-    "item_knn": "Item-kNN",
-    "joint_mf": "Joint MF",
-    "mfdu": "MF-DU",
-}
 
 
 @dataclass(frozen=True)
@@ -59,7 +26,7 @@ class Run:
     def points(self) -> list[dict[str, Any]]:
         return self.manifest["points"]
 
-    @property
+    @cached_property
     def swept(self) -> list[str]:
         """The keys that take more than one value."""
         return [key for key in self.points[0]["values"] if len(self.values_of(key)) > 1]
@@ -90,9 +57,13 @@ class Run:
         return self.points[self.focus(table)]["scenario"]
 
     def setting(self, point: int, keys: list[str] | None = None) -> str:
-        """As in `exposure.power = 1`; empty without a sweep."""
-        values = self.points[point]["values"]
-        return ", ".join(f"{short_key(key)} = {shown(values[key])}" for key in (self.swept if keys is None else keys))
+        """As in `exposure skew = 1`; empty without a sweep."""
+        values, keys = self.points[point]["values"], self.swept if keys is None else keys
+        return ", ".join(f"{self.key_title(key)} = {shown(values[key])}" for key in keys)
+
+    def key_title(self, key: str) -> str:
+        """In words, unless another swept key would get the same ones."""
+        return key if [*map(key_title, self.swept)].count(key_title(key)) > 1 else key_title(key)
 
     def where(self, table: str) -> str:
         setting = f" at {self.setting(self.focus(table))}" if self.swept else ""
@@ -138,10 +109,6 @@ def first_world(rows: pd.DataFrame) -> pd.DataFrame:
 def with_world(rows: pd.DataFrame, *keys: str) -> list[str]:
     """These columns, and the world's index if there are several worlds."""
     return [*keys, WORLD] if WORLD in rows else list(keys)
-
-
-def short_key(key: str) -> str:
-    return ".".join(key.split(".")[-2:]).removeprefix("world.")
 
 
 def shown(value: object) -> str:

@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from testbed.display import canvas
 from testbed.display.blocks import Panels
 from testbed.display.canvas import look
-from testbed.finished import Run, short_key, shown
+from testbed.finished import Run, shown
 
 MAX_COLUMNS = 3
 # One quantity's panels, each with its rows.
@@ -23,6 +23,10 @@ class Along:
 
     run: Run
     key: str
+
+    @property
+    def title(self) -> str:
+        return self.run.key_title(self.key)
 
     @property
     def across(self) -> str | None:
@@ -48,12 +52,15 @@ class Along:
         chosen = [
             values[index] for index in np.unique(np.linspace(0, len(values) - 1, MAX_COLUMNS).round().astype(int))
         ]
-        return [(f"{short_key(self.across)} = {shown(value)}", rows[rows[self.across] == value]) for value in chosen]
+        return [
+            (f"{self.run.key_title(self.across)} = {shown(value)}", rows[rows[self.across] == value])
+            for value in chosen
+        ]
 
     def note(self) -> str:
         text = self.held_note()
         if self.across and (total := len(self.run.values_of(self.across))) > MAX_COLUMNS:
-            text += f" Columns show the first, middle and last of {total} values of {short_key(self.across)}."
+            text += f" Columns show the first, middle and last of {total} values of {self.run.key_title(self.across)}."
         return text
 
     def draw(
@@ -73,7 +80,7 @@ class Along:
         elif not numeric:
             names = [canvas.wrap(shown(value), 16) for value in values]
             axes.set_xticks(range(len(values)), names, rotation=30, ha="right", rotation_mode="anchor")
-        axes.set_xlabel(canvas.wrap(short_key(self.key), 32))
+        axes.set_xlabel(canvas.wrap(self.title, 32))
 
     def chart(
         self, rows: pd.DataFrame, plot: Callable[["Along", Side, Side], None]

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from testbed.display.blocks import Block, Code, Findings, Heading, Table, Text
-from testbed.display.numbers import count
+from testbed.display.numbers import count, listing
 from testbed.display.parts import scenario_yaml
 from testbed.finished import Run, shown
 from testbed.report.overview import findings, headline_tables, presenters
@@ -17,7 +17,7 @@ SETTING = Text(
 def subtitle(run: Run) -> str:
     parts = [part for presenter in presenters(run) for part in presenter.subtitle()]
     parts += [f"{run.worlds} worlds"] if run.worlds > 1 else []
-    parts += [f"{key} swept over {_values(run, key)}" for key in run.swept]
+    parts += [f"{run.key_title(key)}: {_values(run, key)}" for key in run.swept]
     return " · ".join(dict.fromkeys([*parts, f"seed {run.points[-1]['scenario']['seed']}"]))
 
 
@@ -49,6 +49,8 @@ def _reproduction(run: Run) -> Iterator[Block]:
     yield Heading("How to reproduce")
     yield Text("Save this scenario, which includes any overrides, as scenario.yaml, and run: testbed run scenario.yaml")
     yield Code(scenario_yaml(run).rstrip())
+    if keys := [f"“{run.key_title(key)}” is {key}" for key in run.swept if run.key_title(key) != key]:
+        yield Text(f"In this scenario, {listing(keys)}.")
     versions = ", ".join(f"{name} {version}" for name, version in run.manifest["versions"].items())
     yield Text(f"Made with {versions}. manifest.json has every option with its default filled in.")
     if sources := run.manifest["inputs"] | run.manifest["plugins"]:

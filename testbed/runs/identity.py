@@ -14,7 +14,7 @@ from testbed.data.files import InputFile
 from testbed.kinds import Options, Part, as_written, walk
 
 COMPUTING = ("numpy", "scipy", "numba", "llvmlite", "pandas", "pyarrow", "pydantic", "optuna")
-NO_TASK_RUNS = {"report", "display", "finished.py", "cli.py"}
+NO_TASK_RUNS = {"report", "display", "finished.py", "titles.py", "cli.py"}
 PRESENTING = ("statsmodels", "matplotlib", "typst")
 
 

@@ -15,7 +15,7 @@ from testbed.display.numbers import (
     percent,
 )
 from testbed.display.sweeps import Along
-from testbed.finished import Run, first_world, short_key, shown
+from testbed.finished import Run, first_world, shown
 
 NEGLIGIBLE = 1e-18
 
@@ -169,9 +169,7 @@ def bias_map(run: Run, audit: pd.DataFrame, chosen: pd.DataFrame, words: str) ->
             _name_axes(run, axes, keys)
             axes.label_outer()
 
-    caption = (
-        f"Bias over two swept keys, as a share of the ideal loss ({words}). Orange overstates it.{along.held_note()}"
-    )
+    caption = f"Bias by {run.key_title(keys[0])} and {run.key_title(keys[1])}, as a share of the ideal loss ({words}). Orange overstates it.{along.held_note()}"
     panels = Panels(len(maps), 3 if len(maps) != 4 else 2, min(3, 1.2 + 0.22 * len(ys)), 0.4)
     return Chart("bias_map", caption, "A map of each estimator's bias over two swept keys.", panels, plot)
 
@@ -185,5 +183,5 @@ def _name_axes(run: Run, axes: Axes, keys: list[str]) -> None:
         values = _in_order(run, key)
         step = -(-len(values) // 12)
         axis.set_ticks(range(0, len(values), step), [canvas.wrap(shown(value), 14) for value in values[::step]])
-        axis.set_label_text(canvas.wrap(short_key(key), 32))
+        axis.set_label_text(canvas.wrap(run.key_title(key), 32))
     axes.grid(False)

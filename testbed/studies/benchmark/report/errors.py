@@ -126,6 +126,7 @@ def _along_sweep(result: BenchmarkResult) -> Iterator[Chart]:
 
     legend = {model_name(result, label): look(run, label) for label in rows.model.unique()}
     for index, key in enumerate(run.swept, 1):
-        along, alt = Along(run, key), f"Curves of each model's bias and variance along {key}."
-        caption = f"The two parts of the squared error along {key}, ± one standard error.{along.note()}"
+        along = Along(run, key)
+        alt = f"Curves of each model's bias and variance along {along.title}."
+        caption = f"The two parts of the squared error along {along.title}, ± one standard error.{along.note()}"
         yield Chart(f"model_error_sweep_{index}", caption, alt, *along.chart(rows, plot), legend)

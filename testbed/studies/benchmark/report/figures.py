@@ -56,9 +56,10 @@ def model_curves(result: BenchmarkResult) -> Iterator[Chart]:
                 side[0][0].set_ylabel(canvas.wrap(f"{title}, {words}", 28))
 
         along = Along(run, key)
-        caption = f"{title} along {key}, with 95% intervals.{along.note()}{privileges_note(result)}"
+        caption = f"{title} along {along.title}, with 95% intervals.{along.note()}{privileges_note(result)}"
         legend = {model_name(result, label): look(run, label) for label in rows.model.unique()}
-        return Chart(name, caption, f"Curves of {title} for each model along {key}.", *along.chart(rows, plot), legend)
+        alt = f"Curves of {title} for each model along {along.title}."
+        return Chart(name, caption, alt, *along.chart(rows, plot), legend)
 
     for index, key in enumerate(run.swept, 1):
         yield curves(

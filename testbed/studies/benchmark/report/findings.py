@@ -14,7 +14,7 @@ from testbed.display.numbers import (
     number,
     with_margin,
 )
-from testbed.finished import Run, short_key, shown
+from testbed.finished import Run, shown
 from testbed.metrics.names import BY_GAIN
 from testbed.studies.benchmark.report.names import GAINS, SLICE_TITLES, span
 from testbed.studies.benchmark.result import NEAR_CEILING, BenchmarkResult, Comparison, Headroom, Leader, Limit
@@ -93,7 +93,7 @@ def _across_settings(result: BenchmarkResult) -> Iterator[Finding]:
         yield Finding("Highest score in each setting", f"{wins} of {count(leaders.total(), 'setting')}.{advice}")
     for each in result.overtakings[:OVERTAKINGS_NAMED]:
         behind, ahead = shown(each.behind_at), shown(each.ahead_at)
-        text = f"clearly behind at {short_key(each.key)} = {behind}, and clearly ahead at {ahead}."
+        text = f"clearly behind at {run.key_title(each.key)} = {behind}, and clearly ahead at {ahead}."
         yield Finding(f"{run.title(each.model)} overtakes {run.title(each.rival)}", text)
 
 

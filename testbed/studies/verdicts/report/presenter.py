@@ -178,8 +178,9 @@ class BiasPresenter(Presenter[AnyAudit]):
             errors[0][0].set_ylabel("RMSE")
 
         for index, key in enumerate(self.run.swept, 1):
-            along, alt = Along(self.run, key), f"Curves of bias and RMSE along {key}."
-            caption = f"Bias and RMSE along {key}, as shares of the true value ({words}).{along.note()}"
+            along = Along(self.run, key)
+            alt = f"Curves of bias and RMSE along {along.title}."
+            caption = f"Bias and RMSE along {along.title}, as shares of the true value ({words}).{along.note()}"
             yield Chart(f"{self.result.name}_sweep_{index}", caption, alt, *along.chart(rows, plot), legend)
 
     def _subject(self, found: BiasConclusion) -> str:
