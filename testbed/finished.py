@@ -1,5 +1,6 @@
 """A finished run, as it is stored: its tables, and a manifest with the scenario at each sweep point."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 import pandas as pd
 
 from testbed.spooled import SpooledTable
-from testbed.titles import TITLES, key_title
+from testbed.titles import TITLES, find_label, key_title
 
 Tables = dict[str, pd.DataFrame]
 WORLD = "world_index"
@@ -92,6 +93,14 @@ class Run:
                 label for name in sections for key in ("estimators", "models") for label in self.parts(name, key)
             )
         )
+
+    def report_option(self, name: str, default: Any = None) -> Any:
+        """Runs of earlier versions have none."""
+        return self.manifest.get("report", {}).get(name, default)
+
+    def named(self, role: str, labels: Collection[str]) -> list[str]:
+        """Those of these labels that `report.focus` or `report.baseline` names."""
+        return [label for name in self.report_option(role, []) if (label := find_label(name, labels))]
 
     @property
     def failures(self) -> pd.DataFrame:

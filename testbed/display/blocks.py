@@ -25,11 +25,12 @@ class Code:
 
 @dataclass(frozen=True)
 class Finding:
-    """`tone` is a verdict, `problem`, or empty."""
+    """`tone` is a verdict, `problem`, or empty. `value` is the conclusion that the text words."""
 
     subject: str
     text: str
     tone: str = ""
+    value: Any = field(default=None, repr=False, compare=False)
 
 
 @dataclass(frozen=True)

@@ -34,7 +34,7 @@ def render(title: str, subtitle: str, blocks: list[Block]) -> dict[str, bytes]:
     plain = [{key: value for key, value in vars(block).items() if key != "plot"} for block in blocks]
     content = {"title": title, "subtitle": subtitle, "blocks": plain}
     sources = {f"{name}.svg": own["svg"] for name, own in drawn.items()}
-    sources["content.json"] = json.dumps(content, default=vars).encode()
+    sources["content.json"] = json.dumps(content, default=lambda finding: vars(finding) | {"value": None}).encode()
     files["report.pdf"] = _typeset((TEMPLATES / "report.typ").read_text("utf-8"), sources, "pdf")
     for block, entry in zip(blocks, plain, strict=True):
         if isinstance(block, Chart):

@@ -145,6 +145,7 @@ def manifest_of(sweep: Sweep) -> dict[str, Any]:
         "name": sweep.name,
         "scenario": sweep.written,
         "points": points,
+        "report": as_written(scenarios[0].report or {}),
         "versions": identity.versions(),
         "inputs": {file.name: file.digest for file in identity.input_files(scenarios)},
         "plugins": identity.plugin_digests(scenarios),

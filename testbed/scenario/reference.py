@@ -16,6 +16,7 @@ from testbed.kinds import Options, Part, as_written
 from testbed.models import Model
 from testbed.models.selection import Rule
 from testbed.scenario import editors
+from testbed.scenario.report_options import ReportOptions
 from testbed.scenario.schema import schema
 from testbed.simulation.predictions import Prediction
 from testbed.sources.data import Data
@@ -48,7 +49,12 @@ def describe_options(options: type[Options]) -> Iterator[tuple[str, str, str]]:
 def markdown() -> str:
     """The tables of docs/scenario.md. An option that several kinds share is explained once."""
     lines = []
-    others: dict[str, type[Options]] = {"data": Data, "columns": Columns, "click_noise": ClickNoise}
+    others: dict[str, type[Options]] = {
+        "report": ReportOptions,
+        "data": Data,
+        "columns": Columns,
+        "click_noise": ClickNoise,
+    }
     for title, section in {"Top level": schema(), **sections(), **others}.items():
         lines += [f"### {title}", "", "| Key | Default | Meaning |", "|---|---|---|"]
         lines += [f"| `{name}` | {default} | {meaning} |" for name, default, meaning in describe_options(section)] + [

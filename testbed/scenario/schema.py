@@ -8,6 +8,7 @@ from pydantic import BeforeValidator, Field, create_model, model_validator
 
 from testbed.errors import InputError
 from testbed.kinds import Label, Options, mistake, refuse
+from testbed.scenario.report_options import ReportOptions
 from testbed.seeds import Seed
 from testbed.sources import dataset
 from testbed.sources.data import Data
@@ -31,6 +32,8 @@ class Scenario(Options):
     """Known θ and γ; the default `synthetic` world unless there is `data`."""
     data: Data | None = None
     """Real data, in place of a world."""
+    report: ReportOptions | None = ReportOptions()
+    """Whom the findings are about, and the form of the figures."""
     sweep: dict[str, Any] = {}
     """Keys, each with the values to try; several keys make a grid."""
 

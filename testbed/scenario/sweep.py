@@ -101,6 +101,10 @@ class _Expansion:
             elif (failing := failing + 1) >= MAX_FAILING_POINTS:
                 break
         self.mistakes.raise_all()
+        labels = {label: None for each in points for own in each.scenario.studies.values() for label in own.compared()}
+        for place, text in report.mistakes(list(labels)) if (report := points[0].scenario.report) else ():
+            self.mistakes.note(place, text)
+        self.mistakes.raise_all()
         return Sweep(points[0].scenario.name, points, _plain(content | ({"sweep": sweep} if sweep else {})))
 
     def _override(self, content: dict[str, Any], overrides: Mapping[str, Any]) -> dict[str, Any]:
@@ -181,7 +185,7 @@ def _value_at(content: Any, place: Place) -> Any:
 
 def _sweep_problem(content: dict[str, Any], key: str, values: list[Any]) -> str | None:
     section = key.partition(".")[0]
-    if section in ("name", "sweep"):
+    if section in ("name", "sweep", "report"):
         return "This key cannot be swept. Remove it."
     if section in (*sections(), "data") and section not in content and section != key:
         return f"The scenario has no `{section}` section. Add it, or remove this key."

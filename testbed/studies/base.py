@@ -98,6 +98,10 @@ class Study(Options):
         """A warning for each guess that reading its files took."""
         return ()
 
+    def compared(self) -> list[str]:
+        """The labels that `report.focus` and `report.baseline` may name."""
+        return []
+
     def completed(self, source: Source) -> Self:
         """With the options that follow from the source."""
         return self

@@ -1,5 +1,6 @@
 """What the audit of losses found, as values."""
 
+from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -21,9 +22,43 @@ class LowestRmse:
     too_rare: tuple[str, ...]
     given_relevance: tuple[str, ...]
 
+    @property
+    def most_often(self) -> tuple[list[str], int]:
+        """Those that have or share the lowest RMSE in the most settings, and in how many."""
+        tally = Counter[str]()
+        for labels, times in self.wins.items():
+            tally.update(dict.fromkeys(labels, times))
+        most = max(tally.values())
+        return [label for label, times in tally.items() if times == most], most
+
+
+@dataclass(frozen=True)
+class ErrorRatio:
+    """An estimator's RMSE over the baseline's, in each setting where both can be trusted."""
+
+    estimator: str
+    baseline: str
+    ratios: tuple[float, ...]
+    exact: bool
+
 
 class AuditResult(BiasResult):
     name, case = "audit", ["prediction", "loss"]
+
+    @property
+    def error_ratios(self) -> list[ErrorRatio]:
+        """Of the estimators in focus, against the baseline named, else IPS, else the first other one."""
+        if (table := self.run.tables.get("lowest_rmse")) is None:
+            return []
+        others = [label for label in table.estimator.unique() if label not in self.in_focus]
+        found = []
+        for baseline in (self.run.named("baseline", others) + sorted(others, key=lambda label: label != "ips"))[:1]:
+            rival = table[(table.estimator == baseline) & (table.rmse > 0)]
+            for label in self.in_focus:
+                pairs = table[table.estimator == label].merge(rival, on=with_world(table, *SETTING))
+                ratios, exact = tuple(pairs.rmse_x / pairs.rmse_y), bool((pairs.exact_x & pairs.exact_y).all())
+                found += [ErrorRatio(label, baseline, ratios, exact)] if ratios else []
+        return found
 
     @property
     def lowest(self) -> LowestRmse | None:

@@ -64,7 +64,7 @@ class Leader:
 
 @dataclass(frozen=True)
 class Comparison:
-    """A debiased model against naive MF, at each sweep point.
+    """A model against the baseline, at each sweep point.
 
     `dissent` has the other weightings that reach a clear outcome which this one does not. `propensity_errors` are the
     root mean square of log(θ̂/θ) at the points where the model had a θ̂ and lost.
@@ -75,6 +75,7 @@ class Comparison:
     metric: Reported
     gaps: list[Gap]
     given: list[Privileges]
+    baseline_given: list[Privileges]
     propensities: list[str]
     dissent: dict[Reported, list[Outcome]]
     propensity_errors: list[float]
@@ -235,14 +236,31 @@ class BenchmarkResult(Result):
         return Headroom(leader, ceiling, gap, limit)
 
     @property
+    def in_focus(self) -> list[str]:
+        return self.run.named("focus", self.given)
+
+    @cached_property
+    def kinds(self) -> dict[str, str]:
+        return {label: model["kind"] for label, model in self.run.parts("benchmark", "models").items()}
+
+    @cached_property
+    def baseline(self) -> str | None:
+        """The one named, else naive MF, else the best rival of the models in focus."""
+        choices = self.run.named("baseline", self.given)
+        choices += [label for label, kind in self.kinds.items() if kind == "naive_mf"]
+        if self.in_focus and self.lead:
+            choices += list(self._contestants(self.scores, self.lead, "all").model)
+        return next((label for label in choices if label not in self.in_focus), None)
+
+    @cached_property
     def comparisons(self) -> list[Comparison]:
-        """Each Rel-MF, which differs from naive MF in the loss alone, and any model that loses with a θ̂."""
-        kinds = {label: model["kind"] for label, model in self.run.parts("benchmark", "models").items()}
-        baseline = next((label for label, kind in kinds.items() if kind == "naive_mf"), None)
-        if baseline is None or self.lead is None:
+        """Of the models in focus. Without any: each Rel-MF, and any model that loses with a θ̂."""
+        if self.baseline is None or self.lead is None:
             return []
-        found = [self._comparison(label, baseline, self.lead) for label in kinds]
-        return [each for each in found if each.gaps and (kinds[each.model] == "relmf" or each.propensity_errors)]
+        found = [self._comparison(label, self.baseline, self.lead) for label in self.in_focus or self.kinds]
+        wanted = self.in_focus or [label for label, kind in self.kinds.items() if kind == "relmf"]
+        found = [each for each in found if each.gaps and (each.model in wanted or each.propensity_errors)]
+        return sorted(found, key=lambda each: each.model not in wanted)
 
     @cached_property
     def at_best(self) -> "BenchmarkResult | None":
@@ -345,7 +363,8 @@ class BenchmarkResult(Result):
         lost = fits[fits.point.map(outcomes) == Outcome.WORSE].reindex(columns=["point", "propensity_log_rmse"])
         errors = lost.groupby("point").propensity_log_rmse.mean().dropna()
         given, propensities = list(map(Privileges, fits.privileges.unique())), list(fits.propensity.unique())
-        return Comparison(model, baseline, metric, gaps, given, propensities, dissent, list(errors))
+        theirs = sorted(self.given[baseline])
+        return Comparison(model, baseline, metric, gaps, given, theirs, propensities, dissent, list(errors))
 
 
 def _gap(row: Any, metric: Reported) -> Gap:

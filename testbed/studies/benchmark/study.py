@@ -66,6 +66,9 @@ class Benchmark(Scoring, Study):
         fixed = [model for model in self.models if isinstance(model, Scores) and not model.is_by_draw]
         return tuple(text for model in fixed for text in score_guesses(model, source, self))
 
+    def compared(self) -> list[str]:
+        return [model.name for model in self.models]
+
     def completed(self, source: Source) -> Self:
         if not source.data:
             return self

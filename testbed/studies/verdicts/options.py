@@ -36,6 +36,9 @@ class BiasStudy(Study):
             refuse([mistake((label,), f"No estimator has this label. {suggest(label, labels)}") for label in unknown])
         return expect
 
+    def compared(self) -> list[str]:
+        return [getattr(estimator, "name", estimator) for estimator in vars(self)["estimators"]]
+
     def without_verdict_rules(self) -> Self:
         """Verdicts are drawn from stored results, so changing their rules repeats no work."""
         return self.model_copy(update={"expect": {}, "alpha": None, "margin": None})

@@ -124,6 +124,10 @@ class BiasResult(Result):
         return [self._conclude(rows) for _, rows in self.rows.groupby(keys, sort=False)]
 
     @cached_property
+    def in_focus(self) -> list[str]:
+        return self.run.named("focus", list(self.rows.estimator.unique()))
+
+    @cached_property
     def unjudged(self) -> list[tuple[int, str]]:
         """The points and estimators that the scenario asked for, but that failed."""
         judged = set(zip(self.rows.point, self.rows.estimator, strict=True)) if self.has_rows else set()

@@ -28,11 +28,14 @@ class AdvicePresenter(Presenter[AdviceResult]):
             and overall.outcome == Outcome.BEATEN
             and overall.leader not in (training.leader, *training.leads)
         ):
-            yield Finding("Best of all" + self.run.where("advice"), self._text(overall), "unbiased")
+            yield Finding("Best of all" + self.run.where("advice"), self._text(overall), "unbiased", overall)
         for question, subject in SUBJECTS.items():
             if found := self.result.answer(question):
                 yield Finding(
-                    subject + self.run.where("advice"), self._text(found), TONES.get(found.outcome, "inconclusive")
+                    subject + self.run.where("advice"),
+                    self._text(found),
+                    TONES.get(found.outcome, "inconclusive"),
+                    found,
                 )
             else:
                 yield Finding(subject, "no floor that was tried would clip any click.")
@@ -42,7 +45,7 @@ class AdvicePresenter(Presenter[AdviceResult]):
                 f"random slates in {percent(row.share)} of requests cost {percent(row.clicks_lost)} of the clicks "
                 f"({_span(row.ci_low, row.ci_high)}), and compare two models to within ±{percent(row.margin)}."
             )
-            yield Finding("What exploration costs", text)
+            yield Finding("What exploration costs", text, value=dict(row))
 
     def headline(self) -> Iterator[Table]:
         if not self._is_judged:

@@ -5,11 +5,12 @@ from collections.abc import Iterator
 from testbed.display.blocks import Block, Finding, Formula, Heading, Text
 from testbed.display.numbers import (
     listing,
+    number,
 )
 from testbed.display.parts import parts_table
 from testbed.estimators import Estimator
 from testbed.studies.audit.report import sampling, tables, tradeoffs
-from testbed.studies.audit.result import AuditResult
+from testbed.studies.audit.result import AuditResult, ErrorRatio
 from testbed.studies.verdicts.report.presenter import BiasPresenter
 
 IDEAL = Formula(
@@ -37,8 +38,11 @@ class AuditPresenter(BiasPresenter[AuditResult]):
 
     def findings(self) -> Iterator[Finding]:
         yield from super().findings()
+        run = self.run
+        for each in self.result.error_ratios:
+            subject = f"{run.title(each.estimator)} against {run.title(each.baseline)}"
+            yield Finding(subject, f"its RMSE is {_times(each)} as large.", value=each)
         if found := self.result.lowest:
-            run = self.run
             wins = {" ≈ ".join(map(run.title, labels)): times for labels, times in found.wins.items()}
             shares, settings = listing(f"{names} in {times}" for names, times in wins.items()), sum(wins.values())
             text = f"{shares} of {settings} settings." if settings > 1 else f"{listing(wins)}."
@@ -49,7 +53,7 @@ class AuditPresenter(BiasPresenter[AuditResult]):
             ):
                 if labels:
                     text += f" {note}: {listing(map(run.title, labels))}."
-            yield Finding("Lowest RMSE", text)
+            yield Finding("Lowest RMSE", text, value=found)
 
     def section(self) -> Iterator[Block | None]:
         run, rows = self.run, self.result.featured
@@ -105,3 +109,8 @@ class AuditPresenter(BiasPresenter[AuditResult]):
 
     def _has(self, table: str) -> bool:
         return self.run.has(table) and self.run.focus(table) == self.run.focus("audit")
+
+
+def _times(found: ErrorRatio) -> str:
+    span = " to ".join(dict.fromkeys(number(ratio, 2) for ratio in (min(found.ratios), max(found.ratios))))
+    return f"{span} times" if found.exact else f"about {span} times"

@@ -169,7 +169,10 @@ def bias_map(run: Run, audit: pd.DataFrame, chosen: pd.DataFrame, words: str) ->
             _name_axes(run, axes, keys)
             axes.label_outer()
 
-    caption = f"Bias by {run.key_title(keys[0])} and {run.key_title(keys[1])}, as a share of the ideal loss ({words}). Orange overstates it.{along.held_note()}"
+    caption = (
+        f"Bias by {run.key_title(keys[0])} and {run.key_title(keys[1])}, as a share of the ideal loss ({words}). "
+        f"Orange overstates it.{along.held_note()}"
+    )
     panels = Panels(len(maps), 3 if len(maps) != 4 else 2, min(3, 1.2 + 0.22 * len(ys)), 0.4)
     return Chart("bias_map", caption, "A map of each estimator's bias over two swept keys.", panels, plot)
 

@@ -43,25 +43,29 @@ def model_findings(result: BenchmarkResult) -> Iterator[Finding]:
             yield Finding(run.title(str(label)), f"{text} Raise its `steps`.", "inconclusive")
     if (lead := result.lead) is None:
         return
+    for each in result.comparisons:
+        subject = f"{run.title(each.model)} against {run.title(each.baseline)}"
+        yield Finding(subject, " ".join(_comparison_sentences(run, each)), value=each)
     for part, words in SLICE_TITLES.items():
         if leader := result.leader(lead, part):
-            yield Finding(f"{metric_title(lead)}, {words}{run.where('benchmark')}", _leader_text(run, leader))
+            yield Finding(
+                f"{metric_title(lead)}, {words}{run.where('benchmark')}", _leader_text(run, leader), value=leader
+            )
     if room := result.headroom:
-        yield Finding(f"The ceiling{run.where('benchmark')}", _headroom_text(run, room))
+        yield Finding(f"The ceiling{run.where('benchmark')}", _headroom_text(run, room), value=room)
     yield from _across_settings(result)
     if others := result.dissenting_leaders:
         picks = listing(f"{metric_title(other.metric)} puts {run.title(other.model)} first" for other in others)
         yield Finding("The weightings disagree", f"{picks}. Only IPS removes the exposure bias.", "inconclusive")
-    for comparison in result.comparisons:
-        subject = f"{run.title(comparison.model)} against {run.title(comparison.baseline)}"
-        yield Finding(subject, " ".join(_comparison_sentences(run, comparison)))
     if result.at_best:
         yield _tuning_finding(result)
     if not result.protocol:
         if splits := result.error_splits:
             parts = (f"{run.title(each.model)} {number(each.bias, 2)} + {number(each.variance, 2)}" for each in splits)
             yield Finding(
-                f"Squared error against γ, as bias + variance{run.where('model_error')}", f"{listing(parts)}."
+                f"Squared error against γ, as bias + variance{run.where('model_error')}",
+                f"{listing(parts)}.",
+                value=splits,
             )
         scope = "Intervals cover the draws of clicks in one world, and not other worlds: set `worlds` for that."
         if run.worlds > 1:
@@ -86,15 +90,17 @@ def _across_settings(result: BenchmarkResult) -> Iterator[Finding]:
     run = result.run
     if shares := result.win_shares:
         wins = listing(f"{run.title(label)} in {number(share * run.worlds)}" for label, share in shares.items())
-        yield Finding(f"Best in each world{run.where('benchmark')}", f"{wins} of {run.worlds} worlds.")
+        yield Finding(f"Best in each world{run.where('benchmark')}", f"{wins} of {run.worlds} worlds.", value=shares)
     if run.swept and len(leaders := result.leaders_by_point) and len(result.given) > 1:
         wins = listing(f"{run.title(label)} in {times}" for label, times in leaders.most_common())
         advice = " To pool seeds into one interval, use `worlds` in place of this sweep." if "seed" in run.swept else ""
-        yield Finding("Highest score in each setting", f"{wins} of {count(leaders.total(), 'setting')}.{advice}")
+        yield Finding(
+            "Highest score in each setting", f"{wins} of {count(leaders.total(), 'setting')}.{advice}", value=leaders
+        )
     for each in result.overtakings[:OVERTAKINGS_NAMED]:
         behind, ahead = shown(each.behind_at), shown(each.ahead_at)
         text = f"clearly behind at {run.key_title(each.key)} = {behind}, and clearly ahead at {ahead}."
-        yield Finding(f"{run.title(each.model)} overtakes {run.title(each.rival)}", text)
+        yield Finding(f"{run.title(each.model)} overtakes {run.title(each.rival)}", text, value=each)
 
 
 def model_warnings(result: BenchmarkResult) -> Iterator[str]:
@@ -137,7 +143,7 @@ def _tuning_finding(result: BenchmarkResult) -> Finding:
         )
     if not changes:
         return Finding(subject, "every comparison above would come out the same way.")
-    return Finding(subject, f"{'; '.join(changes)}.", "inconclusive")
+    return Finding(subject, f"{'; '.join(changes)}.", "inconclusive", result.owed_to_tuning)
 
 
 def _headroom_text(run: Run, room: Headroom) -> str:
@@ -176,12 +182,18 @@ def _comparison_sentences(run: Run, comparison: Comparison) -> Iterator[str]:
         )
         low, high = (fixed(extreme(gap.difference for gap in gaps), True) for extreme in (min, max))
         yield f"{tally} of {count(len(gaps), 'setting')} ({metric} {low} to {high})."
-    if any(comparison.given):
-        yield f"{name} was given the {' or the '.join(filter(None, comparison.given))}, which naive MF was not."
+    ours, theirs = (" or the ".join(filter(None, own)) for own in (comparison.given, comparison.baseline_given))
+    rival = run.title(comparison.baseline)
+    if ours and ours == theirs:
+        yield f"Both were given the {ours}."
+    elif ours:
+        yield f"{name} was given the {ours}, which {rival} was not."
     elif comparison.propensities == ["logged"]:
         yield f"{name} was given the logged θ."
-    else:
-        yield f"{name} estimated θ from the clicks ({listing(comparison.propensities)})."
+    elif any(comparison.propensities):
+        yield f"Its θ was estimated from the clicks ({listing(filter(None, comparison.propensities))})."
+    if theirs and theirs != ours:
+        yield f"{rival} was given the {theirs}."
     if errors := comparison.propensity_errors:
         factors = " to ".join(dict.fromkeys(number(np.exp(error), 2) for error in (min(errors), max(errors))))
         yield f"Where it lost, its θ was typically off by a factor of {factors} (root mean square of the log)."

@@ -76,7 +76,7 @@ class DiagnosisPresenter(Presenter[DiagnosisResult]):
 
 
 def conclusion_findings(found: Conclusion) -> Iterator[Finding]:
-    yield _advice(found)
+    yield replace(_advice(found), value=found)
     if found.advice is Advice.DEPENDS:
         yield Finding("What to log", WHAT_TO_LOG)
     if found.contradicted:

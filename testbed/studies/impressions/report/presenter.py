@@ -34,7 +34,7 @@ class ImpressionsPresenter(Presenter[ImpressionsResult]):
             text = (
                 f"position {last.position:.0f} is looked at {share} as often as position {top.position:.0f} ({span})."
             )
-            yield Finding("Position bias", text)
+            yield Finding("Position bias", text, value=dict(last))
         if log.propensities == "estimated":
             yield Finding(
                 "Propensities", "none are logged, so they are estimated from the policy's and the random rows."
@@ -42,7 +42,7 @@ class ImpressionsPresenter(Presenter[ImpressionsResult]):
         elif log.propensities and check is None:
             yield Finding("Propensities", "they cannot be checked, since the log has only its clicks.", "inconclusive")
         elif check and check.fit == Fit.CONSISTENT:
-            yield Finding("Propensities", "the rows do not contradict the logged ones.")
+            yield Finding("Propensities", "the rows do not contradict the logged ones.", value=check)
         if log.random_rows:
             text = f"random slates leave out {percent(log.share_never_random)} of the log's items."
             yield Finding("Support", f"{text} Items that the log never lists cannot be counted.")

@@ -28,7 +28,7 @@ class MetricAuditPresenter(BiasPresenter[MetricAuditResult]):
             )
             where = self.run.where("ranker_choice")
             text = f"the truly best ranker{where}, {found.best_ranker}, is picked by {shares} of draws."
-            yield Finding(f"Choosing by {metric_title(found.metric)}", text)
+            yield Finding(f"Choosing by {metric_title(found.metric)}", text, value=found)
 
     def section(self) -> Iterator[Block]:
         yield Heading("Can offline metrics be trusted?")

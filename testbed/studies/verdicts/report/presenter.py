@@ -51,11 +51,12 @@ class BiasPresenter(Presenter[AnyAudit]):
 
     def findings(self) -> Iterator[Finding]:
         failed = [label for _, label in self.result.unjudged]
-        for found in self.result.conclusions:
+        for found in sorted(self.result.conclusions, key=lambda each: each.estimator not in self.result.in_focus):
             sentences = [wording.claim(found), *wording.caveats(found)]
             if times := failed.count(found.estimator):
                 sentences.append(f"This leaves out {count(times, 'sweep point')} where it failed.")
-            yield Finding(self._subject(found), " ".join(sentences), wording.TONES.get(found.claim, "inconclusive"))
+            tone = wording.TONES.get(found.claim, "inconclusive")
+            yield Finding(self._subject(found), " ".join(sentences), tone, found)
 
     def headline(self) -> Iterator[Table]:
         found, body = self.result.conclusions, []
