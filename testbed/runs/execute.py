@@ -1,10 +1,7 @@
 """Run tasks in this process or in workers."""
 
 import os
-import signal
 import sys
-import threading
-import time
 from collections import Counter, deque
 from collections.abc import Generator
 from concurrent.futures import FIRST_COMPLETED, Future, wait
@@ -15,7 +12,7 @@ from joblib.externals.loky import BrokenProcessPool, ProcessPoolExecutor
 
 from testbed.errors import InputError
 from testbed.kinds import Part, walk
-from testbed.parallel import use_threads
+from testbed.parallel import follow_parent, use_threads
 from testbed.plugins import Plugin
 from testbed.runs.plan import Allocation, Planned
 from testbed.studies.tasks import Failure, Incomplete, Output, attempt
@@ -124,17 +121,8 @@ def _start_worker(allocation: Allocation) -> ProcessPoolExecutor:
 
 
 def _serve_parent(parent: int, alone: bool) -> None:
-    """Leave Ctrl-C to the parent, and do not outlive it if it is killed."""
-
-    def watch() -> None:
-        while os.getppid() == parent:
-            time.sleep(1)
-        os._exit(1)
-
     if alone:
         # So that `breakpoint()` in a plug-in reads the terminal.
         with suppress(OSError):
             sys.stdin = os.fdopen(0, closefd=False)
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    if os.name == "posix":
-        threading.Thread(target=watch, daemon=True).start()
+    follow_parent(parent)
