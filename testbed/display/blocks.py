@@ -1,7 +1,7 @@
 """A report is a list of these blocks. HTML and PDF render the same list, and treat all of its text as text."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 
@@ -13,8 +13,17 @@ class Heading:
 
 @dataclass(frozen=True)
 class Text:
+    """With a `name`, it follows the setting that a reader of the HTML chooses, as tables and charts do."""
+
     text: str
+    name: str = ""
     type: str = "text"
+
+
+@dataclass(frozen=True)
+class Answer:
+    text: str
+    type: str = "answer"
 
 
 @dataclass(frozen=True)
@@ -41,7 +50,11 @@ class Findings:
 
 @dataclass(frozen=True)
 class Table:
-    """The first `text_columns` columns are words; the rest are numbers. `tones` colour the second, row by row."""
+    """The first `text_columns` columns are words; the rest are numbers. `tones` colour the second, row by row.
+
+    `bold` and `marks` are by row and column, and `key` explains them. The terminal shows none of the three.
+    A `folded` table starts closed in the HTML, and goes to the appendix of the PDF.
+    """
 
     name: str
     caption: str
@@ -49,7 +62,23 @@ class Table:
     rows: list[list[str]]
     text_columns: int = 1
     tones: list[str] = field(default_factory=list)
+    bold: set[tuple[int, int]] = field(default_factory=set)
+    marks: dict[tuple[int, int], str] = field(default_factory=dict)
+    key: str = ""
+    folded: bool = False
     type: str = "table"
+
+    @property
+    def full_caption(self) -> str:
+        return f"{self.caption} {self.key}".strip()
+
+    @property
+    def cells(self) -> list[list[tuple[str, bool]]]:
+        """Each with its mark, and whether it is bold."""
+        return [
+            [(f"{self.marks.get((y, x), '')} {text}".lstrip(), (y, x) in self.bold) for x, text in enumerate(row)]
+            for y, row in enumerate(self.rows)
+        ]
 
 
 @dataclass(frozen=True)
@@ -65,7 +94,10 @@ class Panels:
 
 @dataclass(frozen=True)
 class Chart:
-    """`plot` draws on the axes that it is given, one for each panel. `legend` has a line's style for each name."""
+    """`plot` draws on the axes that it is given, one for each panel. `legend` has a line's style for each name.
+
+    `plot` may run in a forked process, so read any large table before.
+    """
 
     name: str
     caption: str
@@ -85,4 +117,8 @@ class Formula:
     type: str = "formula"
 
 
-Block = Heading | Text | Code | Findings | Table | Chart | Formula
+Block = Answer | Heading | Text | Code | Findings | Table | Chart | Formula
+
+
+def folded(*tables: Table | None) -> list[Table]:
+    return [replace(table, folded=True) for table in tables if table]

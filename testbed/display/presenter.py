@@ -1,7 +1,7 @@
 """What the report asks of a study. A presenter words a typed result and computes no statistic."""
 
 from collections.abc import Iterable
-from typing import Generic, TypeVar
+from typing import ClassVar, Generic, TypeVar
 
 from testbed.display.blocks import Block, Finding, Table
 from testbed.finished import Run
@@ -12,11 +12,19 @@ AnyResult = TypeVar("AnyResult")
 class Presenter(Generic[AnyResult]):
     """If one `leads`, the first screen is its own, and its section comes first."""
 
+    # The names of charts in its section that show the answer. The first that exists opens the report.
+    main_figures: ClassVar[tuple[str, ...]] = ()
+
     def __init__(self, result: AnyResult, run: Run) -> None:
         self.result, self.run = result, run
 
     @property
     def leads(self) -> bool:
+        return False
+
+    @property
+    def has_focus(self) -> bool:
+        """Whether it is about a method in `report.focus`."""
         return False
 
     def subtitle(self) -> Iterable[str]:
@@ -27,6 +35,10 @@ class Presenter(Generic[AnyResult]):
         return ()
 
     def warnings(self) -> Iterable[str]:
+        return ()
+
+    def answer(self) -> Iterable[str]:
+        """Up to three sentences that someone from another field could repeat, the most important first."""
         return ()
 
     def findings(self) -> Iterable[Finding]:

@@ -1,0 +1,17 @@
+"""Phrases for the opening sentences, which use no symbols and no long lists."""
+
+from collections.abc import Iterable
+
+from testbed.display.numbers import listing
+
+NAMED = 4
+
+
+def some_of(names: list[str]) -> str:
+    return listing(names if len(names) <= NAMED else [*names[: NAMED - 1], f"{len(names) - NAMED + 1} others"])
+
+
+def given_in_words(privileges: Iterable[str]) -> str:
+    """From `true θ` to `the true chance of exposure`."""
+    text = " or the ".join(dict.fromkeys(filter(None, privileges)))
+    return f"the {text}".replace("θ", "chance of exposure").replace("γ", "relevance")
