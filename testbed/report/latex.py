@@ -1,0 +1,107 @@
+"""Tables that fit an article, in one column or two, with no package but booktabs."""
+
+import math
+import re
+from dataclasses import dataclass
+
+from testbed.display.blocks import Table
+from testbed.report.latex_text import as_latex
+
+# In points, for the article class at 10 pt: a column of two, and the page of one.
+COLUMN, PAGE = 229, 345
+# For each size of type, the width of an em.
+SIZES = {"small": 9.25, "footnotesize": 8.5, "scriptsize": 7.97, "tiny": 6.8}
+PADDING, LINES_PER_PAGE = 8, 36
+# In ems, rounded up from Computer Modern's. The rest of ASCII takes a half.
+WIDTHS = dict.fromkeys("ijl.,:;'![]|", 0.28) | dict.fromkeys(" f-", 0.34) | dict.fromkeys("rst()I", 0.4)
+WIDTHS |= dict.fromkeys("bdhknpquvxy", 0.56) | dict.fromkeys("ABCDEFGHJKLNOPQRSTUVXYZ&@+=<>w", 0.78)
+WIDTHS |= dict.fromkeys("m%#", 0.84) | dict.fromkeys("MW", 1.03)
+BOLD = 1.16
+LONG_WORD = re.compile(r"\S{14,}")
+
+
+@dataclass(frozen=True)
+class Layout:
+    """`widths` are in ems. A cell that is wider than its column's is set as a paragraph."""
+
+    environment: str
+    size: str
+    widths: list[float]
+
+
+def latex_bytes(table: Table, run_name: str) -> bytes:
+    """Several floats, if one would be taller than a page."""
+    header, rows = [(text, False) for text in table.header], table.cells
+    layout = _layout(list(zip(header, *rows, strict=True)), table.text_columns)
+
+    def line(cells: list[tuple[str, bool]]) -> str:
+        sides = ["right"] * table.text_columns + ["left"] * (len(cells) - table.text_columns)
+        return " & ".join(map(_cell, cells, layout.widths, sides)) + r" \\"
+
+    pages, used = [list[str]()], 0
+    for row in rows:
+        lines = max(_lines(_width(*cell), width) for cell, width in zip(row, layout.widths, strict=True))
+        if pages[-1] and used + lines > LINES_PER_PAGE:
+            pages, used = [*pages, []], 0
+        pages[-1].append(line(row))
+        used += lines
+    label = f"tab:{re.sub('[^a-z0-9]+', '-', run_name.lower()).strip('-')}:{table.name}"
+    columns, text = "l" * table.text_columns + "r" * (len(header) - table.text_columns), []
+    for number, body in enumerate(pages):
+        text += [
+            rf"\begin{{{layout.environment}}}",
+            r"\centering",
+            r"\caption{Continued.}" if number else rf"\caption{{{_breakable(table.full_caption)}}}\label{{{label}}}",
+            rf"\{layout.size}\setlength{{\tabcolsep}}{{{PADDING // 2}pt}}",
+            rf"\begin{{tabular}}{{@{{}}{columns}@{{}}}}",
+            *(r"\toprule", line(header), r"\midrule", *body, r"\bottomrule"),
+            r"\end{tabular}",
+            rf"\end{{{layout.environment}}}",
+        ]
+    return "\n".join([*text, ""]).encode()
+
+
+def _layout(columns: list[tuple[tuple[str, bool], ...]], text_columns: int) -> Layout:
+    """The first that fits. Numbers are broken only as a last resort, but their headings at once."""
+    natural = [max(_width(*cell) for cell in column) for column in columns]
+    by_words = [
+        max(_width(word[:13], bold) for text, bold in column for word in [*text.split(), ""]) for column in columns
+    ]
+    whole = [max([word, *(_width(*cell) for cell in own[1:])]) for word, own in zip(by_words, columns, strict=True)]
+    roomy = [max(word, min(width, 10)) for word, width in zip(by_words, whole, strict=True)]
+    roomy[text_columns:] = whole[text_columns:]
+    choices = [("table", COLUMN, "small", whole), ("table", COLUMN, "footnotesize", whole)]
+    choices += [("table*", PAGE, size, roomy) for size in ("small", "footnotesize", "scriptsize")]
+    choices += [("table*", PAGE, size, by_words) for size in ("footnotesize", "scriptsize", "tiny")]
+    for environment, points, size, least in choices:
+        room = (points - PADDING * (len(columns) - 1)) / SIZES[size]
+        if sum(least) <= room or size == "tiny":
+            spare = min(1.0, max(room - sum(least), 0) / (sum(natural) - sum(least) + 1e-9))
+            return Layout(
+                environment, size, [low + spare * (top - low) for low, top in zip(least, natural, strict=True)]
+            )
+    raise AssertionError("The last choice is always taken.")
+
+
+def _width(text: str, bold: bool) -> float:
+    def of(sign: str) -> float:
+        return WIDTHS.get(sign, 0.5) if sign.isascii() else 4.8 if "U+" in as_latex(sign) else 0.78
+
+    return sum(map(of, text)) * (BOLD if bold else 1)
+
+
+def _lines(width: float, room: float) -> int:
+    return 1 if width <= room + 1e-6 else math.ceil(1.25 * width / room)
+
+
+def _cell(cell: tuple[str, bool], room: float, ragged: str) -> str:
+    (text, bold), fits = cell, _lines(_width(*cell), room) == 1
+    latex = as_latex(text) if fits else _breakable(text)
+    latex = rf"\textbf{{\boldmath {latex}}}" if bold else latex
+    return latex if fits else rf"\parbox[t]{{{room:.1f}em}}{{\ragged{ragged} {latex}\strut}}"
+
+
+def _breakable(text: str) -> str:
+    """A long word may break after every few letters."""
+    pieces = LONG_WORD.sub(lambda word: "\0".join(re.findall(r".{1,6}[\u0300-\u036f]*", word[0])), text).split("\0")
+    return r"\allowbreak{}".join(map(as_latex, pieces))
