@@ -19,6 +19,8 @@ class Run:
     tables: Tables
     manifest: dict[str, Any]
     large: dict[str, SpooledTable] = field(default_factory=dict)
+    chosen: int | None = None
+    presenters: list[Any] = field(default_factory=list, init=False, repr=False, compare=False)
 
     def has(self, table: str) -> bool:
         return table in self.tables or table in self.large
@@ -36,8 +38,11 @@ class Run:
         return list(dict.fromkeys(point["values"][key] for point in self.points))
 
     def focus(self, table: str) -> int:
-        """The point that detailed figures show: the last, by a rule that cannot flatter any method."""
-        return self.large[table].last_point() if table in self.large else int(self.tables[table].point.max())
+        """The point that detailed figures show. Unless one is `chosen` it is the last, which flatters no method."""
+        return self._among(self.large[table].points() if table in self.large else self.tables[table].point.unique())
+
+    def _among(self, points: Collection[int]) -> int:
+        return self.chosen if self.chosen is not None and self.chosen in points else int(max(points, default=0))
 
     def at_focus(self, table: str) -> pd.DataFrame:
         """Empty if the run has no such table."""
@@ -48,7 +53,7 @@ class Run:
         return self.focused(self.tables[table])
 
     def focused(self, rows: pd.DataFrame) -> pd.DataFrame:
-        return first_world(rows[rows.point == rows.point.max()])
+        return first_world(rows[rows.point == self._among(rows.point.unique())])
 
     @property
     def worlds(self) -> int:

@@ -45,8 +45,8 @@ class SpooledTable:
         rows = self._parquet.read_row_groups(groups, use_threads=False).to_pandas()
         return rows[rows.point == point]
 
-    def last_point(self) -> int:
-        return self._points[-1][1]
+    def points(self) -> set[int]:
+        return {point for first, last in self._points for point in range(first, last + 1)}
 
     def batches(self) -> Iterator[pd.DataFrame]:
         for group in range(self._parquet.num_row_groups):

@@ -31,7 +31,13 @@ def look(run: Run, label: str) -> dict[str, Any]:
 
 
 def wrap(text: str, width: int = 26) -> str:
-    return "\n".join(textwrap.wrap(text, width, max_lines=3, placeholder="…"))
+    return "\n".join(textwrap.wrap(text, width))
+
+
+def clip(text: str, width: int) -> str:
+    """Where there is room for only three lines. The middle goes, since like names mostly differ at the end."""
+    lines = textwrap.wrap(text, width)
+    return "\n".join(lines if len(lines) <= 3 else [f"{lines[0]}…", *textwrap.wrap(text[2 - 2 * width :], width)])
 
 
 def rows_height(names: Sequence[str], per_row: float = 0.22) -> float:

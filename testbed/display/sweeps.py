@@ -78,9 +78,9 @@ class Along:
         if numeric and min(values) > 0 and max(values) / min(values) >= 20:
             canvas.plain_log(axes, "x")
         elif not numeric:
-            names = [canvas.wrap(shown(value), 16) for value in values]
+            names = [canvas.clip(shown(value), 16) for value in values]
             axes.set_xticks(range(len(values)), names, rotation=30, ha="right", rotation_mode="anchor")
-        axes.set_xlabel(canvas.wrap(self.title, 32))
+        axes.set_xlabel(canvas.clip(self.title, 32))
 
     def chart(
         self, rows: pd.DataFrame, plot: Callable[["Along", Side, Side], None]
@@ -91,7 +91,7 @@ class Along:
 
         def plot_both(grid: list[Axes]) -> None:
             for axes, (title, _) in zip(grid, columns, strict=False):
-                axes.set_title(canvas.wrap(title, 32))
+                axes.set_title(canvas.clip(title, 32))
             plot(self, list(zip(grid[:width], parts, strict=True)), list(zip(grid[width:], parts, strict=True)))
 
         return Panels(2, 2, 2.5) if width == 1 else Panels(2 * width, width, 2.0, options={"sharey": "row"}), plot_both

@@ -1,53 +1,61 @@
 """Render the outline as one offline HTML file and one PDF, with figures and LaTeX tables beside them."""
 
-import base64
-import json
-import tempfile
-from importlib import resources
-from pathlib import Path
-from typing import Any
+from dataclasses import replace
+from functools import partial
 
-import jinja2
-import typst
+import numpy as np
 
-from testbed.display.blocks import Block, Chart, Formula, Table
+from testbed.display.blocks import Block, Chart, Table
 from testbed.finished import Run
+from testbed.parallel import in_forks
+from testbed.report import pages
 from testbed.report.drawing import chart_files
-from testbed.report.exports import latex_bytes
-from testbed.report.outline import outline, subtitle
+from testbed.report.latex import latex_bytes
+from testbed.report.outline import first_screen, outline, sections, subtitle
 from testbed.report.overview import presenters
 
-TEMPLATES = resources.files("testbed.report") / "templates"
-FORMULA_PAGE = "#set page(width: auto, height: auto, margin: 4pt, fill: none)\n#set text(size: 12pt)\n"
 
-
-def report_files(run: Run) -> dict[str, bytes]:
+def report_files(run: Run, cores: int = 1) -> dict[str, bytes]:
     """By path within the run's folder. No path holds any text of the user's."""
-    files = render(run.manifest["name"], subtitle(run), outline(run))
+    blocks, settings = outline(run), _offered_settings(run)
+    others = {point: _at_other_setting(run, point, blocks) for point in list(settings)[:-1]} if blocks else {}
+    charts = [block for block in blocks if isinstance(block, Chart)]
+    variants = [block for own in others.values() for block in own if isinstance(block, Chart)]
+    jobs = [partial(chart_files, chart, ("svg", "png", "pdf"), run.report_option("figure_width")) for chart in charts]
+    drawn = in_forks(jobs + [partial(chart_files, chart, ("svg",), None) for chart in variants], cores)
+    files = {
+        f"figures/{chart.name}.{kind}": content
+        for chart, own in zip(charts, drawn, strict=False)
+        for kind, content in own.items()
+    }
+    title = run.manifest["name"]
+    files |= {f"tables/{block.name}.tex": latex_bytes(block, title) for block in blocks if isinstance(block, Table)}
+    pictures = {id(chart): own["svg"] for chart, own in zip(charts + variants, drawn, strict=True)}
+    document = pages.Document(title, subtitle(run), blocks, pictures, settings, others)
+    files |= {"report.pdf": document.pdf(), "report.html": document.html().encode()}
     return files | {name: content for presenter in presenters(run) for name, content in presenter.files().items()}
 
 
-def render(title: str, subtitle: str, blocks: list[Block]) -> dict[str, bytes]:
-    drawn = {block.name: chart_files(block) for block in blocks if isinstance(block, Chart)}
-    files = {f"figures/{name}.{kind}": content for name, own in drawn.items() for kind, content in own.items()}
-    files |= {f"tables/{block.name}.tex": latex_bytes(block) for block in blocks if isinstance(block, Table)}
-    plain = [{key: value for key, value in vars(block).items() if key != "plot"} for block in blocks]
-    content = {"title": title, "subtitle": subtitle, "blocks": plain}
-    sources = {f"{name}.svg": own["svg"] for name, own in drawn.items()}
-    sources["content.json"] = json.dumps(content, default=lambda finding: vars(finding) | {"value": None}).encode()
-    files["report.pdf"] = _typeset((TEMPLATES / "report.typ").read_text("utf-8"), sources, "pdf")
-    for block, entry in zip(blocks, plain, strict=True):
-        if isinstance(block, Chart):
-            entry["data"] = base64.b64encode(drawn[block.name]["svg"]).decode()
-        elif isinstance(block, Formula):
-            entry["data"] = base64.b64encode(_typeset(f"{FORMULA_PAGE}$ {block.source} $", {}, "svg")).decode()
-    page = jinja2.Template((TEMPLATES / "report.html").read_text("utf-8"), autoescape=True, trim_blocks=True)
-    return files | {"report.html": page.render(content).encode()}
+def notebook_html(run: Run) -> str:
+    """The first screen alone."""
+    blocks = first_screen(run)
+    pictures = {id(each): chart_files(each, ("svg",), None)["svg"] for each in blocks if isinstance(each, Chart)}
+    return pages.Document(run.manifest["name"], subtitle(run), blocks, pictures).html("notebook.html")
 
 
-def _typeset(source: str, files: dict[str, bytes], kind: Any) -> bytes:
-    with tempfile.TemporaryDirectory() as folder:
-        for name, content in (files | {"main.typ": source.encode()}).items():
-            (Path(folder) / name).write_bytes(content)
-        # System fonts matter only for users' text, which formulas never hold.
-        return typst.compile(str(Path(folder) / "main.typ"), format=kind, ignore_system_fonts=kind == "svg")
+def _offered_settings(run: Run) -> dict[int, str]:
+    """By point. The last is the one that the report shows anyway."""
+    spread = np.linspace(len(run.points) - 1, 0, run.report_option("settings", 6)).round().astype(int)
+    return {int(point): run.setting(point) for point in np.unique(spread)}
+
+
+def _at_other_setting(run: Run, point: int, usual: list[Block]) -> list[Block]:
+    """The named blocks that differ there. A chart's caption says which setting it shows."""
+
+    def content(block: Block) -> object:
+        return block.caption if isinstance(block, Chart) else block
+
+    there, known = replace(run, chosen=point), {key: content(block) for block in usual if (key := pages.key_of(block))}
+    blocks = [*sections(there), *(table for presenter in presenters(there) for table in presenter.headline())]
+    named = {key: block for block in blocks if (key := pages.key_of(block)) in known}
+    return [block for key, block in named.items() if content(block) != known[key]]

@@ -1,7 +1,6 @@
 """Give a chart its figure, in the house style, and save it."""
 
 import io
-import math
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,33 +12,42 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from testbed.display.blocks import Chart
-from testbed.display.canvas import FAINT, wrap
+from testbed.display.canvas import FAINT
+from testbed.display.layout import NARROW, WIDTH, grid_of, height_of, legend_of
 
-WIDTH = 7.6
 FALLBACK_FONTS = ["Noto Sans CJK JP", "Hiragino Sans", "PingFang SC", "Microsoft YaHei", "Noto Sans"]
+# Without dates and versions, the same run gives the same bytes.
+METADATA = {
+    "svg": {"Date": None, "Creator": None},
+    "png": {"Software": None},
+    "pdf": {"CreationDate": None, "Creator": None, "Producer": None},
+}
 
 
 @contextmanager
-def house_style() -> Iterator[None]:
-    installed = set(font_manager.get_font_names())
+def house_style(width: float) -> Iterator[None]:
+    installed, size = set(font_manager.get_font_names()), 7 if width < NARROW else 8.5
     settings: Any = {
         "font.family": ["DejaVu Sans", *(name for name in FALLBACK_FONTS if name in installed)],
-        "font.size": 8.5,
+        "font.size": size,
         "text.parse_math": False,
-        "axes.titlesize": 8.5,
+        "axes.titlesize": size,
         "axes.titlelocation": "left",
         "axes.spines.top": False,
         "axes.spines.right": False,
         "axes.edgecolor": FAINT,
         "axes.grid": True,
         "axes.axisbelow": True,
+        "figure.labelsize": size,
         "grid.color": "#ECECEC",
-        "xtick.labelsize": 8,
-        "ytick.labelsize": 8,
+        "xtick.labelsize": size - 0.5,
+        "ytick.labelsize": size - 0.5,
         "legend.frameon": False,
-        "lines.linewidth": 1.4,
-        "lines.markersize": 4.5,
+        "lines.linewidth": size / 6,
+        "lines.markersize": size / 1.9,
         "svg.hashsalt": "testbed",
+        # TrueType: publishers refuse the default, Type 3.
+        "pdf.fonttype": 42,
     }
     with matplotlib.rc_context(), warnings.catch_warnings():
         matplotlib.rcdefaults()
@@ -48,39 +56,45 @@ def house_style() -> Iterator[None]:
         yield
 
 
-def draw(chart: Chart) -> Figure:
-    count, columns = chart.panels.count, min(chart.panels.count, chart.panels.columns)
-    rows = math.ceil(count / columns)
-    figure = Figure((WIDTH, rows * chart.panels.height + chart.panels.extra), layout="constrained")
-    axes = list(figure.subplots(rows, columns, squeeze=False, **chart.panels.options).flat)
-    for place in range(count, len(axes)):
-        axes[place].remove()
-        axes[place - columns].tick_params(labelbottom=True)
-    chart.plot(axes[:count])
-    if chart.legend:
-        _add_legend(figure, chart.legend)
-    figure.draw_without_rendering()
-    figure.set_layout_engine("none")
+class StyledFigure(Figure):
+    """It keeps its style when a user saves it, and shows in a notebook without pyplot."""
+
+    def savefig(self, *arguments: Any, **options: Any) -> None:
+        with house_style(self.get_figwidth()):
+            super().savefig(*arguments, **options)
+
+    def as_bytes(self, kind: str) -> bytes:
+        buffer = io.BytesIO()
+        self.savefig(buffer, format=kind, dpi=150, metadata=METADATA[kind])
+        return buffer.getvalue()
+
+    def _repr_png_(self) -> tuple[bytes, dict[str, int]]:
+        return self.as_bytes("png"), {"width": round(100 * self.get_figwidth())}
+
+
+def draw(chart: Chart, width: float = WIDTH) -> StyledFigure:
+    (rows, columns), count, options = grid_of(chart, width), chart.panels.count, dict(chart.panels.options)
+    if columns != chart.panels.columns:
+        options.pop("width_ratios", None)
+    with house_style(width):
+        figure = StyledFigure((width, height_of(chart, width)), layout="constrained")
+        axes = list(figure.subplots(rows, columns, squeeze=False, **options).flat)
+        for place in range(count, len(axes)):
+            axes[place].remove()
+            axes[place - columns].tick_params(labelbottom=True)
+        chart.plot(axes[:count])
+        if chart.legend:
+            labels, legend_columns = legend_of(chart, width)
+            handles = [Line2D([], [], **style) for style in chart.legend.values()]
+            figure.legend(handles, labels, loc="outside lower center", ncols=legend_columns)
+        # Laid out once, since with any engine, even `none`, each saving would draw the figure twice.
+        if engine := figure.get_layout_engine():
+            engine.execute(figure)
+        figure.set_layout_engine(None)
     return figure
 
 
-def chart_files(chart: Chart) -> dict[str, bytes]:
+def chart_files(chart: Chart, kinds: tuple[str, ...], pdf_width: float | None) -> dict[str, bytes]:
     """By extension."""
-    files = {}
-    with house_style():
-        figure = draw(chart)
-        for extension, metadata in (("svg", {"Date": None, "Creator": None}), ("png", {"Software": None})):
-            buffer = io.BytesIO()
-            figure.savefig(buffer, format=extension, dpi=150, metadata=metadata)
-            files[extension] = buffer.getvalue()
-    return files
-
-
-def _add_legend(figure: Figure, entries: dict[str, dict[str, Any]]) -> None:
-    """Below the panels, which the figure grows to make room for."""
-    labels = [wrap(name, 30) for name in entries]
-    columns = max(1, min(len(labels), 6, 100 // (8 + max(len(line) for label in labels for line in label.split("\n")))))
-    lines = math.ceil(len(labels) / columns) * max(label.count("\n") + 1 for label in labels)
-    figure.set_figheight(figure.get_figheight() + 0.17 * lines)
-    handles = [Line2D([], [], **style) for style in entries.values()]
-    figure.legend(handles, labels, loc="outside lower center", ncols=columns)
+    figure = draw(chart)
+    return {kind: (draw(chart, pdf_width) if kind == "pdf" and pdf_width else figure).as_bytes(kind) for kind in kinds}

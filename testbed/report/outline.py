@@ -1,16 +1,18 @@
 """The report's blocks, in order."""
 
 from collections.abc import Iterator
+from itertools import pairwise
 
-from testbed.display.blocks import Block, Code, Findings, Heading, Table, Text
+from testbed.display.blocks import Answer, Block, Chart, Code, Findings, Heading, Table, Text
 from testbed.display.numbers import count, listing
 from testbed.display.parts import scenario_yaml
 from testbed.finished import Run, shown
-from testbed.report.overview import findings, headline_tables, presenters
+from testbed.report import overview
+from testbed.report.overview import presenters
 
 SETTING = Text(
-    "A user is exposed to an item with chance θ and finds it relevant with chance γ. A click Y needs both, and "
-    "only clicks are observed (Saito, Yaginuma, Nishino, Sakata and Nakata, WSDM 2020)."
+    "A click Y needs both exposure and relevance, and only clicks are observed (Saito, Yaginuma, Nishino, Sakata and "
+    "Nakata, WSDM 2020)."
 )
 
 
@@ -21,12 +23,33 @@ def subtitle(run: Run) -> str:
     return " · ".join(dict.fromkeys([*parts, f"seed {run.points[-1]['scenario']['seed']}"]))
 
 
+def first_screen(run: Run) -> list[Block]:
+    said, warned, charts = overview.answer(run), overview.alerts(run), charts_of(run)
+    blocks: list[Block] = [Answer(said)] if said else []
+    blocks += [Findings(warned)] if warned else []
+    blocks += [charts[name] for name in overview.main_figures(run) if name in charts][:1]
+    blocks += overview.headline_tables(run)
+    if rest := overview.findings(run)[len(warned) :]:
+        blocks += [Heading("Findings"), Findings(rest)]
+    return blocks
+
+
+def charts_of(run: Run) -> dict[str, Chart]:
+    return {block.name: block for block in sections(run) if isinstance(block, Chart)}
+
+
+def sections(run: Run) -> list[Block]:
+    return [block for study in presenters(run) for block in study.section() if block]
+
+
 def outline(run: Run) -> list[Block]:
-    studies, headline = presenters(run), headline_tables(run)
-    blocks: list[Block] = [Heading("Findings"), Findings(findings(run)), *headline]
-    blocks += [block for study in studies for block in study.section() if block and block not in headline]
+    blocks = first_screen(run)
+    shown = {(block.type, block.name) for block in blocks if isinstance(block, Chart | Table)}
+    blocks += [block for block in sections(run) if (block.type, getattr(block, "name", "")) not in shown]
     blocks += [*_failures(run), Heading("Methods"), SETTING]
-    for study in studies:
+    # A heading can have lost all that stood under it to the first screen.
+    blocks = [block for block, below in pairwise([*blocks, SETTING]) if not block.type == below.type == "heading"]
+    for study in presenters(run):
         blocks += [block for block in study.methods() if block not in blocks]
     return [*blocks, *_reproduction(run)]
 

@@ -1,4 +1,4 @@
-"""The first screen: findings, then the tables that matter most."""
+"""The first screen: the answer, the figure and the tables that show it, and then the findings."""
 
 import pkgutil
 from typing import Any
@@ -8,24 +8,51 @@ from testbed.display.presenter import Presenter
 from testbed.finished import Run
 from testbed.studies.registry import problems, results_of
 
+SYMBOLS = (
+    "A click needs both exposure and relevance: θ is the chance that a user sees an item, and γ that they like it."
+)
+SENTENCES = 3
+
 
 def presenters(run: Run) -> list[Presenter[Any]]:
-    found = [
-        pkgutil.resolve_name(study.presenter)(result, run)
-        for study, result in results_of(run).items()
-        if result.has_rows
+    """Kept with the run, since their results remember what they have worked out."""
+    if not run.presenters:
+        found = [
+            pkgutil.resolve_name(study.presenter)(result, run)
+            for study, result in results_of(run).items()
+            if result.has_rows
+        ]
+        run.presenters.extend(sorted(found, key=lambda presenter: not presenter.leads))
+    return run.presenters
+
+
+def answer(run: Run) -> str:
+    """Every study gets its first sentence, and further ones go round until there are three."""
+    offered = [
+        (rank, place, sentence)
+        for place, presenter in enumerate(_on_first_screen(run))
+        for rank, sentence in enumerate(presenter.answer())
     ]
-    return sorted(found, key=lambda presenter: not presenter.leads)
+    kept = [each for index, each in enumerate(sorted(offered)) if each[0] == 0 or index < SENTENCES]
+    return " ".join(each[2] for each in offered if each in kept)
+
+
+def main_figures(run: Run) -> list[str]:
+    return [name for presenter in _on_first_screen(run) for name in presenter.main_figures]
 
 
 def warnings_of(run: Run) -> list[str]:
     return [text for presenter in presenters(run) for text in presenter.warnings()]
 
 
-def findings(run: Run, with_problems: bool = True) -> list[Finding]:
+def alerts(run: Run, with_problems: bool = True) -> list[Finding]:
     found = [Finding("Problem", text, "problem") for text in problems(run) if with_problems]
-    found += [Finding("Warning", text, "inconclusive") for text in warnings_of(run)]
-    found += [finding for presenter in _on_first_screen(run) for finding in presenter.findings()]
+    return found + [Finding("Warning", text, "inconclusive") for text in warnings_of(run)]
+
+
+def findings(run: Run, with_problems: bool = True) -> list[Finding]:
+    """The alerts come first."""
+    found = alerts(run, with_problems) + [each for own in _on_first_screen(run) for each in own.findings()]
     if not found and not problems(run):
         return [Finding("Nothing was compared", "add a study's section, such as `audit`, to the scenario.")]
     return found
@@ -37,4 +64,5 @@ def headline_tables(run: Run) -> list[Table]:
 
 def _on_first_screen(run: Run) -> list[Presenter[Any]]:
     everyone = presenters(run)
-    return [presenter for presenter in everyone if presenter.leads] or everyone
+    shown = [presenter for presenter in everyone if presenter.leads] or everyone
+    return sorted(shown, key=lambda presenter: not presenter.has_focus)

@@ -4,7 +4,7 @@ import textwrap
 
 from testbed.display.blocks import Table
 from testbed.finished import Run
-from testbed.report.overview import findings, headline_tables, presenters
+from testbed.report.overview import SYMBOLS, answer, findings, headline_tables, presenters
 
 WIDTH = 110
 
@@ -12,7 +12,10 @@ WIDTH = 110
 def summary(run: Run) -> str:
     notes = [note for presenter in presenters(run) for note in presenter.notes()]
     sentences = [f"{finding.subject}: {finding.text}" for finding in findings(run, with_problems=False)]
-    parts = ["\n".join(notes), *map(_plain_table, headline_tables(run)), "\n".join(sentences)]
+    parts = [textwrap.fill(answer(run), WIDTH, break_long_words=False, break_on_hyphens=False), "\n".join(notes)]
+    parts += [*map(_plain_table, headline_tables(run)), "\n".join(sentences)]
+    if set("θγ") & set("".join(parts)):
+        parts.insert(1, SYMBOLS)
     return "\n\n".join(part for part in parts if part)
 
 

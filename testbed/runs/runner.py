@@ -54,7 +54,7 @@ def run_sweep(
         compute(tasks, store, cores, scheduler, console, isolate_plugins)
         run = assemble(sweep, tasks, store, manifest_of(sweep))
         if folder:
-            publish(run, folder, console)
+            publish(run, folder, console, cores if isolate_plugins else 1)
     return run
 
 
@@ -83,7 +83,7 @@ def rebuild(out: Path, console: Console | None = None) -> Run:
         raise InputError(f"{out} holds no finished run (no manifest.json). Give the folder that `testbed run` wrote.")
     with open_folder(out) as folder:
         run = folder.read_run()
-        publish(run, folder, console)
+        publish(run, folder, console, count_jobs(None))
     return run
 
 
@@ -112,13 +112,14 @@ def compute(
             progress.advance(bar)
 
 
-def publish(run: Run, folder: RunFolder, console: Console | None) -> None:
+def publish(run: Run, folder: RunFolder, console: Console | None, cores: int = 1) -> None:
+    """Give more than one core only from the command, since a user's own process may not be safe to fork."""
     from testbed.report.build import report_files
     from testbed.report.exports import csv_chunks
 
     if console:
         console.print("Writing the reports.")
-    files: dict[str, bytes | Iterable[bytes]] = dict(report_files(run))
+    files: dict[str, bytes | Iterable[bytes]] = dict(report_files(run, cores))
     for name, table in run.tables.items():
         files[f"results/{name}.parquet"] = table.to_parquet(index=False, compression="zstd")
         if name not in without_csv():

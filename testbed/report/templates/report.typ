@@ -8,43 +8,55 @@
 #set text(font: ("Libertinus Serif", "New Computer Modern Math"), size: 10.5pt, ligatures: false, hyphenate: false)
 #show heading: set block(above: 1.5em, below: 0.8em)
 #show figure: set block(above: 1.3em, below: 1.3em)
-#show figure.caption: it => align(left, text(size: 9pt, fill: luma(60))[*#it.supplement #context it.counter.display().* #it.body])
+#set figure(numbering: none)
+#show figure.caption: it => align(left, text(size: 9pt, fill: luma(60), it.body))
 #show figure.where(kind: table): set figure.caption(position: top)
 // A long label without spaces must still be able to break.
 #show regex("\S{28,}"): it => it.text.clusters().chunks(12).map(part => box(part.join())).join()
 
 #text(size: 20pt, weight: "bold", report.title)
 #v(-1em)
-#text(size: 9.5pt, fill: luma(80), report.subtitle)
+#text(size: 9.5pt, fill: luma(80))[#report.subtitle \ #report.symbols]
+
+#let caption(entry) = [*#entry.number* #entry.caption]
 
 #let draw-table(entry) = {
-  show figure: set block(breakable: entry.rows.len() > 16)
+  let longest = calc.max(..entry.cells.map(row => row.at(0).at(0).len()))
+  show figure: set block(breakable: entry.cells.len() > 16 or longest > 60)
   let wordy = entry.text_columns == entry.header.len()
   let columns = range(entry.header.len()).map(x => if x == int(wordy) { 1fr } else if wordy { 22% } else { auto })
-  let longest = calc.max(..entry.rows.map(row => row.at(0).len()))
   if not wordy and longest > 24 { columns.at(0) = 24% }
-  figure(caption: entry.caption, text(size: 9pt, table(
+  figure(caption: caption(entry), text(size: 9pt, table(
     columns: columns,
     inset: (x: 5pt, y: 3.5pt),
     align: (x, y) => if x < entry.text_columns { left } else { right },
     stroke: (x, y) => (bottom: if y == 0 { 0.6pt } else { 0.3pt + luma(215) }),
     fill: (x, y) => if y > 0 and x == 1 { fills.at(entry.tones.at(y - 1, default: ""), default: none) },
     table.header(..entry.header.map(strong)),
-    ..entry.rows.flatten(),
+    ..entry.cells.join().map(((words, bold)) => if bold { strong(words) } else { words }),
   )))
 }
 
 #for entry in report.blocks {
   if entry.type == "heading" { heading(entry.text) }
   else if entry.type == "text" { par(entry.text) }
+  else if entry.type == "answer" { par(text(size: 13pt, entry.text)) }
   else if entry.type == "code" { block(fill: luma(245), inset: 7pt, width: 100%, raw(entry.text, block: true)) }
   else if entry.type == "formula" { eval("$ " + entry.source + " $") }
-  else if entry.type == "picture" { figure(image(entry.name + ".svg", alt: entry.alt, width: 100%), caption: entry.caption) }
-  else if entry.type == "table" { draw-table(entry) }
+  else if entry.type == "picture" {
+    figure(image(entry.name + ".svg", alt: entry.alt, width: entry.scale * 100%), caption: caption(entry))
+  }
+  else if entry.type == "table" and not entry.folded { draw-table(entry) }
   else if entry.type == "findings" {
     for finding in entry.findings {
       let bar = 2.5pt + bars.at(finding.tone, default: luma(200))
       block(stroke: (left: bar), inset: (left: 7pt, y: 2pt), spacing: 4pt)[#strong(finding.subject + ":") #finding.text]
     }
   }
+}
+
+#let appendix = report.blocks.filter(entry => entry.at("folded", default: false))
+#if appendix != () {
+  heading("Appendix: detailed tables")
+  appendix.map(draw-table).join()
 }

@@ -76,6 +76,14 @@ class AuditResult(BiasResult):
             wins, tuple(rows.estimator[rows.test == "none"].unique()), tuple(rows.estimator[told].unique())
         )
 
+    def lowest_throughout(self, rows: pd.DataFrame) -> set[str]:
+        """Those that have or share the lowest RMSE in every setting of these rows, if anything competes."""
+        if (table := self.run.tables.get("lowest_rmse")) is None or table.estimator.nunique() < 2:
+            return set()
+        settings = rows[with_world(rows, *SETTING)].drop_duplicates()
+        wins = table.merge(settings).groupby("estimator").level_with_lowest.sum()
+        return set(wins.index[wins == len(settings)])
+
     @cached_property
     def featured(self) -> pd.DataFrame:
         """One row per estimator: the first loss, and the prediction with the largest errors.

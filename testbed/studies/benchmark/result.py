@@ -181,6 +181,26 @@ class BenchmarkResult(Result):
             return []
         return [self.lead, *(each for each in self.metrics if each.metric == self.lead.metric and each != self.lead)]
 
+    def score(self, model: str, metric: Reported) -> float:
+        rows = self.scores
+        return rows[(rows.model == model) & (rows.metric == metric.name) & (rows["slice"] == "all")]["mean"].mean()
+
+    def best(self, rows: pd.DataFrame, metric: Reported) -> list[str]:
+        """Among rows of one point and slice: the best of the models that did not see γ. None if all tie."""
+        rows = self._contestants(rows, metric, rows["slice"].iloc[0])
+        tied = rows[rows["mean"] == rows["mean"].iloc[0]] if len(rows) else rows
+        return list(tied.model) if len(tied) < len(rows) else []
+
+    def against(self, baseline: str, point: int, metric: Reported, part: str) -> dict[str, Outcome]:
+        """Each other model's outcome, after Holm's correction over the baseline's comparisons."""
+        if (rows := self.run.tables.get("differences")) is None:
+            return {}
+        rows = rows[(rows.point == point) & (rows.model == baseline)]
+        rows = rows[(rows.metric == metric.name) & (rows["slice"] == part)]
+        return {
+            row.baseline: _gap(row._replace(difference=-row.difference), metric).corrected for row in rows.itertuples()
+        }
+
     def gaps(self, model: str, baseline: str, metric: Reported, part: str = "all") -> list[Gap]:
         if (rows := self.run.tables.get("differences")) is None:
             return []

@@ -26,6 +26,7 @@ def scenario_for(name: str, log_options: dict[str, Any]) -> dict[str, Any]:
         "seed": 0,
         "world": {"kind": "from_log"} | log_options,
         "sweep": {SHARE: [0, 0.25, 0.5, 0.75, 1], DRAW: [0, 1, 2]},
+        "report": {"settings": 3},
         "audit": {
             "replications": 500,
             "losses": "log",

@@ -20,14 +20,24 @@ TONES = {Outcome.BEATEN: "unbiased", Outcome.BEST: "unbiased", Outcome.LEVEL: ""
 
 
 class AdvicePresenter(Presenter[AdviceResult]):
-    def findings(self) -> Iterator[Finding]:
+    main_figures = ("advice",)
+
+    def answer(self) -> Iterator[str]:
+        if found := self._best_of_all or self.result.answer(TRAINING):
+            yield f"As for how to train on this log{self.run.where('advice')}, {self._text(found)}"
+        if self._is_judged and not self._best_of_all and (floor := self.result.answer(FLOOR)):
+            yield f"As for clipping the weights of IPS, {self._text(floor)}"
+
+    @property
+    def _best_of_all(self) -> Answer | None:
+        """Where a clipped model leads them all, and beats the baseline."""
         overall, training = self.result.answer(OVERALL), self.result.answer(TRAINING)
-        if (
-            overall
-            and training
-            and overall.outcome == Outcome.BEATEN
-            and overall.leader not in (training.leader, *training.leads)
-        ):
+        if not (overall and training and overall.outcome == Outcome.BEATEN):
+            return None
+        return None if overall.leader in (training.leader, *training.leads) else overall
+
+    def findings(self) -> Iterator[Finding]:
+        if overall := self._best_of_all:
             yield Finding("Best of all" + self.run.where("advice"), self._text(overall), "unbiased", overall)
         for question, subject in SUBJECTS.items():
             if found := self.result.answer(question):
@@ -132,7 +142,7 @@ class AdvicePresenter(Presenter[AdviceResult]):
         )
         lead = found.leads[rival]
         less = f"{percent(lead.share)} less DCG@10 ({_span(lead.low, lead.high)})"
-        text = f"{title(found.leader)} ranks best: {title(rival)} has {less}."
+        text = f"{title(found.leader)} ranks best; {title(rival)} has {less}."
         return (
             f"{text} It is not clearly ahead of {listing(map(title, found.level_with))}." if found.level_with else text
         )

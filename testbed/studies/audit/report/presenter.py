@@ -1,18 +1,25 @@
 """The report of the audit of losses."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
-from testbed.display.blocks import Block, Finding, Formula, Heading, Text
+import pandas as pd
+
+from testbed.display.blocks import Block, Chart, Finding, Formula, Heading, Text, folded
+from testbed.display.layout import paged
 from testbed.display.numbers import (
     listing,
     number,
 )
 from testbed.display.parts import parts_table
+from testbed.display.words import some_of
 from testbed.estimators import Estimator
+from testbed.finished import Run
 from testbed.studies.audit.report import sampling, tables, tradeoffs
 from testbed.studies.audit.result import AuditResult, ErrorRatio
+from testbed.studies.verdicts.report.answer import predicate
 from testbed.studies.verdicts.report.presenter import BiasPresenter
 
+ALL_TOLD = "Counting noise as well as bias"
 IDEAL = Formula(
     'cal(L)_"ideal" = 1/N sum_(u,i) [gamma_(u i) delta^1_(u i) + (1 - gamma_(u i)) delta^0_(u i)], quad '
     "hat(cal(L)) = 1/N sum_(u,i) [w^1_(u i) delta^1_(u i) + w^0_(u i) delta^0_(u i)]",
@@ -31,10 +38,30 @@ PAIRS = Formula(
 
 
 class AuditPresenter(BiasPresenter[AuditResult]):
-    truth, audited = "ideal loss", "predictions"
+    truth, in_plain_words, audited = "ideal loss", "a model's true error", "predictions"
+    main_figures = ("distributions",)
 
     def case_title(self, first: str, second: str) -> str:
-        return f"{first}, {second} loss"
+        return f"{_prediction_title(first)}, {second} loss"
+
+    def answer(self) -> Iterator[str]:
+        yield from super().answer()
+        title, by_label = self.run.title, {each.estimator: each for each in self.result.conclusions}
+        for each in self.result.error_ratios[:1]:
+            rival = f"{title(each.baseline)}, which {predicate(by_label[each.baseline])}"
+            yield f"{ALL_TOLD}, the error of {title(each.estimator)} is {_times(each)} that of {rival}."
+        if not self.has_focus and (found := self.result.lowest):
+            (labels, times), settings = found.most_often, sum(found.wins.values())
+            names = [
+                f"{title(own)} (given relevance)" if own in found.given_relevance else title(own) for own in labels
+            ]
+            shared = any(len(level) > 1 and labels[0] in level for level in found.wins)
+            verb = ("has or shares" if shared else "has") if len(labels) == 1 else "each have or share"
+            share = f" in {times} of {settings} settings" if settings > 1 else ""
+            yield f"{ALL_TOLD}, {some_of(names)} {verb} the smallest error{share}."
+
+    def lowest_error(self, rows: pd.DataFrame) -> set[str]:
+        return self.result.lowest_throughout(rows)
 
     def findings(self) -> Iterator[Finding]:
         yield from super().findings()
@@ -57,7 +84,7 @@ class AuditPresenter(BiasPresenter[AuditResult]):
 
     def section(self) -> Iterator[Block | None]:
         run, rows = self.run, self.result.featured
-        words = f"prediction {rows.prediction.iloc[0]}, {' and '.join(rows.loss.unique())} loss"
+        words = f"prediction: {_prediction_title(rows.prediction.iloc[0])}; {' and '.join(rows.loss.unique())} loss"
         yield Heading("Are the losses unbiased?")
         yield from self.headline()
         # Figures show shares of the ideal loss.
@@ -66,23 +93,28 @@ class AuditPresenter(BiasPresenter[AuditResult]):
             return
         if self.rows.prediction.nunique() > 1:
             yield Text("Biases can cancel, so a figure of one prediction shows the one with the largest mean RMSE.")
-        yield sampling.distributions(run, rows, words)
-        yield from (self.bias_intervals(), sampling.running_means(run, rows, words))
+
+        def charts(make: Callable[[Run, pd.DataFrame, str], Chart]) -> list[Chart]:
+            return paged(rows, "estimator", lambda own: make(run, own, words))
+
+        yield from (*charts(sampling.distributions), *self.bias_intervals(), *charts(sampling.running_means))
         yield from self.details()
         yield Heading("What do bias and variance cost?")
-        yield from (tradeoffs.bias_and_variance(run, rows, words), *self.curves(rows, words))
+        yield from (*charts(tradeoffs.bias_and_variance), *self.curves(rows, words))
         if len(run.swept) > 1:
-            yield tradeoffs.bias_map(run, self.result.rows, rows, words)
+            yield from charts(lambda run, own, words: tradeoffs.bias_map(run, self.result.rows, own, words))
         if len(run.swept) > 1 and self.result.lowest:
             yield tradeoffs.break_even_map(run, rows)
         if self._has("popularity_split"):
-            yield tradeoffs.popularity_split(run, rows, words)
+            with_split = rows[rows.estimator.isin(run.at_focus("popularity_split").estimator)]
+            yield from paged(with_split, "estimator", lambda own: tradeoffs.popularity_split(run, own, words))
         if self._has("clipping"):
-            yield from (tradeoffs.clipping_curve(run, rows), tables.best_floor_table(run))
+            yield tradeoffs.clipping_curve(run, rows)
+            yield from folded(tables.best_floor_table(run))
         if self._has("propensities"):
-            yield tables.propensity_table(run)
+            yield from folded(tables.propensity_table(run))
         if self._has("limits"):
-            yield tables.limits_table(run)
+            yield from folded(tables.limits_table(run))
 
     def methods(self) -> Iterator[Block]:
         yield Text(
@@ -114,3 +146,7 @@ class AuditPresenter(BiasPresenter[AuditResult]):
 def _times(found: ErrorRatio) -> str:
     span = " to ".join(dict.fromkeys(number(ratio, 2) for ratio in (min(found.ratios), max(found.ratios))))
     return f"{span} times" if found.exact else f"about {span} times"
+
+
+def _prediction_title(label: str) -> str:
+    return "noisy truth" if label == "noisy_truth" else label

@@ -39,7 +39,9 @@ def distributions(run: Run, rows: pd.DataFrame, words: str) -> Chart:
                 )
                 axes.plot([values.mean()] * 2, [base, base - 0.75], color=colour, lw=1)
             text = f"mean {percent(own.mean(), signed=True)}"
-            grid[0].annotate(text, (1.01, place), xycoords=("axes fraction", "data"), va="center", size=7.5, color=INK)
+            grid[0].annotate(
+                text, (1.01, place), xycoords=("axes fraction", "data"), va="center", size="small", color=INK
+            )
         grid[0].axvline(0, color=INK, lw=1, ls="--")
         grid[0].set(title="Against the ideal loss (dashed)", xlabel="Estimate − ideal, as a share of the ideal loss")
         grid[1].set(title="The spread alone", xlabel="Estimate − its own mean")
@@ -48,7 +50,10 @@ def distributions(run: Run, rows: pd.DataFrame, words: str) -> Chart:
             canvas.as_percent(axes.xaxis)
             axes.grid(False, axis="y")
 
-    caption = f"Each estimator over {len(errors[0]):,} draws of clicks{run.where('audit')} ({words})."
+    caption = (
+        f"Each estimator over {len(errors[0]):,} draws of clicks{run.where('audit')} ({words}). The ideal loss is the "
+        "model's error under true relevance, and an unbiased estimator is centred on it."
+    )
     if rare := [run.title(label) for label in rows.estimator[rows.too_rare]]:
         caption += f" Rare, huge values that these draws miss are part of the distribution of {listing(rare)}."
     panels = Panels(2, 2, canvas.rows_height(names, 0.42), 0.4, {"sharey": True, "width_ratios": [3, 2]})
@@ -56,9 +61,11 @@ def distributions(run: Run, rows: pd.DataFrame, words: str) -> Chart:
 
 
 def running_means(run: Run, rows: pd.DataFrame, words: str) -> Chart:
+    errors = _errors(run, rows)
+
     def plot(grid: list[Axes]) -> None:
         (axes,), curves = grid, []
-        for label, own in zip(rows.estimator, _errors(run, rows), strict=True):
+        for label, own in zip(rows.estimator, errors, strict=True):
             draws = np.unique(np.geomspace(1, len(own), 200).round().astype(int))
             curves.append(np.cumsum(own)[draws - 1] / draws)
             axes.plot(draws, curves[-1], markevery=[len(draws) - 1], **look(run, label))

@@ -33,7 +33,12 @@ def bias_and_variance(run: Run, rows: pd.DataFrame, words: str) -> Chart:
                 axes.barh(place + shift, np.fmax(value - left, 0), 0.32, left, facecolor=face, edgecolor=colour)
                 text = "0" if value <= NEGLIGIBLE else number(value, 2)
                 axes.annotate(
-                    text, (np.fmax(value, left), place + shift), (3, 0), textcoords="offset points", va="center", size=7
+                    text,
+                    (np.fmax(value, left), place + shift),
+                    (3, 0),
+                    textcoords="offset points",
+                    va="center",
+                    size="small",
                 )
         axes.set_xlim(left, 4 * np.nanmax(parts, initial=10 * left))
         canvas.plain_log(axes, "x")
@@ -67,7 +72,7 @@ def popularity_split(run: Run, rows: pd.DataFrame, words: str) -> Chart:
                 range(values.shape[1]), range(len(labels)), values, cmap=shades, vmin=least, vmax=1.6 * largest
             )
             for (row, group), value in np.ndenumerate(values):
-                axes.text(group, row, percent(value, column == "bias"), ha="center", va="center", size=7.5)
+                axes.text(group, row, percent(value, column == "bias"), ha="center", va="center", size="small")
             axes.set_xticks(range(values.shape[1]), [str(group + 1) for group in range(values.shape[1])])
             axes.set(title=title, xlabel="Items, from most to least clicked")
             axes.grid(False)
@@ -164,8 +169,8 @@ def bias_map(run: Run, audit: pd.DataFrame, chosen: pd.DataFrame, words: str) ->
         for axes, (label, values) in zip(grid, maps.items(), strict=True):
             axes.pcolormesh(range(len(xs)), range(len(ys)), values, cmap="PuOr_r", vmin=-largest, vmax=largest)
             for (row, column), value in np.ndenumerate(values) if max(values.shape) <= 7 else ():
-                axes.text(column, row, percent(round(value, 3), True), ha="center", va="center", size=6.5)
-            axes.set_title(canvas.wrap(run.title(str(label)), 32))
+                axes.text(column, row, percent(round(value, 3), True), ha="center", va="center", size="small")
+            axes.set_title(canvas.clip(run.title(str(label)), 32))
             _name_axes(run, axes, keys)
             axes.label_outer()
 
@@ -185,6 +190,6 @@ def _name_axes(run: Run, axes: Axes, keys: list[str]) -> None:
     for axis, key in zip((axes.xaxis, axes.yaxis), keys, strict=True):
         values = _in_order(run, key)
         step = -(-len(values) // 12)
-        axis.set_ticks(range(0, len(values), step), [canvas.wrap(shown(value), 14) for value in values[::step]])
-        axis.set_label_text(canvas.wrap(run.key_title(key), 32))
+        axis.set_ticks(range(0, len(values), step), [canvas.clip(shown(value), 14) for value in values[::step]])
+        axis.set_label_text(canvas.clip(run.key_title(key), 32))
     axes.grid(False)

@@ -1,6 +1,7 @@
 """The bias and variance of what was learnt."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import pandas as pd
@@ -9,6 +10,7 @@ from matplotlib.axes import Axes
 from testbed.display import canvas
 from testbed.display.blocks import Block, Chart, Heading, Panels, Table, Text
 from testbed.display.canvas import FAINT, INK, look
+from testbed.display.layout import paged
 from testbed.display.numbers import MISSING, number
 from testbed.display.sweeps import Along, Side
 from testbed.studies.benchmark.report.names import model_name, privileges_note
@@ -27,8 +29,8 @@ def error_section(result: BenchmarkResult) -> Iterator[Block]:
         return
     yield from (Heading("What did the models learn?"), Text(INTRODUCTION))
     if rows.bias.notna().any():
-        yield _bars(result, rows[rows.loss == "squared"])
-    yield _predicted_against_true(result)
+        yield from paged(rows[rows.loss == "squared"], "model", partial(_bars, result))
+    yield from paged(result.run.at_focus("predicted_relevance"), "model", partial(_predicted_against_true, result))
     if rows.bias.notna().any():
         yield from _along_floors(result, rows[(rows.loss == "squared") & (rows["slice"] == "all")])
         yield from _along_sweep(result)
@@ -44,7 +46,7 @@ def error_section(result: BenchmarkResult) -> Iterator[Block]:
             f"The {loss} loss against γ, above the least possible{result.run.where('model_error')}, ± one standard "
             f"error. The split needs two replications, and its errors three.{privileges_note(result)}"
         )
-        yield Table(f"model_error_{loss}", caption, ["Model", "Bias", "Variance", "Error"], body)
+        yield Table(f"model_error_{loss}", caption, ["Model", "Bias", "Variance", "Error"], body, folded=True)
 
 
 def _figure(value: float, error: float) -> str:
@@ -74,9 +76,8 @@ def _bars(result: BenchmarkResult, rows: pd.DataFrame) -> Chart:
     return Chart("model_error", caption, "Bars of each model's bias and variance.", panels, plot, legend)
 
 
-def _predicted_against_true(result: BenchmarkResult) -> Chart:
-    run, rows = result.run, result.run.at_focus("predicted_relevance")
-    slices = list(rows.groupby("slice"))
+def _predicted_against_true(result: BenchmarkResult, rows: pd.DataFrame) -> Chart:
+    run, slices = result.run, list(rows.groupby("slice"))
 
     def plot(grid: list[Axes]) -> None:
         for axes, (part, own) in zip(grid, slices, strict=True):
@@ -103,7 +104,7 @@ def _along_floors(result: BenchmarkResult, rows: pd.DataFrame) -> Iterator[Chart
     def plot(grid: list[Axes]) -> None:
         for part, style in styles.items():
             grid[0].errorbar(range(len(rows)), rows[part], rows[f"{part}_se"].fillna(0), **style)
-        names = [canvas.wrap(f"{row.floor:g}: {result.run.title(row.model)}", 20) for row in rows.itertuples()]
+        names = [canvas.clip(f"{row.floor:g}: {result.run.title(row.model)}", 20) for row in rows.itertuples()]
         grid[0].set_xticks(range(len(rows)), names)
         grid[0].set(xlabel="Clipping floor", ylabel="Squared error against γ")
 

@@ -1,6 +1,7 @@
 """The models' scores, at one setting and along each swept key."""
 
 from collections.abc import Iterator
+from functools import partial
 
 import pandas as pd
 from matplotlib.axes import Axes
@@ -8,6 +9,7 @@ from matplotlib.axes import Axes
 from testbed.display import canvas
 from testbed.display.blocks import Chart, Panels
 from testbed.display.canvas import look
+from testbed.display.layout import paged
 from testbed.display.numbers import (
     metric_title,
 )
@@ -16,8 +18,12 @@ from testbed.studies.benchmark.report.names import SLICE_TITLES, model_name, pri
 from testbed.studies.benchmark.result import BenchmarkResult
 
 
-def model_scores(result: BenchmarkResult) -> Chart:
-    run, rows, labels = result.run, result.scores, list(result.scores.model.unique())
+def model_scores(result: BenchmarkResult) -> list[Chart]:
+    return paged(result.scores, "model", partial(_model_scores, result))
+
+
+def _model_scores(result: BenchmarkResult, rows: pd.DataFrame) -> Chart:
+    run, labels = result.run, list(rows.model.unique())
     names, losses = (
         [model_name(result, label) for label in labels],
         [each for each in result.metrics if each.metric.measure == "log_loss"],
@@ -48,7 +54,7 @@ def model_scores(result: BenchmarkResult) -> Chart:
 def model_curves(result: BenchmarkResult) -> Iterator[Chart]:
     run, rows, lead = result.run, result.run.tables["benchmark"], result.lead_weightings[0]
 
-    def curves(key: str, name: str, title: str, rows: pd.DataFrame, column: str, band: tuple[str, str]) -> Chart:
+    def curves(key: str, name: str, title: str, column: str, band: tuple[str, str], rows: pd.DataFrame) -> Chart:
         def plot(along: Along, *sides: Side) -> None:
             for (part, words), side in zip(SLICE_TITLES.items(), sides, strict=True):
                 for axes, own in side:
@@ -62,14 +68,9 @@ def model_curves(result: BenchmarkResult) -> Iterator[Chart]:
         return Chart(name, caption, alt, *along.chart(rows, plot), legend)
 
     for index, key in enumerate(run.swept, 1):
-        yield curves(
-            key,
-            f"models_sweep_{index}",
-            metric_title(lead),
-            rows[rows.metric == lead.name],
-            "mean",
-            ("ci_low", "ci_high"),
-        )
+        make = partial(curves, key, f"models_sweep_{index}", metric_title(lead), "mean", ("ci_low", "ci_high"))
+        yield from paged(rows[rows.metric == lead.name], "model", make)
         if "oracle_ratio" in rows:
             title, band = "Log loss relative to the oracle", ("oracle_ratio_low", "oracle_ratio_high")
-            yield curves(key, f"oracle_sweep_{index}", title, rows.dropna(subset="oracle_ratio"), "oracle_ratio", band)
+            make = partial(curves, key, f"oracle_sweep_{index}", title, "oracle_ratio", band)
+            yield from paged(rows.dropna(subset="oracle_ratio"), "model", make)

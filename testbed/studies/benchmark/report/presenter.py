@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
-from testbed.display.blocks import Block, Finding, Formula, Heading, Table, Text
+from testbed.display.blocks import Block, Finding, Formula, Heading, Table, Text, folded
 from testbed.display.parts import parts_table
 from testbed.display.presenter import Presenter
 from testbed.models import Model
-from testbed.studies.benchmark.report import errors, figures, findings, tables
+from testbed.studies.benchmark.report import answer, errors, figures, findings, tables
 from testbed.studies.benchmark.result import BenchmarkResult
 
 METRICS = Formula(
@@ -17,6 +17,15 @@ METRICS = Formula(
 
 
 class BenchmarkPresenter(Presenter[BenchmarkResult]):
+    main_figures = ("models_sweep_1", "models")
+
+    @property
+    def has_focus(self) -> bool:
+        return bool(self.result.in_focus)
+
+    def answer(self) -> Iterator[str]:
+        return answer.sentences(self.result)
+
     def warnings(self) -> Iterator[str]:
         if "score_guesses" in self.run.tables:
             yield from self.run.tables["score_guesses"].warning.unique()
@@ -33,11 +42,12 @@ class BenchmarkPresenter(Presenter[BenchmarkResult]):
         yield Heading("Do the models rank better?")
         if result.metrics:
             yield Text(findings.protocol_text(result))
-            yield from (figures.model_scores(result), *figures.model_curves(result))
-            yield from (*self.headline(), *tables.score_tables(result, "rare"), tables.difference_table(result))
+            yield from (*figures.model_scores(result), *figures.model_curves(result))
+            yield from (*self.headline(), *tables.setting_tables(result))
+            yield from folded(*tables.score_tables(result, "rare"), tables.difference_table(result))
         elif len(result.scores):
             yield Text(f"No metric has a value: {'; '.join(result.scores.note.unique())}.")
-        yield from (tables.tuning_table(self.run), tables.at_best_table(result))
+        yield from folded(tables.tuning_table(self.run), tables.at_best_table(result))
         yield from errors.error_section(result)
 
     def methods(self) -> Iterator[Block]:

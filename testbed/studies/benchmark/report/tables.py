@@ -1,7 +1,9 @@
 """Tables of the models' scores, differences and tuning."""
 
 import json
+import math
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,13 +15,17 @@ from testbed.display.numbers import (
     listing,
     metric_title,
     number,
+    sentences_if,
     with_margin,
 )
 from testbed.finished import Run
+from testbed.finished import shown as shown_as
 from testbed.studies.benchmark.report.names import SLICE_TITLES, model_name, privileges_note, span
-from testbed.studies.benchmark.result import BenchmarkResult
+from testbed.studies.benchmark.result import BenchmarkResult, Outcome
 
 METRICS_PER_TABLE = 5
+SETTINGS_PER_TABLE, SETTING_TABLES = 4, 10
+MARKS = {Outcome.BETTER: "△", Outcome.WORSE: "▽"}
 HEAVY = "‡ The interval allows for heavily weighted clicks that are too rare to have been drawn."
 
 
@@ -50,7 +56,49 @@ def score_tables(result: BenchmarkResult, part: str) -> Iterator[Table]:
         if reasons := [note for note in shown[shown["mean"].isna()].note.unique() if note]:
             caption += f" – No value: {'; '.join(reasons)}."
         name = f"models_{part}" + (f"_{start // width + 1}" if start else "")
-        yield Table(name, caption, ["Model", *titles], body)
+        table = Table(name, caption, ["Model", *titles], body)
+        yield _emphasised(result, table, shown, [own for _, own in shown.groupby("metric", sort=False)])
+
+
+def setting_tables(result: BenchmarkResult) -> Iterator[Table]:
+    """Models × settings, for the leading metric."""
+    run, rows = result.run, result.run.tables["benchmark"]
+    if not (result.lead and run.swept):
+        return
+    rows = rows[(rows.metric == result.lead.name) & (rows["slice"] == "all")]
+    points = [own for _, own in rows.groupby("point")][: SETTINGS_PER_TABLE * SETTING_TABLES]
+    caption = f"{metric_title(result.lead)} by {listing(map(run.key_title, run.swept))}, ± a 95% interval."
+    if len(points) < rows.point.nunique():
+        caption += f" Only the first {len(points)} settings are here; benchmark.csv has all."
+    for index, part in enumerate(np.array_split(range(len(points)), math.ceil(len(points) / SETTINGS_PER_TABLE))):
+        columns = [points[place] for place in part]
+        cells = [{row.model: _score_cell(row) for row in own.itertuples()} for own in columns]
+        listed = pd.concat(columns)
+        body = [[model_name(result, label), *(own.get(label, "–") for own in cells)] for label in listed.model.unique()]
+        header = [", ".join(shown_as(own[key].iloc[0]) for key in run.swept) for own in columns]
+        notes = privileges_note(result) + (f" {HEAVY}" if any("‡" in cell for row in body for cell in row) else "")
+        name = "models_by_setting" + (f"_{index + 1}" if index else "")
+        table = Table(name, caption + notes, ["Model", *header], body, folded=len(points) > 2 * SETTINGS_PER_TABLE)
+        yield _emphasised(result, table, listed, columns)
+
+
+def _emphasised(result: BenchmarkResult, table: Table, rows: pd.DataFrame, columns: list[pd.DataFrame]) -> Table:
+    """Each of `columns` has the rows of one point and metric. Without a baseline, marks are against the best."""
+    labels, bold, marks = list(rows.model.unique()), set(), dict[tuple[int, int], str]()
+    for column, own in enumerate(columns, 1):
+        first, metric = own.iloc[0], result.named_metrics[own.metric.iloc[0]]
+        best = result.best(own, metric)
+        bold |= {(labels.index(label), column) for label in best}
+        for baseline in [result.baseline] if result.baseline else best[:1]:
+            outcomes = result.against(baseline, first.point, metric, first["slice"])
+            marks |= {(labels.index(label), column): MARKS[each] for label, each in outcomes.items() if each in MARKS}
+    rival = result.run.title(result.baseline) if result.baseline else "the best"
+    yardsticks = any(each.is_reference for given in result.given.values() for each in given)
+    notes = {
+        "Bold: the best, apart from those marked **." if yardsticks else "Bold: the best.": bold,
+        f"△ ▽: clearly better or worse than {rival}, by a paired test with Holm's correction.": marks,
+    }
+    return replace(table, bold=bold, marks=marks, key=sentences_if(notes))
 
 
 def difference_table(result: BenchmarkResult) -> Table | None:

@@ -1,8 +1,10 @@
 """What the world or the data look like."""
 
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
+import pandas as pd
 from matplotlib.axes import Axes
 
 from testbed.display import canvas
@@ -30,22 +32,25 @@ class DescriptionPresenter(Presenter[Result]):
         return list(self.run.tables["input_guesses"].warning.unique()) if "input_guesses" in self.run.tables else []
 
     def section(self) -> Iterator[Block]:
-        run = self.run
+        run, tail = self.run, self.run.at_focus("long_tail")
         if notes := self.notes():
             yield Heading("The data")
             yield from map(Text, notes)
-            caption, plot = "Clicks on each item in the training file.", lambda grid: self._plot_tail(grid[0], "Clicks")
+            caption, plot = (
+                "Clicks on each item in the training file.",
+                lambda grid: _plot_tail(grid[0], tail, "Clicks"),
+            )
             yield Chart("long_tail", caption, "Clicks by item rank.", Panels(1, 1, 1.7), plot)
         if "world" in run.tables:
             yield Heading("The world")
             if run.swept:
-                yield Text(
-                    f"Figures and tables of one setting show the sweep's last: {run.setting(run.focus('world'))}."
-                )
-            yield Text(" ".join(self._sentences()))
+                yield Text(f"Figures and tables of one setting show {run.setting(run.focus('world'))}.", "setting")
+            yield Text(" ".join(self._sentences()), "world")
             caption = f"Exposure, relevance and the long tail of clicks{run.where('world')}."
             alt = "Histograms of θ and γ, and expected clicks by item rank."
-            yield Chart("world", caption, alt, Panels(3, 3, 1.9), self._plot_world)
+            yield Chart(
+                "world", caption, alt, Panels(3, 3, 1.9), partial(_plot_world, run.at_focus("world_histograms"), tail)
+            )
 
     def _sentences(self) -> Iterator[str]:
         world, options = self.run.at_focus("world").iloc[0], self.run.scenario("world")["world"]
@@ -62,24 +67,23 @@ class DescriptionPresenter(Presenter[Result]):
         if (noise := options["click_noise"]) != {"relevant": 1, "irrelevant": 0}:
             yield "A seen item is clicked with chance {relevant:g} if relevant, else {irrelevant:g}.".format(**noise)
 
-    def _plot_world(self, grid: list[Axes]) -> None:
-        (exposure, relevance, tail), histograms = grid, self.run.at_focus("world_histograms")
-        for axes, quantity, title in ((exposure, "theta", "Exposure θ"), (relevance, "gamma", "Relevance γ")):
-            bins = histograms[histograms.quantity == quantity]
-            if quantity == "theta":
-                bins = bins[
-                    bins.high > min(bins.low[bins.share > 0].min(), 0.1) if bins.share.any() else bins.high > 0.1
-                ]
-            axes.stairs(bins.share, np.append(bins.low, bins.high.iloc[-1]), fill=True, color=SHADE)
-            axes.set(title=title, xlabel=title[-1])
-            canvas.as_percent(axes.yaxis, 4)
-        canvas.plain_log(exposure, "x")
-        exposure.set_ylabel("Share of cells")
-        self._plot_tail(tail, "Expected clicks")
 
-    def _plot_tail(self, axes: Axes, quantity: str) -> None:
-        tail = self.run.at_focus("long_tail")
-        axes.plot(tail["rank"], tail.clicks, color=SHADE, marker="o" if len(tail) < 30 else "")
-        axes.set(title="The long tail", xlabel="Item, by rank", ylabel=quantity)
-        axes.locator_params("x", integer=True, nbins=4)
-        canvas.plain_log(axes, "y")
+def _plot_world(histograms: pd.DataFrame, clicks: pd.DataFrame, grid: list[Axes]) -> None:
+    exposure, relevance, tail = grid
+    for axes, quantity, title in ((exposure, "theta", "Exposure θ"), (relevance, "gamma", "Relevance γ")):
+        bins = histograms[histograms.quantity == quantity]
+        if quantity == "theta":
+            bins = bins[bins.high > min(bins.low[bins.share > 0].min(), 0.1) if bins.share.any() else bins.high > 0.1]
+        axes.stairs(bins.share, np.append(bins.low, bins.high.iloc[-1]), fill=True, color=SHADE)
+        axes.set(title=title, xlabel=title[-1])
+        canvas.as_percent(axes.yaxis, 4)
+    canvas.plain_log(exposure, "x")
+    exposure.set_ylabel("Share of cells")
+    _plot_tail(tail, clicks, "Expected clicks")
+
+
+def _plot_tail(axes: Axes, tail: pd.DataFrame, quantity: str) -> None:
+    axes.plot(tail["rank"], tail.clicks, color=SHADE, marker="o" if len(tail) < 30 else "")
+    axes.set(title="The long tail", xlabel="Item, by rank", ylabel=quantity)
+    axes.locator_params("x", integer=True, nbins=4)
+    canvas.plain_log(axes, "y")

@@ -4,8 +4,10 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 import pandas as pd
+from matplotlib.axes import Axes
 
-from testbed.display.blocks import Block, Finding, Heading, Table, Text
+from testbed.display import canvas
+from testbed.display.blocks import Block, Chart, Finding, Heading, Panels, Table, Text
 from testbed.display.numbers import (
     MISSING,
     fixed,
@@ -32,6 +34,12 @@ OBSTACLES = {
     ),
     Obstacle.SINGLE_FIT: f"one fit for each hypothesis gives no interval. Sweep `{DRAW}` over [0, 1, 2].",
 }
+WEIGHTING = "IPS, which gives more weight to clicks on rarely shown items"
+ANSWERS = {
+    Advice.USE: f"Use {WEIGHTING}: it ranked better in some simulated worlds that fit this log, and worse in none.",
+    Advice.AVOID: f"Do not use {WEIGHTING}: it brought no real gain in any simulated world that fits this log.",
+    Advice.DEPENDS: f"This log cannot tell whether to use {WEIGHTING}.",
+}
 WHAT_TO_LOG = (
     "impressions, clicked or not. The share is the slope of log impressions on log clicks, across items. "
     "With a few percent of random slates, marked in a `random` column, this command compares the models directly."
@@ -39,9 +47,20 @@ WHAT_TO_LOG = (
 
 
 class DiagnosisPresenter(Presenter[DiagnosisResult]):
+    main_figures = ("diagnosis",)
+
     @property
     def leads(self) -> bool:
         return "diagnosis" in self.run.tables
+
+    def answer(self) -> Iterator[str]:
+        found = self.result.conclusions
+        if len(found) == 1 and isinstance(only := found[0], Conclusion):
+            yield ANSWERS[only.advice]
+            if only.helps.values:
+                yield f"It helps if {_condition(only.helps)} of the skew in popularity is due to what was shown."
+            if only.advice is Advice.DEPENDS:
+                yield "To find out, log what was shown as well as what was clicked."
 
     def notes(self) -> list[str]:
         return list(self.run.at_focus("log_notes").get("note", []))
@@ -72,7 +91,10 @@ class DiagnosisPresenter(Presenter[DiagnosisResult]):
             )
 
     def section(self) -> Iterator[Block]:
-        return _log_section(self.result) if self.notes() else iter(())
+        if self.leads and not (self.result.is_outdated or _other_keys(self.run)):
+            yield _gains_chart(self.run)
+        if self.notes():
+            yield from _log_section(self.result)
 
 
 def conclusion_findings(found: Conclusion) -> Iterator[Finding]:
@@ -156,6 +178,25 @@ def _diagnosis_table(result: DiagnosisResult) -> Table:
     if result.is_outdated:
         caption = f"Outdated: from a faulty click model. {caption}"
     return Table("diagnosis", caption, ["Exposure's share of the skew", *models], body)
+
+
+def _gains_chart(run: Run) -> Chart:
+    rows = run.tables["diagnosis"].sort_values(SHARE, kind="stable")
+    legend = {label: canvas.look(run, label) for label in rows.model.unique()}
+
+    def plot(grid: list[Axes]) -> None:
+        (axes,) = grid
+        axes.axhline(0, color=canvas.INK, lw=1, ls="--")
+        for place, (label, style) in enumerate(legend.items()):
+            own = rows[rows.model == label]
+            shares = own[SHARE] + 0.008 * (place - (len(legend) - 1) / 2)
+            axes.plot(shares, own.difference, **style)
+            axes.vlines(shares, own.ci_low, own.ci_high, color=style["color"], lw=1)
+        axes.set(xlabel="Exposure's share of the skew in popularity", ylabel="Gain in nDCG@10 over naive MF")
+        canvas.as_percent(axes.xaxis)
+
+    caption = "What IPS gains under each hypothesis about the log, with 95% intervals. Above the dashed line it helps."
+    return Chart("diagnosis", caption, "The gain from IPS along exposure's share.", Panels(1, 1, 2.4), plot, legend)
 
 
 def _log_section(result: DiagnosisResult) -> Iterator[Block]:

@@ -15,7 +15,8 @@ from testbed.studies.verdicts.report.presenter import BiasPresenter
 
 
 class MetricAuditPresenter(BiasPresenter[MetricAuditResult]):
-    truth, audited = "true value", "rankers"
+    truth, in_plain_words, audited = "true value", "how well a model ranks", "rankers"
+    main_figures = ("metric_audit_bias",)
 
     def case_title(self, first: str, second: str) -> str:
         return f"{first}, {metric_title(parse_metric(second))}"
@@ -32,7 +33,7 @@ class MetricAuditPresenter(BiasPresenter[MetricAuditResult]):
 
     def section(self) -> Iterator[Block]:
         yield Heading("Can offline metrics be trusted?")
-        yield self.bias_intervals()
+        yield from self.bias_intervals()
         if self.result.choices:
             yield _choice_table(self.run)
         first = self.rows.iloc[0]

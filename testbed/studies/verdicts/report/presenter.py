@@ -1,6 +1,8 @@
 """What the reports of the two audits share."""
 
 from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
 from typing import Any, ClassVar, TypeVar
 
 import numpy as np
@@ -9,6 +11,7 @@ import pandas as pd
 from testbed.display import canvas
 from testbed.display.blocks import Chart, Finding, Panels, Table, Text
 from testbed.display.canvas import FAINT, INK, look
+from testbed.display.layout import paged
 from testbed.display.numbers import (
     count,
     metric_title,
@@ -18,7 +21,7 @@ from testbed.display.numbers import (
 )
 from testbed.display.presenter import Presenter
 from testbed.display.sweeps import Along, Side
-from testbed.studies.verdicts.report import wording
+from testbed.studies.verdicts.report import answer, wording
 from testbed.studies.verdicts.result import TOLERANCE, BiasConclusion, BiasResult
 
 HIDDEN = (
@@ -28,14 +31,16 @@ HIDDEN = (
 TOO_RARE = "‡ The heaviest weights are drawn too rarely for the simulated figures and their errors to be trusted."
 OTHER_TARGET = "§ The target is not the plain metric: IPS recall pools all users, and self-normalised DCG is a share."
 MAX_PANELS = 6
+RMSE_COLUMN = 5
 
 AnyAudit = TypeVar("AnyAudit", bound=BiasResult)
 
 
 class BiasPresenter(Presenter[AnyAudit]):
-    """`truth` is what estimates are set against, and `audited` what they are of."""
+    """`truth` is what estimates are set against, `in_plain_words` the same for outsiders, and `audited` of what."""
 
     truth: ClassVar[str]
+    in_plain_words: ClassVar[str]
     audited: ClassVar[str]
 
     def case_title(self, first: str, second: str) -> str:
@@ -48,6 +53,22 @@ class BiasPresenter(Presenter[AnyAudit]):
 
     def subtitle(self) -> Iterator[str]:
         yield f"{count(int(self.rows.replications.iloc[0]), 'draw')} of clicks"
+
+    @property
+    def has_focus(self) -> bool:
+        return bool(self.result.in_focus)
+
+    def answer(self) -> Iterator[str]:
+        found = self.result.conclusions
+        found = [each for each in found if each.estimator in self.result.in_focus] or found
+        if len(found) == 1:
+            yield answer.about_one(found[0], self._subject, self.in_plain_words)
+        else:
+            yield answer.about_all(found, self._subject, self.in_plain_words)
+
+    def lowest_error(self, rows: pd.DataFrame) -> set[str]:
+        """The estimators that have or share the lowest RMSE in every setting of these rows."""
+        return set()
 
     def findings(self) -> Iterator[Finding]:
         failed = [label for _, label in self.result.unjudged]
@@ -75,7 +96,13 @@ class BiasPresenter(Presenter[AnyAudit]):
         }
         header = ["Estimator", "Verdict", "Is given", "Bias", "Std. deviation", "RMSE"]
         tones = [wording.TONES.get(each.claim, "inconclusive") for each in found]
-        yield Table(f"{self.result.name}_verdicts", sentences_if(notes), header, body, 3, tones)
+        table = Table(f"{self.result.name}_verdicts", sentences_if(notes), header, body, 3, tones)
+        yield self._with_lowest_in_bold(table, [each.estimator for each in found], self.result.rows)
+
+    def _with_lowest_in_bold(self, table: Table, labels: list[str], rows: pd.DataFrame) -> Table:
+        lowest = self.lowest_error(rows)
+        bold = {(place, RMSE_COLUMN) for place, label in enumerate(labels) if label in lowest}
+        return replace(table, bold=bold, key="Bold: the lowest RMSE, or level with it." if bold else "")
 
     def details(self) -> Iterator[Table]:
         if len(pooled := self.run.at_focus(name := f"{self.result.name}_pooled")):
@@ -88,7 +115,7 @@ class BiasPresenter(Presenter[AnyAudit]):
             caption = (
                 f"Mean bias over worlds{self.run.where(name)}, as a share of the {self.truth}, with its 95% interval."
             )
-            yield Table(name, caption, ["Estimator", "Case", "Bias", "From", "To", "Biased in"], body, 2)
+            yield Table(name, caption, ["Estimator", "Case", "Bias", "From", "To", "Biased in"], body, 2, folded=True)
         header = ["Estimator", "Verdict", "True value", "Exact bias", "Simulated bias", "Simulated RMSE"]
         if self.rows.max_weight_error.notna().any():
             header.append("Weight error")
@@ -113,7 +140,8 @@ class BiasPresenter(Presenter[AnyAudit]):
                 TOO_RARE: rows.too_rare.any(),
             }
             tones = list(rows.verdict.mask(rows.hidden, "inconclusive"))
-            yield Table(f"{self.result.name}_{index}", sentences_if(notes), header, body, 2, tones)
+            table = Table(f"{self.result.name}_{index}", sentences_if(notes), header, body, 2, tones, folded=True)
+            yield self._with_lowest_in_bold(table, list(rows.estimator), rows)
 
     def verdict_rule(self) -> Text:
         row = self.rows.iloc[0]
@@ -125,10 +153,13 @@ class BiasPresenter(Presenter[AnyAudit]):
             "unsafe, Bernstein's bound replaces the z-test, and the t-test gives no verdict."
         )
 
-    def bias_intervals(self) -> Chart:
-        run, rows, name = self.run, self.rows, self.result.name
+    def bias_intervals(self) -> list[Chart]:
+        return paged(self.rows, "estimator", self._bias_intervals)
+
+    def _bias_intervals(self, rows: pd.DataFrame) -> Chart:
+        run, name = self.run, self.result.name
         groups, labels = list(rows.groupby(self.result.case, sort=False)), list(rows.estimator.unique())
-        names, shown = [run.title(label) for label in labels], groups[: MAX_PANELS if len(labels) <= 8 else 4]
+        names, shown = [run.title(label) for label in labels], groups[:MAX_PANELS]
 
         def plot(grid: list[Any]) -> None:
             for axes, (case, own) in zip(grid, shown, strict=True):
@@ -141,12 +172,12 @@ class BiasPresenter(Presenter[AnyAudit]):
                     )
                     axes.plot(row.mc_bias / row.scale, place, **style)
                     axes.plot(row.exact_bias / row.scale, place, marker="|", color=INK, ms=11)
-                axes.set_title(canvas.wrap(self.case_title(*case), 40))
+                axes.set_title(canvas.clip(self.case_title(*case), 40))
                 canvas.name_rows(axes, names)
             canvas.signed_log(
                 grid[0], "x", rows[["bias_low", "bias_high", "mc_bias", "exact_bias"]].div(rows.scale, axis=0)
             )
-            grid[0].figure.supxlabel("Bias, as a share of the true value (logarithmic beyond ±1%)", size=8.5)
+            grid[0].figure.supxlabel("Bias, as a share of the true value (logarithmic beyond ±1%)")
 
         caption = (
             f"Simulated bias{run.where(name)}, with the {100 - 200 * rows.alpha.iloc[0]:.10g}% interval that the "
@@ -165,6 +196,10 @@ class BiasPresenter(Presenter[AnyAudit]):
                 ["bias", "error"]
             ].mean()
             words += f", mean of {self.run.worlds} worlds"
+        for index, key in enumerate(self.run.swept, 1):
+            yield from paged(rows, "estimator", partial(self._curves, Along(self.run, key), index, words))
+
+    def _curves(self, along: Along, index: int, words: str, rows: pd.DataFrame) -> Chart:
         legend = {self.run.title(label): look(self.run, label) for label in rows.estimator.unique()}
 
         def plot(along: Along, biases: Side, errors: Side) -> None:
@@ -178,11 +213,9 @@ class BiasPresenter(Presenter[AnyAudit]):
             biases[0][0].set_ylabel("Bias")
             errors[0][0].set_ylabel("RMSE")
 
-        for index, key in enumerate(self.run.swept, 1):
-            along = Along(self.run, key)
-            alt = f"Curves of bias and RMSE along {along.title}."
-            caption = f"Bias and RMSE along {along.title}, as shares of the true value ({words}).{along.note()}"
-            yield Chart(f"{self.result.name}_sweep_{index}", caption, alt, *along.chart(rows, plot), legend)
+        alt = f"Curves of bias and RMSE along {along.title}."
+        caption = f"Bias and RMSE along {along.title}, as shares of the true value ({words}).{along.note()}"
+        return Chart(f"{self.result.name}_sweep_{index}", caption, alt, *along.chart(rows, plot), legend)
 
     def _subject(self, found: BiasConclusion) -> str:
         title = self.run.title(found.estimator)

@@ -1,0 +1,96 @@
+"""Fill the templates for HTML and PDF from the same blocks."""
+
+import base64
+import json
+import tempfile
+from collections import Counter
+from dataclasses import dataclass, field
+from importlib import resources
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import typst
+
+from testbed.display.blocks import Block, Chart, Findings, Formula, Table
+from testbed.display.layout import MAX_HEIGHT, height_of
+from testbed.report.overview import SYMBOLS
+
+FORMULA_PAGE = "#set page(width: auto, height: auto, margin: 4pt, fill: none)\n#set text(size: 12pt)\n"
+PAGES = jinja2.Environment(loader=jinja2.PackageLoader("testbed.report"), autoescape=True, trim_blocks=True)
+
+
+def key_of(block: Block) -> str:
+    """What a block keeps from one setting to the next; empty if it has no name."""
+    return f"{block.type} {name}" if (name := getattr(block, "name", "")) else ""
+
+
+@dataclass(frozen=True)
+class Document:
+    """`pictures` has each chart's SVG, by its `id`. `others` has, by point, the blocks that differ at that setting."""
+
+    title: str
+    subtitle: str
+    blocks: list[Block]
+    pictures: dict[int, bytes]
+    settings: dict[int, str] = field(default_factory=dict)
+    others: dict[int, list[Block]] = field(default_factory=dict)
+
+    def pdf(self) -> bytes:
+        files = {f"{each.name}.svg": self.pictures[id(each)] for each in self.blocks if isinstance(each, Chart)}
+        entries = [_plain(block) | {"number": number} for block, number in self._numbered()]
+        files["content.json"] = json.dumps(self._head() | {"blocks": entries}).encode()
+        return _typeset((resources.files("testbed.report") / "templates/report.typ").read_text("utf-8"), files, "pdf")
+
+    def html(self, template: str = "report.html") -> str:
+        entries = []
+        for block, number in self._numbered():
+            variants = {
+                point: self._with_picture(other) | {"number": number}
+                for point, own in self.others.items()
+                for other in own
+                if key_of(other) == key_of(block)
+            }
+            entries.append(self._with_picture(block) | {"number": number, "variants": variants})
+        settings = self.settings if any(self.others.values()) else {}
+        return PAGES.get_template(template).render(self._head() | {"blocks": entries, "settings": settings})
+
+    def _head(self) -> dict[str, Any]:
+        return {"title": self.title, "subtitle": self.subtitle, "symbols": SYMBOLS}
+
+    def _numbered(self) -> list[tuple[Block, str]]:
+        counts, numbered = Counter[str](), []
+        for block in self.blocks:
+            series = ("Table A" if block.folded else "Table ") if isinstance(block, Table) else ""
+            series = "Figure " if isinstance(block, Chart) else series
+            counts[series] += 1
+            numbered.append((block, f"{series}{counts[series]}." if series else ""))
+        return numbered
+
+    def _with_picture(self, block: Block) -> dict[str, Any]:
+        if isinstance(block, Formula):
+            picture = _typeset(f"{FORMULA_PAGE}$ {block.source} $", {}, "svg")
+        else:
+            picture = self.pictures.get(id(block), b"")
+        return _plain(block) | {"data": base64.b64encode(picture).decode()}
+
+
+def _plain(block: Block) -> dict[str, Any]:
+    if isinstance(block, Chart):
+        # Even one method's rows can pass a page, if its label is long enough.
+        scale = min(1.0, MAX_HEIGHT / height_of(block))
+        return {"type": block.type, "name": block.name, "caption": block.caption, "alt": block.alt, "scale": scale}
+    if isinstance(block, Table):
+        shared = {name: getattr(block, name) for name in ("type", "header", "text_columns", "tones", "folded", "cells")}
+        return shared | {"caption": block.full_caption}
+    if isinstance(block, Findings):
+        return {"type": block.type, "findings": [vars(each) | {"value": None} for each in block.findings]}
+    return vars(block)
+
+
+def _typeset(source: str, files: dict[str, bytes], kind: Any) -> bytes:
+    with tempfile.TemporaryDirectory() as folder:
+        for name, content in (files | {"main.typ": source.encode()}).items():
+            (Path(folder) / name).write_bytes(content)
+        # System fonts matter only for users' text, which formulas never hold.
+        return typst.compile(str(Path(folder) / "main.typ"), format=kind, ignore_system_fonts=kind == "svg")

@@ -1,0 +1,61 @@
+"""The sentences that open the report of a benchmark."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator
+
+from testbed.display.numbers import count, fixed, listing, metric_title
+from testbed.display.words import given_in_words, some_of
+from testbed.metrics.names import BY_GAIN
+from testbed.studies.benchmark.result import BenchmarkResult, Comparison, Leader, Outcome
+
+
+def sentences(result: BenchmarkResult) -> Iterator[str]:
+    if result.lead is None:
+        return
+    verb = "ranks items" if result.lead.metric.measure in (*BY_GAIN, "auc") else "scores"
+    said = [_comparison(result, each, verb) for each in result.comparisons[:1]]
+    if leader := result.leader(result.lead, "all"):
+        said.append(_leader(result, leader, verb))
+    if said and result.lead.weighting == "naive":
+        said[0] += ", though that score is not corrected for exposure"
+    elif said and result.lead.weighting and result.protocol.get("estimated"):
+        said[0] += ", though that score rests on a guess at exposure, and favours models that make the same guess"
+    yield from (f"{sentence}." for sentence in said)
+
+
+def _comparison(result: BenchmarkResult, found: Comparison, verb: str) -> str:
+    run, metric = result.run, metric_title(found.metric)
+    name, rival = run.title(found.model), run.title(found.baseline)
+    if any(found.given) and found.given != found.baseline_given:
+        name += f", given {given_in_words(found.given)},"
+    if any(found.baseline_given) and found.given != found.baseline_given:
+        rival += f" given {given_in_words(found.baseline_given)}"
+    tally = Counter(gap.outcome for gap in found.gaps)
+    clear = [outcome for outcome, _ in tally.most_common() if outcome != Outcome.UNCLEAR]
+    text = f"Trained on clicks, {name} {verb} {clear[0] if clear else 'neither clearly better nor worse'} than {rival}"
+    if len(run.points) == 1:
+        ours, theirs = (result.score(label, found.metric) for label in (found.model, found.baseline))
+        return f"{text} ({metric} {fixed(ours)} against {fixed(theirs)})"
+    if len(tally) == 1:
+        every = "each of " if tally.total() == len(run.points) else ""
+        return f"{text} in {every}{count(tally.total(), 'setting')}, by {metric}"
+    text += f" in {tally[clear[0]]} of {tally.total()} settings, by {metric}"
+    rest = [f"{each} in {tally[each]}" for each in clear[1:]]
+    rest += [f"the difference is unclear in {tally[Outcome.UNCLEAR]}"] if Outcome.UNCLEAR in tally else []
+    return f"{text}; {listing(rest)}"
+
+
+def _leader(result: BenchmarkResult, leader: Leader, verb: str) -> str:
+    run = result.run
+    name, score = run.title(leader.model), f"{metric_title(leader.metric)} {fixed(leader.score)}"
+    if leader.given:
+        name += f", given {given_in_words([leader.given])},"
+    if not leader.rivals:
+        return f"{name} scores {score}{run.where('benchmark')}"
+    text = f"Of {len(leader.rivals) + 1} models{run.where('benchmark')}, {name} {verb} best ({score})"
+    if any(math.isnan(gap.low) for gap in leader.rivals.values()):
+        return f"{text}, but one replication cannot show whether that is chance"
+    if level := leader.level_with:
+        return f"{text}, but not clearly better than {some_of([run.title(label) for label in level])}"
+    return text
