@@ -20,13 +20,15 @@ def run(
     overrides: Mapping[str, Any] | None = None,
     data_dir: str | Path | None = None,
     scheduler: str | None = None,
+    progress: bool = True,
 ) -> "Results":
     """Run a scenario and return its tables. Reports and stored results are written only if `out` is given.
 
     Bad input raises `InputError`. Failed tasks are listed in the result's `problems`, and raise a warning.
 
     `scenario` is a YAML file or the same as a mapping, and `overrides` sets dotted keys. `jobs` is the number of cores,
-    `data_dir` where relative paths start, and `scheduler` the address of a Dask cluster.
+    `data_dir` where relative paths start, and `scheduler` the address of a Dask cluster. A long run shows a bar
+    on stderr, unless `progress` is false.
 
     >>> results = run({"world": {"users": 30, "items": 10}, "audit": {"estimators": "naive"}}, jobs=1)
     >>> set(results.audit.verdict)
@@ -41,7 +43,7 @@ def run(
     from testbed.scenario.sweep import load
 
     sweep = load(scenario, overrides, data_dir)
-    results = Results(run_sweep(sweep, Path(out).expanduser() if out else None, jobs, scheduler))
+    results = Results(run_sweep(sweep, Path(out).expanduser() if out else None, jobs, scheduler, progress=progress))
     if "failures" in results:
         warnings.warn(f"{results.problems[0]} See the table `failures`.", stacklevel=2)
     for warning in warnings_of(results._run):

@@ -1,7 +1,6 @@
 """The `testbed` command. Heavy modules load inside each command, so that `--help` is instant."""
 
 import json
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib import resources
@@ -10,12 +9,10 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from testbed.errors import InputError, suggest
+from testbed.errors import InputError, say, suggest
 from testbed.spelling import spell_out_missing_signs
 
 if TYPE_CHECKING:
-    from rich.console import Console
-
     from testbed.finished import Run
 
 app = typer.Typer(
@@ -50,13 +47,13 @@ def run(
     scheduler: Annotated[str | None, typer.Option(help="Run on this Dask cluster.", metavar="ADDRESS")] = None,
 ) -> None:
     """Run a scenario and write its reports. Repeat the command to resume."""
-    with _messages() as console:
+    with _exit_statuses():
         from testbed.runs.runner import default_folder, run_sweep
         from testbed.scenario.sweep import load, parse_overrides
 
         sweep = load(scenario, parse_overrides(assignments or []), data_dir)
         folder = out.expanduser() if out else default_folder(sweep.name)
-        _conclude(run_sweep(sweep, folder, jobs, scheduler, console, isolate_plugins=True), folder, console)
+        _conclude(run_sweep(sweep, folder, jobs, scheduler, as_command=True), folder)
 
 
 @app.command()
@@ -73,7 +70,7 @@ def diagnose(
     assignments: Set = None,
 ) -> None:
     """Should I use IPS on this log? Writes the reports, and the scenario that it ran as diagnosis.yaml."""
-    with _messages() as console:
+    with _exit_statuses():
         from testbed.runs.runner import default_folder, run_sweep
         from testbed.scenario.sweep import load, parse_overrides
         from testbed.studies.advice.scenario import advice_scenario, has_evidence
@@ -98,13 +95,13 @@ def diagnose(
             text = str(error).replace(f"scenario: {section}: ", "")
             raise InputError(f"{text}\n{flags}" if "`" in text else text) from None
         folder = out.expanduser() if out else default_folder(sweep.name)
-        _conclude(run_sweep(sweep, folder, jobs, None, console, isolate_plugins=True), folder, console)
+        _conclude(run_sweep(sweep, folder, jobs, as_command=True), folder)
 
 
 @app.command()
 def check(scenario: ScenarioPath, jobs: Jobs = None, assignments: Set = None, data_dir: DataDir = None) -> None:
     """Validate a scenario and print its plan: tasks, cells and memory."""
-    with _messages():
+    with _exit_statuses():
         from testbed.runs.runner import describe_plan
         from testbed.scenario.sweep import load, parse_overrides
 
@@ -114,10 +111,10 @@ def check(scenario: ScenarioPath, jobs: Jobs = None, assignments: Set = None, da
 @app.command()
 def report(folder: Annotated[Path, typer.Argument(help="A run's folder.", metavar="DIR")]) -> None:
     """Rebuild the reports from stored results."""
-    with _messages() as console:
+    with _exit_statuses():
         from testbed.runs.runner import rebuild
 
-        _conclude(rebuild(folder.expanduser(), console), folder, console)
+        _conclude(rebuild(folder.expanduser()), folder)
 
 
 @app.command()
@@ -129,22 +126,20 @@ def export(
     data_dir: DataDir = None,
 ) -> None:
     """Write each replication's clicks, θ and γ, for other libraries."""
-    with _messages() as console:
+    with _exit_statuses():
         from testbed import export as exporting
         from testbed.runs.runner import default_folder
         from testbed.scenario.sweep import load, parse_overrides
 
         sweep = load(scenario, parse_overrides(assignments or []), data_dir)
         folder = out.expanduser() if out else Path("exports") / default_folder(sweep.name).name
-        console.print(
-            f"Wrote {exporting.export(sweep, folder, requests):,} draw(s). {folder / exporting.INDEX} lists them."
-        )
+        say(f"Wrote {exporting.export(sweep, folder, requests):,} draw(s). {folder / exporting.INDEX} lists them.")
 
 
 @app.command("list")
 def list_kinds(family: Annotated[str | None, typer.Argument(help="Only this family, such as model.")] = None) -> None:
     """Show every kind with its options."""
-    with _messages():
+    with _exit_statuses():
         from testbed.scenario.reference import FAMILIES, describe_options
 
         families = {each.family: each for each in FAMILIES}
@@ -166,9 +161,9 @@ def init(path: Annotated[Path, typer.Argument(help="The file to write.")] = Path
         with path.expanduser().open("xb") as stream:
             stream.write((resources.files("testbed") / "scenario" / "starter.yaml").read_bytes())
     except OSError as error:
-        print(f"Cannot write {path}: {error.strerror}. Give another path.", file=sys.stderr)
+        say(f"Cannot write {path}: {error.strerror}. Give another path.")
         raise typer.Exit(2) from None
-    print(f"Wrote {path}. Next: testbed run {path}", file=sys.stderr)
+    say(f"Wrote {path}. Next: testbed run {path}")
 
 
 @app.command()
@@ -180,36 +175,33 @@ def schema() -> None:
 
 
 @contextmanager
-def _messages() -> Iterator["Console"]:
-    """The console for progress, and the exit status for each way to stop."""
-    from rich.console import Console
-
-    console = Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True)
+def _exit_statuses() -> Iterator[None]:
+    """The exit status for each way to stop."""
     resume = "Finished tasks are stored: the same command resumes."
     try:
-        yield console
+        yield
     except InputError as error:
-        console.print(str(error))
+        say(str(error))
         raise typer.Exit(2) from None
     except KeyboardInterrupt:
-        console.print(f"Interrupted. {resume}")
+        say(f"Interrupted. {resume}")
         raise typer.Exit(130) from None
     except BrokenPipeError:
         raise
     except (OSError, MemoryError) as error:
-        console.print(f"Stopped: {str(error) or 'out of memory'}. {resume}")
+        say(f"Stopped: {str(error) or 'out of memory'}. {resume}")
         raise typer.Exit(1) from None
 
 
-def _conclude(finished: "Run", folder: Path, console: "Console") -> None:
+def _conclude(finished: "Run", folder: Path) -> None:
     from testbed.report.terminal import summary
     from testbed.studies.registry import problems
 
     print(summary(finished))
-    console.print(f"Reports: {folder / 'report.html'} and {folder / 'report.pdf'}")
+    say(f"Reports: {folder / 'report.html'} and {folder / 'report.pdf'}")
     for failure in finished.failures.drop_duplicates("message").itertuples():
         if failure.traceback:
-            console.print(f"\nIn the task '{failure.task}':\n{failure.traceback}")
+            say(f"\nIn the task '{failure.task}':\n{failure.traceback}")
     if found := problems(finished):
-        console.print("\n".join(found))
+        say("\n".join(found))
         raise typer.Exit(1)

@@ -2,6 +2,7 @@
 
 import difflib
 import re
+import sys
 from collections.abc import Iterable
 
 
@@ -44,3 +45,8 @@ def suggest(name: object, known: Iterable[str]) -> str:
     choices = list(known)
     nearest = difflib.get_close_matches(str(name).lower(), choices, n=1)
     return f"Did you mean '{nearest[0]}'?" if nearest else f"Choose from: {', '.join(choices)}."
+
+
+def say(message: str) -> None:
+    """Messages go to stderr, so that stdout holds the summary alone."""
+    print(message, file=sys.stderr, flush=True)

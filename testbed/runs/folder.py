@@ -4,7 +4,7 @@ import hashlib
 import json
 import shutil
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +19,18 @@ from testbed.studies.registry import large_tables, sections
 
 RUN_FORMAT = 1
 MANIFEST = "manifest.json"
+
+
+def require_run(path: Path) -> None:
+    if RunFolder(path).manifest() is None and not RunFolder(path).ready.exists():
+        raise InputError(f"{path} holds no finished run (no manifest.json). Give the folder that `testbed run` wrote.")
+
+
+def read_run(path: Path) -> Run:
+    """It writes nothing, unless a killed run left its reports half moved."""
+    require_run(path)
+    with open_folder(path) if RunFolder(path).ready.exists() else nullcontext(RunFolder(path)) as folder:
+        return folder.read_run()
 
 
 @contextmanager

@@ -2,6 +2,7 @@
 
 import math
 import re
+import sys
 from collections.abc import Iterable
 from contextlib import closing, nullcontext
 from importlib.util import find_spec
@@ -9,20 +10,21 @@ from pathlib import Path
 from typing import Any
 
 import joblib
-from rich.console import Console
-from rich.progress import MofNCompleteColumn, Progress
+from tqdm import tqdm
 
-from testbed.errors import InputError
+from testbed.errors import InputError, say
 from testbed.finished import Run
 from testbed.kinds import as_written
 from testbed.runs import execute, identity
 from testbed.runs.assemble import assemble
-from testbed.runs.folder import RunFolder, open_folder
+from testbed.runs.folder import RunFolder, open_folder, require_run
 from testbed.runs.plan import Planned, allocate, plan
 from testbed.runs.store import TaskStore
 from testbed.scenario.sweep import Sweep
 from testbed.sources import dataset
 from testbed.studies.registry import without_csv
+
+LONG_WORK, LONG_SECONDS = 5e8, 3
 
 
 def default_folder(name: str) -> Path:
@@ -41,9 +43,11 @@ def run_sweep(
     out: Path | None,
     jobs: int | None,
     scheduler: str | None = None,
-    console: Console | None = None,
-    isolate_plugins: bool = False,
+    *,
+    as_command: bool = False,
+    progress: bool = True,
 ) -> Run:
+    """A command speaks on stderr, shields itself from plug-ins, and may fork. A user's own process does none of that."""
     tasks, cores = plan(sweep), count_jobs(jobs)
     if scheduler is None:
         allocate(tasks, cores)
@@ -51,11 +55,31 @@ def run_sweep(
         raise InputError("--scheduler needs Dask. Install this package with its `cluster` extra.")
     with open_folder(out) if out else nullcontext() as folder:
         store = TaskStore(folder.tasks if folder else None)
-        compute(tasks, store, cores, scheduler, console, isolate_plugins)
+        distinct = {task.key: task for task in tasks}
+        pending = [task for key, task in distinct.items() if not store.recover(key)]
+        if as_command:
+            say(f"{len(distinct)} tasks: {len(distinct) - len(pending)} stored, {len(pending)} to compute.")
+        if pending:
+            pending.sort(key=lambda task: -task.cost.work)
+            bar = _progress_bar(pending, as_command, progress)
+            with bar, closing(_start(pending, cores, scheduler, as_command)) as finished:
+                for task, outcome in finished:
+                    store.add(task.key, outcome)
+                    bar.update()
         run = assemble(sweep, tasks, store, manifest_of(sweep))
         if folder:
-            publish(run, folder, console, cores if isolate_plugins else 1)
+            if as_command:
+                say("Writing the reports.")
+            publish(run, folder, cores if as_command else 1)
     return run
+
+
+def _progress_bar(tasks: list[Planned], as_command: bool, wanted: bool) -> Any:
+    """A command shows it on a terminal. From Python, where notebooks have no terminal, it shows for a long run."""
+    hidden = not sys.stderr.isatty() if as_command else not wanted
+    at_once = as_command or sum(task.cost.work for task in tasks) > LONG_WORK
+    form = "Computing {bar:30} {n}/{total} tasks, {elapsed}"
+    return tqdm(total=len(tasks), bar_format=form, leave=False, disable=hidden, delay=0 if at_once else LONG_SECONDS)
 
 
 def describe_plan(sweep: Sweep, jobs: int | None) -> str:
@@ -78,47 +102,19 @@ def describe_plan(sweep: Sweep, jobs: int | None) -> str:
     return "\n".join(lines)
 
 
-def rebuild(out: Path, console: Console | None = None) -> Run:
-    if RunFolder(out).manifest() is None and not RunFolder(out).ready.exists():
-        raise InputError(f"{out} holds no finished run (no manifest.json). Give the folder that `testbed run` wrote.")
+def rebuild(out: Path) -> Run:
+    require_run(out)
     with open_folder(out) as folder:
         run = folder.read_run()
-        publish(run, folder, console, count_jobs(None))
+        say("Writing the reports.")
+        publish(run, folder, count_jobs(None))
     return run
 
 
-def compute(
-    tasks: list[Planned],
-    store: TaskStore,
-    jobs: int,
-    scheduler: str | None,
-    console: Console | None,
-    isolate_plugins: bool,
-) -> None:
-    distinct = {task.key: task for task in tasks}
-    pending = sorted(
-        (task for key, task in distinct.items() if not store.recover(key)), key=lambda task: -task.cost.work
-    )
-    if console:
-        console.print(f"{len(distinct)} tasks: {len(distinct) - len(pending)} stored, {len(pending)} to compute.")
-    if not pending:
-        return
-    columns = *Progress.get_default_columns()[:2], MofNCompleteColumn(), Progress.get_default_columns()[3]
-    progress = Progress(*columns, console=console, disable=console is None, redirect_stdout=False)
-    with progress, closing(_start(pending, jobs, scheduler, isolate_plugins)) as finished:
-        bar = progress.add_task("Computing", total=len(pending))
-        for task, outcome in finished:
-            store.add(task.key, outcome)
-            progress.advance(bar)
-
-
-def publish(run: Run, folder: RunFolder, console: Console | None, cores: int = 1) -> None:
-    """Give more than one core only from the command, since a user's own process may not be safe to fork."""
+def publish(run: Run, folder: RunFolder, cores: int = 1) -> None:
     from testbed.report.build import report_files
     from testbed.report.exports import csv_chunks
 
-    if console:
-        console.print("Writing the reports.")
     files: dict[str, bytes | Iterable[bytes]] = dict(report_files(run, cores))
     for name, table in run.tables.items():
         files[f"results/{name}.parquet"] = table.to_parquet(index=False, compression="zstd")
