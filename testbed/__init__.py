@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING, Any
 from testbed.errors import FitError, InputError
 
 if TYPE_CHECKING:
+    from testbed.runs.changes import Changes
     from testbed.runs.results import Results
 
-__all__ = ["FitError", "InputError", "run"]
+__all__ = ["FitError", "InputError", "compare", "load", "run"]
 
 
 def run(
@@ -22,7 +23,7 @@ def run(
     scheduler: str | None = None,
     progress: bool = True,
 ) -> "Results":
-    """Run a scenario and return its tables. Reports and stored results are written only if `out` is given.
+    """Run a scenario and return its results. Reports and stored results are written only if `out` is given.
 
     Bad input raises `InputError`. Failed tasks are listed in the result's `problems`, and raise a warning.
 
@@ -40,12 +41,38 @@ def run(
     from testbed.report.overview import warnings_of
     from testbed.runs.results import Results
     from testbed.runs.runner import run_sweep
-    from testbed.scenario.sweep import load
+    from testbed.scenario.sweep import load as load_scenario
 
-    sweep = load(scenario, overrides, data_dir)
+    sweep = load_scenario(scenario, overrides, data_dir)
     results = Results(run_sweep(sweep, Path(out).expanduser() if out else None, jobs, scheduler, progress=progress))
     if "failures" in results:
         warnings.warn(f"{results.problems[0]} See the table `failures`.", stacklevel=2)
     for warning in warnings_of(results._run):
         warnings.warn(warning, stacklevel=2)
     return results
+
+
+def load(folder: str | Path) -> "Results":
+    """The results of a stored run. Nothing is computed, and the folder is left as it is.
+
+    >>> run({"world": {"users": 30, "items": 10}}, jobs=1).save("monday")
+    >>> load("monday").world.users.item()
+    30
+    """
+    from testbed.runs.folder import read_run
+    from testbed.runs.results import Results
+
+    return Results(read_run(Path(folder).expanduser()))
+
+
+def compare(before: "Results | str | Path", after: "Results | str | Path") -> "Changes":
+    """What changed between two runs, each given as its results or its folder. Print it, or show it in a notebook.
+
+    >>> scenario = {"world": {"users": 30, "items": 10}, "audit": {"estimators": "naive"}}
+    >>> changes = compare(run(scenario, jobs=1), run(scenario, overrides={"world.users": 40}, jobs=1))
+    >>> changes.settings.values.tolist()
+    [['world.users', '30', '40']]
+    """
+    from testbed.runs.changes import changes_between
+
+    return changes_between(*((load(each) if isinstance(each, str | Path) else each)._run for each in (before, after)))

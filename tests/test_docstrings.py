@@ -37,11 +37,18 @@ METHODS = {
         "World.theta",
     ],
 }
+RETURNED = [
+    *(
+        f"results.Results{name}"
+        for name in ("", ".problems", ".answer", ".findings", ".figure_names", ".figure", ".save")
+    ),
+    "changes.Changes",
+]
 PUBLIC = [(package, name) for package in PACKAGES for name in import_module(package).__all__ + METHODS.get(package, [])]
 
 
 @pytest.mark.parametrize(("package", "name"), PUBLIC)
-def test_the_example_runs(package, name, here):
+def test_the_example_runs(package, name, here, no_figures):
     module = import_module(package)
     names = {"__name__": "example", "np": np, "pd": pd} | {each: getattr(module, each) for each in module.__all__}
     docstring = attrgetter(name)(module).__doc__ or ""

@@ -35,7 +35,10 @@ def first_screen(run: Run) -> list[Block]:
 
 
 def charts_of(run: Run) -> dict[str, Chart]:
-    return {block.name: block for block in sections(run) if isinstance(block, Chart)}
+    """By name, the main one first."""
+    charts = {block.name: block for block in sections(run) if isinstance(block, Chart)}
+    main = [name for name in overview.main_figures(run) if name in charts][:1]
+    return {name: charts[name] for name in main} | charts
 
 
 def sections(run: Run) -> list[Block]:

@@ -70,6 +70,16 @@ class Result:
         return []
 
 
+@dataclass(frozen=True)
+class Estimate:
+    """The columns that name a table's rows, the one that holds its main number, and the ends of its interval."""
+
+    rows: tuple[str, ...]
+    value: str
+    interval: tuple[str, str] = ("ci_low", "ci_high")
+    verdict: str | None = None
+
+
 class Study(Options):
     """The options of one section of a scenario."""
 
@@ -84,6 +94,8 @@ class Study(Options):
     without_csv: ClassVar[tuple[str, ...]] = ()
     # By table, a swept key whose values its rows pool.
     pooled_keys: ClassVar[dict[str, str]] = {}
+    # By table, what `testbed.compare` sets side by side.
+    estimates: ClassVar[dict[str, Estimate]] = {}
 
     @classmethod
     def applies_to(cls, source: Source) -> bool:

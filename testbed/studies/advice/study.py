@@ -15,7 +15,7 @@ from testbed.sources.source import Source
 from testbed.studies.advice.judging import FOLDS, cross_validate
 from testbed.studies.advice.result import FLOOR, OVERALL, TRAINING, AdviceResult, floor_label
 from testbed.studies.advice.tables import FEWEST_CLICKS, comparison_tables, exploration_table
-from testbed.studies.base import Mistake, Outputs, Study
+from testbed.studies.base import Estimate, Mistake, Outputs, Study
 from testbed.studies.tasks import Task
 
 # Least squares, so that the cost follows the rows of the log and not users × items.
@@ -27,6 +27,7 @@ class Advice(Study):
     """On a log of impressions: which training ranks best, how much to clip, and what is exploration worth?"""
 
     presenter = "testbed.studies.advice.report.presenter:AdvicePresenter"
+    estimates = {"advice": Estimate(("question", "model"), "dcg")}
 
     models: Annotated[list[Model], Distinct] = [
         NaiveMF(label="naive training", **SOLVER),

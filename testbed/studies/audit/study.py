@@ -18,7 +18,7 @@ from testbed.studies.audit.insights import insights
 from testbed.studies.audit.losses import audit_losses, needs_whole_matrix
 from testbed.studies.audit.pointwise import has_item_weights
 from testbed.studies.audit.result import AuditResult, lowest_rmse
-from testbed.studies.base import Mistake, Outputs
+from testbed.studies.base import Estimate, Mistake, Outputs
 from testbed.studies.tasks import Incomplete, Output, Task, attempt
 from testbed.studies.verdicts.options import BiasStudy, Verdict, prediction_mistakes
 from testbed.studies.verdicts.summary import verdict_tables
@@ -28,6 +28,9 @@ class Audit(BiasStudy):
     """Are the losses unbiased, and how noisy?"""
 
     presenter = "testbed.studies.audit.report.presenter:AuditPresenter"
+    estimates = {
+        "audit": Estimate(("prediction", "loss", "estimator"), "mc_bias", ("bias_low", "bias_high"), "verdict")
+    }
     large_tables = ("audit_draws", "popularity_split", "clipping")
     without_csv = ("audit_draws",)
 

@@ -17,7 +17,7 @@ from testbed.sources import dataset
 from testbed.sources.draws import draw_name
 from testbed.sources.protocols import NO_PROPENSITIES, gain_of, why_unusable
 from testbed.sources.source import Source
-from testbed.studies.base import Mistake, Outputs, Study
+from testbed.studies.base import Estimate, Mistake, Outputs, Study
 from testbed.studies.benchmark.at_best import at_best_tables, deciding_metric, fit_at_best
 from testbed.studies.benchmark.comparison import compare
 from testbed.studies.benchmark.given_scores import score_guesses
@@ -35,6 +35,7 @@ class Benchmark(Scoring, Study):
     """Do the fitted models rank better?"""
 
     presenter = "testbed.studies.benchmark.report.presenter:BenchmarkPresenter"
+    estimates = {"benchmark": Estimate(("model", "metric", "slice"), "mean")}
     private_tables = ("score_guesses",)
 
     replications: Annotated[int, Field(ge=1, le=1000)] = 5

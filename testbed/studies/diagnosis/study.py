@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from testbed.costs import Size
 from testbed.finished import Run, Tables
 from testbed.sources.source import Source
-from testbed.studies.base import Outputs, Study
+from testbed.studies.base import Estimate, Outputs, Study
 from testbed.studies.diagnosis.from_log import FromLog
 from testbed.studies.diagnosis.log_profile import profile_log
 from testbed.studies.diagnosis.result import DiagnosisResult, diagnose
@@ -15,6 +15,7 @@ from testbed.studies.tasks import Task
 
 class Diagnosis(Study):
     presenter = "testbed.studies.diagnosis.report.presenter:DiagnosisPresenter"
+    estimates = {"diagnosis": Estimate(("model",), "difference", verdict="effect")}
     has_section = False
     private_tables = ("log_notes",)
     pooled_keys = {"diagnosis": DRAW}

@@ -9,7 +9,7 @@ from testbed.costs import Size
 from testbed.finished import Run, Tables
 from testbed.sources import dataset
 from testbed.sources.source import Source
-from testbed.studies.base import Outputs, Study
+from testbed.studies.base import Estimate, Outputs, Study
 from testbed.studies.impressions.checks import position_bias, propensity_checks
 from testbed.studies.impressions.result import ImpressionsResult
 from testbed.studies.tasks import Task
@@ -17,6 +17,7 @@ from testbed.studies.tasks import Task
 
 class ImpressionChecks(Study):
     presenter = "testbed.studies.impressions.report.presenter:ImpressionsPresenter"
+    estimates = {"position_bias": Estimate(("position",), "examination")}
     has_section = False
 
     @classmethod

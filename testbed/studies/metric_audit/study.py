@@ -14,7 +14,7 @@ from testbed.metrics.weighted import Weighting
 from testbed.simulation.monte_carlo import REPLAY_BYTES
 from testbed.simulation.predictions import NoisyTruth, Popularity, Prediction
 from testbed.sources.source import Source
-from testbed.studies.base import Mistake, Outputs
+from testbed.studies.base import Estimate, Mistake, Outputs
 from testbed.studies.metric_audit.draws import audit_metrics
 from testbed.studies.metric_audit.result import MetricAuditResult
 from testbed.studies.tasks import Task
@@ -32,6 +32,9 @@ class MetricAudit(BiasStudy):
     """Do ranking metrics computed from clicks match the true ones, and do they pick the better ranker?"""
 
     presenter = "testbed.studies.metric_audit.report.presenter:MetricAuditPresenter"
+    estimates = {
+        "metric_audit": Estimate(("ranker", "metric", "estimator"), "mc_bias", ("bias_low", "bias_high"), "verdict")
+    }
     large_tables = without_csv = ("metric_audit_draws",)
 
     metrics: Annotated[list[Annotated[NamedMetric, AfterValidator(_linear_in_gains)]], Distinct] = [
