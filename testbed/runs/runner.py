@@ -47,7 +47,7 @@ def run_sweep(
     as_command: bool = False,
     progress: bool = True,
 ) -> Run:
-    """A command speaks on stderr, shields itself from plug-ins, and may fork. A user's own process does none of that."""
+    """A command speaks on stderr, shields itself from plug-ins, and may fork. A call from Python does none of it."""
     tasks, cores = plan(sweep), count_jobs(jobs)
     if scheduler is None:
         allocate(tasks, cores)
@@ -136,6 +136,7 @@ def manifest_of(sweep: Sweep) -> dict[str, Any]:
             "worlds": scenario.worlds,
             "data" if scenario.data else "world": scenario.source.origin,
         }
+        resolved |= {} if scenario.world_seed is None else {"world_seed": scenario.world_seed}
         resolved |= {name: study for name, study in scenario.studies.items() if study.has_section}
         points.append({"values": point.values, "scenario": as_written(resolved)})
     return {

@@ -26,6 +26,8 @@ class Scenario(Options):
     """The report's title and its folder's name; by default the file's name."""
     seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
     """Every random stream derives from this."""
+    world_seed: Annotated[int, Field(ge=0, lt=2**63)] | None = None
+    """Makes θ and γ, by default from `seed`. Set it to keep the world while `seed` redraws the clicks."""
     worlds: Annotated[int, Field(ge=1, le=MAX_WORLDS)] = 1
     """Repeat every study in this many random worlds, and pool."""
     world: Recipe | None = None
@@ -40,7 +42,8 @@ class Scenario(Options):
     @cached_property
     def source(self) -> Source:
         origin = self.data or self.world or Synthetic()
-        return Source.model_construct(origin=origin, world_seed=self.seed, click_seed=self.seed)
+        world_seed = self.seed if self.world_seed is None else self.world_seed
+        return Source.model_construct(origin=origin, world_seed=world_seed, click_seed=self.seed)
 
     @property
     def sources(self) -> list[Source]:
@@ -68,6 +71,11 @@ class Scenario(Options):
     def _mistakes(self) -> Iterator[Mistake]:
         if self.worlds > 1 and not isinstance(self.source.origin, Synthetic):
             yield ("worlds",), "Only a `synthetic` world is drawn at random; this one would repeat. Remove the key."
+        if self.world_seed is not None and (self.worlds > 1 or self.data):
+            yield (
+                ("worlds" if self.worlds > 1 else "data",),
+                "A built world, or `world_seed`, fixes one world. Remove one.",
+            )
         if self.data:
             if self.world:
                 yield ("data",), "Give either `world` or `data`, not both."

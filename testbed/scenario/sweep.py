@@ -17,6 +17,7 @@ from testbed.kinds import Part, as_written, explain
 from testbed.scenario.documents import MAX_BYTES, Document, Place, parse
 from testbed.scenario.keys import assign
 from testbed.scenario.mistakes import Mistakes
+from testbed.scenario.objects import with_world_as_keys
 from testbed.scenario.schema import Scenario, schema
 from testbed.studies.registry import sections
 
@@ -48,8 +49,9 @@ def load(
         path = Path(source).expanduser()
         document, folder = _read(path), path.absolute().parent
         document.content = {"name": path.stem} | document.content
+    document.content = with_world_as_keys(document.content)
     context = {"folder": folder, "data_folder": Path(data_dir).expanduser() if data_dir else folder}
-    return _Expansion(document, context).run(overrides or {})
+    return _Expansion(document, context).run(with_world_as_keys(overrides or {}))
 
 
 def parse_overrides(assignments: list[str]) -> dict[str, Any]:

@@ -74,7 +74,10 @@ class Recipe(Part, family="world"):
         users, items = self.shape()
         source = self.source(own)
         departures = self.click_noise, self.confounding, self.no_support
-        return World(users, items, source, own, *departures, self.shows_slates, self.positions)
+        world = World(users, items, source, own, *departures, self.shows_slates, self.positions)
+        if not as_seed(seed).path:
+            world.origin.extend([self, own.root])
+        return world
 
 
 class Synthetic(Recipe, kind="synthetic"):

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -102,6 +103,8 @@ class World:
     no_support: float = 0.0
     slates: bool = False
     positions: Positions | None = None
+    # The recipe and the seed that built it. A changed copy starts without them.
+    origin: list[Any] = field(default_factory=list, init=False, repr=False, compare=False)
 
     @classmethod
     def from_arrays(cls, theta: ArrayLike, gamma: ArrayLike, click_noise: ClickNoise | None = None) -> "World":
