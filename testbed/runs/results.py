@@ -61,7 +61,7 @@ class Results(Mapping[str, pd.DataFrame]):
 
         >>> found = run({"world": {"users": 30, "items": 10}, "audit": {"estimators": "naive"}}, jobs=1).findings[0]
         >>> found.subject, found.value["claim"], len(found.value["biased"]["exact"])
-        ('Naive', 'understates', 4)
+        ('Naive', 'misses', 4)
         """
         return [replace(each, value=_plain(each.value)) for each in overview.findings(self._run)]
 
@@ -92,7 +92,7 @@ class Results(Mapping[str, pd.DataFrame]):
 
         if setting not in range(-(points := len(self._run.points)), points):
             raise InputError(f"`setting` is {setting!r}. Give a point of the sweep, from 0 to {points - 1}.")
-        charts = charts_of(replace(self._run, chosen=setting % points))
+        charts = charts_of(self._run if setting == -1 else replace(self._run, chosen=setting % points))
         if (name := name or next(iter(charts), "")) not in charts:
             raise InputError(f"This run has no figure '{name}'. {suggest(name, charts)}")
         try:
