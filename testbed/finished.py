@@ -1,9 +1,9 @@
 """A finished run, as it is stored: its tables, and a manifest with the scenario at each sweep point."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
-from functools import cached_property
-from typing import Any
+from functools import cached_property, wraps
+from typing import Any, TypeVar
 
 import pandas as pd
 
@@ -11,6 +11,7 @@ from testbed.spooled import SpooledTable
 from testbed.titles import TITLES, find_label, key_title
 
 Tables = dict[str, pd.DataFrame]
+Value = TypeVar("Value")
 WORLD = "world_index"
 
 
@@ -20,7 +21,10 @@ class Run:
     manifest: dict[str, Any]
     large: dict[str, SpooledTable] = field(default_factory=dict)
     chosen: int | None = None
-    presenters: list[Any] = field(default_factory=list, init=False, repr=False, compare=False)
+    _memo: dict[Any, Any] = field(default_factory=dict, init=False, repr=False, compare=False)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_memo": {}}
 
     def has(self, table: str) -> bool:
         return table in self.tables or table in self.large
@@ -114,6 +118,18 @@ class Run:
     def title(self, label: str) -> str:
         """A method's usual name, unless some label of the user's has taken it."""
         return label if TITLES.get(label) in self.methods else TITLES.get(label, label)
+
+
+def once_a_run(function: Callable[[Run], Value]) -> Callable[[Run], Value]:
+    """The result lives as long as the run does."""
+
+    @wraps(function)
+    def remembered(run: Run) -> Value:
+        if function not in run._memo:
+            run._memo[function] = function(run)
+        return run._memo[function]
+
+    return remembered
 
 
 def first_world(rows: pd.DataFrame) -> pd.DataFrame:

@@ -12,7 +12,7 @@ from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 
 from testbed.display.numbers import number, percent
-from testbed.finished import Run
+from testbed.finished import Run, once_a_run
 
 INK, FAINT = "#222222", "#888888"
 # Okabe and Ito's colours, then Paul Tol's. Markers differ too, so colour is never the only cue.
@@ -24,10 +24,15 @@ USUAL = {"ips": 0, "relmf": 0, "naive": 1, "naive_mf": 1, "wmf": 2, "expomf": 3,
 
 
 def look(run: Run, label: str) -> dict[str, Any]:
+    slot = _slots(run)[label]
+    return {"color": COLOURS[slot % len(COLOURS)], "marker": MARKERS[slot % len(MARKERS)]}
+
+
+@once_a_run
+def _slots(run: Run) -> dict[str, int]:
     taken = {USUAL[method] for method in run.methods if method in USUAL}
     free = cycle(slot for slot in range(len(COLOURS) * len(MARKERS)) if slot not in taken)
-    slots = {method: USUAL[method] if method in USUAL else next(free) for method in run.methods}
-    return {"color": COLOURS[slots[label] % len(COLOURS)], "marker": MARKERS[slots[label] % len(MARKERS)]}
+    return {method: USUAL[method] if method in USUAL else next(free) for method in run.methods}
 
 
 def wrap(text: str, width: int = 26) -> str:

@@ -19,7 +19,7 @@ def grid_of(chart: Chart, width: float) -> tuple[int, int]:
     """Rows and columns. A narrow figure stacks its panels, unless they form a table."""
     panels = chart.panels
     stacked = width < NARROW and panels.options.get("sharey") != "row"
-    columns = min(panels.count, 1 + (panels.count > 3) if stacked else panels.columns)
+    columns = 1 if stacked else min(panels.count, panels.columns)
     return math.ceil(panels.count / columns), columns
 
 
@@ -27,7 +27,7 @@ def legend_of(chart: Chart, width: float) -> tuple[list[str], int]:
     """Its labels, and its number of columns."""
     labels = [wrap(name, 30) for name in chart.legend]
     longest = max(len(line) for label in labels for line in label.split("\n"))
-    letters = width * (16 if width < NARROW else 13.2)
+    letters = width * (17.5 if width < NARROW else 13.2)
     return labels, max(1, min(len(labels), 6, int(letters // (8 + longest))))
 
 

@@ -3,12 +3,13 @@
 import math
 import re
 from dataclasses import dataclass
+from functools import partial
 
 from testbed.display.blocks import Table
 from testbed.report.latex_text import as_latex
 
-# In points, for the article class at 10 pt: a column of two, and the page of one.
-COLUMN, PAGE = 229, 345
+# In points, for the article class at 10 pt: a column of two, and the page of one, less a little for rounding.
+COLUMN, PAGE = 226, 340
 # For each size of type, the width of an em.
 SIZES = {"small": 9.25, "footnotesize": 8.5, "scriptsize": 7.97, "tiny": 6.8}
 PADDING, LINES_PER_PAGE = 8, 36
@@ -16,15 +17,17 @@ PADDING, LINES_PER_PAGE = 8, 36
 WIDTHS = dict.fromkeys("ijl.,:;'![]|", 0.28) | dict.fromkeys(" f-", 0.34) | dict.fromkeys("rst()I", 0.4)
 WIDTHS |= dict.fromkeys("bdhknpquvxy", 0.56) | dict.fromkeys("ABCDEFGHJKLNOPQRSTUVXYZ&@+=<>w", 0.78)
 WIDTHS |= dict.fromkeys("m%#", 0.84) | dict.fromkeys("MW", 1.03)
-BOLD = 1.16
+BOLD, SUBSCRIPT = 1.16, 0.86
+WITH_MARGIN = re.compile(r"([△▽ +−\d.,e%]+) ± ([−\d.,e%]+)")
 LONG_WORD = re.compile(r"\S{14,}")
 
 
 @dataclass(frozen=True)
 class Layout:
-    """`widths` are in ems. A cell that is wider than its column's is set as a paragraph."""
+    """`widths` are in ems. A cell that is wider than its column's is set as a paragraph, in a share of the line."""
 
     environment: str
+    points: int
     size: str
     widths: list[float]
 
@@ -36,7 +39,7 @@ def latex_bytes(table: Table, run_name: str) -> bytes:
 
     def line(cells: list[tuple[str, bool]]) -> str:
         sides = ["right"] * table.text_columns + ["left"] * (len(cells) - table.text_columns)
-        return " & ".join(map(_cell, cells, layout.widths, sides)) + r" \\"
+        return " & ".join(map(partial(_cell, layout), cells, layout.widths, sides)) + r" \\"
 
     pages, used = [list[str]()], 0
     for row in rows:
@@ -52,7 +55,7 @@ def latex_bytes(table: Table, run_name: str) -> bytes:
             rf"\begin{{{layout.environment}}}",
             r"\centering",
             r"\caption{Continued.}" if number else rf"\caption{{{_breakable(table.full_caption)}}}\label{{{label}}}",
-            rf"\{layout.size}\setlength{{\tabcolsep}}{{{PADDING // 2}pt}}",
+            rf"\smallskip\{layout.size}\setlength{{\tabcolsep}}{{{PADDING // 2}pt}}",
             rf"\begin{{tabular}}{{@{{}}{columns}@{{}}}}",
             *(r"\toprule", line(header), r"\midrule", *body, r"\bottomrule"),
             r"\end{tabular}",
@@ -78,7 +81,7 @@ def _layout(columns: list[tuple[tuple[str, bool], ...]], text_columns: int) -> L
         if sum(least) <= room or size == "tiny":
             spare = min(1.0, max(room - sum(least), 0) / (sum(natural) - sum(least) + 1e-9))
             return Layout(
-                environment, size, [low + spare * (top - low) for low, top in zip(least, natural, strict=True)]
+                environment, points, size, [low + spare * (top - low) for low, top in zip(least, natural, strict=True)]
             )
     raise AssertionError("The last choice is always taken.")
 
@@ -87,6 +90,8 @@ def _width(text: str, bold: bool) -> float:
     def of(sign: str) -> float:
         return WIDTHS.get(sign, 0.5) if sign.isascii() else 4.8 if "U+" in as_latex(sign) else 0.78
 
+    if found := WITH_MARGIN.fullmatch(text):
+        return _width(found[1], bold) + SUBSCRIPT * _width(f"±{found[2]}", bold)
     return sum(map(of, text)) * (BOLD if bold else 1)
 
 
@@ -94,11 +99,14 @@ def _lines(width: float, room: float) -> int:
     return 1 if width <= room + 1e-6 else math.ceil(1.25 * width / room)
 
 
-def _cell(cell: tuple[str, bool], room: float, ragged: str) -> str:
+def _cell(layout: Layout, cell: tuple[str, bool], room: float, ragged: str) -> str:
     (text, bold), fits = cell, _lines(_width(*cell), room) == 1
     latex = as_latex(text) if fits else _breakable(text)
+    if found := WITH_MARGIN.fullmatch(text):
+        latex = rf"{as_latex(found[1])}\allowbreak\textsubscript{{{as_latex('±' + found[2])}}}"
     latex = rf"\textbf{{\boldmath {latex}}}" if bold else latex
-    return latex if fits else rf"\parbox[t]{{{room:.1f}em}}{{\ragged{ragged} {latex}\strut}}"
+    share = room * SIZES[layout.size] / layout.points
+    return latex if fits else rf"\parbox[t]{{{share:.3f}\linewidth}}{{\ragged{ragged} {latex}\strut}}"
 
 
 def _breakable(text: str) -> str:

@@ -20,7 +20,7 @@ SIGNS = {
 }
 MATHEMATICS = {"−": "-", "±": r"\pm", "×": r"\times", "·": r"\cdot", "≈": r"\approx", "≤": r"\le", "≥": r"\ge"}
 MATHEMATICS |= {"≠": r"\ne", "∞": r"\infty", "→": r"\to", "√": r"\surd", "ℓ": r"\ell", "‖": r"\|"}
-MATHEMATICS |= {"△": r"\scriptstyle\bigtriangleup", "▽": r"\scriptstyle\bigtriangledown"}
+MATHEMATICS |= {"△": r"\scriptscriptstyle\bigtriangleup", "▽": r"\scriptscriptstyle\bigtriangledown"}
 MATHEMATICS |= {
     unicodedata.lookup(
         f"GREEK {'CAPITAL' if name.istitle() else 'SMALL'} LETTER {name.upper().replace('MBD', 'MD')}"

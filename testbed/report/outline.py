@@ -6,7 +6,7 @@ from itertools import pairwise
 from testbed.display.blocks import Answer, Block, Chart, Code, Findings, Heading, Table, Text
 from testbed.display.numbers import count, listing
 from testbed.display.parts import scenario_yaml
-from testbed.finished import Run, shown
+from testbed.finished import Run, once_a_run, shown
 from testbed.report import overview
 from testbed.report.overview import presenters
 
@@ -41,6 +41,7 @@ def charts_of(run: Run) -> dict[str, Chart]:
     return {name: charts[name] for name in main} | charts
 
 
+@once_a_run
 def sections(run: Run) -> list[Block]:
     return [block for study in presenters(run) for block in study.section() if block]
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from testbed.display.blocks import Finding, Table
 from testbed.display.presenter import Presenter
-from testbed.finished import Run
+from testbed.finished import Run, once_a_run
 from testbed.studies.registry import problems, results_of
 
 SYMBOLS = (
@@ -14,16 +14,14 @@ SYMBOLS = (
 SENTENCES = 3
 
 
+@once_a_run
 def presenters(run: Run) -> list[Presenter[Any]]:
-    """Kept with the run, since their results remember what they have worked out."""
-    if not run.presenters:
-        found = [
-            pkgutil.resolve_name(study.presenter)(result, run)
-            for study, result in results_of(run).items()
-            if result.has_rows
-        ]
-        run.presenters.extend(sorted(found, key=lambda presenter: not presenter.leads))
-    return run.presenters
+    found = [
+        pkgutil.resolve_name(study.presenter)(result, run)
+        for study, result in results_of(run).items()
+        if result.has_rows
+    ]
+    return sorted(found, key=lambda presenter: not presenter.leads)
 
 
 def answer(run: Run) -> str:
