@@ -19,9 +19,11 @@ bench: .venv/.installed-dev
 	$(BIN)/python -m benchmarks
 
 example: .venv/.installed
-	$(BIN)/testbed run scenarios/quickstart.yaml --out reports/example
+	$(BIN)/testbed run scenarios/quickstart.yaml
+	cp reports/quickstart/report.* reports/quickstart/figures/distributions.png reports/quickstart/figures/models_sweep_1.png reports/example
 
-reference: .venv/.installed
+reference: .venv/.installed-dev
+	$(BIN)/python -m testbed.api_page docs/api.md
 	$(BIN)/python -m testbed.scenario.reference docs/scenario.md
 
 $(BIN)/python:

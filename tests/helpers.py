@@ -1,11 +1,14 @@
 """Literal, slow formulas to test against, and small builders."""
 
+import os
+import shutil
 import sys
 from itertools import product
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pytest
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from typer.testing import CliRunner
@@ -91,3 +94,12 @@ def rating_matrices(users=40, items=30, seed=0):
 def triples(matrix, first_id=0):
     users, items = np.nonzero(matrix)
     return pd.DataFrame({"user": users + first_id, "item": items + first_id, "rating": matrix[users, items]})
+
+
+def require_program(*names):
+    """The path of the first that is installed. In CI a missing one fails the test, and elsewhere skips it."""
+    found = next(filter(None, map(shutil.which, names)), None)
+    if not found and not os.environ.get("CI"):
+        pytest.skip(f"{names[0]} is not on PATH.")
+    assert found, f"{names[0]} is not on PATH."
+    return found

@@ -11,7 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import pytest
-from helpers import ROOT
+from helpers import ROOT, require_program
 
 from testbed.scenario import documents, reference, sweep
 from testbed.scenario.sweep import load
@@ -76,9 +76,13 @@ def shell(script, folder):
 
 
 @pytest.mark.parametrize(
-    "page", [page for page in PAGES if "```" in page.read_text("utf-8")], ids=lambda page: page.stem
+    "page",
+    [page for page in PAGES if page.stem != "api" and "```" in page.read_text("utf-8")],
+    ids=lambda page: page.stem,
 )
 def test_the_page_runs(page, here, stand_ins, monkeypatch, capsys):
+    if page.stem == "notebooks":
+        require_program("pdflatex")
     for source, name in (
         (ROOT / "scenarios", "scenarios"),
         (ROOT / "reports/example", "reports/example"),
@@ -93,7 +97,7 @@ def test_the_page_runs(page, here, stand_ins, monkeypatch, capsys):
     monkeypatch.delitem(sys.modules, "mine", raising=False)
     namespace, printed = {}, ""
     for language, code in re.findall(r"^```(\w*)\n(.*?)^```", page.read_text("utf-8"), re.S | re.M):
-        if named := re.match(r"# (\w+\.(py|yaml))\n", code):
+        if named := re.match(r"[#%] (\w+\.(py|yaml|tex))\n", code):
             (here / named[1]).write_text(code, "utf-8")
         elif language == "yaml":
             (here / "snippet.yaml").write_text(code, "utf-8")

@@ -1,7 +1,6 @@
 import csv
 import html
 import json
-import os
 import re
 import shutil
 import subprocess
@@ -9,7 +8,7 @@ import sys
 
 import pandas as pd
 import pytest
-from helpers import TESTBED, command, run
+from helpers import TESTBED, command, require_program, run
 from playwright.sync_api import sync_playwright
 from pypdf import PdfReader
 
@@ -17,12 +16,14 @@ from testbed.display.canvas import look
 from testbed.display.numbers import number, percent, percent_at_most, with_margin
 from testbed.report.overview import findings, headline_tables
 
+BROWSERS = "chromium", "chromium-browser", "google-chrome"
 LABELS = ["<script>alert(1)</script>", "$x^2", "#panic()", "50%_a&b", "=1+1", "../x", "$a$ \\frac", "_under", "NA"]
 LABELS += ["a very long label that goes on and on about what this estimator does", "x" * 60]
 ESTIMATORS = [{"kind": "clipped_ips", "floor": (n + 1) / 20, "label": label} for n, label in enumerate(LABELS)]
 AWKWARD = {
     "name": "../<b>$x^2 #panic()",
     "world": {"users": 40, "items": 20},
+    "report": {"settings": 2},
     "sweep": {"world.exposure.power": [0.5, 1], "world.relevance": ["beta", {"kind": "low_rank", "label": "=2+$2"}]},
     "audit": {"replications": 200, "losses": "log", "estimators": ["ips", *ESTIMATORS]},
     "benchmark": {
@@ -37,7 +38,7 @@ def folder(tmp_path_factory):
     """Twelve estimators with awkward labels and a two-key sweep, run as a user would."""
     top = tmp_path_factory.mktemp("awkward")
     (top / "s.yaml").write_text(json.dumps(AWKWARD))
-    subprocess.run([TESTBED, "run", "s.yaml", "--jobs", "1"], cwd=top, check=True, capture_output=True)
+    subprocess.run([TESTBED, "run", "s.yaml", "--jobs", "2"], cwd=top, check=True, capture_output=True)
     assert sorted(path.name for path in top.iterdir()) == ["reports", "s.yaml"]
     (only,) = (top / "reports").iterdir()
     return only
@@ -62,7 +63,8 @@ class TestAwkwardRun:
         for heading in re.findall(r"<h2.*?>(.*?)</h2>", page):
             assert squeezed(html.unescape(heading)) in pdf
         for kind in "Figure", "Table":
-            assert re.findall(rf"{kind} (\d+)\.", page) == re.findall(rf"{kind}(\d+)\.", pdf)
+            assert set(re.findall(rf"{kind} (A?\d+)\.", page)) == set(re.findall(rf"{kind}(A?\d+)\.", pdf))
+        assert pdf.index("Table1.") < pdf.index("Appendix") < pdf.index("TableA1.")
 
     def test_text_stays_text_in_figures_latex_and_spreadsheets(self, folder):
         drawn = re.findall(r"<!-- (.*?) -->", (folder / "figures/running_mean.svg").read_text("utf-8"))
@@ -112,9 +114,7 @@ class TestAwkwardRun:
 
     @pytest.mark.parametrize("width", [1280, 375], ids=["desktop", "phone"])
     def test_in_a_browser(self, folder, width):
-        chromium = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
-        if not chromium and not os.environ.get("CI"):
-            pytest.skip("Chromium is not on PATH.")
+        chromium = require_program(*BROWSERS)
         errors, requests = [], []
         with sync_playwright() as playwright:
             page = playwright.chromium.launch(executable_path=chromium).new_page(
@@ -132,6 +132,40 @@ class TestAwkwardRun:
         assert all(alt > 10 and drawn > 0 for alt, drawn in images)
         assert errors == []
         assert [url for url in requests if not url.startswith("data:")] == [(folder / "report.html").as_uri()]
+
+    def test_a_reader_chooses_the_setting_and_unfolds_tables_without_scripts(self, folder):
+        with sync_playwright() as playwright:
+            browser = playwright.chromium.launch(executable_path=require_program(*BROWSERS))
+            page = browser.new_page(java_script_enabled=False)
+            page.goto((folder / "report.html").as_uri())
+
+            def first_figure():
+                figure = page.locator("figure:visible").first
+                return (
+                    figure.inner_text(),
+                    figure.locator("img").get_attribute("src"),
+                    page.locator("img:visible").count(),
+                )
+
+            last = first_figure()
+            page.select_option("select", label="exposure skew = 0.5, relevance = beta")
+            first = first_figure()
+            assert ("skew = 1, relevance = =2+$2" in last[0], "skew = 0.5, relevance = beta" in first[0]) == (
+                True,
+                True,
+            )
+            assert (first[1] != last[1], first[2]) == (True, last[2])
+            assert "skew = 1, relevance" not in "".join(page.locator("summary:visible").all_inner_texts())
+            tables = page.locator("table:visible").count()
+            page.locator("summary:visible").first.click()
+            assert page.locator("table:visible").count() == tables + 1
+
+    def test_the_answer_comes_first_then_one_figure_and_the_table(self, folder):
+        body = re.sub(r"base64,[^\"]*", "", (folder / "report.html").read_text("utf-8")).partition("<body")[2]
+        marks = ["θ is the chance", 'class="answer"', "Figure 1.", "Table 1.", ">Findings</h2>", "Figure 2."]
+        assert [body.index(mark) for mark in marks] == sorted(body.index(mark) for mark in marks)
+        assert body.index("θ") == body.index("θ is the chance")
+        assert "world.exposure" not in body.partition("How to reproduce</h2>")[0]
 
 
 def test_findings_follow_from_the_numbers():
