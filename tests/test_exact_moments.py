@@ -9,7 +9,6 @@ from hypothesis import strategies as st
 from testbed.data import ClickNoise
 from testbed.estimators import IPS
 from testbed.seeds import Seed
-from testbed.studies.audit.clipping import clipping_curves
 from testbed.studies.audit.insights import insights
 from testbed.studies.audit.study import Audit
 from testbed.worlds import Synthetic, World
@@ -160,7 +159,7 @@ def test_pairwise(case, kind):
 def test_clipping_curve(case):
     theta, gamma, r = case
     options = Audit(predictions={"kind": "file", "path": r}, losses="log")
-    curve = clipping_curves(World.from_arrays(theta, gamma), options)
+    curve = insights(World.from_arrays(theta, gamma), options, Seed(0))["clipping"]
     for row in [*curve[::60].itertuples(), *curve[curve.best].itertuples()]:
         mean, variance = enumerate_moments(ips_loss(np.maximum(theta, row.floor), r, "log"), theta, gamma)
         assert (row.ideal + row.exact_bias, row.exact_variance) == close((mean, variance))

@@ -12,7 +12,7 @@ from testbed.estimators.losses import LocalLosses
 from testbed.estimators.propensities import PopularityEstimate
 from testbed.parallel import for_each, ordered_map
 from testbed.seeds import Seed
-from testbed.simulation.outcomes import Outcomes, OutcomeWeights
+from testbed.simulation.outcomes import Outcomes, OutcomeWeights, outcomes
 from testbed.worlds.sampling import Chunk, Clicks, Shown
 from testbed.worlds.world import Block, World
 
@@ -45,18 +45,28 @@ def add_jumps(totals: Array, jump: Array, chunk: Chunk) -> None:
 
 
 class JumpSums:
-    """Like `add_jumps` for many losses at once, which share each click's bookkeeping. `totals` has a column each."""
+    """Like `add_jumps` for up to `room` losses at once, which share each click's bookkeeping."""
 
-    def __init__(self, losses: list[Outcomes], replications: int) -> None:
-        self.totals = np.tile([each.unclicked.sum() for each in losses], (replications, 1))
-        self.jumps = np.array([each.jump.ravel() for each in losses])
+    def __init__(self, room: int, block: Block, replications: int) -> None:
+        self._jumps, self._totals = np.empty((room, block.gamma.size)), np.zeros((replications, room))
+        self._chance, self.count = block.click_chance, 0
+
+    def add_loss(self, weights: OutcomeWeights, losses: LocalLosses) -> Outcomes:
+        found = outcomes(weights, losses, self._chance, self._jumps[self.count].reshape(self._chance.shape))
+        self._totals[:, self.count] = found.unclicked.sum()
+        self.count += 1
+        return found
+
+    def last(self, count: int) -> Array:
+        """Replications × the losses last added. It fills as clicks are added."""
+        return self._totals[:, self.count - count : self.count]
 
     def add_clicks(self, chunk: Chunk) -> None:
-        if len(self.jumps) < WORTH_SHARING:
-            for totals, jump in zip(self.totals.T, self.jumps, strict=True):
+        if self.count < WORTH_SHARING:
+            for totals, jump in zip(self._totals.T, self._jumps[: self.count], strict=False):
                 add_jumps(totals, jump, chunk)
         else:
-            _add_many_jumps(self.totals, self.jumps, chunk.cell, chunk.replication)
+            _add_many_jumps(self._totals, self._jumps[: self.count], chunk.cell, chunk.replication)
 
 
 def count_item_clicks(world: World, batch: Batch) -> Array:

@@ -82,8 +82,10 @@ class Outcomes(NamedTuple):
     jump: Array
 
 
-def outcomes(weights: OutcomeWeights, losses: LocalLosses, chance: Array) -> Outcomes:
-    return Outcomes(*_outcomes(*weights, *losses, chance))
+def outcomes(weights: OutcomeWeights, losses: LocalLosses, chance: Array, out: Array | None = None) -> Outcomes:
+    """`out` takes the jumps."""
+    jump = np.empty(chance.shape) if out is None else out
+    return Outcomes(_outcomes(*weights, *losses, chance, jump), jump)
 
 
 @dataclass(frozen=True)
@@ -156,9 +158,10 @@ def _outcomes(
     if_relevant: Array,
     if_irrelevant: Array,
     chance: Array,
-) -> tuple[Array, Array]:
+    jump: Array,
+) -> Array:
     users, items = chance.shape
-    unclicked, jump = np.zeros(items), np.empty((users, items))
+    unclicked = np.zeros(items)
     for user in range(users):
         a0, b0 = relevant_0[user % len(relevant_0)], irrelevant_0[user % len(irrelevant_0)]
         a1, b1 = relevant_1[user % len(relevant_1)], irrelevant_1[user % len(irrelevant_1)]
@@ -169,4 +172,4 @@ def _outcomes(
             without = with_click if p[item] >= 1 else without
             unclicked[item] += without
             out[item] = with_click - without if p[item] > 0 else 0.0
-    return unclicked, jump
+    return unclicked

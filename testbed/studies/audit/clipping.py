@@ -1,5 +1,6 @@
 """The exact bias and variance of clipped IPS at every floor, from sums over cells binned by θ."""
 
+from itertools import product
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -9,8 +10,7 @@ from testbed.arrays import Array
 from testbed.compiling import compiled
 from testbed.estimators.base import NEVER_EXPOSED
 from testbed.estimators.losses import local_losses
-from testbed.parallel import ordered_map
-from testbed.worlds.world import World
+from testbed.worlds.world import Block, World
 
 if TYPE_CHECKING:
     from testbed.studies.audit.study import Audit
@@ -19,24 +19,20 @@ STEPS_PER_DECADE, DECADES = 100, 9
 FLOORS = np.append(0, np.logspace(-DECADES, 0, DECADES * STEPS_PER_DECADE + 1))
 
 
-def clipping_curves(world: World, audit: "Audit") -> pd.DataFrame:
+def clipping_sums(world: World, audit: "Audit", block: Block) -> Array:
+    """For each prediction and loss, what `clipping_curves` needs of this block."""
+    theta, sums = np.maximum(block.theta, NEVER_EXPOSED), []
+    # A cell in bin n is clipped by FLOORS[n] and all higher floors.
+    cells = np.searchsorted(FLOORS, theta, side="right"), theta, block.click_chance, block.gamma
+    for predicted in (prediction.of(world, block) for prediction in audit.predictions):
+        sums += [_binned_sums(*cells, *local_losses(loss, predicted), len(FLOORS) + 1) for loss in audit.losses]
+    return np.array(sums)
+
+
+def clipping_curves(world: World, audit: "Audit", all_sums: Array) -> pd.DataFrame:
     """With true propensities, for no floor (0) and for floors 2.3% apart. `best` marks the least MSE."""
-    targets = [(prediction, loss) for prediction in audit.predictions for loss in audit.losses]
-
-    def block_sums(rows: slice) -> Array:
-        block = world.block(rows)
-        theta, p = np.maximum(block.theta, NEVER_EXPOSED), block.click_chance
-        # A cell in bin n is clipped by FLOORS[n] and all higher floors.
-        bins = np.searchsorted(FLOORS, theta, side="right")
-        sums = []
-        for prediction in audit.predictions:
-            predicted = prediction.of(world, block)
-            for loss in audit.losses:
-                sums.append(_binned_sums(bins, theta, p, block.gamma, *local_losses(loss, predicted), len(FLOORS) + 1))
-        return np.array(sums)
-
     curves = []
-    for (prediction, loss), sums in zip(targets, np.array(sum(ordered_map(block_sums, world.row_blocks))), strict=True):
+    for (prediction, loss), sums in zip(product(audit.predictions, audit.losses), all_sums, strict=True):
         clipped, unclipped = np.cumsum(sums, axis=1)[:, :-1], np.cumsum(sums[:, ::-1], axis=1)[:, -2::-1]
         floors = np.maximum(FLOORS, NEVER_EXPOSED)
         bias = (clipped[0] / floors + unclipped[1] - sums[4].sum()) / world.cells

@@ -1,6 +1,7 @@
 """Does a bias matter, and how good are the propensities? Exact answers that need no replications."""
 
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -15,7 +16,7 @@ from testbed.parallel import ordered_map
 from testbed.seeds import Seed
 from testbed.simulation.outcomes import EstimatorInputs
 from testbed.simulation.shown_outcomes import ShownOutcomes
-from testbed.studies.audit.clipping import clipping_curves
+from testbed.studies.audit.clipping import clipping_curves, clipping_sums
 from testbed.studies.audit.pointwise import has_fixed_weights
 from testbed.worlds.world import Block, World
 
@@ -29,31 +30,39 @@ def insights(world: World, audit: "Audit", seed: Seed) -> dict[str, pd.DataFrame
     inputs = EstimatorInputs.for_estimators(world, audit.estimators, seed)
     exact = [e for e in audit.estimators if isinstance(e, PointwiseEstimator) and has_fixed_weights(e)]
     weighted = [estimator for estimator in audit.estimators if estimator.uses_propensity]
+    clips = not world.slates and any(isinstance(estimator, IPS | ClippedIPS) for estimator in audit.estimators)
+
+    def visit(rows: slice) -> tuple[Array, list[list[float]], Array | float]:
+        block = world.block(rows)
+        by_estimator = [_propensity_sums(inputs, estimator, block) for estimator in weighted]
+        return _limit_ndcgs(inputs, exact, block), by_estimator, clipping_sums(world, audit, block) if clips else 0.0
+
+    by_user, by_block, clipping = [], [], np.zeros(1)
+    for ndcgs, propensity_sums, binned in ordered_map(visit, world.row_blocks):
+        by_user.append(ndcgs)
+        by_block.append(propensity_sums)
+        clipping = clipping + binned
+    limits = pd.DataFrame(np.hstack(by_user)).mean(axis=1)
+    qualities = map(partial(_propensity_quality, world), weighted, map(np.array, zip(*by_block, strict=True)))
     tables = {
-        "limits": pd.DataFrame({"estimator": [e.name for e in exact], "limit_ndcg": limit_ndcgs(inputs, exact)}),
-        "propensities": pd.DataFrame(_propensity_quality(inputs, estimator) for estimator in weighted),
+        "limits": pd.DataFrame({"estimator": [each.name for each in exact], "limit_ndcg": limits}),
+        "propensities": pd.DataFrame(qualities),
     }
-    if not world.slates and any(isinstance(estimator, IPS | ClippedIPS) for estimator in audit.estimators):
-        tables["clipping"] = clipping_curves(world, audit)
+    if clips:
+        tables["clipping"] = clipping_curves(world, audit, clipping)
     return {name: table for name, table in tables.items() if len(table)}
 
 
-def limit_ndcgs(inputs: EstimatorInputs, estimators: list[PointwiseEstimator]) -> list[float]:
-    """The nDCG@10, over all items, of the prediction that minimises the expected loss: E[w¹]/(E[w¹] + E[w⁰])."""
-
-    def block_values(rows: slice) -> Array:
-        block = inputs.world.block(rows)
-        ideal = Ranking(block.gamma, block.gamma, np.ones(block.gamma.shape, bool), LIMIT_METRIC.k)
-        best = ideal.unnormalised(LIMIT_METRIC)
-        found = [replace(ideal, scores=_limit(inputs, each, block)).unnormalised(LIMIT_METRIC) for each in estimators]
-        return np.array(found) / np.where(best > 0, best, np.nan)
-
-    if not estimators:
-        return []
-    return list(pd.DataFrame(np.hstack(list(ordered_map(block_values, inputs.world.row_blocks)))).mean(axis=1))
+def _limit_ndcgs(inputs: EstimatorInputs, estimators: list[PointwiseEstimator], block: Block) -> Array:
+    """Estimators × users: the nDCG@10, over all items, of the prediction that minimises the expected loss."""
+    ideal = Ranking(block.gamma, block.gamma, np.ones(block.gamma.shape, bool), LIMIT_METRIC.k)
+    best = ideal.unnormalised(LIMIT_METRIC)
+    found = [replace(ideal, scores=_limit(inputs, each, block)).unnormalised(LIMIT_METRIC) for each in estimators]
+    return np.reshape(found, (len(found), len(best))) / np.where(best > 0, best, np.nan)
 
 
 def _limit(inputs: EstimatorInputs, estimator: PointwiseEstimator, block: Block) -> Array:
+    """E[w¹]/(E[w¹] + E[w⁰])."""
     if estimator.needs_impressions:
         outcomes = ShownOutcomes.of(block)
         relevant, irrelevant = map(outcomes.expected, outcomes.weights(estimator, inputs.cells(estimator, block)))
@@ -71,29 +80,25 @@ def _finite(weights: Array, estimator: Estimator) -> Array:
     return weights
 
 
-def _propensity_quality(inputs: EstimatorInputs, estimator: Estimator) -> dict[str, object]:
+def _propensity_sums(inputs: EstimatorInputs, estimator: Estimator, block: Block) -> list[float]:
+    truth, used = np.broadcast_arrays(block.theta, inputs.cells(estimator, block).theta)
+    weight = inputs.weights(estimator, block).relevant_clicked if isinstance(estimator, WeightedEstimator) else 1 / used
+    # Where one row stands for all users, so can their sum.
+    p = block.click_chance if len(weight) > 1 else block.click_chance.sum(axis=0)
+    weight = _finite(np.where(p > 0, weight, 0), estimator)
+    log_errors = np.log(used[truth > 0] / truth[truth > 0])
+    errors = np.array([np.abs(used - truth).sum(), log_errors @ log_errors, len(log_errors)])
+    errors *= block.gamma.size / truth.size
+    return [*errors, p.sum(), (p * weight).sum(), (p * weight**2).sum(), weight.max()]
+
+
+def _propensity_quality(world: World, estimator: Estimator, blocks: Array) -> dict[str, object]:
     """Kish's effective number of clicks, (Σw)²/Σw², takes the sums' expectations."""
-
-    def block_sums(rows: slice) -> list[float]:
-        block = inputs.world.block(rows)
-        truth, used = np.broadcast_arrays(block.theta, inputs.cells(estimator, block).theta)
-        weight = (
-            inputs.weights(estimator, block).relevant_clicked if isinstance(estimator, WeightedEstimator) else 1 / used
-        )
-        # Where one row stands for all users, so can their sum.
-        p = block.click_chance if len(weight) > 1 else block.click_chance.sum(axis=0)
-        weight = _finite(np.where(p > 0, weight, 0), estimator)
-        log_errors = np.log(used[truth > 0] / truth[truth > 0])
-        errors = np.array([np.abs(used - truth).sum(), log_errors @ log_errors, len(log_errors)])
-        errors *= block.gamma.size / truth.size
-        return [*errors, p.sum(), (p * weight).sum(), (p * weight**2).sum(), weight.max()]
-
-    blocks = np.array(list(ordered_map(block_sums, inputs.world.row_blocks)))
     absolute, squared_logs, exposed, clicks, weights, squared_weights, _ = blocks.sum(axis=0)
     return {
         "estimator": estimator.name,
         "propensity": "true" if estimator.propensity.name == "auto" else estimator.propensity.name,
-        "mean_absolute_error": absolute / inputs.world.cells,
+        "mean_absolute_error": absolute / world.cells,
         "log_rmse": np.sqrt(squared_logs / exposed) if exposed else np.nan,
         "expected_clicks": clicks,
         "effective_clicks": weights**2 / squared_weights if squared_weights else 0.0,

@@ -16,7 +16,7 @@ from testbed.estimators.propensities import KnownPropensity, PopularityEstimate
 from testbed.parallel import ordered_map
 from testbed.simulation import exact
 from testbed.simulation.monte_carlo import Batch, ItemWeights, JumpSums, count_item_clicks
-from testbed.simulation.outcomes import EstimatorInputs, Outcomes, outcomes
+from testbed.simulation.outcomes import EstimatorInputs, outcomes
 from testbed.simulation.predictions import Prediction
 from testbed.simulation.replay import is_imputed_anew
 from testbed.worlds.world import Block
@@ -88,7 +88,9 @@ class PointwisePass:
     def _block_sums(self, batch: Batch, item_weights: dict[str, ItemWeights], with_exact: bool, rows: slice) -> Sums:
         block = self.inputs.world.block(rows)
         targets, chance = self._local_losses(block), block.click_chance
-        sums, adders, fixed = Sums(chance.sum(axis=0)), [], dict[Key, list[Outcomes]]()
+        sums, adders = Sums(chance.sum(axis=0)), []
+        parts = {each.name: _parts_summed(each) for each in self.estimators}
+        shared = JumpSums(len(targets) * sum(parts.values()), block, batch.size)
         if with_exact:
             sums.ideal = {target: exact.ideal_loss(block.gamma, losses) for target, losses in targets.items()}
         for estimator in self.estimators:
@@ -97,20 +99,17 @@ class PointwisePass:
                 sums.weight_error[estimator.name] = exact.weight_error(weights, chance, block.gamma)
             for target, losses in targets.items():
                 key = target, estimator.name
-                parts = [outcomes(weights, losses, chance)]
+                whole = shared.add_loss(weights, losses) if parts[estimator.name] == 1 else None
                 if with_exact:
-                    sums.moments[key] = exact.moments(parts[0], chance)
-                if estimator.name in item_weights:
+                    sums.moments[key] = exact.moments(whole or outcomes(weights, losses, chance), chance)
+                for side in (True, False) if parts[estimator.name] == 2 else ():
+                    shared.add_loss(weights.one_side(side), losses)
+                if parts[estimator.name]:
+                    sums.totals[key] = shared.last(parts[estimator.name])
+                elif estimator.name in item_weights:
                     sums.totals[key] = item_weights[estimator.name].without_clicks(losses)
                     adders.append(partial(item_weights[estimator.name].add_clicks, sums.totals[key], losses))
-                elif has_fixed_weights(estimator) and sums_over_cells(estimator):
-                    if isinstance(estimator, CoupledEstimator):
-                        parts = [outcomes(weights.one_side(side), losses, chance) for side in (True, False)]
-                    fixed[key] = parts
-        if fixed:
-            shared = JumpSums([part for parts in fixed.values() for part in parts], batch.size)
-            ends = np.cumsum([len(parts) for parts in fixed.values()])
-            sums.totals |= dict(zip(fixed, np.hsplit(shared.totals, ends[:-1]), strict=True))
+        if shared.count:
             adders.append(partial(shared.add_clicks))
         for chunk in batch.draw(block) if adders else ():
             for add_clicks in adders:
@@ -123,3 +122,10 @@ def _weighted_like(estimator: Estimator) -> WeightedEstimator:
     if isinstance(estimator, WeightedEstimator):
         return estimator
     return IPS(propensity=estimator.propensity) if estimator.uses_propensity else Naive()
+
+
+def _parts_summed(estimator: Estimator) -> int:
+    """How many sums of fixed jumps its draws come from: two where it needs the sides apart."""
+    if not (has_fixed_weights(estimator) and sums_over_cells(estimator)):
+        return 0
+    return 2 if isinstance(estimator, CoupledEstimator) else 1
