@@ -1,5 +1,7 @@
 """The `testbed` command. Heavy modules load inside each command, so that `--help` is instant."""
 
+import atexit
+import gc
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -35,6 +37,9 @@ DataDir = Annotated[
 @app.callback()
 def _before_any_command() -> None:
     spell_out_missing_signs()
+    # Libraries make a great many objects that live to the end. Searching them for cycles takes a second of each run.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
 
 
 @app.command()
