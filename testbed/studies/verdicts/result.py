@@ -86,6 +86,13 @@ class BiasConclusion:
         return self.biased.settings + self.inconclusive.settings + self.unbiased.settings
 
     @property
+    def is_exact_but_unconfirmed(self) -> bool:
+        """The closed form gives no bias in any setting, but the draws are too few to show it."""
+        exact = self.figures[0].exact
+        none = len(exact) == self.settings and max(map(abs, exact)) < TOLERANCE and not self.weight_error
+        return none and self.claim == "inconclusive"
+
+    @property
     def replications_can_decide(self) -> bool:
         return self.replications_needed <= MAX_REPLICATIONS
 

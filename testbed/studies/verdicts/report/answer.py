@@ -9,6 +9,7 @@ from testbed.studies.verdicts.report.wording import TONES
 from testbed.studies.verdicts.result import BiasConclusion
 
 Naming = Callable[[BiasConclusion], str]
+UNCONFIRMED = "unbiased in theory, but too noisy for these draws to confirm it"
 TARGETS = {"pooled": " (pooled over users)", "normalised": " (as a share)"}
 
 
@@ -31,7 +32,9 @@ def about_all(conclusions: list[BiasConclusion], name: Naming, truth: str) -> st
         if right and not unsure and len(wrong) > 2:
             who = f"the other {len(wrong)}"
         clauses.append(f"{who} {_is(wrong)} biased" + (f", by up to {percent(max(sizes))}" if sizes else ""))
-    if unsure:
+    if exact := [each for each in unsure if each.is_exact_but_unconfirmed]:
+        clauses.append(f"{some_of(names(exact))} {_is(exact)} {UNCONFIRMED}")
+    if unsure := [each for each in unsure if not each.is_exact_but_unconfirmed]:
         clauses.append(f"there is no firm verdict on {'any' if unsure == conclusions else some_of(names(unsure))}")
     return f"Of {len(conclusions)} ways to estimate {truth} from clicks, {'; '.join(clauses)}."
 
@@ -47,6 +50,8 @@ def predicate(found: BiasConclusion) -> str:
         within = f" to within ±{percent_at_most(found.bound)}" if 0 < found.bound < math.inf else ""
         scope = " in the cases tried" if found.claim == "unbiased_here" else ""
         return f"is right on average (unbiased){within}{scope}{told}"
+    if found.is_exact_but_unconfirmed:
+        return f"is {UNCONFIRMED}"
     if found.claim == "wrong_weights":
         return "shows no bias in the cases tried, but would in others"
     if TONES.get(found.claim) != "biased":
