@@ -7,7 +7,7 @@ world:
   relevance: {kind: low_rank, rank: 8, mean: 0.25}
   exposure: {kind: popularity}                  # θ = popularity rank ^ -power
 sweep:
-  world.exposure.power: [0.1, 0.25, 0.5]
+  world.exposure.power: [0.1, 0.5]
 audit:                                          # are the losses unbiased, and how noisy?
   replications: 2000
   losses: [log, squared]
@@ -18,7 +18,7 @@ audit:                                          # are the losses unbiased, and h
     - expomf
     - ips
     - {kind: clipped_ips, floor: 0.1}
-    - {kind: ips, propensity: popularity, label: ips_estimated}
+    - {kind: ips, propensity: popularity, label: "IPS, estimated θ"}
   expect: {ips: unbiased, wmf: biased, expomf: biased}
 benchmark:                                      # do the fitted models rank better?
   replications: 3
@@ -33,4 +33,4 @@ benchmark:                                      # do the fitted models rank bett
     - clipped_relmf
     - {kind: ceiling, steps: 1200}              # the best that these clicks allow
   metrics: [ndcg@10, dcg@5, recall@5, map@5, log_loss]
-  best_by_gamma: true                           # would the findings hold if tuning were perfect?
+  best_by_gamma: false                          # true asks if perfect tuning would change the findings
