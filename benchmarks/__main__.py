@@ -4,9 +4,11 @@ import argparse
 
 import joblib
 
-from benchmarks import audit, bayes, expomf, impressions, least_squares, log_loss, scale, small
+from benchmarks import audit, bayes, command, expomf, impressions, least_squares, log_loss, scale, small
 
 PARTS = {
+    "command": command.against_the_first_release,
+    "quickstart": command.quickstart,
     "audit": audit.rows,
     "least_squares": least_squares.rows,
     "expomf": expomf.rows,

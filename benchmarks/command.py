@@ -1,0 +1,49 @@
+"""The whole command, from start to reports: against the first release, and on a new installation."""
+
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from benchmarks.common import Row
+
+ROOT, FIRST_RELEASE = Path(__file__).parents[1], "548f7f6"
+STANDARD = "world: {users: 15400, items: 1000, relevance: {mean: 0.137}}\naudit: {replications: 1000}\n"
+
+
+def seconds(source: Path, scenario: Path, cores: int, *flags: str, **environment: str) -> float:
+    with tempfile.TemporaryDirectory() as folder:
+        command = [sys.executable, "-c", "from testbed.cli import app; app()", "run", str(scenario), *flags]
+        environment = {**os.environ, "PYTHONPATH": str(source), **environment}
+        start = time.perf_counter()
+        subprocess.run([*command, "--jobs", str(cores)], cwd=folder, env=environment, capture_output=True, check=True)
+        return time.perf_counter() - start
+
+
+def against_the_first_release(cores: int) -> Iterator[Row]:
+    """The two take turns, after a small run each that compiles. That release also needs the package `rich`."""
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        archive = subprocess.run(
+            ["git", "archive", FIRST_RELEASE, "testbed"], cwd=ROOT, capture_output=True, check=True
+        )
+        subprocess.run(["tar", "x"], cwd=folder, input=archive.stdout, check=True)
+        (scenario := folder / "standard.yaml").write_text(STANDARD)
+        for source in folder, ROOT:
+            seconds(source, scenario, cores, "--set=world.users=300")
+        turns = [[seconds(source, scenario, cores) for source in (folder, ROOT)] for _ in range(3)]
+    theirs, ours = map(statistics.median, zip(*turns, strict=True))
+    work, ratio = "`testbed run`: the default audit, 1,000 replications, with reports", ours / theirs
+    check = f"the baseline is commit {FIRST_RELEASE}; medians of three turns"
+    yield Row(work, f"{theirs:.3g} s", f"{ours:.3g} s", f"{ratio:.2f}× its time", "≤ 0.65×", ratio <= 0.65, check)
+
+
+def quickstart(cores: int) -> Iterator[Row]:
+    with tempfile.TemporaryDirectory() as cache:
+        for state in "with its first compilation", "again":
+            spent = seconds(ROOT, ROOT / "scenarios/quickstart.yaml", cores, NUMBA_CACHE_DIR=cache)
+            yield Row(f"`testbed run`: the quickstart, {state}", "", f"{spent:.0f} s", "", "< 60 s", spent < 60)
