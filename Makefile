@@ -20,7 +20,10 @@ bench: .venv/.installed-dev
 
 example: .venv/.installed
 	$(BIN)/testbed run scenarios/quickstart.yaml
-	cp reports/quickstart/report.* reports/quickstart/figures/distributions.png reports/quickstart/figures/models_sweep_1.png reports/example
+	cp reports/quickstart/report.* reports/quickstart/figures/distributions.png reports/example
+	sed -n '/^# tail.yaml/,/^```/{/^```/!p;}' docs/tutorial.md >reports/tail.yaml
+	$(BIN)/testbed run reports/tail.yaml
+	cp reports/tail/figures/audit_sweep_1.png reports/quickstart/figures/models.png docs/figures
 
 reference: .venv/.installed-dev
 	$(BIN)/python -m testbed.api_page docs/api.md

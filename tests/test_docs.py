@@ -1,5 +1,6 @@
 """Every command and snippet in the manual runs, in the order in which its page gives them."""
 
+import html
 import os
 import re
 import shutil
@@ -83,11 +84,7 @@ def shell(script, folder):
 def test_the_page_runs(page, here, stand_ins, monkeypatch, capsys):
     if page.stem == "notebooks":
         require_program("pdflatex")
-    for source, name in (
-        (ROOT / "scenarios", "scenarios"),
-        (ROOT / "reports/example", "reports/example"),
-        (stand_ins, "data"),
-    ):
+    for source, name in (ROOT / "scenarios", "scenarios"), (stand_ins, "data"):
         shutil.copytree(source, here / name)
     (here / "bin").mkdir()
     for name, script in STAND_INS.items():
@@ -111,6 +108,11 @@ def test_the_page_runs(page, here, stand_ins, monkeypatch, capsys):
             shell(code, here)
             printed = (here / "output").read_text("utf-8")
     assert page.stem != "extending" or "half corrected" in (here / "reports/mine/report.html").read_text("utf-8")
+
+
+def test_the_readme_quotes_the_example_report():
+    quoted = " ".join(re.findall(r"^> (.*)", (ROOT / "README.md").read_text("utf-8"), re.M))
+    assert f'"answer">{quoted}<' in html.unescape((ROOT / "reports/example/report.html").read_text("utf-8"))
 
 
 def test_the_scenario_reference_is_true_to_the_schema():
