@@ -39,6 +39,7 @@ class Observed:
     """Clicks as a users × items CSR array of ones, with the propensities if any are known.
 
     `note` says what was read, if they come from a log. `impressions` and `imputed` are there for a model that asks.
+    In a feedback loop `previous` is what the model's last fit gave, to start from: `Factored`, if it gave that.
 
     >>> observed = read_log(pd.DataFrame({"user": ["ann", "bob"], "item": ["tea", "jam"]}))
     >>> list(observed.user_ids), list(observed.item_ids), observed.clicks.toarray().tolist()
@@ -53,6 +54,7 @@ class Observed:
     note: str = ""
     impressions: Impressions | None = None
     imputed: CellValues | None = None
+    previous: CellValues | None = None
 
     @property
     def shape(self) -> tuple[int, int]:

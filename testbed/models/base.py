@@ -224,6 +224,7 @@ class Model(Method, family="model"):
         def judge(learned: Learned) -> float:
             return selection.judge(learned.values)
 
+        observed = replace(observed, previous=None)
         search = tuning.Search(observed, selection.training, lambda _: judge, seed)
         search.over(self, self._space(), self._tuning_option("trials"), _ThroughLearn)
         if (best := search.best) is None:

@@ -51,5 +51,5 @@ class ExpoMF(FactorModel, kind="expomf"):
 
     def train(self, observed: Observed, region: Region, l2: float, seed: Seed) -> Iterator[Factored]:
         solver = ExposureEM(observed, region, l2, self.precision, (self.alpha, self.beta))
-        start = Factored(*random_factors(observed.shape, self.factors, l2, seed))
+        start = self._warm_start(observed) or Factored(*random_factors(observed.shape, self.factors, l2, seed))
         return (model for model, _ in solver.iterations(start, np.full(observed.shape[1], self.exposure)))

@@ -51,6 +51,10 @@ class FactorModel(Model):
     def noise_level(self, observed: Observed, region: Region) -> float:
         """Where the search for `l2` starts."""
 
+    def _warm_start(self, observed: Observed) -> Factored | None:
+        """A search must start cold, since the last fit saw the cells that it holds out."""
+        return observed.previous if self.tune is False and isinstance(observed.previous, Factored) else None
+
     def searched_option(self, observed: Observed, region: Region) -> tuning.SearchedOption:
         if self.l2:
             return tuning.SearchedOption(self.l2, trials=1)

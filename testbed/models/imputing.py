@@ -1,6 +1,6 @@
 """Fit the model that imputes relevance."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeGuard, TypeVar
 
 import numpy as np
@@ -72,7 +72,7 @@ def on_this_draw(model: Model, observed: Observed, seed: Seed, cross_fit: bool) 
 
 
 def _fitted(model: Model, observed: Observed, seed: Seed) -> CellValues:
-    learned = model.fit(observed, seed).learned
+    learned = model.fit(replace(observed, previous=None), seed).learned
     if not (learned.gives_chances or model.scores_approximate_relevance):
         raise FitError(f"The scores of '{model.name}' are no estimate of relevance. Choose another `imputation`.")
     chances = Chances(learned.values, learned.logits)

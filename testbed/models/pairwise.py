@@ -105,7 +105,8 @@ class PairwiseMF(FactorModel):
         def gradient(model: Factored) -> tuple[Array, Array]:
             return objective.gradient(model, objective.sample(self.samples, generator))
 
-        return adam_rounds(gradient, observed.shape, self.factors, l2 * self.samples, self.learning_rate, 0.0, seed)
+        penalty, start = l2 * self.samples, self._warm_start(observed)
+        return adam_rounds(gradient, observed.shape, self.factors, penalty, self.learning_rate, 0.0, seed, start)
 
     def _fitting_memory(self, size: Size) -> float:
         return super()._fitting_memory(size) + 60 * size.clicks * max(self.samples, HELD_OUT_SAMPLES * self.holdout)

@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from typing import Annotated, Any, Self
 
 import numpy as np
@@ -71,10 +72,10 @@ class PointwiseMF(FactorModel):
         return GradientNoise(objective, objective.constant_score("sigmoid") if self.link_function == "sigmoid" else 0.0)
 
     def train(self, observed: Observed, region: Region, l2: float, seed: Seed) -> Iterator[Factored]:
-        objective = self.objective(observed, region)
+        objective, start = self.objective(observed, region), self._warm_start(observed)
+        adam = partial(adam_rounds, objective.gradient, observed.shape, self.factors, l2, seed=seed, start=start)
         if self.link_function == "sigmoid":
-            biases = objective.item_logits(BIAS_L2_SHARE * l2)
-            return adam_rounds(objective.gradient, observed.shape, self.factors, l2, self.learning_rate, biases, seed)
+            return adam(self.learning_rate, objective.item_logits(BIAS_L2_SHARE * l2))
         offset = objective.constant_score("identity") if self.has_biases else None
         if objective.is_plain_least_squares:
             clicked, count = objective.clicked, objective.observed.clicks.nnz
@@ -82,10 +83,10 @@ class PointwiseMF(FactorModel):
             targets, extra = (np.full(count, part, np.float32) for part in jumps)
             if np.all(extra >= 0):
                 return als_sweeps(
-                    objective.pattern, targets, extra, region, self.factors, l2, seed, offset, objective.base
+                    objective.pattern, targets, extra, region, self.factors, l2, seed, offset, objective.base, start
                 )
         # Scores on the scale of probabilities need shorter steps than logits do.
-        return adam_rounds(objective.gradient, observed.shape, self.factors, l2, self.learning_rate / 2, offset, seed)
+        return adam(self.learning_rate / 2, offset)
 
 
 class WeightedMF(PointwiseMF):

@@ -27,11 +27,12 @@ def adam_rounds(
     learning_rate: float,
     item_biases: Values | None,
     seed: Seed,
+    start: Factored | None = None,
 ) -> Iterator[Factored]:
     """Minimise loss + l2·Σfactors², yielding after each round. Given `item_biases` to start from, it has biases.
 
     Biases are two more columns: users hold (u, bias, 1) and items (v, 1, bias). They shrink towards their own
-    mean, which leaves the overall level free.
+    mean, which leaves the overall level free. `start` is what an earlier call yielded.
     """
     generator = seed.generator("start")
     tables = [START_SCALE * generator.standard_normal((size, factors), dtype=np.float32) for size in shape]
@@ -43,6 +44,8 @@ def adam_rounds(
         tables[1][:, -1] = item_biases
         penalty = np.append(penalty, penalty[:1].repeat(2) * np.float32(BIAS_L2_SHARE))
         rates = [np.append(rates[0], movable) for movable in np.eye(2, dtype=np.float32)]
+    if start:
+        tables = [start.user_factors.copy(), start.item_factors.copy()]
     moments = [np.zeros((2, *table.shape), np.float32) for table in tables]
     model = Factored(*tables)
     for step in count(1):

@@ -82,11 +82,12 @@ def als_sweeps(
     seed: Seed,
     offset: float | None = None,
     base: Factored | None = None,
+    start: Factored | None = None,
 ) -> Iterator[Factored]:
     """Minimise Σ_cells s² + Σ_clicks (extra·s² − 2·target·s) + l2·Σfactors², yielding after each sweep.
 
     Given an `offset`, a score also holds that, a user's bias and an item's. They are laid out as in `adam_rounds`.
-    Given a `base`, that is added to the target of every cell.
+    Given a `base`, that is added to the target of every cell. `start` is what an earlier call yielded.
     """
     weighted = bool(extra.any())
     for_users = RowProblems(region.rectangles(), l2, pattern.by_user(extra) if weighted else None)
@@ -95,6 +96,8 @@ def als_sweeps(
     users, items = random_factors(by_user.shape, factors + (offset is not None), l2, seed)
     if offset is not None:
         items[:, -1] = 0
+    if start:
+        users, items = (start.user_factors, start.item_factors) if offset is None else _without_biases(start, offset)
     while True:
         users = _half_sweep(for_users, by_user, users, items, offset, base)
         items = _half_sweep(
@@ -129,6 +132,13 @@ def _half_sweep(
         if base:
             pull[rows] += base.user_factors[rows] @ (base.item_factors[columns].T @ design[columns])
     return problems.solve(current, design, pull)
+
+
+def _without_biases(model: Factored, offset: float) -> tuple[Array, Array]:
+    users, items = model.user_factors[:, :-1].copy(), np.delete(model.item_factors, -2, axis=1)
+    users[:, -1] /= BIAS_SCALE
+    items[:, -1] = (items[:, -1] - offset) / BIAS_SCALE
+    return users, items
 
 
 def _with_biases(users: Array, items: Array, offset: float) -> Factored:
