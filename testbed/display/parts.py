@@ -17,7 +17,7 @@ def scenario_yaml(run: Run) -> str:
     return text.getvalue()
 
 
-def parts_table(run: Run, section: str, key: str, family: type[Part]) -> Table:
+def parts_table(run: Run, section: str, key: str, family: type[Part], table: str = "") -> Table:
     rows = []
     for label, part in run.parts(section, key).items():
         known = family.kinds.get(part["kind"])
@@ -34,7 +34,7 @@ def parts_table(run: Run, section: str, key: str, family: type[Part]) -> Table:
             [run.title(label), known.summary() if known else f"Your own: {part['kind']}", ", ".join(options) or "–"]
         )
     caption = f"The {key}. A swept option shows its last value." if run.swept else f"The {key}."
-    return Table(key, caption, ["Name", "Definition", "Options"], rows, 3)
+    return Table(table or key, caption, ["Name", "Definition", "Options"], rows, 3)
 
 
 def _written(value: object) -> str:

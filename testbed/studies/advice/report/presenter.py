@@ -106,7 +106,7 @@ class AdvicePresenter(Presenter[AdviceResult]):
             "Each model is judged at the settings that tuning on the whole log chose, which advice.csv lists. Every "
             "request is taken to draw relevance anew."
         )
-        yield parts_table(self.run, "advice", "models", Model)
+        yield parts_table(self.run, "advice", "models", Model, "advice_models")
 
     def files(self) -> dict[str, bytes]:
         return {"diagnosis.yaml": scenario_yaml(self.run).encode()}
