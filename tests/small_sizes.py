@@ -1,6 +1,7 @@
 """Overrides that shrink each shipped scenario to a size fit for tests."""
 
 SMALL_MODELS = {"benchmark.replications": 2, "world.users": 30, "world.items": 30}
+SMALL_LOOP = {"world.users": 20, "world.items": 20, "feedback.rounds": 2, "feedback.replications": 1}
 SMALL = {
     "quickstart": {
         "world.users": 150,
@@ -41,6 +42,8 @@ SMALL = {
         "sweep.world.exposure.k": [40, 10],
     },
     "same_draw": {"audit.replications": 600, "audit.margin": 0.05},
+    "feedback": SMALL_LOOP,
+    "feedback_worlds": SMALL_LOOP | {"worlds": 2, "sweep.feedback.exploration": [0, 0.1]},
     "break_even": {"sweep.world.users": [3, 100], "sweep.world.exposure.power": [0.75, 2]},
     "model_clipping": SMALL_MODELS | {"sweep.benchmark.models.clipped_relmf.floor": [0.05, 1]},
     "regimes": SMALL_MODELS

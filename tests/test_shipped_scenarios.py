@@ -14,6 +14,8 @@ def test_it_meets_its_expectations(path, stand_ins):
     assert "nan" not in summary(results._run).lower().split()
     if "benchmark" in results:
         assert results.benchmark.query("metric != 'log_loss' and slice == 'all'")["mean"].notna().all()
+    elif "feedback" in results:
+        assert results.feedback["mean"].notna().all()
     else:
         assert (results.get("audit", results.get("metric_audit")).expected != "").any()
 

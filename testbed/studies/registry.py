@@ -7,6 +7,7 @@ from testbed.studies.base import Result, Study
 from testbed.studies.benchmark.study import Benchmark
 from testbed.studies.description.study import Description
 from testbed.studies.diagnosis.study import Diagnosis
+from testbed.studies.feedback.study import Feedback
 from testbed.studies.impressions.study import ImpressionChecks
 from testbed.studies.metric_audit.study import MetricAudit
 
@@ -15,6 +16,7 @@ STUDIES: dict[str, type[Study]] = {
     "audit": Audit,
     "metric_audit": MetricAudit,
     "benchmark": Benchmark,
+    "feedback": Feedback,
     "diagnosis": Diagnosis,
     "advice": Advice,
     "impression_checks": ImpressionChecks,

@@ -1,0 +1,1 @@
+"""What happens when the recommender makes its own training data?"""

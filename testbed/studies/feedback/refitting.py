@@ -1,0 +1,37 @@
+"""Fit one model again and again, as its log grows."""
+
+from dataclasses import replace
+
+from testbed.data.cells import Stored
+from testbed.data.observed import Observed, Revealed
+from testbed.models import Model, Scores
+from testbed.models.fitted import Learned
+from testbed.seeds import Seed
+from testbed.sources.source import Source
+
+
+class Refitter:
+    """Between two searches for its settings, the model keeps those of the last, and may start from its last fit."""
+
+    def __init__(self, model: Model, source: Source, retune_every: int, warm_start: bool, seed: Seed) -> None:
+        self.model, self.settled, self.source, self.seed = model, model, source, seed
+        self.retune_every, self.warm_start = retune_every, warm_start
+        self.gamma = Stored(source.world().gamma()) if model.needs()[1] else None
+        self.last: Learned | None = None
+        self.fits = 0
+
+    def fit(self, observed: Observed) -> Learned:
+        if self.gamma and self.model.kind == "oracle":
+            return Learned(self.gamma)
+        if isinstance(self.model, Scores):
+            return Learned(self.model.ranked(observed))
+        observed = self.model.briefed(observed, self.source.recipe, self.source.world_seed, "fresh")
+        observed = replace(observed, previous=self.last.values if self.last and self.warm_start else None)
+        if self.gamma:
+            observed = Revealed(**vars(observed), gamma=self.gamma)
+        retunes = self.fits % self.retune_every == 0
+        self.last = (self.model if retunes else self.settled).fit(observed, self.seed).learned
+        if retunes:
+            self.settled = self.model._settled(self.last.chosen)
+        self.fits += 1
+        return self.last

@@ -1,0 +1,1 @@
+"""Its findings, tables and figures."""

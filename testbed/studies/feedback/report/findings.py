@@ -1,0 +1,101 @@
+"""Sentences about the loops."""
+
+from collections.abc import Iterator
+
+from testbed.display.blocks import Finding
+from testbed.display.numbers import count, listing, number, percent, percent_range
+from testbed.display.words import some_of
+from testbed.finished import Run
+from testbed.studies.feedback.audit import POOLED
+from testbed.studies.feedback.result import BestShare, FeedbackResult, LogBias, Race, Standing, TopEarner
+
+DIRECTIONS = {-1: "narrows", 0: "shows no clear change", 1: "widens"}
+
+
+def answer(result: FeedbackResult) -> Iterator[str]:
+    run = result.run
+    if top := result.top_earner:
+        rounds = count(result.options["rounds"], "round")
+        yield f"Over {rounds} of learning from its own recommendations{run.where('feedback')}, {_top(run, top)}"
+    for race in result.races[:1]:
+        yield f"Round by round, {run.title(race.model)} {_standing(race, run.title(race.baseline))}."
+    for best in (each for each in result.best_shares if each.model in (result.in_focus or result.contestants)[:1]):
+        yield f"{run.title(best.model)} {_share(best)}"
+    if len(changes := sorted(result.narrowings, key=lambda each: each.last)) > 1:
+        least, most = (f"{percent(each.last)} ({run.title(each.model)})" for each in (changes[0], changes[-1]))
+        span = percent(changes[0].last) if changes[0].last == changes[-1].last else f"from {least} to {most}"
+        narrow = [run.title(each.model) for each in changes if each.direction < 0]
+        trend = f"; that share has clearly narrowed under {some_of(narrow)}" if narrow else ""
+        yield f"In the end a model recommends {span} of all items{trend}."
+
+
+def findings(result: FeedbackResult) -> Iterator[Finding]:
+    run, where = result.run, result.run.where("feedback")
+    for label, fits in run.tables["feedback_fits"].groupby("model", sort=False):
+        if diverged := int(fits.diverged.sum()):
+            text = f"{diverged} of {count(len(fits), 'fit')} in its loops diverged; their slates were still shown."
+            yield Finding(run.title(str(label)), text, "problem")
+    if top := result.top_earner:
+        yield Finding(f"Most clicks{where}", _top(run, top), value=top)
+    for race in result.races:
+        total, low, high = (number(each, signed=True) for each in race.total)
+        text = f"it {_standing(race, run.title(race.baseline))}. In all: {total} clicks a user ({low} to {high})."
+        yield Finding(f"The loop of {run.title(race.model)}{where}", text, value=race)
+    for best in result.best_shares:
+        yield Finding(f"Exploration for {run.title(best.model)}", f"it {_share(best)}", value=best)
+    if changes := result.narrowings:
+        parts = [
+            f"{run.title(each.model)} {DIRECTIONS[each.direction]} ({percent(each.first)} to {percent(each.last)})"
+            for each in changes
+        ]
+        yield Finding(f"Share of items in a model's own slates{where}", f"{listing(parts)}.", value=changes)
+    for found in result.log_biases:
+        how = "pooled over" if found.form == POOLED else "averaged over"
+        text, tone = _bias(run, found)
+        if tone == "biased" and not result.options["exploration"] and found.estimator != "naive":
+            text += " Without random slates, a round gives most cells no chance at all."
+        yield Finding(f"{run.title(found.estimator)} loss, {how} a loop's rounds{where}", text, tone, found)
+    over = f"{run.worlds} random worlds of this kind" if run.worlds > 1 else "one world; `worlds` adds more"
+    text = f"users never tire of an item, and models that use propensities get the exact ones. Intervals cover {over}."
+    yield Finding("Scope of the loops", text)
+
+
+def _top(run: Run, top: TopEarner) -> str:
+    name, clicks = run.title(top.model), f"{number(top.clicks)} a user"
+    if not (top.ahead_of or top.level_with):
+        return f"{name} earns {number(top.clicks)} clicks a user."
+    text = f"{name} earns the most clicks ({clicks})"
+    if not top.has_intervals:
+        return f"{text}, but one replication cannot show whether that is chance."
+    if top.level_with:
+        return f"{text}, but not clearly more than {some_of(list(map(run.title, top.level_with)))}."
+    return f"{text}, clearly more than {some_of(list(map(run.title, top.ahead_of)))}."
+
+
+def _standing(race: Race, rival: str) -> str:
+    if race.standing == Standing.UNCLEAR:
+        return f"is neither clearly ahead of {rival} nor behind it in the last round"
+    if race.standing == Standing.AHEAD and race.was_opposite:
+        return f"overtakes {rival}, and is clearly ahead from round {race.since} on"
+    if race.was_opposite:
+        return f"loses an early lead over {rival}, and is clearly behind from round {race.since} on"
+    relation = f"ahead of {rival}" if race.standing == Standing.AHEAD else f"behind {rival}"
+    return f"is clearly {relation} " + ("in every round" if race.since == 1 else f"from round {race.since} on")
+
+
+def _share(best: BestShare) -> str:
+    text = f"earns most with {percent(best.share)} of its slates random"
+    if best.level_with:
+        return f"{text}, though not clearly more than with {listing(map(percent, best.level_with))}."
+    return f"{text}, clearly more than with any other share tried."
+
+
+def _bias(run: Run, found: LogBias) -> tuple[str, str]:
+    measured = percent_range(found.measured.values(), signed=True)
+    if not found.biased_in:
+        if len(found.expected) == len(found.measured):
+            return f"unbiased: each round's exact mean is the ideal loss. The draws gave {measured}.", "unbiased"
+        return f"the draws gave {measured}, but their intervals do not rule out zero bias.", "inconclusive"
+    sizes = percent_range((found.expected.get(each, found.measured[each]) for each in found.biased_in), signed=True)
+    logs = "every model" if len(found.biased_in) == len(found.measured) else listing(map(run.title, found.biased_in))
+    return f"biased by {sizes} on the log of {logs}.", "biased"

@@ -1,0 +1,164 @@
+"""The report of the feedback loops."""
+
+from collections.abc import Iterator
+from functools import partial
+
+import pandas as pd
+from matplotlib.axes import Axes
+
+from testbed.display import canvas
+from testbed.display.blocks import Block, Chart, Finding, Heading, Panels, Table, Text
+from testbed.display.layout import paged
+from testbed.display.numbers import count, percent, with_margin
+from testbed.display.parts import parts_table
+from testbed.display.presenter import Presenter
+from testbed.display.sweeps import Along
+from testbed.models import Model
+from testbed.studies.feedback.report import findings
+from testbed.studies.feedback.result import FeedbackResult
+
+METRICS = {
+    "clicks": "Clicks a user",
+    "own_coverage": "Coverage without random slates",
+    "regret": "Regret",
+    "ndcg": "nDCG",
+    "coverage": "Coverage",
+    "gini": "Gini of exposure",
+    "similarity": "Similarity of slates",
+}
+MAIN = ["clicks", "own_coverage"]
+AUDIT_PANELS = 6
+DEFINITIONS = (
+    "Clicks are those that a round's policy expects, and regret is how many more a ranking by γ without random slates "
+    "would. nDCG is of the model's own order of all items, down to the slate's length. Coverage is the share of items "
+    "in some slate of that round, the Gini is of the items' total θ, and similarity is the share of a slate that two "
+    "users have in common."
+)
+
+
+class FeedbackPresenter(Presenter[FeedbackResult]):
+    main_figures = ("feedback",)
+
+    @property
+    def has_focus(self) -> bool:
+        return bool(self.result.in_focus)
+
+    def subtitle(self) -> Iterator[str]:
+        yield f"{count(self.result.options['rounds'], 'round')} of feedback"
+
+    def answer(self) -> Iterator[str]:
+        return findings.answer(self.result)
+
+    def findings(self) -> Iterator[Finding]:
+        return findings.findings(self.result)
+
+    def headline(self) -> Iterator[Table]:
+        rows, totals, metrics = self.result.here("feedback"), self.result.totals, ["regret", "ndcg", "coverage", "gini"]
+        last = rows[rows["round"] == rows["round"].max()].set_index(["model", "metric"])
+        body = [
+            [self._name(row.model), with_margin(row.clicks, row.ci_high - row.clicks)]
+            + [
+                with_margin(own["mean"], own.ci_high - own["mean"])
+                for _, own in last.loc[row.model].loc[metrics].iterrows()
+            ]
+            for row in totals.itertuples()
+        ]
+        caption = (
+            f"Each loop{self.run.where('feedback')}: a user's clicks over all rounds, then figures of the last round, "
+            f"± a 95% interval over {'worlds' if self.run.worlds > 1 else 'replications'}.{self._note}"
+        )
+        header, labels = ["Model", "All clicks", *map(METRICS.__getitem__, metrics)], list(totals.model)
+        if not (top := self.result.top_earner) or len(self.result.contestants) < 2:
+            yield Table("feedback", caption, header, body)
+            return
+        marks = {(labels.index(label), 1): "▽" for label in top.ahead_of}
+        key = "Bold: the most clicks. ▽: clearly fewer, by a paired test with Holm's correction."
+        yield Table("feedback", caption, header, body, bold={(labels.index(top.model), 1)}, marks=marks, key=key)
+
+    def section(self) -> Iterator[Block]:
+        run, rows = self.run, self.result.here("feedback")
+        yield from (Heading("What does the loop do?"), Text(DEFINITIONS))
+        for name, metrics in ("feedback", MAIN), ("feedback_details", [each for each in METRICS if each not in MAIN]):
+            yield from paged(rows[rows.metric.isin(metrics)], "model", partial(self._metrics_chart, name, metrics))
+        for index, key in enumerate(run.swept, 1):
+            yield from paged(run.tables["feedback_totals"], "model", partial(self._sweep_chart, Along(run, key), index))
+        if len(biases := self.result.here("feedback_audit").dropna(subset="relative_bias")):
+            yield from paged(biases, "model", self._audit_chart)
+
+    def methods(self) -> Iterator[Block]:
+        options = self.result.options
+        looks = f"chance j^−{options['examination']:g}" if options["examination"] else "certainty"
+        start = ", starting from its last fit if it can" if options["warm_start"] else ""
+        yield Text(
+            "A loop's first log is one draw under the world's exposure. In each round the model is fitted to its log "
+            f"so far and shows each user its top {options['slate']}, with ties broken at random, or with chance "
+            f"{percent(options['exploration'])} a random slate. Position j is looked at with {looks}, and relevance is "
+            "drawn anew. Models that use propensities weight each round by its own; the others see whether a cell was "
+            f"ever clicked. A model is tuned every {count(options['retune_every'], 'round')} and keeps those settings "
+            f"in between{start}. All loops share their random numbers. An oracle here ranks by γ itself."
+        )
+        yield parts_table(self.run, "feedback", "models", Model, "feedback_models")
+
+    def _name(self, label: str) -> str:
+        return f"{self.run.title(label)} **" if label in self.result.yardsticks else self.run.title(label)
+
+    @property
+    def _note(self) -> str:
+        return " ** Given the true γ." if self.result.yardsticks else ""
+
+    def _legend(self, rows: pd.DataFrame) -> dict[str, dict[str, object]]:
+        return {self._name(label): canvas.look(self.run, label) for label in rows.model.unique()}
+
+    def _plot_rounds(self, axes: Axes, rows: pd.DataFrame, column: str, title: str) -> None:
+        for label, own in rows.groupby("model", sort=False):
+            style = canvas.look(self.run, str(label))
+            axes.plot(own["round"], own[column], markevery=max(1, len(own) // 5), **style)
+            axes.fill_between(own["round"], own.ci_low, own.ci_high, color=style["color"], alpha=0.15, lw=0)
+        axes.set(title=canvas.clip(title, 34), xlabel="Round")
+        axes.locator_params("x", integer=True, nbins=5)
+
+    def _metrics_chart(self, name: str, metrics: list[str], rows: pd.DataFrame) -> Chart:
+        def plot(grid: list[Axes]) -> None:
+            for axes, metric in zip(grid, metrics, strict=True):
+                self._plot_rounds(axes, rows[rows.metric == metric], "mean", METRICS[metric])
+
+        what = "What each loop earns, and the share of items that it chooses" if metrics == MAIN else "Each loop"
+        caption = f"{what}, round by round{self.run.where('feedback')}, with 95% intervals.{self._note}"
+        panels = Panels(len(metrics), 2 if metrics == MAIN else 3, 2.5 if metrics == MAIN else 2)
+        return Chart(name, caption, "Curves of each model over the rounds.", panels, plot, self._legend(rows))
+
+    def _sweep_chart(self, along: Along, index: int, rows: pd.DataFrame) -> Chart:
+        columns = along.columns(rows)
+
+        def plot(grid: list[Axes]) -> None:
+            for axes, (title, own) in zip(grid, columns, strict=True):
+                along.draw(axes, own, "model", "clicks", ("ci_low", "ci_high"))
+                axes.set_title(canvas.clip(title, 32))
+            grid[0].set_ylabel("Clicks a user, over all rounds")
+
+        caption = f"All clicks along {along.title}, with 95% intervals.{along.note()}{self._note}"
+        panels, alt = (
+            Panels(len(columns), 3, 2.5, options={"sharey": True}),
+            f"Each model's clicks along {along.title}.",
+        )
+        return Chart(f"feedback_sweep_{index}", caption, alt, panels, plot, self._legend(rows))
+
+    def _audit_chart(self, rows: pd.DataFrame) -> Chart:
+        cases = list(rows.groupby(["estimator", "form"], sort=False))
+        shown = cases[:AUDIT_PANELS]
+
+        def plot(grid: list[Axes]) -> None:
+            for axes, ((estimator, form), own) in zip(grid, shown, strict=True):
+                axes.axhline(0, color=canvas.INK, lw=1, ls="--")
+                self._plot_rounds(axes, own, "relative_bias", f"{self.run.title(estimator)}, {form}")
+                canvas.as_percent(axes.yaxis)
+            grid[0].set_ylabel("Estimate − ideal loss")
+
+        caption = (
+            f"Each estimator's error on a loop's log so far{self.run.where('feedback')}, as a share of the ideal loss, "
+            "with 95% intervals. Averaged weights each round by its own θ; pooled divides all clicks by the summed θ."
+        )
+        if len(shown) < len(cases):
+            caption += f" The first {len(shown)} of {len(cases)} panels are shown."
+        alt = "Curves of each estimator's bias over the rounds."
+        return Chart("feedback_audit", caption, alt, Panels(len(shown), 3, 2.1), plot, self._legend(rows))

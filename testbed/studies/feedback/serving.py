@@ -1,0 +1,64 @@
+"""One round for some users: rank by the scores, show a slate, and draw the clicks."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from testbed.arrays import Array
+from testbed.compiling import compiled
+from testbed.data.observed import ClickNoise
+from testbed.metrics.lists import top_items
+from testbed.seeds import Seed
+from testbed.worlds.positions import Positions
+from testbed.worlds.world import Block
+
+
+@dataclass(frozen=True)
+class Served:
+    """`block` has this round's θ and chances of a click. The others are users × positions.
+
+    `own` is what the model chose, and `shown` the same with some slates replaced by random ones.
+    """
+
+    block: Block
+    own: Array
+    shown: Array
+    clicks: Array
+
+
+def appeal_of(block: Block, noise: ClickNoise) -> Array:
+    """The chance of a click once an item is looked at."""
+    return noise.irrelevant + (noise.relevant - noise.irrelevant) * block.gamma
+
+
+def serve(block: Block, scores: Array, positions: Positions, noise: ClickNoise, seed: Seed) -> Served:
+    """No draw depends on the scores, so models that show a user the same item meet the same relevance."""
+    appeal, start = appeal_of(block, noise), block.rows.start
+    own = top_items(scores, positions.k, seed.generator("ties", start))
+    requests = list(positions.requests(own, np.ones(appeal.shape), 1, seed.generator("requests", start)))
+    shown, looked = (np.vstack([getattr(each, name)[:, 0] for each in requests]) for name in ("items", "clicks"))
+    liked = seed.generator("relevance", start).random(appeal.shape) < appeal
+    theta = propensities(scores, own, positions)
+    this_round = replace(block, theta=theta, click_chance=theta * appeal)
+    return Served(this_round, own, shown, looked & np.take_along_axis(liked, shown, 1))
+
+
+def propensities(scores: Array, own: Array, positions: Positions) -> Array:
+    """The chance of a look, over the random slates and over the orders of tied scores."""
+    by_chance = positions.exploration * positions.looks.sum() / scores.shape[1]
+    return np.minimum((1 - positions.exploration) * _shared_looks(scores, own, positions.looks) + by_chance, 1)
+
+
+@compiled()
+def _shared_looks(scores: Array, own: Array, looks: Array) -> Array:
+    """Items with the same score share the looks of the positions that any of them fills."""
+    shared = np.zeros(scores.shape)
+    for user in range(len(scores)):
+        row, total = scores[user], 0.0
+        for place in range(len(looks)):
+            level, total = row[own[user, place]], total + looks[place]
+            if place + 1 == len(looks) or row[own[user, place + 1]] != level:
+                tied = np.flatnonzero(row == level)
+                shared[user][tied] = total / len(tied)
+                total = 0.0
+    return shared

@@ -1,0 +1,119 @@
+"""The `feedback` section: its options, checks and tasks."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Annotated, Self
+
+from pydantic import Field
+
+from testbed.costs import Cost, Size
+from testbed.errors import InputError
+from testbed.estimators import IPS, Naive, PointwiseEstimator
+from testbed.estimators.losses import LossName
+from testbed.estimators.propensities import KnownPropensity
+from testbed.finished import Run, Tables
+from testbed.kinds import Distinct, Probability
+from testbed.models import Model, NaiveMF, RelMF, Scores
+from testbed.models.imputing import why_no_imputation, with_matched_imputation
+from testbed.simulation.predictions import Popularity, Prediction
+from testbed.simulation.replay import is_imputed_anew
+from testbed.sources.source import Source
+from testbed.studies.base import Estimate, Mistake, Outputs, Study
+from testbed.studies.feedback.loop import run_loop
+from testbed.studies.feedback.result import FeedbackResult
+from testbed.studies.feedback.tables import summaries
+from testbed.studies.tasks import Task
+from testbed.worlds.exposure import Examination, SlateSize
+from testbed.worlds.positions import Positions
+
+
+class Feedback(Study):
+    """What happens when each model chooses what its next training data will show?"""
+
+    presenter = "testbed.studies.feedback.report.presenter:FeedbackPresenter"
+    estimates = {"feedback_totals": Estimate(("model",), "clicks")}
+
+    models: Annotated[list[Model], Distinct] = [NaiveMF(), RelMF()]
+    """Each lives in a loop of its own. Here `oracle` ranks by γ itself."""
+    rounds: Annotated[int, Field(ge=1, le=1000)] = 20
+    """In each, the model is fitted to its log so far and shows every user one slate."""
+    slate: SlateSize = 10
+    """Items shown to each user."""
+    exploration: Probability = 0.1
+    """The share of slates that are random."""
+    examination: Examination = 0.0
+    """Position j is looked at with chance j^−examination; 0 is no position bias."""
+    replications: Annotated[int, Field(ge=1, le=1000)] = 5
+    """Each redraws the first log and all that follows."""
+    retune_every: Annotated[int, Field(ge=1)] = 5
+    """A model searches for its settings in the first round, and again after this many."""
+    warm_start: bool = True
+    """Between those rounds, a model that can starts from its last fit."""
+    estimators: Annotated[list[PointwiseEstimator], Distinct] = [Naive(), IPS()]
+    """Audited on each loop's own log, averaged over its rounds and pooled."""
+    prediction: Prediction = Popularity()
+    """Whose loss they estimate."""
+    loss: LossName = "log"
+    """The local loss."""
+
+    @property
+    def positions(self) -> Positions:
+        return Positions(self.slate, self.exploration, self.examination)
+
+    def mistakes(self, source: Source) -> Iterator[Mistake]:
+        if source.data:
+            yield (), "A loop needs to know what users would click, which real data lack. Use a `world`."
+            return
+        if self.slate > (items := source.shape()[1]):
+            yield ("slate",), f"The world has only {items} items. Lower it."
+        for index, model in enumerate(self.models):
+            if text := _why_unusable(model, source):
+                yield ("models", index), text
+        for index, estimator in enumerate(self.estimators):
+            if not isinstance(estimator.propensity, KnownPropensity) or is_imputed_anew(estimator):
+                yield ("estimators", index), "Here θ is logged and ĝ fixed. Remove `propensity` or `imputed_from`."
+            elif text := why_no_imputation(estimator, source.recipe):
+                yield ("estimators", index, "imputation"), text
+        try:
+            self.prediction.check(source.shape(), takes_logs=self.loss == "log")
+            self.prediction.matched(source.recipe)
+        except InputError as error:
+            yield ("prediction",), str(error)
+
+    def compared(self) -> list[str]:
+        return [model.name for model in self.models]
+
+    def completed(self, source: Source) -> Self:
+        estimators = [with_matched_imputation(each, source.recipe) for each in self.estimators]
+        return self.model_copy(update={"estimators": estimators, "prediction": self.prediction.matched(source.recipe)})
+
+    def tasks(self, source: Source, size: Size) -> Iterator[Task]:
+        # Without these, a further model or replication repeats no other loop.
+        shared = self.model_copy(update={"models": [], "replications": 1})
+        rows = size.impressions + size.users * self.slate * self.rounds
+        logged = replace(size, clicks=min(size.cells, size.clicks + rows / 2), shown=rows, theta_by_cell=True)
+        for model in self.models:
+            fit = model.fitting_cost(logged)
+            work = self.rounds * (20 * size.cells + fit.work * (0.2 + 1 / self.retune_every))
+            cost = Cost(fit.memory + 64 * size.cells + 120 * rows, work)
+            for replication in range(self.replications):
+                title = f"loop of model {model.name}, replication {replication}"
+                tags = {"model": model.name, "replication": replication}
+                yield Task(run_loop, (source, model, shared, replication), cost, title, tags)
+
+    @classmethod
+    def summarise(cls, outputs: Outputs) -> Tables:
+        tables = outputs.joined("feedback_runs", "feedback_audit_runs", "feedback_fits")
+        return tables and tables | summaries(tables["feedback_runs"], tables["feedback_audit_runs"], outputs)
+
+    @classmethod
+    def result(cls, run: Run) -> FeedbackResult | None:
+        return FeedbackResult(run) if "feedback" in run.tables else None
+
+
+def _why_unusable(model: Model, source: Source) -> str | None:
+    if model.kind == "ceiling":
+        return "The ceiling is for one draw of clicks. In a loop, `oracle` shows the most that could be earned."
+    if isinstance(model, Scores) and model.is_by_draw:
+        return "A loop's draws cannot be exported. Give one file of scores, or make the model a plug-in."
+    return model.why_unusable(source.recipe)

@@ -1,0 +1,89 @@
+"""What the report says of loops whose winner is known."""
+
+import numpy as np
+import pytest
+from helpers import run
+from test_feedback_loop import OwnClicks
+
+from testbed.models import Model
+from testbed.worlds import World
+
+WORLD = World.from_arrays(np.ones((30, 4)), np.tile([0.1, 0.4, 0.6, 0.9], (30, 1)))
+
+
+class Scripted(Model):
+    """Shows everyone the item that it is told to, in each round. Item −1 is any, and −2 breaks one replication."""
+
+    uses_impressions = True
+    plan: list[int]
+
+    def learn(self, observed, seed):
+        item = self.plan[int(observed.impressions.requests[0]) - 1]
+        if item == -2 and seed.path[-1] == 1:
+            raise ValueError("Broken.")
+        return 1.0 * (np.arange(4) == item)
+
+
+def said(results):
+    return {finding.subject: finding.text for finding in results.findings}
+
+
+def race(mine, theirs, *others, **report):
+    models = [Scripted(plan=mine, label="mine"), Scripted(plan=theirs, label="theirs"), *others]
+    options = {"models": models, "rounds": len(mine), "slate": 1, "exploration": 0, "replications": 2}
+    return run({"world": WORLD, "feedback": options, "report": {"focus": "mine"} | report})
+
+
+@pytest.mark.parametrize(
+    ("mine", "words", "winner"),
+    [
+        ([3, 3, 3], "is clearly ahead of theirs in every round. In all: +1.5 clicks", "mine"),
+        ([0, 1, 3], "overtakes theirs, and is clearly ahead from round 3 on. In all: +0.2 clicks", "mine"),
+        ([0, 0, 2], "overtakes theirs, and is clearly ahead from round 3 on. In all: −0.4 clicks", "theirs"),
+        ([1, 2, 2], "is clearly ahead of theirs from round 2 on", "mine"),
+        ([2, 0, 0], "loses an early lead over theirs, and is clearly behind from round 2 on", "theirs"),
+        ([0, 0, 0], "is clearly behind theirs in every round", "theirs"),
+        ([3, 0, 1], "is neither clearly ahead of theirs nor behind it in the last round", "mine"),
+    ],
+)
+def test_who_earns_most_and_when_one_overtakes(mine, words, winner):
+    results = race(mine, [1, 1, 1], "oracle")
+    assert words in said(results)["The loop of mine"]
+    assert f", {winner} earns the most clicks" in results.answer
+
+
+def test_equal_loops_have_no_winner_and_narrowing_has_a_direction():
+    assert "but not clearly more than theirs" in race([1, 2], [2, 1]).answer
+    results = race([-1, 3], [3, -1])
+    assert "mine narrows (100% to 25%) and theirs widens (25% to 100%)." in said(results).values()
+    assert "from 25% (mine) to 100% (theirs) of all items; that share has clearly narrowed under mine" in results.answer
+
+
+def test_a_model_with_a_failed_loop_gets_no_mean():
+    with pytest.warns(UserWarning, match="Broken"):
+        results = race([3, -2], [1, 1])
+    assert (set(results.feedback.model), set(results.feedback_runs.model)) == ({"theirs"}, {"mine", "theirs"})
+
+
+def test_exploration_pays_only_for_a_model_that_learns_from_it(tmp_path):
+    # Only a random slate can ever show the good item.
+    world = World.from_arrays(np.tile([1, 1, 0], (200, 1)), np.tile([0.1, 0.2, 0.9], (200, 1)))
+    rate = {"kind": "click_rate", "prior": 1e-3}
+    options = {"models": [rate, {"kind": "scores", "path": np.tile([0.0, 0, 1], (200, 1))}], "slate": 1, "rounds": 5}
+    sweep = {"feedback.exploration": [0, 0.1, 0.6]}
+    results = run({"world": world, "sweep": sweep, "feedback": options, "report": {"settings": 1}}, out=tmp_path)
+    for model, share in ("Click rate", "10%"), ("scores", "0%"):
+        assert f"with {share} of its slates random, clearly more" in said(results)[f"Exploration for {model}"]
+    assert (tmp_path / "feedback.csv").read_text().startswith("feedback.exploration,model,round,metric,mean,ci_low,ci")
+    assert {"feedback", "feedback_sweep_1", "feedback_audit"} <= {path.stem for path in tmp_path.glob("figures/*.pdf")}
+
+
+@pytest.mark.parametrize(("exploration", "averaged"), [(0.2, "unbiased"), (0, "biased")])
+def test_the_audit_finds_pooling_biased_and_averaging_sound_where_there_is_support(exploration, averaged):
+    options = {"models": [OwnClicks(label="greedy"), "random"], "slate": 1, "rounds": 3, "exploration": exploration}
+    results = run({"world": {"users": 1500, "items": 5}, "worlds": 4, "feedback": options | {"replications": 1}})
+    found = {each.subject: each for each in results.findings}
+    assert found["IPS loss, averaged over a loop's rounds"].tone == averaged
+    # A policy that ignores the clicks gives pooling nothing to go wrong on.
+    assert found["IPS loss, pooled over a loop's rounds"].value["biased_in"] == ["greedy"]
+    assert found["Naive loss, averaged over a loop's rounds"].text.endswith("on the log of every model.")
