@@ -4,7 +4,7 @@ import argparse
 
 import joblib
 
-from benchmarks import audit, bayes, command, expomf, impressions, least_squares, log_loss, scale, small
+from benchmarks import audit, bayes, command, expomf, feedback, impressions, least_squares, log_loss, scale, small
 
 PARTS = {
     "command": command.against_the_first_release,
@@ -16,6 +16,7 @@ PARTS = {
     "bayes": bayes.rows,
     "dr": impressions.audit_rows,
     "impression_log": impressions.log_rows,
+    "feedback": feedback.rows,
     "small": small.rows,
     "growth": scale.growth,
     "scale": scale.rows,
