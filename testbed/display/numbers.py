@@ -19,6 +19,12 @@ def number(value: float, digits: int = 3, signed: bool = False) -> str:
     return text.replace("e-0", "e-").replace("-", "−")
 
 
+def number_range(values: Iterable[float], digits: int = 3) -> str:
+    """From the least to the most, or one number if they read the same."""
+    ordered = sorted(values)
+    return " to ".join(dict.fromkeys(number(end, digits) for end in (ordered[0], ordered[-1])))
+
+
 def percent(share: float, signed: bool = False) -> str:
     """Two significant digits. What is only rounding error shows as 0%."""
     if not math.isfinite(share):

@@ -6,10 +6,7 @@ import pandas as pd
 
 from testbed.display.blocks import Block, Chart, Finding, Formula, Heading, Text, folded
 from testbed.display.layout import paged
-from testbed.display.numbers import (
-    listing,
-    number,
-)
+from testbed.display.numbers import listing, number_range
 from testbed.display.parts import parts_table
 from testbed.display.words import some_of
 from testbed.estimators import Estimator
@@ -144,7 +141,7 @@ class AuditPresenter(BiasPresenter[AuditResult]):
 
 
 def _times(found: ErrorRatio) -> str:
-    span = " to ".join(dict.fromkeys(number(ratio, 2) for ratio in (min(found.ratios), max(found.ratios))))
+    span = number_range(found.ratios, 2)
     return f"{span} times" if found.exact else f"about {span} times"
 
 

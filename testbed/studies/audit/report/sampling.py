@@ -8,10 +8,7 @@ from testbed.arrays import Array
 from testbed.display import canvas
 from testbed.display.blocks import Chart, Panels
 from testbed.display.canvas import INK, look
-from testbed.display.numbers import (
-    listing,
-    percent,
-)
+from testbed.display.numbers import listing, percent
 from testbed.finished import Run
 
 

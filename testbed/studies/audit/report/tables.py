@@ -3,11 +3,7 @@
 import numpy as np
 
 from testbed.display.blocks import Table
-from testbed.display.numbers import (
-    fixed,
-    number,
-    percent,
-)
+from testbed.display.numbers import fixed, number, percent
 from testbed.finished import Run
 from testbed.studies.verdicts.result import NEGLIGIBLE_LOSS
 

@@ -10,10 +10,7 @@ from matplotlib.colors import ListedColormap
 from testbed.display import canvas
 from testbed.display.blocks import Chart, Panels
 from testbed.display.canvas import FAINT, INK, look
-from testbed.display.numbers import (
-    number,
-    percent,
-)
+from testbed.display.numbers import number, percent
 from testbed.display.sweeps import Along
 from testbed.finished import Run, first_world, shown
 

@@ -125,9 +125,11 @@ def _along_sweep(result: BenchmarkResult) -> Iterator[Chart]:
                 along.draw(axes, bounded, "model", part, ("low", "high"))
             side[0][0].set_ylabel(part.title())
 
-    legend = {model_name(result, label): look(run, label) for label in rows.model.unique()}
-    for index, key in enumerate(run.swept, 1):
-        along = Along(run, key)
+    def curves(along: Along, index: int, rows: pd.DataFrame) -> Chart:
+        legend = {model_name(result, label): look(run, label) for label in rows.model.unique()}
         alt = f"Curves of each model's bias and variance along {along.title}."
         caption = f"The two parts of the squared error along {along.title}, ± one standard error.{along.note()}"
-        yield Chart(f"model_error_sweep_{index}", caption, alt, *along.chart(rows, plot), legend)
+        return Chart(f"model_error_sweep_{index}", caption, alt, *along.chart(rows, plot), legend)
+
+    for index, key in enumerate(run.swept, 1):
+        yield from paged(rows, "model", partial(curves, Along(run, key), index))

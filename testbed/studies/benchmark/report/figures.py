@@ -10,9 +10,7 @@ from testbed.display import canvas
 from testbed.display.blocks import Chart, Panels
 from testbed.display.canvas import look
 from testbed.display.layout import paged
-from testbed.display.numbers import (
-    metric_title,
-)
+from testbed.display.numbers import metric_title
 from testbed.display.sweeps import Along, Side
 from testbed.studies.benchmark.report.names import SLICE_TITLES, model_name, privileges_note
 from testbed.studies.benchmark.result import BenchmarkResult

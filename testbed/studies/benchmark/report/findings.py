@@ -6,14 +6,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from testbed.display.blocks import Finding
-from testbed.display.numbers import (
-    count,
-    fixed,
-    listing,
-    metric_title,
-    number,
-    with_margin,
-)
+from testbed.display.numbers import count, fixed, listing, metric_title, number, number_range, with_margin
+from testbed.display.words import some_of
 from testbed.finished import Run, shown
 from testbed.metrics.names import BY_GAIN
 from testbed.studies.benchmark.report.names import GAINS, SLICE_TITLES, span
@@ -164,8 +158,7 @@ def _leader_text(run: Run, leader: Leader) -> str:
     if np.isnan(gap.low):
         return f"{name} scores best ({score}), but one replication cannot show whether that is chance."
     if level := [run.title(label) for label in leader.level_with]:
-        rivals = listing(level if len(level) <= 4 else [*level[:3], f"{len(level) - 3} others"])
-        return f"{name} scores best ({score}), with no clear difference from {rivals}."
+        return f"{name} scores best ({score}), with no clear difference from {some_of(level)}."
     margin = with_margin(abs(gap.difference), max(gap.high - gap.difference, gap.difference - gap.low))
     return f"{name} is best ({score}), ahead of {run.title(runner_up)} by {margin}."
 
@@ -195,7 +188,7 @@ def _comparison_sentences(run: Run, comparison: Comparison) -> Iterator[str]:
     if theirs and theirs != ours:
         yield f"{rival} was given the {theirs}."
     if errors := comparison.propensity_errors:
-        factors = " to ".join(dict.fromkeys(number(np.exp(error), 2) for error in (min(errors), max(errors))))
+        factors = number_range(np.exp(errors), 2)
         yield f"Where it lost, its θ was typically off by a factor of {factors} (root mean square of the log)."
     if comparison.dissent:
         views = listing(

@@ -1,8 +1,6 @@
 """How the report names slices, gains and models."""
 
-from testbed.display.numbers import (
-    fixed,
-)
+from testbed.display.numbers import fixed
 from testbed.estimators.privileges import Privileges
 from testbed.studies.benchmark.result import BenchmarkResult, Gap
 

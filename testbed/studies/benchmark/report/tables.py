@@ -10,14 +10,7 @@ import numpy as np
 import pandas as pd
 
 from testbed.display.blocks import Table
-from testbed.display.numbers import (
-    fixed,
-    listing,
-    metric_title,
-    number,
-    sentences_if,
-    with_margin,
-)
+from testbed.display.numbers import fixed, listing, metric_title, number_range, sentences_if, with_margin
 from testbed.finished import Run
 from testbed.finished import shown as shown_as
 from testbed.studies.benchmark.report.names import SLICE_TITLES, model_name, privileges_note, span
@@ -153,4 +146,4 @@ def tuning_table(run: Run) -> Table:
 def _spread(values: pd.Series) -> str:
     if values.dtype.kind not in "if":
         return "/".join(map(str, values.unique()))
-    return " to ".join(dict.fromkeys(number(value, 2) for value in (values.min(), values.max())))
+    return number_range(values, 2)

@@ -9,11 +9,7 @@ from matplotlib.axes import Axes
 
 from testbed.display import canvas
 from testbed.display.blocks import Block, Chart, Heading, Panels, Text
-from testbed.display.numbers import (
-    count,
-    number,
-    percent,
-)
+from testbed.display.numbers import count, number, percent
 from testbed.display.presenter import Presenter
 from testbed.studies.base import Result
 

@@ -8,13 +8,7 @@ from matplotlib.axes import Axes
 
 from testbed.display import canvas
 from testbed.display.blocks import Block, Chart, Finding, Heading, Panels, Table, Text
-from testbed.display.numbers import (
-    MISSING,
-    fixed,
-    listing,
-    number,
-    percent,
-)
+from testbed.display.numbers import MISSING, fixed, listing, number, percent
 from testbed.display.parts import scenario_yaml
 from testbed.display.presenter import Presenter
 from testbed.finished import Run

@@ -3,11 +3,7 @@
 from collections.abc import Iterator
 
 from testbed.display.blocks import Block, Finding, Heading, Table, Text
-from testbed.display.numbers import (
-    listing,
-    metric_title,
-    percent,
-)
+from testbed.display.numbers import listing, metric_title, percent
 from testbed.finished import Run
 from testbed.metrics.names import parse_metric
 from testbed.studies.metric_audit.result import MetricAuditResult

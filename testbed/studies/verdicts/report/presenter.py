@@ -12,13 +12,7 @@ from testbed.display import canvas
 from testbed.display.blocks import Chart, Finding, Panels, Table, Text
 from testbed.display.canvas import FAINT, INK, look
 from testbed.display.layout import paged
-from testbed.display.numbers import (
-    count,
-    metric_title,
-    number,
-    percent,
-    sentences_if,
-)
+from testbed.display.numbers import count, metric_title, number, percent, sentences_if
 from testbed.display.presenter import Presenter
 from testbed.display.sweeps import Along, Side
 from testbed.studies.verdicts.report import answer, wording

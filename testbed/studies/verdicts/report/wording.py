@@ -2,14 +2,7 @@
 
 from collections.abc import Iterator
 
-from testbed.display.numbers import (
-    count,
-    listing,
-    metric_title,
-    number,
-    percent_at_most,
-    percent_range,
-)
+from testbed.display.numbers import count, listing, metric_title, number, number_range, percent_at_most, percent_range
 from testbed.studies.verdicts.options import MAX_REPLICATIONS
 from testbed.studies.verdicts.result import TOLERANCE, BiasConclusion, OtherTarget, Shares
 
@@ -75,11 +68,8 @@ def _among(part: Shares, found: BiasConclusion) -> str:
 
 
 def _target(target: OtherTarget, metric: str) -> str:
-    def span(values: tuple[float, ...]) -> str:
-        return " to ".join(dict.fromkeys(number(end) for end in (min(values), max(values))))
-
-    plain = f" ({span(target.metric_values)})" if target.metric_values else ""
-    return f"Its target is {TARGETS[target.kind]} ({span(target.values)}), not {metric}{plain}."
+    plain = f" ({number_range(target.metric_values)})" if target.metric_values else ""
+    return f"Its target is {TARGETS[target.kind]} ({number_range(target.values)}), not {metric}{plain}."
 
 
 def figure(shares: Shares, signed: bool = False, mark: str = "sim.") -> str:
