@@ -10,7 +10,8 @@ from testbed import InputError
 from testbed.models import BayesMF, Model
 from testbed.models.ceiling import Ceiling
 from testbed.seeds import Seed
-from testbed.studies.benchmark.result import BenchmarkResult, Limit
+from testbed.studies.benchmark.conclusions import Limit
+from testbed.studies.benchmark.result import BenchmarkResult
 from testbed.worlds import Synthetic
 
 

@@ -1,9 +1,8 @@
-"""What a benchmark's tables show, as values. The report only words them."""
+"""From a benchmark's tables to its conclusions. The report only words them."""
 
 import math
 from collections import Counter
-from dataclasses import dataclass, replace
-from enum import StrEnum
+from dataclasses import replace
 from functools import cached_property
 from itertools import permutations
 from typing import Any
@@ -16,115 +15,22 @@ from testbed.finished import label_of
 from testbed.metrics.names import BY_GAIN, stored_metric
 from testbed.metrics.weighted import Reported, reported_by_name
 from testbed.studies.base import Result
+from testbed.studies.benchmark.conclusions import (
+    Comparison,
+    ErrorSplit,
+    Gap,
+    Headroom,
+    Leader,
+    Limit,
+    Outcome,
+    Overtaking,
+    Reversal,
+)
 
 CAPPED = (*BY_GAIN, "auc", "log_loss")
 # As a share of the ceiling's score.
 NEAR_CEILING = 0.03
 SIZE_KEYS = ("world.users", "world.items", "world.exposure.level", "world.max_users")
-
-
-class Outcome(StrEnum):
-    BETTER = "better"
-    WORSE = "worse"
-    UNCLEAR = "no clear difference"
-
-
-@dataclass(frozen=True)
-class Gap:
-    """A model's score minus a baseline's at one sweep point, with its 95% interval.
-
-    `corrected` allows for the model's comparisons with all others. `win_share` is over worlds.
-    """
-
-    point: int
-    difference: float
-    low: float
-    high: float
-    outcome: Outcome
-    corrected: Outcome
-    heavy_weights: bool
-    win_share: float
-
-
-@dataclass(frozen=True)
-class Leader:
-    """The best model that did not see γ. `rivals` holds its lead over each other one, the runner-up first."""
-
-    metric: Reported
-    slice: str
-    model: str
-    score: float
-    given: Privileges
-    rivals: dict[str, Gap]
-
-    @property
-    def level_with(self) -> list[str]:
-        return [label for label, gap in self.rivals.items() if gap.corrected == Outcome.UNCLEAR]
-
-
-@dataclass(frozen=True)
-class Comparison:
-    """A model against the baseline, at each sweep point.
-
-    `dissent` has the other weightings that reach a clear outcome which this one does not. `propensity_errors` are the
-    root mean square of log(θ̂/θ) at the points where the model had a θ̂ and lost.
-    """
-
-    model: str
-    baseline: str
-    metric: Reported
-    gaps: list[Gap]
-    given: list[Privileges]
-    baseline_given: list[Privileges]
-    propensities: list[str]
-    dissent: dict[Reported, list[Outcome]]
-    propensity_errors: list[float]
-
-
-@dataclass(frozen=True)
-class Overtaking:
-    """`model` is clearly behind `rival` where `key` is `behind_at`, and clearly ahead where it is `ahead_at`."""
-
-    key: str
-    model: str
-    rival: str
-    behind_at: float
-    ahead_at: float
-
-
-@dataclass(frozen=True)
-class Reversal:
-    """A model against a rival, as they were tuned and at their best settings by γ."""
-
-    model: str
-    rival: str
-    tuned: Gap
-    at_best: Gap
-
-
-class Limit(StrEnum):
-    DATA = "the data"
-    METHOD = "the method"
-    UNCLEAR = "unclear"
-
-
-@dataclass(frozen=True)
-class Headroom:
-    """How far the best model is below the ceiling, and so what holds it back."""
-
-    leader: Leader
-    ceiling: float
-    gap: Gap
-    limit: Limit
-
-
-@dataclass(frozen=True)
-class ErrorSplit:
-    """A model's squared error against γ, and its two parts."""
-
-    model: str
-    bias: float
-    variance: float
 
 
 class BenchmarkResult(Result):
@@ -292,7 +198,7 @@ class BenchmarkResult(Result):
         return BenchmarkResult(replace(self.run, tables=tables | best))
 
     @property
-    def owed_to_tuning(self) -> list["Reversal"]:
+    def owed_to_tuning(self) -> list[Reversal]:
         """The findings' pairs of models whose outcome differs at the best settings, at any point of the sweep."""
         if not (self.at_best and self.lead and (leader := self.leader(self.lead, "all"))):
             return []

@@ -7,7 +7,8 @@ from collections.abc import Iterator
 from testbed.display.numbers import count, fixed, listing, metric_title
 from testbed.display.words import given_in_words, some_of
 from testbed.metrics.names import BY_GAIN
-from testbed.studies.benchmark.result import BenchmarkResult, Comparison, Leader, Outcome
+from testbed.studies.benchmark.conclusions import Comparison, Leader, Outcome
+from testbed.studies.benchmark.result import BenchmarkResult
 
 
 def sentences(result: BenchmarkResult) -> Iterator[str]:

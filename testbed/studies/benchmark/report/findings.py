@@ -10,8 +10,9 @@ from testbed.display.numbers import count, fixed, listing, metric_title, number,
 from testbed.display.words import some_of
 from testbed.finished import Run, shown
 from testbed.metrics.names import BY_GAIN
+from testbed.studies.benchmark.conclusions import Comparison, Headroom, Leader, Limit
 from testbed.studies.benchmark.report.names import GAINS, SLICE_TITLES, span
-from testbed.studies.benchmark.result import NEAR_CEILING, BenchmarkResult, Comparison, Headroom, Leader, Limit
+from testbed.studies.benchmark.result import NEAR_CEILING, BenchmarkResult
 
 OVERTAKINGS_NAMED = CHANGES_NAMED = 5
 LIMITS = {

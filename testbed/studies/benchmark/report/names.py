@@ -2,7 +2,8 @@
 
 from testbed.display.numbers import fixed
 from testbed.estimators.privileges import Privileges
-from testbed.studies.benchmark.result import BenchmarkResult, Gap
+from testbed.studies.benchmark.conclusions import Gap
+from testbed.studies.benchmark.result import BenchmarkResult
 
 SLICE_TITLES = {"all": "all items", "rare": "rare items"}
 GAINS = {

@@ -13,8 +13,9 @@ from testbed.display.blocks import Table
 from testbed.display.numbers import fixed, listing, metric_title, number_range, sentences_if, with_margin
 from testbed.finished import Run
 from testbed.finished import shown as shown_as
+from testbed.studies.benchmark.conclusions import Outcome
 from testbed.studies.benchmark.report.names import SLICE_TITLES, model_name, privileges_note, span
-from testbed.studies.benchmark.result import BenchmarkResult, Outcome
+from testbed.studies.benchmark.result import BenchmarkResult
 
 METRICS_PER_TABLE = 5
 SETTINGS_PER_TABLE, SETTING_TABLES = 4, 10

@@ -1,18 +1,14 @@
-"""Sentences and tables about a diagnosed log."""
+"""Sentences about a diagnosed log."""
 
 from collections.abc import Iterator
 from dataclasses import replace
 
-import pandas as pd
-from matplotlib.axes import Axes
-
-from testbed.display import canvas
-from testbed.display.blocks import Block, Chart, Finding, Heading, Panels, Table, Text
-from testbed.display.numbers import MISSING, fixed, listing, number, percent
+from testbed.display.blocks import Block, Finding, Table
+from testbed.display.numbers import fixed, listing, number, percent
 from testbed.display.parts import scenario_yaml
 from testbed.display.presenter import Presenter
-from testbed.finished import Run
-from testbed.studies.diagnosis.result import WORTHWHILE, Advice, Conclusion, DiagnosisResult, Effect, Obstacle, Shares
+from testbed.studies.diagnosis.report.evidence import diagnosis_table, gains_chart, log_section, other_keys
+from testbed.studies.diagnosis.result import WORTHWHILE, Advice, Conclusion, DiagnosisResult, Obstacle, Shares
 from testbed.studies.diagnosis.scenario import BASELINE, DRAW, METRIC, PRACTICAL, SHARE
 
 OBSTACLES = {
@@ -60,7 +56,7 @@ class DiagnosisPresenter(Presenter[DiagnosisResult]):
         return list(self.run.at_focus("log_notes").get("note", []))
 
     def headline(self) -> list[Table]:
-        return [_diagnosis_table(self.result)] if self.leads else []
+        return [diagnosis_table(self.result)] if self.leads else []
 
     def files(self) -> dict[str, bytes]:
         return {"diagnosis.yaml": scenario_yaml(self.run).encode()}
@@ -72,7 +68,7 @@ class DiagnosisPresenter(Presenter[DiagnosisResult]):
                 findings = list(conclusion_findings(found))
             else:
                 findings = [Finding("No diagnosis", OBSTACLES[found.obstacle], "inconclusive")]
-            setting = run.setting(found.point, _other_keys(run))
+            setting = run.setting(found.point, other_keys(run))
             for finding in findings:
                 yield replace(finding, subject=f"{finding.subject} ({setting})") if setting else finding
         if "log" in run.tables:
@@ -85,10 +81,10 @@ class DiagnosisPresenter(Presenter[DiagnosisResult]):
             )
 
     def section(self) -> Iterator[Block]:
-        if self.leads and not (self.result.is_outdated or _other_keys(self.run)):
-            yield _gains_chart(self.run)
+        if self.leads and not (self.result.is_outdated or other_keys(self.run)):
+            yield gains_chart(self.run)
         if self.notes():
-            yield from _log_section(self.result)
+            yield from log_section(self.result)
 
 
 def conclusion_findings(found: Conclusion) -> Iterator[Finding]:
@@ -141,81 +137,3 @@ def _either(shares: tuple[float, ...]) -> str:
 
 def _between(span: tuple[float, float]) -> str:
     return f"between {fixed(span[0], True)} and {fixed(span[1], True)}"
-
-
-def _other_keys(run: Run) -> list[str]:
-    return [key for key in run.swept if key not in (SHARE, DRAW)]
-
-
-def _diagnosis_table(result: DiagnosisResult) -> Table:
-    run = result.run
-    rows, others = run.tables["diagnosis"], _other_keys(run)
-    models = list(rows.model.unique())
-
-    def cell(row: pd.Series) -> str:
-        gain = fixed(row.difference, True, like=1)
-        return gain if row.effect == Effect.UNCLEAR else f"{gain} {row.effect}"
-
-    body = []
-    for point, own in rows.groupby("point", sort=False):
-        hypothesis = percent(own[SHARE].iloc[0])
-        if "contradicted" in own and own.contradicted.any():
-            hypothesis += " (set aside)"
-        if others:
-            hypothesis += f", {run.setting(point, others)}"
-        cells = {row.model: cell(row) for _, row in own.iterrows()}
-        body.append([hypothesis, *(cells.get(model, MISSING) for model in models)])
-    caption = (
-        "Change in nDCG@10 from naive MF to Rel-MF under each hypothesis. The floors clip the popularity estimate of "
-        "θ; the true θ is the simulated one. A cell without a word shows no clear effect."
-    )
-    if result.is_outdated:
-        caption = f"Outdated: from a faulty click model. {caption}"
-    return Table("diagnosis", caption, ["Exposure's share of the skew", *models], body)
-
-
-def _gains_chart(run: Run) -> Chart:
-    rows = run.tables["diagnosis"].sort_values(SHARE, kind="stable")
-    legend = {label: canvas.look(run, label) for label in rows.model.unique()}
-
-    def plot(grid: list[Axes]) -> None:
-        (axes,) = grid
-        axes.axhline(0, color=canvas.INK, lw=1, ls="--")
-        for place, (label, style) in enumerate(legend.items()):
-            own = rows[rows.model == label]
-            shares = own[SHARE] + 0.008 * (place - (len(legend) - 1) / 2)
-            axes.plot(shares, own.difference, **style)
-            axes.vlines(shares, own.ci_low, own.ci_high, color=style["color"], lw=1)
-        axes.set(xlabel="Exposure's share of the skew in popularity", ylabel="Gain in nDCG@10 over naive MF")
-        canvas.as_percent(axes.xaxis)
-
-    caption = "What IPS gains under each hypothesis about the log, with 95% intervals. Above the dashed line it helps."
-    return Chart("diagnosis", caption, "The gain from IPS along exposure's share.", Panels(1, 1, 2.4), plot, legend)
-
-
-def _log_section(result: DiagnosisResult) -> Iterator[Block]:
-    run, log = result.run, result.run.at_focus("log").iloc[0]
-    yield Heading("The log")
-    yield from map(Text, run.at_focus("log_notes").note)
-    if not result.is_outdated:
-        yield Text(
-            "Clicks reveal only the product of exposure and relevance. Each hypothesis fixes how much of the items' "
-            "skew is exposure, and worlds are drawn from its posterior given the log. The log has "
-            f"{number(log.clicks)} clicks, {percent(log.top_tenth_share)} on the top tenth of items (Gini "
-            f"{log.gini:.2f}), and users' clicks have a standard deviation of {number(log.user_clicks_sd)}. The last "
-            f"world drawn has {number(log.fitted_clicks)}, {percent(log.fitted_top_tenth_share)} and "
-            f"{number(log.fitted_user_clicks_sd)}. No hypothesis has confounding, click noise or cells that are never "
-            "exposed, which a log cannot reveal either."
-        )
-    body = [
-        [
-            f"{row.eta:g}",
-            f"{row.floor:g}" if row.floor else "none",
-            number(row.median_weight),
-            number(row.largest_weight),
-            f"{number(row.effective_clicks)} ({percent(row.effective_share)})",
-        ]
-        for row in run.at_focus("log_weights").itertuples()
-    ]
-    caption = "Weights of the log's clicks under θ̂ = (clicks / most clicks)^η. The effective sample is (Σw)²/Σw²."
-    yield Table("log_weights", caption, ["η", "Floor", "Median weight", "Largest weight", "Effective sample"], body, 2)
