@@ -51,7 +51,7 @@ KEY_TITLES = {
     "world.relevance.rank": "dimensions of taste",
     "world.click_noise.irrelevant": "chance of an accidental click",
     "world.click_noise.relevant": "chance that a liked item is clicked",
-    "exploration": "share of random slates",
+    "exploration": "exploration",
     "examination": "position bias",
 }
 
