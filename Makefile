@@ -7,7 +7,7 @@ demo: .venv/.installed
 	$(BIN)/testbed run scenarios/quickstart.yaml
 
 test: .venv/.installed-dev
-	$(BIN)/pytest -q -n auto --dist worksteal
+	$(BIN)/pytest -q -n auto --dist loadgroup
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .

@@ -31,7 +31,9 @@ if __name__ == "__main__":
         small = SMALL[pathlib.Path(sys.argv[2]).stem]
         sys.argv += [f"--set={{key}}={{json.dumps(value)}}" for key, value in small.items()]
     if sys.argv[1] == "diagnose" and sys.argv[2].startswith("data/"):
-        sys.argv += ["--set=sweep.world.exposure_share=[0, 1]", "--set=benchmark.replications=2"]
+        sys.argv += ["--set=sweep.world.exposure_share=[0, 1]", "--set=sweep.world.draw=[0, 1]"]
+    if sys.argv[1] in ("run", "diagnose"):
+        sys.argv.append("--jobs=1")
     if "mine.yaml" not in sys.argv:
         build.outline = lambda run: []
     app()

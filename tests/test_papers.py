@@ -16,6 +16,8 @@ from testbed.display.layout import MAX_HEIGHT, height_of
 from testbed.report.latex import latex_bytes
 from testbed.report.outline import outline
 
+pytestmark = pytest.mark.xdist_group("papers")
+
 FOREIGN = ["δ¹ w⁰ uᵀv θ̂ ℓ₁", "Zoë Ångström ðą", "中文 😀", '[1] "a"--b *', "long label " * 18]
 
 

@@ -52,6 +52,7 @@ def sentences(scenario):
     return {finding.subject: finding.text for finding in findings(run(scenario)._run)}
 
 
+@pytest.mark.xdist_group("awkward")
 class TestAwkwardRun:
     def test_text_stays_text_in_both_reports(self, folder):
         page = (folder / "report.html").read_text("utf-8")

@@ -201,12 +201,14 @@ def test_any_scenario_gives_a_plan_or_our_own_error(tmp_path_factory, text):
 
 def test_the_json_schema_accepts_every_shipped_scenario_and_no_misspelling():
     schema = json.loads(command("schema").stdout)
+    jsonschema.Draft202012Validator.check_schema(schema)
+    validate = jsonschema.Draft202012Validator(schema).validate
     for path in [*ROOT.glob("scenarios/*.yaml"), ROOT / "testbed/scenario/starter.yaml"]:
-        jsonschema.validate(parse(path.read_text("utf-8"), path.name).content, schema)
+        validate(parse(path.read_text("utf-8"), path.name).content)
     for wrong in (
         {"wrold": {}},
         {"audit": {"estimators": ["isp"]}},
         {"world": {"exposure": {"kind": "uniform", "level": 2}}},
     ):
         with pytest.raises(jsonschema.ValidationError):
-            jsonschema.validate(wrong, schema)
+            validate(wrong)
