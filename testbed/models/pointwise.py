@@ -3,12 +3,12 @@
 from abc import abstractmethod
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import partial
 from typing import Annotated, Any, Self
 
 import numpy as np
 from pydantic import Field, model_validator
 
+from testbed.arrays import Values
 from testbed.data.cells import Factored, Stored
 from testbed.data.observed import Observed, Revealed
 from testbed.errors import InputError
@@ -73,7 +73,10 @@ class PointwiseMF(FactorModel):
 
     def train(self, observed: Observed, region: Region, l2: float, seed: Seed) -> Iterator[Factored]:
         objective, start = self.objective(observed, region), self._warm_start(observed)
-        adam = partial(adam_rounds, objective.gradient, observed.shape, self.factors, l2, seed=seed, start=start)
+
+        def adam(rate: float, biases: Values | None) -> Iterator[Factored]:
+            return adam_rounds(objective.gradient, observed.shape, self.factors, l2, rate, biases, seed, start)
+
         if self.link_function == "sigmoid":
             return adam(self.learning_rate, objective.item_logits(BIAS_L2_SHARE * l2))
         offset = objective.constant_score("identity") if self.has_biases else None
