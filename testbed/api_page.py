@@ -53,8 +53,16 @@ def markdown() -> str:
 def _arguments(found: Any) -> str:
     if not inspect.isroutine(found):
         return ""
-    listed = [each for each in inspect.signature(found).parameters.values() if each.name != "self"]
-    return re.sub("<.*?>", "…", str(inspect.Signature([each.replace(annotation=each.empty) for each in listed])))
+    listed = [
+        each.replace(annotation=each.empty, default=each.default if _is_plain(each) else ...)
+        for each in inspect.signature(found).parameters.values()
+        if each.name != "self"
+    ]
+    return str(inspect.Signature(listed)).replace("Ellipsis", "…")
+
+
+def _is_plain(parameter: inspect.Parameter) -> bool:
+    return parameter.default is parameter.empty or isinstance(parameter.default, str | int | float | None)
 
 
 if __name__ == "__main__":
