@@ -10,7 +10,7 @@ from scipy import stats
 from testbed.finished import Run
 from testbed.studies.diagnosis.report.presenter import DiagnosisPresenter
 from testbed.studies.diagnosis.result import Advice, DiagnosisResult, contradicted_shares, diagnose, effect_of
-from testbed.studies.diagnosis.scenario import BASELINE, DRAW, IDEAL, METRIC, PRACTICAL, SHARE
+from testbed.studies.diagnosis.scenario import BASELINE, DRAW, IDEAL, METRIC, PRACTICAL, SHARE, scenario_for
 from testbed.studies.diagnosis.study import Diagnosis
 
 UNCLIPPED, LOW_FLOOR, HIGH_FLOOR = PRACTICAL
@@ -48,7 +48,8 @@ def finished(gains, noise=0.001, misfit=(), by_model=None, draws=3, replications
     edit(tables)
     if len(table := diagnose(tables, sweep)):
         tables["diagnosis"] = table.join(pd.DataFrame(sweep), on="point")
-    return Run(tables, {"points": [{"values": values} for values in sweep]})
+    scenario = scenario_for("log", {})
+    return Run(tables, {"points": [{"values": values, "scenario": scenario} for values in sweep]})
 
 
 def presenter(run):
@@ -128,7 +129,7 @@ def test_ranges_and_the_table_keep_apart_what_is_set_aside_and_what_needs_the_tr
         ["100%", "+0.040 helps"],
     ]
     assert "Outdated" not in presenter(run).headline()[0].caption
-    assert "deviation of 2.5. The last world drawn has 910, 41% and 2.6" in list(presenter(run).section())[2].text
+    assert "deviation of 2.5. The last world drawn has 910, 41% and 2.6" in list(presenter(run).section())[3].text
 
 
 @pytest.mark.parametrize(
