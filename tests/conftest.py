@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -7,10 +8,14 @@ from helpers import rating_matrices, triples
 from hypothesis import HealthCheck, settings
 from threadpoolctl import threadpool_limits
 
+from testbed.report import build
+
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=40, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+# As the command does.
+gc.set_threshold(100_000)
 
 
 @pytest.fixture(autouse=True, scope="session")
@@ -29,6 +34,13 @@ def here(tmp_path, monkeypatch):
 def no_figures(monkeypatch):
     """For tests of storage and exit status, which need the files but not seconds of drawing."""
     monkeypatch.setattr("testbed.report.build.outline", lambda run: [])
+
+
+@pytest.fixture
+def svg_only(monkeypatch):
+    """For tests that every figure can be drawn. Other formats would double their time."""
+    draw = build.chart_files
+    monkeypatch.setattr(build, "chart_files", lambda chart, kinds, width: draw(chart, ("svg",), None))
 
 
 @pytest.fixture

@@ -5,6 +5,7 @@ import shutil
 import sys
 from itertools import product
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -74,6 +75,11 @@ def run(scenario, **options):
 
 def command(*arguments):
     return CliRunner().invoke(app, [str(argument) for argument in arguments], catch_exceptions=False)
+
+
+def without_workers():
+    """With --jobs 1 a plug-in then runs in this process, which spares seconds of imports."""
+    return mock.patch("testbed.runs.execute.worth_isolating", return_value=False)
 
 
 def assert_same_tables(left, right):

@@ -1,8 +1,11 @@
 """Every command and snippet in the manual runs, in the order in which its page gives them."""
 
+import glob
 import html
+import json
 import os
 import re
+import shlex
 import shutil
 import signal
 import socket
@@ -10,44 +13,52 @@ import subprocess
 import sys
 from contextlib import suppress
 from pathlib import Path
+from unittest import mock
 
 import pytest
-from helpers import ROOT, require_program
+from helpers import ROOT, TESTBED, command, require_program, without_workers
+from small_sizes import SMALL
 
+from testbed.report import build
 from testbed.scenario import documents, reference, sweep
 from testbed.scenario.sweep import load
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
-# The real command, with shipped scenarios shrunk, and drawing left to the tests of reports.
-TESTBED = f"""#!{sys.executable}
-import json, pathlib, sys
-sys.path.insert(0, {str(ROOT / "tests")!r})
-from small_sizes import SMALL
-from testbed.cli import app
-from testbed.report import build
-if __name__ == "__main__":
-    if len(sys.argv) > 2 and sys.argv[2].startswith("scenarios/"):
-        small = SMALL[pathlib.Path(sys.argv[2]).stem]
-        sys.argv += [f"--set={{key}}={{json.dumps(value)}}" for key, value in small.items()]
-    if sys.argv[1] == "diagnose" and sys.argv[2].startswith("data/"):
-        sys.argv += ["--set=sweep.world.exposure_share=[0, 1]", "--set=sweep.world.draw=[0, 1]"]
-    if sys.argv[1] in ("run", "diagnose"):
-        sys.argv.append("--jobs=1")
-    if "mine.yaml" not in sys.argv:
-        build.outline = lambda run: []
-    app()
-"""
-NUMBER = r"\d+(?:,\d{3})*(?:\.\d+)?"
+# SLURM is one local process. .ci/run really installs and really runs make; here they only have to be understood.
 OFFLINE = "--dry-run --no-deps --no-index --no-build-isolation"
-# .ci/run really installs and really runs make; here they only have to be understood. SLURM is one local process.
 STAND_INS = {
-    "testbed": TESTBED,
+    "testbed": f'#!/bin/sh\nexec "{TESTBED}" "$@" --set=world.users=30 --set=audit=false',
     "make": f'#!/bin/sh\nexec {shutil.which("make")} -C "{ROOT}" --dry-run "$@"',
     "pip": f'#!/bin/sh\ncd "{ROOT}" && exec "{sys.executable}" -m pip "$@" {OFFLINE}',
     "srun": '#!/bin/sh\nexec "$@"',
     "hostname": "#!/bin/sh\necho 127.0.0.1",
 }
+NUMBER = r"\d+(?:,\d{3})*(?:\.\d+)?"
+
+
+def run_command(line):
+    """In this process, with shipped scenarios shrunk, and drawing left to the tests of reports."""
+    arguments = [(glob.glob(word) or [word])[0] for word in shlex.split(line)[1:]]  # noqa: PTH207
+    if arguments[1:] and arguments[1].startswith("scenarios/"):
+        arguments += [f"--set={key}={json.dumps(value)}" for key, value in SMALL[Path(arguments[1]).stem].items()]
+    if arguments[0] == "diagnose" and arguments[1].startswith("data/"):
+        arguments += ["--set=sweep.world.exposure_share=[0, 1]", "--set=sweep.world.draw=[0, 1]"]
+    if arguments[0] in ("run", "diagnose"):
+        arguments.append("--jobs=1")
+    outline = build.outline if "mine.yaml" in arguments else lambda run: []
+    with without_workers(), mock.patch.object(build, "outline", outline):
+        result = command(*arguments)
+    assert result.exit_code == 0, result.stderr
+    return result.stdout
+
+
+def run_block(code, folder):
+    """What it printed. A block that starts a cluster needs one shell for all its lines."""
+    if "dask" in code:
+        return shell(code, folder)
+    lines = code.replace(" && testbed", "\ntestbed").splitlines()
+    return "".join(run_command(line) if line.startswith("testbed ") else shell(line, folder) for line in lines)
 
 
 def assert_printed(shown, printed):
@@ -76,6 +87,7 @@ def shell(script, folder):
     finally:
         with suppress(ProcessLookupError):
             os.killpg(process.pid, signal.SIGKILL)
+    return (folder / "output").read_text("utf-8")
 
 
 @pytest.mark.parametrize(
@@ -107,8 +119,7 @@ def test_the_page_runs(page, here, stand_ins, monkeypatch, capsys):
             assert_printed(code, printed + capsys.readouterr().out)
         else:
             assert language == "sh"
-            shell(code, here)
-            printed = (here / "output").read_text("utf-8")
+            printed = run_block(code, here)
     assert page.stem != "extending" or "half corrected" in (here / "reports/mine/report.html").read_text("utf-8")
 
 

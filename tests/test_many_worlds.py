@@ -55,12 +55,11 @@ def test_a_lower_loss_wins_a_world():
     assert "3 random worlds" in said["Scope of the model findings"]
 
 
-def test_every_study_repeats_and_is_reported(tmp_path):
+def test_every_study_repeats_and_is_reported(tmp_path, svg_only):
     audits = {"audit": {"replications": 50, "estimators": ["naive", "ips"]}, "metric_audit": {"replications": 5}}
     benchmark = BENCHMARK | {"models": [Constant(noise=1), "random"]}
-    results = run(
-        {"worlds": 3, "world": WORLD, "sweep": {"world.users": [9, 20]}, "benchmark": benchmark} | audits, out=tmp_path
-    )
+    scenario = {"worlds": 3, "world": WORLD, "sweep": {"world.users": [9, 20]}, "report": {"settings": 1}}
+    results = run(scenario | {"benchmark": benchmark} | audits, out=tmp_path)
     rows = results.audit.query(
         "estimator == 'naive' and loss == 'log' and prediction == 'noisy_truth' and `world.users` == 9"
     )

@@ -16,7 +16,7 @@ import numpy as np
 import pandas as pd
 import psutil
 import pytest
-from helpers import TESTBED, assert_same_tables, command, run
+from helpers import TESTBED, assert_same_tables, command, run, without_workers
 
 from testbed import InputError
 from testbed.runs import identity, memory
@@ -53,7 +53,8 @@ def scenario(here, no_figures):
     (here / "faults.py").write_text(FAULTS)
     pd.DataFrame([[0.3] * 300] * 500).to_csv("r.csv", header=False, index=False)
     estimators = ["ips", "nonnegative_ips", {"kind": "ips", "propensity": "popularity", "label": "estimated"}]
-    models = [{"kind": kind, "rounds": 2, "trials": 1} for kind in ("relmf", "wmf", "expomf")]
+    models = [{"kind": "relmf", "trials": 1}, {"kind": "wmf", "tune": False}, {"kind": "expomf", "tune": False}]
+    models = [model | {"rounds": 2, "factors": 4} for model in models]
     content = {
         "world": {"users": 500, "items": 300},
         "audit": {
@@ -77,7 +78,8 @@ def wait_for(condition):
 
 def counts(*arguments):
     """Tasks found stored, and tasks computed."""
-    words = command("run", "s.yaml", "--jobs", 1, "--out", "out", *arguments).stderr.split()
+    with without_workers():
+        words = command("run", "s.yaml", "--jobs", 1, "--out", "out", *arguments).stderr.split()
     return int(words[2]), int(words[4])
 
 
@@ -141,7 +143,7 @@ def test_a_full_disk_loses_nothing(scenario, monkeypatch, writes):
             os.ftruncate(descriptor, 5)
             raise OSError(errno.ENOSPC, "No space left on device")
 
-    with monkeypatch.context() as patch:
+    with monkeypatch.context() as patch, without_workers():
         patch.setattr(os, "fsync", fsync)
         result = command("run", "s.yaml", "--jobs", 1, "--out", "out")
     assert (result.exit_code, "No space left" in result.stderr) == (1, True)
@@ -172,7 +174,7 @@ with open_folder(pathlib.Path("out")) as folder:
 def test_only_what_is_new_is_computed(scenario, here, monkeypatch):
     assert counts() == (0, 11)
     assert counts("--set", "audit.alpha=0.01", "--set", "audit.expect.ips=unbiased") == (11, 0)
-    assert counts("--set", "benchmark.models=[popularity, {kind: wmf, rounds: 2, trials: 1}]") == (5, 2)
+    assert counts("--set", "benchmark.models=[popularity, {kind: wmf, tune: false, rounds: 2, factors: 4}]") == (5, 2)
     assert counts("--set", "sweep.audit.replications=[20, 30]") == (11, 2)
     (here / "r.csv").write_text((here / "r.csv").read_text().replace("0.3", "0.4", 1))
     assert counts() == (9, 2)

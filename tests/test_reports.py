@@ -105,7 +105,7 @@ class TestAwkwardRun:
             p.stem for p in folder.glob("figures/*.png")
         }
 
-    def test_reports_are_rebuilt_from_stored_results_alone(self, folder, tmp_path):
+    def test_reports_are_rebuilt_from_stored_results_alone(self, folder, tmp_path, svg_only):
         copy = shutil.copytree(
             folder, tmp_path / "copy", ignore=shutil.ignore_patterns(".testbed", "report.*", "*.csv")
         )
@@ -220,7 +220,7 @@ def test_each_method_has_its_own_look():
     [{"users": 1, "items": 1}, {"users": 3, "items": 4, "exposure": {"kind": "uniform", "level": 0}}],
     ids=["one cell", "no clicks"],
 )
-def test_degenerate_worlds_are_reported_without_nan(world, tmp_path):
+def test_degenerate_worlds_are_reported_without_nan(world, tmp_path, svg_only):
     models = ["popularity", {"kind": "relmf", "rounds": 1, "trials": 1}]
     sections = {
         "audit": {"replications": 3},

@@ -45,7 +45,7 @@ def reopen(name, tmp_path, status=0):
     return result
 
 
-def test_a_run_of_format_1(tmp_path):
+def test_a_run_of_format_1(tmp_path, svg_only):
     assert "WMF: overstates the loss" in reopen("run-1", tmp_path).stdout
 
 
@@ -58,7 +58,7 @@ def test_a_sweep_with_failed_tasks_of_format_1(tmp_path, no_figures):
     assert "Too few users." in reopen("run-1-sweep", tmp_path, status=1).stderr
 
 
-def test_a_diagnosis_of_format_1(tmp_path):
+def test_a_diagnosis_of_format_1(tmp_path, svg_only):
     printed = reopen("run-1-diagnosis", tmp_path).stdout
     # The first release's click model was faulty, so its figures are shown but its advice is withdrawn.
     assert "+0.045" in printed
