@@ -2,8 +2,10 @@
 
 SMALL_MODELS = {"benchmark.replications": 2, "world.users": 30, "world.items": 30}
 SMALL_LOOP = {"world.users": 20, "world.items": 20, "feedback.rounds": 2, "feedback.replications": 1}
+ONE_TRIAL = {f"benchmark.models.{kind}.trials": 1 for kind in ("wmf", "expomf")}
 SMALL = {
-    "quickstart": {
+    "quickstart": ONE_TRIAL
+    | {
         "world.users": 150,
         "world.items": 60,
         "benchmark.replications": 1,
@@ -48,11 +50,13 @@ SMALL = {
     "model_clipping": SMALL_MODELS | {"sweep.benchmark.models.clipped_relmf.floor": [0.05, 1]},
     "regimes": SMALL_MODELS
     | {"worlds": 2, "benchmark.replications": 1, "benchmark.models": {"kind": "ceiling", "steps": 20}},
-    "taste_only": SMALL_MODELS | {"benchmark.models.ceiling.steps": 20, "benchmark.models.bayes_mf.steps": 20},
+    "taste_only": SMALL_MODELS
+    | ONE_TRIAL
+    | {"benchmark.models.ceiling.steps": 20, "benchmark.models.bayes_mf.steps": 20},
     "likelihood_mf": SMALL_MODELS
     | {"benchmark.replications": 1, "benchmark.models": {"kind": "likelihood_mf", "trials": 1}},
     "semi_synthetic": {"benchmark.replications": 1, "sweep.world.power": [0.5, 2]},
-    "coat": {"benchmark.replications": 1, "benchmark.models.bayes_mf.steps": 20},
+    "coat": ONE_TRIAL | {"benchmark.replications": 1, "benchmark.models.bayes_mf.steps": 20},
     "coat_published": {"benchmark.replications": 2},
-    "yahoo_r3": {"benchmark.replications": 1},
+    "yahoo_r3": ONE_TRIAL | {"benchmark.replications": 1},
 }
