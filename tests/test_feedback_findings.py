@@ -1,5 +1,7 @@
 """What the report says of loops whose winner is known."""
 
+import re
+
 import numpy as np
 import pytest
 from helpers import run
@@ -87,3 +89,15 @@ def test_the_audit_finds_pooling_biased_and_averaging_sound_where_there_is_suppo
     # A policy that ignores the clicks gives pooling nothing to go wrong on.
     assert found["IPS loss, pooled over a loop's rounds"].value["biased_in"] == ["greedy"]
     assert found["Naive loss, averaged over a loop's rounds"].text.endswith("on the log of every model.")
+
+
+@pytest.mark.parametrize(
+    "world",
+    [{"users": 1, "items": 1}, {"users": 3, "items": 4, "exposure": {"kind": "uniform", "level": 0}}],
+    ids=["one cell", "no first log"],
+)
+def test_degenerate_loops_are_reported_without_nan(world, tmp_path, svg_only):
+    models = ["popularity", {"kind": "relmf", "rounds": 1, "trials": 1}, {"kind": "likelihood_mf", "trials": 1}]
+    options = {"models": models, "rounds": 2, "slate": 1, "replications": 1}
+    assert run({"world": world, "feedback": options}, out=tmp_path).problems == []
+    assert not re.search(r"\b(nan|inf)\b", re.sub(r'base64,[^"]*', "", (tmp_path / "report.html").read_text("utf-8")))

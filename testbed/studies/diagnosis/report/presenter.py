@@ -48,7 +48,7 @@ class DiagnosisPresenter(Presenter[DiagnosisResult]):
         if len(found) == 1 and isinstance(only := found[0], Conclusion):
             yield ANSWERS[only.advice]
             if only.helps.values:
-                yield f"It helps if {_condition(only.helps)} of the skew in popularity is due to what was shown."
+                yield f"{only.model} helps if {_condition(only.helps)} of the skew in popularity is due to exposure."
             if only.advice is Advice.DEPENDS:
                 yield "To find out, log what was shown as well as what was clicked."
 

@@ -97,5 +97,9 @@ def _bias(run: Run, found: LogBias) -> tuple[str, str]:
             return f"unbiased: each round's exact mean is the ideal loss. The draws gave {measured}.", "unbiased"
         return f"the draws gave {measured}, but their intervals do not rule out zero bias.", "inconclusive"
     sizes = percent_range((found.expected.get(each, found.measured[each]) for each in found.biased_in), signed=True)
-    logs = "every model" if len(found.biased_in) == len(found.measured) else listing(map(run.title, found.biased_in))
-    return f"biased by {sizes} on the log of {logs}.", "biased"
+    if len(found.biased_in) == len(found.measured):
+        return f"biased by {sizes} on the log of every model.", "biased"
+    return (
+        f"biased by {sizes} on the log of {listing(map(run.title, found.biased_in))}; not clearly on others.",
+        "biased",
+    )

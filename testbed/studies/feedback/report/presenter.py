@@ -56,7 +56,7 @@ class FeedbackPresenter(Presenter[FeedbackResult]):
         rows, totals, metrics = self.result.here("feedback"), self.result.totals, ["regret", "ndcg", "coverage", "gini"]
         last = rows[rows["round"] == rows["round"].max()].set_index(["model", "metric"])
         body = [
-            [self._name(row.model), with_margin(row.clicks, row.ci_high - row.clicks)]
+            [self._name(row.model), _all_clicks(row.clicks, row.ci_high - row.clicks)]
             + [
                 with_margin(own["mean"], own.ci_high - own["mean"])
                 for _, own in last.loc[row.model].loc[metrics].iterrows()
@@ -162,3 +162,7 @@ class FeedbackPresenter(Presenter[FeedbackResult]):
             caption += f" The first {len(shown)} of {len(cases)} panels are shown."
         alt = "Curves of each estimator's bias over the rounds."
         return Chart("feedback_audit", caption, alt, Panels(len(shown), 3, 2.1), plot, self._legend(rows))
+
+
+def _all_clicks(mean: float, margin: float) -> str:
+    return f"{mean:,.1f} ± {margin:,.1f}" if margin >= 0.1 else with_margin(mean, margin)

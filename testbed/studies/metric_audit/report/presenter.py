@@ -11,7 +11,7 @@ from testbed.studies.verdicts.report.presenter import BiasPresenter
 
 
 class MetricAuditPresenter(BiasPresenter[MetricAuditResult]):
-    truth, in_plain_words, audited = "true value", "how well a model ranks", "rankers"
+    truth, in_plain_words, audited = "true value", "a model's ranking quality", "rankers"
     main_figures = ("metric_audit_bias",)
 
     def case_title(self, first: str, second: str) -> str:
