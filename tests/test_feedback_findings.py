@@ -5,9 +5,11 @@ import re
 import numpy as np
 import pytest
 from helpers import run
+from scipy import stats
 from test_feedback_loop import OwnClicks
 
 from testbed.models import Model
+from testbed.report.overview import headline_tables
 from testbed.worlds import World
 
 WORLD = World.from_arrays(np.ones((30, 4)), np.tile([0.1, 0.4, 0.6, 0.9], (30, 1)))
@@ -101,3 +103,13 @@ def test_degenerate_loops_are_reported_without_nan(world, tmp_path, svg_only):
     options = {"models": models, "rounds": 2, "slate": 1, "replications": 1}
     assert run({"world": world, "feedback": options}, out=tmp_path).problems == []
     assert not re.search(r"\b(nan|inf)\b", re.sub(r'base64,[^"]*', "", (tmp_path / "report.html").read_text("utf-8")))
+
+
+def test_a_margin_is_not_cut_short_where_its_interval_stops_at_one():
+    options = {"models": ["random"], "slate": 1, "rounds": 1, "replications": 10}
+    results = run({"world": {"users": 10, "items": 4}, "feedback": options})
+    coverage = results.feedback_runs.query("metric == 'coverage'").value
+    margin = stats.t.ppf(0.975, 9) * coverage.sem()
+    assert coverage.mean() + margin > 1.01
+    (table,) = headline_tables(results._run)
+    assert table.rows[0][table.header.index("Coverage")] == f"{coverage.mean():.3f} ± {margin:.3f}"

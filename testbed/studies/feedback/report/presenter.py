@@ -58,7 +58,7 @@ class FeedbackPresenter(Presenter[FeedbackResult]):
         body = [
             [self._name(row.model), _all_clicks(row.clicks, row.ci_high - row.clicks)]
             + [
-                with_margin(own["mean"], own.ci_high - own["mean"])
+                with_margin(own["mean"], max(own.ci_high - own["mean"], own["mean"] - own.ci_low))
                 for _, own in last.loc[row.model].loc[metrics].iterrows()
             ]
             for row in totals.itertuples()
