@@ -1,6 +1,7 @@
 """Logs of impressions, written from worlds whose answer is known."""
 
 import warnings
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -13,6 +14,7 @@ from testbed import InputError
 from testbed.data import read_log
 from testbed.data.cells import Stored
 from testbed.models import Model
+from testbed.report.outline import charts_of
 from testbed.report.overview import findings
 from testbed.scenario.sweep import load
 from testbed.seeds import Seed
@@ -274,3 +276,12 @@ def test_export_writes_the_log_of_the_benchmarks_own_draw(here):
         sorted(log.query("time == 0 and click == 1")[["user", "item"]].to_numpy().tolist())
         == clicks.to_numpy().tolist()
     )
+
+
+def test_the_charts_of_a_swept_log_name_the_setting_that_they_show():
+    log = simulated()[1]
+    scenario = {"data": {"train": log, "impressions": True}, "sweep": {"seed": [1, 2]}}
+    finished = run(scenario | {"advice": {"models": [Fixed(sign=-1, label="a"), Fixed(sign=1, label="b")]}})._run
+    for point in 0, 1:
+        charts = charts_of(replace(finished, chosen=point))
+        assert all(finished.setting(point) in charts[own].caption for own in ("advice", "position_bias", "long_tail"))

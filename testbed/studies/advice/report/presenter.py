@@ -163,7 +163,10 @@ class AdvicePresenter(Presenter[AdviceResult]):
                 canvas.name_rows(axes, [self.run.title(label) for label in rows.model])
                 axes.set(title=SUBJECTS[question], xlabel="DCG@10")
 
-        caption = f"How well each way to train ranks, with 95% intervals. It is estimated from {self._rows}."
+        caption = (
+            f"How well each way to train ranks{self.run.where('advice')}, with 95% intervals. "
+            f"It is estimated from {self._rows}."
+        )
         height = canvas.rows_height(max(([*rows.model] for _, rows in groups), key=len), 0.25)
         return Chart(
             "advice",

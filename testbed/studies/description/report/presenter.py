@@ -33,7 +33,7 @@ class DescriptionPresenter(Presenter[Result]):
             yield Heading("The data")
             yield from map(Text, notes)
             caption, plot = (
-                "Clicks on each item in the training file.",
+                f"Clicks on each item in the training file{run.where('long_tail')}.",
                 lambda grid: _plot_tail(grid[0], tail, "Clicks"),
             )
             yield Chart("long_tail", caption, "Clicks by item rank.", Panels(1, 1, 1.7), plot)

@@ -67,6 +67,7 @@ class ImpressionsPresenter(Presenter[ImpressionsResult]):
         yield Heading("Position bias")
         yield Text("Random slates put equally good items at every position, so only the position changes their clicks.")
         caption = (
-            f"The click rate of {number(rows.random_rows.sum())} random rows over the top one's, with 95% intervals."
+            f"The click rate of {number(rows.random_rows.sum())} random rows over the top one's"
+            f"{self.run.where('position_bias')}, with 95% intervals."
         )
         yield Chart("position_bias", caption, "How often each position is looked at.", Panels(1, 1, 1.8), plot)
