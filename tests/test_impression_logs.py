@@ -278,6 +278,11 @@ def test_export_writes_the_log_of_the_benchmarks_own_draw(here):
     )
 
 
+def test_the_answer_names_the_model_that_ranks_better():
+    models = [Fixed(sign=-1, label="worse"), Fixed(sign=1, label="better")]
+    assert "better ranks best; worse has" in advice_on(simulated()[1], models).answer
+
+
 def test_the_charts_of_a_swept_log_name_the_setting_that_they_show():
     log = simulated()[1]
     scenario = {"data": {"train": log, "impressions": True}, "sweep": {"seed": [1, 2]}}
