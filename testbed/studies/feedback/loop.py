@@ -40,7 +40,8 @@ def run_loop(source: Source, model: Model, options: "Feedback", replication: int
 def rounds(source: Source, model: Model, options: "Feedback", replication: int) -> Iterator[Rows]:
     """No stream names the model, so all models meet the same first log, random slates, looks and relevance."""
     world, seed, positions = source.world(), source.stream("feedback", replication), options.positions
-    log = LoopLog(world.observe(seed, with_impressions=True))
+    first = world.observe(seed, with_impressions=True)
+    log = LoopLog(model.briefed(first, source.recipe, source.world_seed, "fresh"))
     audit = LoopAudit(world, options.estimators, options.prediction, options.loss)
     _audit_first_log(audit, world, log.first)
     refitter = Refitter(model, source, options.retune_every, options.warm_start, seed)

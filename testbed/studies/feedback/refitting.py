@@ -14,7 +14,7 @@ class Refitter:
     """Between two searches for its settings, the model keeps those of the last, and may start from its last fit."""
 
     def __init__(self, model: Model, source: Source, retune_every: int, warm_start: bool, seed: Seed) -> None:
-        self.model, self.settled, self.source, self.seed = model, model, source, seed
+        self.model, self.settled, self.seed = model, model, seed
         self.retune_every, self.warm_start = retune_every, warm_start
         self.gamma = Stored(source.world().gamma()) if model.needs()[1] else None
         self.last: Learned | None = None
@@ -25,7 +25,6 @@ class Refitter:
             return Learned(self.gamma)
         if isinstance(self.model, Scores):
             return Learned(self.model.ranked(observed))
-        observed = self.model.briefed(observed, self.source.recipe, self.source.world_seed, "fresh")
         observed = replace(observed, previous=self.last.values if self.last and self.warm_start else None)
         if self.gamma:
             observed = Revealed(**vars(observed), gamma=self.gamma)
