@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from testbed.arrays import Array
+from testbed.data.cells import cell_keys
 from testbed.data.impressions import Impressions
 from testbed.data.observed import Observed
 
@@ -22,7 +23,7 @@ class LoopLog:
     def __init__(self, first: Observed) -> None:
         shown = first.shown()
         assert shown.theta is not None
-        cells = shown.users.astype(np.int64) * first.shape[1] + shown.items
+        cells = cell_keys(shown.users, shown.items, first.shape[1])
         self.rows, self.counts = rows_of(cells, shown.clicks, shown.seen, shown.theta), shown.counts.copy()
         self.first, self.requests = first, 1
 

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from testbed.arrays import Array, indices
-from testbed.data.cells import CellValues
+from testbed.data.cells import CellValues, cell_keys
 from testbed.data.observed import Observed
 from testbed.finished import Tables
 from testbed.models import Model
@@ -73,7 +73,7 @@ def _play(
         measures.add(served, scores)
         seen, theta = np.tile(positions.looks, (len(users), 1)), np.take_along_axis(served.block.theta, served.shown, 1)
         audit.add(served.block, *(_spread(own, served.shown, world.items) for own in (served.clicks, seen)))
-        cells = users[:, None] * world.items + served.shown
+        cells = cell_keys(users[:, None], served.shown, world.items)
         logged.append(rows_of(cells.ravel(), served.clicks.ravel(), seen.ravel(), theta.ravel()))
     log.add_round(np.concatenate(logged))
     return measures
