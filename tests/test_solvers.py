@@ -9,6 +9,7 @@ from scipy import sparse, stats
 from testbed.data.cells import Factored, Stored
 from testbed.data.observed import Revealed
 from testbed.models import BPR, MF, MFDU, UBPR, UPL, WMF, ClippedRelMF, LikelihoodMF, NaiveMF, RelMF
+from testbed.models.biases import biases_for
 from testbed.models.objective import Objective
 from testbed.models.pairwise import Imputed
 from testbed.models.pointwise import Oracle
@@ -146,8 +147,9 @@ def test_least_squares_on_training_cells_reaches_a_stationary_point(model, weigh
     assert np.abs(residual.T @ users + 3 * items).max() < 0.02
     if model.biases:
         offset = weights[0][mask(TRAINING)].sum() / sum(weights)[mask(TRAINING)].sum()
-        assert np.abs(residual.sum(axis=1) + 0.3 * fitted.user_factors[:, 3]).max() < 0.02
-        assert np.abs(residual.sum(axis=0) + 0.3 * (fitted.item_factors[:, 4] - offset)).max() < 0.02
+        biases = biases_for(model.objective(OBSERVED, TRAINING), "identity")
+        assert np.abs(residual.sum(axis=1) + biases.user_l2 * fitted.user_factors[:, 3]).max() < 0.02
+        assert np.abs(residual.sum(axis=0) + biases.item_l2 * (fitted.item_factors[:, 4] - offset)).max() < 0.02
 
 
 def test_rel_mf_by_least_squares_is_no_worse_than_its_item_means():
@@ -197,5 +199,5 @@ def test_held_out_cells_are_a_fair_share_and_partition_the_matrix():
     "model", [WMF(), RelMF(link="identity"), ClippedRelMF(link="identity")], ids=lambda model: model.kind
 )
 def test_least_squares_models_never_take_a_dense_gradient(model, monkeypatch):
-    monkeypatch.delattr(Objective, "gradient")
+    monkeypatch.delattr(Objective, "_add_dense_gradients")
     assert np.isfinite(model.fit(OBSERVED).scores()).all()

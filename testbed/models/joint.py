@@ -11,11 +11,12 @@ from scipy.optimize import minimize
 from testbed.arrays import Array, sigmoid
 from testbed.data.cells import Factored, Stored
 from testbed.data.observed import Observed, item_clicks
+from testbed.models.biases import biases_for
 from testbed.models.factor_model import FactorModel
 from testbed.models.objective import Objective
 from testbed.models.pointwise import LearningRate, RelMF
 from testbed.models.regions import Region
-from testbed.models.solvers.adam import BIAS_L2_SHARE, adam_rounds
+from testbed.models.solvers.adam import adam_rounds
 from testbed.seeds import Seed
 
 # Both chances are held this far from 0 and 1, as in the authors' code.
@@ -72,7 +73,7 @@ class JointMF(FactorModel, kind="joint_mf"):
             return Objective(RelMF().cell_loss(weighted), weighted, region)
 
         objective = ips()
-        biases = objective.item_logits(BIAS_L2_SHARE * l2)
+        biases = biases_for(objective, "sigmoid")
 
         def gradient(model: Factored) -> tuple[Array, Array]:
             return objective.gradient(model)

@@ -116,20 +116,43 @@ class Objective:
 
     def gradient(self, model: Factored) -> tuple[Array, Array]:
         """For the user and item factors. Every cell counts: sampling them is faster, but Adam then fits far worse."""
+        slopes = self.click_slopes(model.pairs(*self.observed.clicked_cells))
+        for_users, for_items = self.pattern.gradients(slopes, model)
+        add_unclicked = self._add_square_gradients if self.is_plain_least_squares else self._add_dense_gradients
+        add_unclicked(model, for_users, for_items)
+        return for_users, for_items
 
+    def _add_dense_gradients(self, model: Factored, for_users: Array, for_items: Array) -> None:
         def strip_gradient(entry: tuple[Rectangle, Terms]) -> tuple[Array, Array]:
             (rows, columns), terms = entry
             users, items = model.user_factors.take(rows, axis=0), model.item_factors.take(columns, axis=0)
             slopes = terms.slope(users @ items.T)
             return slopes @ items, slopes.T @ users
 
-        slopes = self.click_slopes(model.pairs(*self.observed.clicked_cells))
-        for_users, for_items = self.pattern.gradients(slopes, model)
         gradients = ordered_map(strip_gradient, self.strips)
         for ((rows, columns), _), (users, items) in zip(self.strips, gradients, strict=True):
             add_rows(for_users, rows, users)
             add_rows(for_items, columns, items)
-        return for_users, for_items
+
+    def _add_square_gradients(self, model: Factored, for_users: Array, for_items: Array) -> None:
+        """Add the gradients of Σ(score − base)² over the region."""
+        for rectangle in self.region.rectangles():
+            rows, columns = self.region.as_indexers(rectangle)
+            users = model.user_factors[rows]
+            items = model.item_factors[columns]
+            for_users[rows] += 2 * users @ (items.T @ items)
+            for_items[columns] += 2 * items @ (users.T @ users)
+            if self.base:
+                base_users = self.base.user_factors[rows]
+                base_items = self.base.item_factors[columns]
+                for_users[rows] -= 2 * base_users @ (base_items.T @ items)
+                for_items[columns] -= 2 * base_items @ (base_users.T @ users)
+
+    def item_means(self, l2: float) -> Array:
+        """Each item's best score under the squared loss, shrunk by `l2` towards the best constant."""
+        relevant, total = self._item_sums
+        mean = self.constant_score("identity")
+        return mean + (relevant - total * mean) / (np.maximum(total, 0) + l2)
 
     def constant_score(self, link: Link) -> float:
         """The best score if every cell had the same."""
@@ -156,6 +179,10 @@ class Objective:
     @cached_property
     def _unclicked_sums(self) -> Array:
         sums = np.zeros((2, self.observed.shape[1]))
+        if self.is_plain_least_squares:
+            for rows, columns in self.region.rectangles():
+                sums[1, columns] += len(rows)
+            return sums
         for (rows, columns), terms in self.strips:
             for side, part in zip(sums, (terms.relevant, terms.total), strict=True):
                 side[columns] += np.atleast_2d(part).mean(axis=0, dtype=float) * len(rows)

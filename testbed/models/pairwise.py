@@ -21,10 +21,12 @@ from testbed.models.fitted import Learned
 from testbed.models.pointwise import LearningRate, RelMF
 from testbed.models.regions import Region
 from testbed.models.selection import Judge
-from testbed.models.solvers.adam import adam_rounds
+from testbed.models.solvers.adam import Biases, adam_rounds
 from testbed.seeds import Seed
 
 HELD_OUT_SAMPLES = 16
+# An item's bias is one number fitted to all its pairs, so it needs only this share of the factors' penalty.
+ITEM_BIAS_SHARE = 0.1
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -97,7 +99,7 @@ class PairwiseMF(FactorModel):
 
     def noise_level(self, observed: Observed, region: Region) -> float:
         pairs = self.objective(observed, region).sample(1, Seed(0).generator())
-        return float(np.linalg.norm(pairs.weight.astype(float)) * sum(size**-0.5 for size in observed.shape) / 4)
+        return float(np.linalg.norm(pairs.weight.astype(float)) * sum(size**-0.5 for size in observed.shape) / 7)
 
     def train(self, observed: Observed, region: Region, l2: float, seed: Seed) -> Iterator[Factored]:
         objective, generator = self.objective(observed, region), seed.generator("pairs")
@@ -106,7 +108,9 @@ class PairwiseMF(FactorModel):
             return objective.gradient(model, objective.sample(self.samples, generator))
 
         penalty, start = l2 * self.samples, self._warm_start(observed)
-        return adam_rounds(gradient, observed.shape, self.factors, penalty, self.learning_rate, 0.0, seed, start)
+        # A user's bias cancels in every pair, so it stays at 0.
+        biases = Biases(item_scores=0.0, item_l2=ITEM_BIAS_SHARE * penalty)
+        return adam_rounds(gradient, observed.shape, self.factors, penalty, self.learning_rate, biases, seed, start)
 
     def _fitting_memory(self, size: Size) -> float:
         return super()._fitting_memory(size) + 60 * size.clicks * max(self.samples, HELD_OUT_SAMPLES * self.holdout)

@@ -8,7 +8,6 @@ from typing import Annotated, Any, Self
 import numpy as np
 from pydantic import Field, model_validator
 
-from testbed.arrays import Values
 from testbed.data.cells import Factored, Stored
 from testbed.data.observed import Observed, Revealed
 from testbed.errors import InputError
@@ -17,6 +16,7 @@ from testbed.estimators.base import PointwiseEstimator
 from testbed.estimators.losses import LossName
 from testbed.estimators.propensities import Propensity
 from testbed.kinds import PositiveProbability
+from testbed.models.biases import biases_for
 from testbed.models.factor_model import FactorModel
 from testbed.models.fitted import Learned
 from testbed.models.imputing import on_another_draw, on_this_draw, why_no_imputation, with_matched_imputation
@@ -25,8 +25,8 @@ from testbed.models.objective import PROBES, CellLoss, Link, Lookup, Objective, 
 from testbed.models.regions import GROUPS, Region
 from testbed.models.selection import Judge
 from testbed.models.shown import WithImpressions
-from testbed.models.solvers.adam import BIAS_L2_SHARE, adam_rounds
-from testbed.models.solvers.least_squares import als_sweeps
+from testbed.models.solvers.adam import adam_rounds
+from testbed.models.solvers.least_squares import BiasColumns, als_sweeps
 from testbed.seeds import Seed
 from testbed.worlds.recipes import Recipe
 
@@ -72,24 +72,22 @@ class PointwiseMF(FactorModel):
         return GradientNoise(objective, objective.constant_score("sigmoid") if self.link_function == "sigmoid" else 0.0)
 
     def train(self, observed: Observed, region: Region, l2: float, seed: Seed) -> Iterator[Factored]:
-        objective, start = self.objective(observed, region), self._warm_start(observed)
-
-        def adam(rate: float, biases: Values | None) -> Iterator[Factored]:
-            return adam_rounds(objective.gradient, observed.shape, self.factors, l2, rate, biases, seed, start)
-
-        if self.link_function == "sigmoid":
-            return adam(self.learning_rate, objective.item_logits(BIAS_L2_SHARE * l2))
-        offset = objective.constant_score("identity") if self.has_biases else None
+        objective = self.objective(observed, region)
+        start = self._warm_start(observed)
+        has_biases = self.has_biases or self.link_function == "sigmoid"
+        biases = biases_for(objective, self.link_function) if has_biases else None
         if objective.is_plain_least_squares:
             clicked, count = objective.clicked, objective.observed.clicks.nnz
-            jumps = clicked.relevant - objective.unclicked.relevant, clicked.total - 1
-            targets, extra = (np.full(count, part, np.float32) for part in jumps)
+            targets = np.full(count, clicked.relevant - objective.unclicked.relevant, np.float32)
+            extra = np.full(count, clicked.total - 1, np.float32)
             if np.all(extra >= 0):
+                columns = biases and BiasColumns.of(objective.constant_score("identity"), l2, biases)
                 return als_sweeps(
-                    objective.pattern, targets, extra, region, self.factors, l2, seed, offset, objective.base, start
+                    objective.pattern, targets, extra, region, self.factors, l2, seed, columns, objective.base, start
                 )
         # Scores on the scale of probabilities need shorter steps than logits do.
-        return adam(self.learning_rate / 2, offset)
+        rate = self.learning_rate if self.link_function == "sigmoid" else self.learning_rate / 2
+        return adam_rounds(objective.gradient, observed.shape, self.factors, l2, rate, biases, seed, start)
 
 
 class WeightedMF(PointwiseMF):

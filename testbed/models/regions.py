@@ -55,6 +55,10 @@ class Region:
         groups = [rows for group in range(GROUPS) if len(rows := np.flatnonzero(self.row_group == group))]
         return [(rows, columns[self.contains(rows[:1], columns)]) for rows in groups]
 
+    def as_indexers(self, rectangle: Rectangle) -> tuple[Array | slice, Array | slice]:
+        """The whole matrix as slices, which copy nothing."""
+        return (slice(None), slice(None)) if len(self.diagonals) == GROUPS else rectangle
+
     def strips(self) -> list[Rectangle]:
         """The rectangles, cut into pieces that fit in the processor's cache."""
         return [

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from itertools import count
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,9 +15,19 @@ Gradient = Callable[[Factored], tuple[Array, Array]]
 
 STEPS_PER_ROUND = 5
 MOMENTUM, MEMORY = 0.8, 0.99
-# A bias is one number fitted to a whole row or column, so it needs less shrinking than factors do.
-BIAS_L2_SHARE = 0.1
 START_SCALE = 0.05
+
+
+class Biases(NamedTuple):
+    """`item_scores` are where the items' biases start, and `item_l2` and `user_l2` are the weights of Σbiases².
+
+    `user_signal` is the share of the variance of a user's unshrunk bias that is not noise.
+    """
+
+    item_scores: Values
+    item_l2: float
+    user_l2: float = 0.0
+    user_signal: float = 0.0
 
 
 def adam_rounds(
@@ -25,11 +36,11 @@ def adam_rounds(
     factors: int,
     l2: float,
     learning_rate: float,
-    item_biases: Values | None,
+    biases: Biases | None,
     seed: Seed,
     start: Factored | None = None,
 ) -> Iterator[Factored]:
-    """Minimise loss + l2·Σfactors², yielding after each round. Given `item_biases` to start from, it has biases.
+    """Minimise loss + l2·Σfactors², yielding after each round.
 
     Biases are two more columns: users hold (u, bias, 1) and items (v, 1, bias). They shrink towards their own
     mean, which leaves the overall level free. `start` is what an earlier call yielded.
@@ -38,12 +49,14 @@ def adam_rounds(
     tables = [START_SCALE * generator.standard_normal((size, factors), dtype=np.float32) for size in shape]
     penalty = np.full(factors, 2 * l2, np.float32)
     rates = [np.ones(factors, np.float32)] * 2
-    if item_biases is not None:
+    if biases:
         extra = np.array([[0, 1], [1, 0]], np.float32)
         tables = [np.hstack([table, np.tile(row, (len(table), 1))]) for table, row in zip(tables, extra, strict=True)]
-        tables[1][:, -1] = item_biases
-        penalty = np.append(penalty, penalty[:1].repeat(2) * np.float32(BIAS_L2_SHARE))
-        rates = [np.append(rates[0], movable) for movable in np.eye(2, dtype=np.float32)]
+        tables[1][:, -1] = biases.item_scores
+        penalty = np.append(penalty, np.array([2 * biases.user_l2, 2 * biases.item_l2], np.float32))
+        # Adam's steps ignore the size of the gradient, so a tightly held bias would jitter unless they were shorter.
+        movable = np.diag([np.sqrt(biases.user_signal), 1]).astype(np.float32)
+        rates = [np.append(rates[0], side) for side in movable]
     if start:
         tables = [start.user_factors.copy(), start.item_factors.copy()]
     moments = [np.zeros((2, *table.shape), np.float32) for table in tables]

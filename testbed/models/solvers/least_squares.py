@@ -10,13 +10,26 @@ from testbed.arrays import Array, row_blocks
 from testbed.compiling import compiled
 from testbed.data.cells import Factored
 from testbed.models.regions import Rectangle, Region
-from testbed.models.solvers.adam import BIAS_L2_SHARE
+from testbed.models.solvers.adam import Biases
 from testbed.models.solvers.sparse_products import Pattern, times
 from testbed.parallel import for_each
 from testbed.seeds import Seed
 
-# A bias is held as a factor against this constant, which gives it its share of the penalty.
-BIAS_SCALE = BIAS_L2_SHARE**-0.5
+
+@dataclass(frozen=True)
+class BiasColumns:
+    """A bias is held as a last factor against a constant scale, which turns the factors' penalty into its own."""
+
+    offset: float
+    row_scale: float
+    column_scale: float
+
+    @classmethod
+    def of(cls, offset: float, l2: float, biases: Biases) -> "BiasColumns":
+        return cls(offset, (l2 / biases.user_l2) ** 0.5, (l2 / biases.item_l2) ** 0.5)
+
+    def transposed(self) -> "BiasColumns":
+        return BiasColumns(self.offset, self.column_scale, self.row_scale)
 
 
 @dataclass(frozen=True)
@@ -80,30 +93,29 @@ def als_sweeps(
     factors: int,
     l2: float,
     seed: Seed,
-    offset: float | None = None,
+    biases: BiasColumns | None = None,
     base: Factored | None = None,
     start: Factored | None = None,
 ) -> Iterator[Factored]:
     """Minimise Σ_cells s² + Σ_clicks (extra·s² − 2·target·s) + l2·Σfactors², yielding after each sweep.
 
-    Given an `offset`, a score also holds that, a user's bias and an item's. They are laid out as in `adam_rounds`.
+    Given `biases`, a score also holds their offset, a user's bias and an item's, laid out as in `adam_rounds`.
     Given a `base`, that is added to the target of every cell. `start` is what an earlier call yielded.
     """
     weighted = bool(extra.any())
     for_users = RowProblems(region.rectangles(), l2, pattern.by_user(extra) if weighted else None)
     for_items = RowProblems(region.transposed().rectangles(), l2, pattern.by_item(extra) if weighted else None)
     by_user, by_item = pattern.by_user(targets), pattern.by_item(targets)
-    users, items = random_factors(by_user.shape, factors + (offset is not None), l2, seed)
-    if offset is not None:
+    users, items = random_factors(by_user.shape, factors + (biases is not None), l2, seed)
+    if biases:
         items[:, -1] = 0
     if start:
-        users, items = (start.user_factors, start.item_factors) if offset is None else _without_biases(start, offset)
+        users, items = _without_biases(start, biases) if biases else (start.user_factors, start.item_factors)
+    turned_base = base and Factored(base.item_factors, base.user_factors)
     while True:
-        users = _half_sweep(for_users, by_user, users, items, offset, base)
-        items = _half_sweep(
-            for_items, by_item, items, users, offset, base and Factored(base.item_factors, base.user_factors)
-        )
-        yield Factored(users, items) if offset is None else _with_biases(users, items, offset)
+        users = _half_sweep(for_users, by_user, users, items, biases, base)
+        items = _half_sweep(for_items, by_item, items, users, biases and biases.transposed(), turned_base)
+        yield _with_biases(users, items, biases) if biases else Factored(users, items)
 
 
 def _half_sweep(
@@ -111,41 +123,48 @@ def _half_sweep(
     targets: sparse.csr_array,
     current: Array,
     other: Array,
-    offset: float | None,
+    biases: BiasColumns | None,
     base: Factored | None,
 ) -> Array:
-    """With an offset, the last column of each table is its biases over BIAS_SCALE."""
+    """Solve for `current` with `other` fixed. With biases, each table's last column is its biases over their scale."""
     design = other
-    if offset is not None:
-        settled, design = offset + BIAS_SCALE * other[:, -1], other.copy()
-        design[:, -1] = BIAS_SCALE
+    if biases:
+        settled = biases.offset + biases.column_scale * other[:, -1]
+        design = other.copy()
+        design[:, -1] = biases.row_scale
+    is_one_product = problems.extra is None and len(problems.rectangles) == 1 and len(other) < len(current)
+    if is_one_product:
+        # The solution is linear in the design, so the shorter table is multiplied by the inverse.
+        gram = (design.T @ design).astype(float) + problems.l2 * np.eye(design.shape[1])
+        design = design @ np.linalg.inv(gram).astype(design.dtype)
     pull = times(targets, design)
-    if offset is not None and problems.extra is not None:
+    if biases and problems.extra is not None:
         pull -= times(problems.extra, design * settled[:, None])
     for rectangle in problems.rectangles:
         # A slice copies nothing.
         rows, columns = (
-            slice(None) if len(own) == size else own for own, size in zip(rectangle, targets.shape, strict=True)
+            slice(None) if len(side) == size else side for side, size in zip(rectangle, targets.shape, strict=True)
         )
-        if offset is not None:
+        if biases:
             pull[rows] -= settled[columns] @ design[columns]
         if base:
             pull[rows] += base.user_factors[rows] @ (base.item_factors[columns].T @ design[columns])
-    return problems.solve(current, design, pull)
+    return pull if is_one_product else problems.solve(current, design, pull)
 
 
-def _without_biases(model: Factored, offset: float) -> tuple[Array, Array]:
-    users, items = model.user_factors[:, :-1].copy(), np.delete(model.item_factors, -2, axis=1)
-    users[:, -1] /= BIAS_SCALE
-    items[:, -1] = (items[:, -1] - offset) / BIAS_SCALE
+def _without_biases(model: Factored, biases: BiasColumns) -> tuple[Array, Array]:
+    users = model.user_factors[:, :-1].copy()
+    items = np.delete(model.item_factors, -2, axis=1)
+    users[:, -1] /= biases.row_scale
+    items[:, -1] = (items[:, -1] - biases.offset) / biases.column_scale
     return users, items
 
 
-def _with_biases(users: Array, items: Array, offset: float) -> Factored:
+def _with_biases(users: Array, items: Array, biases: BiasColumns) -> Factored:
     tables = [np.empty((len(table), table.shape[1] + 1), table.dtype) for table in (users, items)]
     tables[0][:, :-1], tables[1][:, :-1] = users, items
-    tables[0][:, -2], tables[0][:, -1] = BIAS_SCALE * users[:, -1], 1
-    tables[1][:, -2], tables[1][:, -1] = 1, offset + BIAS_SCALE * items[:, -1]
+    tables[0][:, -2], tables[0][:, -1] = biases.row_scale * users[:, -1], 1
+    tables[1][:, -2], tables[1][:, -1] = 1, biases.offset + biases.column_scale * items[:, -1]
     return Factored(*tables)
 
 
