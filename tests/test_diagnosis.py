@@ -42,8 +42,7 @@ def test_draws_are_different_worlds():
 
 
 def test_a_true_gain_from_ips_is_found():
-    # With 1,000 users, tuning can miss the narrow range of `l2` that learns any factors, and a draw then shows a loss.
-    truth = {"users": 2500, "items": 40, "relevance": TASTE_ONLY}
+    truth = {"users": 1000, "items": 40, "relevance": TASTE_ONLY}
     scenario = scenario_for("log", {"log": log_of(Synthetic(**truth).build())}) | {"audit": False}
     del scenario["benchmark"]["models"][-1]
     reported = run(scenario, overrides={f"sweep.{SHARE}": [1]}).diagnosis.set_index("model").loc["IPS unclipped"]

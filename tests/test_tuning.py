@@ -11,7 +11,7 @@ from pydantic import ValidationError
 from testbed.costs import Size
 from testbed.data.cells import Stored
 from testbed.kinds import as_written
-from testbed.models import WMF, ExpoMF, Model, RelMF, tuning
+from testbed.models import WMF, ExpoMF, Model, NaiveMF, RelMF, tuning
 from testbed.models.regions import Region
 from testbed.report.overview import findings
 from testbed.seeds import Seed
@@ -199,3 +199,32 @@ def test_the_best_setting_by_gamma_is_reported_with_the_findings_that_it_changes
     said = {finding.subject: finding.text for finding in findings(results._run)}["Had the true γ chosen the settings"]
     assert ("IPS popularity against two ways would go from better" in said) == owed
     assert ("same way" in said) != owed
+
+
+@pytest.mark.parametrize("window", [-1.0, -0.5, 0.5])
+def test_a_narrow_window_beside_a_plateau_is_found(window):
+    """Below it fits overfit. Above it they lose their factors, and their loss sinks by a trifle."""
+
+    def loss(scores):
+        octave = np.log2(scores.matrix[0, 0])
+        return 1000 + (1000 * (octave - window) ** 2 - 50 if octave < window + 0.25 else -0.05 * octave)
+
+    search = tuning.Search(OBSERVED, Region.everything(OBSERVED.shape, Seed(0)), lambda _: loss, Seed(0))
+    search.in_octaves(Drifting(0))
+    assert search.best.value == pytest.approx(2**window)
+
+
+@pytest.mark.parametrize("link", ["sigmoid", "identity"])
+def test_users_biases_are_kept_where_users_differ_and_removed_where_they_do_not(link):
+    def spread(exposure):
+        observed = Synthetic(users=400, items=100, relevance={"spread": 0}, exposure=exposure).build().observe()
+        return NaiveMF(link=link, l2=30, tune=False).fit(observed).scores().mean(axis=1).std()
+
+    alike = spread({"kind": "uniform", "level": 0.3})
+    assert spread({"kind": "popularity_activity", "power": 0, "activity": 0.4}) > 10 * alike
+
+
+def test_naive_mf_keeps_its_factors_under_a_steep_tail():
+    benchmark = {"models": ["popularity", "naive_mf"], "replications": 1, "metrics": "ndcg@10"}
+    popularity, naive = run({"worlds": 2, "benchmark": benchmark}).benchmark.query("slice == 'all'")["mean"]
+    assert naive > popularity + 0.025

@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 import numpy as np
@@ -15,7 +16,7 @@ from testbed.kinds import Positive, as_written
 from testbed.models import tuning
 from testbed.models.base import Model
 from testbed.models.fitted import Learned
-from testbed.models.regions import Region
+from testbed.models.regions import GROUPS, Region
 from testbed.models.selection import Judge, ranking_judge
 from testbed.models.space import extremes, grid_of
 from testbed.seeds import Seed
@@ -110,6 +111,9 @@ class FactorModel(Model):
                 if search.best is None:
                     raise FitError("Every candidate diverged. Raise `l2`, or clip the propensities.")
                 best, trials = search.best, search.trials
+                if self.refit and best.trainer.l2 is None:
+                    # The penalty must hold back the gradient's noise, which grows with the root of the cells.
+                    best = replace(best, value=best.value * (GROUPS / len(search.training.diagonals)) ** 0.5)
             factors = best.scores or best.refit(observed, seed)
         runaway = np.count_nonzero(factors.pairs(*observed.clicked_cells) > RUNAWAY_LOGIT) > observed.clicks.nnz / 100
         chosen = {name: as_written(getattr(best.trainer, name)) for name in self._space()}

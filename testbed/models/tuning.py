@@ -17,6 +17,10 @@ from testbed.models.space import Range, Space, grid_of, is_whole, ranges_of, wit
 from testbed.seeds import Seed
 
 PATIENCE = 4
+# In octaves. The penalties that learn factors without overfitting can span less than one.
+STEP = 0.5
+# Losses within this share of the lowest are tied.
+TIE = 3e-4
 # Where the searched option may lie when it is sampled along with ranges. The space keeps it under a name no field has.
 OCTAVES, OCTAVE = Range(low=-2.5, high=1.5), "searched octave"
 
@@ -81,9 +85,14 @@ class Search:
     def in_octaves(self, trainer: Trainer) -> None:
         option = trainer.searched_option(self.observed, self.training)
         judge, losses = self.judge_of(trainer), dict[float, float]()
+        trials = dict[float, Trial]()
         for _ in range(option.trials):
             octave = _next_octave(losses)
-            losses[octave] = self._attempt(trainer, option.start * 2**octave, judge)
+            trials[octave] = self._attempt(trainer, option.start * 2**octave, judge)
+            losses[octave] = trials[octave].loss
+            # Only the best trials' scores are worth their memory.
+            trials = {kept: trial for kept, trial in trials.items() if trial.loss <= _tied_up_to(losses)}
+        self._offer(trials[_best_octave(losses)])
 
     def _in_ranges(
         self,
@@ -96,19 +105,23 @@ class Search:
         def loss_at(sampled: dict[str, float]) -> float:
             trainer = trainer_of(with_settings(model, point | {name: sampled[name] for name in ranges}))
             start = trainer.searched_option(self.observed, self.training).start
-            return self._attempt(trainer, start * 2 ** sampled.get(OCTAVE, 0), self.judge_of(trainer))
+            trial = self._attempt(trainer, start * 2 ** sampled.get(OCTAVE, 0), self.judge_of(trainer))
+            self._offer(trial)
+            return trial.loss
 
         lowest = trainer_of(with_settings(model, point | {name: span.low for name, span in ranges.items()}))
         searched = {OCTAVE: OCTAVES} if lowest.searched_option(self.observed, self.training).trials > 1 else {}
         explore(ranges | searched, {name for name in ranges if is_whole(model, name)}, trials, self.seed, loss_at)
 
-    def _attempt(self, trainer: Trainer, value: float, judge: Judge) -> float:
+    def _attempt(self, trainer: Trainer, value: float, judge: Judge) -> Trial:
         rounds = islice(trainer.train(self.observed, self.training, value, self.seed), trainer.rounds)
         loss, best_round, scores = _stop_early(rounds, judge)
         self.trials += 1
-        if loss < (self.best.loss if self.best else math.inf):
-            self.best = Trial(trainer, value, best_round, loss, scores if self.keep_scores else None)
-        return loss
+        return Trial(trainer, value, best_round, loss, scores if self.keep_scores else None)
+
+    def _offer(self, trial: Trial) -> None:
+        if trial.loss < (self.best.loss if self.best else math.inf):
+            self.best = trial
 
 
 def _stop_early(rounds: Iterator[Any], judge: Judge) -> tuple[float, int, Any]:
@@ -126,19 +139,27 @@ def _stop_early(rounds: Iterator[Any], judge: Judge) -> tuple[float, int, Any]:
     return best_loss, best_round, best_scores
 
 
+def _tied_up_to(losses: dict[float, float]) -> float:
+    lowest = min(losses.values())
+    return lowest + TIE * abs(lowest)
+
+
+def _best_octave(losses: dict[float, float]) -> float:
+    """All penalties that remove the factors tie. The least of them is nearest to those that might do better."""
+    return min(octave for octave, loss in losses.items() if loss <= _tied_up_to(losses))
+
+
 def _next_octave(losses: dict[float, float]) -> float:
-    """Double or halve the searched option while that helps, then close in on the best from both sides."""
+    """Go down or up in growing steps while that helps, then close in on the best from both sides."""
     if not losses:
         return 0.0
-    octaves = sorted(losses)
-    place = min(range(len(octaves)), key=lambda index: losses[octaves[index]])
-    best = octaves[place]
+    octaves, best = sorted(losses), _best_octave(losses)
     if losses[best] == math.inf:
         return octaves[-1] + 2
-    # Far above its best a penalty flattens the scores and the loss, so the low side always comes first.
-    if place == 0:
-        return best - 1
-    if place == len(octaves) - 1:
-        return best + 1
+    if best == octaves[0]:
+        return best - max(STEP, -best / 2)
+    if best == octaves[-1]:
+        return best + max(STEP, best)
+    place = octaves.index(best)
     below, above = octaves[place - 1], octaves[place + 1]
     return (best + (below if best - below >= above - best else above)) / 2
