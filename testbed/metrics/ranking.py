@@ -8,6 +8,7 @@ import numpy as np
 
 from testbed.arrays import Array
 from testbed.compiling import compiled
+from testbed.lending import read_only
 from testbed.metrics.names import Metric
 
 Convention = Literal["standard", "saito2020"]
@@ -47,7 +48,9 @@ class Ranking:
 
     def _ranked_by(self, scores: Array) -> tuple[Array, Array, Array]:
         full = np.ascontiguousarray(np.broadcast_to(scores, self._gains.shape), dtype=float)
-        return _rank(full, self._gains, np.ascontiguousarray(self.candidates), min(self.depth, full.shape[1]))
+        # Numba compiles the kernel again for each mix of writable and read-only arrays.
+        arrays = map(read_only, (full, self._gains, np.ascontiguousarray(self.candidates)))
+        return _rank(*arrays, min(self.depth, full.shape[1]))
 
     @cached_property
     def _ranked(self) -> tuple[Array, Array, Array]:
