@@ -1,6 +1,7 @@
 """Literal, slow formulas to test against, and small builders."""
 
 import os
+import re
 import shutil
 import sys
 from itertools import product
@@ -16,6 +17,7 @@ from typer.testing import CliRunner
 
 import testbed
 from testbed.cli import app
+from testbed.display.numbers import MISSING
 from testbed.seeds import Seed
 from testbed.studies.audit.losses import audit_losses
 from testbed.studies.audit.study import Audit
@@ -109,3 +111,10 @@ def require_program(*names):
         pytest.skip(f"{names[0]} is not on PATH.")
     assert found, f"{names[0]} is not on PATH."
     return found
+
+
+def assert_no_missing_figure(results):
+    """A NaN prints as a dash. A table may have one, but a sentence that quotes it says nothing."""
+    for sentence in results.answer, *(finding.text for finding in results.findings):
+        assert MISSING not in sentence, sentence
+        assert not re.search(r"\b(nan|inf)\b", sentence), sentence

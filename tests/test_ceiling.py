@@ -15,18 +15,23 @@ from testbed.studies.benchmark.result import BenchmarkResult
 from testbed.worlds import Synthetic
 
 
-@pytest.mark.parametrize("gain", ["fresh", "realised"])
-def test_it_matches_importance_sampling_from_the_prior(gain):
+@pytest.mark.parametrize(
+    ("gain", "noticed", "impressions"),
+    [("fresh", 1, False), ("realised", 1, False), ("realised", 0.5, False), ("fresh", 0.8, True)],
+)
+def test_it_matches_importance_sampling_from_the_prior(gain, noticed, impressions):
     relevance = {"rank": 1, "offset": -0.5, "spread": 1.5, "quality": 1}
-    recipe = Synthetic(users=3, items=3, relevance=relevance, exposure={"power": 0.3, "level": 0.9})
+    exposure = {"power": 0.3, "level": 0.9}
+    recipe = Synthetic(users=3, items=3, relevance=relevance, exposure=exposure, click_noise={"relevant": noticed})
     world, generator = recipe.build(1), np.random.default_rng(0)
-    observed, theta = world.observe(2), world.theta()
+    observed = world.observe(2, with_impressions=impressions)
+    theta = noticed * (observed.impressions.pattern(3).toarray() if impressions else world.theta())
     clicks = observed.clicks.toarray() > 0
     tastes, traits, appeal = generator.normal(size=(3, 400_000, 3))
     gamma = expit(1.5 * tastes[:, :, None] * traits[:, None, :] + appeal[:, None, :] - 0.5)
     weights = np.where(clicks, theta * gamma, 1 - theta * gamma).prod(axis=(1, 2))
     gains = gamma if gain == "fresh" else np.where(clicks, 1, gamma * (1 - theta) / (1 - theta * gamma))
-    expected, model = np.average(gains, axis=0, weights=weights), Ceiling(steps=12_000)
+    expected, model = np.average(gains, axis=0, weights=weights), Ceiling(steps=12_000, impressions=impressions)
     found = model.fit(model.briefed(observed, recipe, 1, gain), Seed(0)).scores()
     assert found == pytest.approx(expected, abs=0.035)
     assert found != pytest.approx(gains.mean(axis=0), abs=0.07), "the prior's mean would pass too"
@@ -53,13 +58,42 @@ def benchmark(relevance, models, steps=600):
     return {"world": world, "benchmark": options}
 
 
+TASTES = {"rank": 2, "spread": 3, "quality": 0}
+
+
 @pytest.mark.parametrize(
-    ("relevance", "limit"), [({"spread": 0}, Limit.DATA), ({"rank": 2, "spread": 3, "quality": 0}, Limit.METHOD)]
+    ("relevance", "model", "limit"),
+    [
+        ({"spread": 0}, "popularity", Limit.DATA),
+        (TASTES, "ips_popularity", Limit.METHOD),
+        (TASTES, "popularity", Limit.METHOD_OR_THETA),
+    ],
 )
-def test_it_tells_a_weak_method_from_too_few_data(relevance, limit):
+def test_it_tells_a_weak_method_from_too_few_data(relevance, model, limit):
     """Without tastes, popularity is the right model. With nothing else, it is useless."""
-    room = BenchmarkResult(run(benchmark(relevance, ["popularity"]))._run).headroom
-    assert (room.limit, room.leader.model) == (limit, "popularity")
+    (room,) = BenchmarkResult(run(benchmark(relevance, [model]))._run).headrooms
+    assert (room.limit, room.leader.model) == (limit, model)
+
+
+def test_a_ceiling_is_set_only_against_models_that_saw_what_it_saw():
+    seeing = {"kind": "ceiling", "impressions": True, "steps": 600, "label": "seeing"}
+    scenario = benchmark(TASTES, ["ips_popularity", {"kind": "likelihood_mf", "impressions": True}, seeing])
+    results = run(scenario)
+    rooms = {room.impressions: room for room in BenchmarkResult(results._run).headrooms}
+    assert (rooms[True].leader.model, rooms[False].leader.model) == ("likelihood_mf", "ips_popularity")
+    assert rooms[True].ceiling > max(rooms[False].ceiling + 0.01, rooms[True].leader.score)
+    assert "Likelihood MF, given the impressions, ranks items best" in results.answer
+    assert list(results.benchmark.query("slice == 'all'").impressions) == [False, True, True, False]
+
+
+class Cheat(Model):
+    def learn(self, observed, seed):
+        return Synthetic(**benchmark(TASTES, [])["world"]).build().gamma()
+
+
+def test_a_ceiling_that_is_clearly_beaten_is_not_called_near():
+    said = sentences(benchmark(TASTES, [Cheat(label="cheat")]))["The ceiling"]
+    assert "is beaten by 1.000 for cheat" in said
 
 
 def test_chains_that_disagree_are_reported_and_give_no_ceiling():

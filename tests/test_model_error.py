@@ -9,7 +9,12 @@ from scipy import stats
 from scipy.special import expit, logit, rel_entr
 from test_reports import sentences
 
+from testbed.data.cells import Stored
+from testbed.display.blocks import Table
 from testbed.models import Model
+from testbed.models.fitted import Learned
+from testbed.studies.benchmark.report.errors import error_section
+from testbed.studies.benchmark.result import BenchmarkResult
 
 GAMMA = np.random.default_rng(0).uniform(0.1, 0.9, (20, 10))
 THETA = np.tile([0.9] * 2 + [0.1] * 8, (20, 1))
@@ -102,3 +107,22 @@ def test_declared_probabilities_get_a_log_loss_and_are_checked():
         table = run({"world": WORLD, "benchmark": {"models": [Clicked(), Counts()], "metrics": "log_loss"}}).benchmark
     unclicked = np.average(-GAMMA * np.log(0.1) - (1 - GAMMA) * np.log(0.9), weights=1 - THETA * GAMMA)
     assert table["mean"][0] == pytest.approx(unclicked, rel=0.02)
+
+
+class Scattered(Model):
+    """The right logit on average, so that all of its error is variance."""
+
+    spread: float
+
+    def learn(self, observed, seed):
+        return Learned(Stored(logit(GAMMA) + seed.generator().normal(0, self.spread, GAMMA.shape)), logits=True)
+
+
+@pytest.mark.parametrize(("spread", "replications", "rough"), [(0.5, 2, False), (6, 2, True), (3, 60, False)])
+def test_a_split_of_the_log_loss_is_marked_where_it_is_far_off(spread, replications, rough):
+    benchmark = {"models": Scattered(spread=spread), "replications": replications, "metrics": "log_loss"}
+    results = run({"world": WORLD, "benchmark": benchmark})
+    row = results.model_error.query("loss == 'log' and slice == 'all'").iloc[0]
+    assert row.rough == (abs(row.bias) > 0.2 * row.error) == rough
+    tables = [block for block in error_section(BenchmarkResult(results._run)) if isinstance(block, Table)]
+    assert ["can be far off" in table.caption for table in tables] == [False, rough]

@@ -1,12 +1,13 @@
 """What the first screen says about models, on worlds and logs whose answer is known."""
 
 import re
+from dataclasses import replace
 from itertools import product
 
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import rating_matrices, run
+from helpers import assert_no_missing_figure, rating_matrices, run
 from scipy import stats
 from test_reports import sentences
 
@@ -172,3 +173,37 @@ def test_the_tables_and_findings_quote_each_slices_own_figures_and_marks():
         assert f"best ({rows['mean'].iloc[:3].max():.3f})" in said[f"nDCG@10, {part} items"]
     assert said["untuned"].startswith("3 of 3 fits diverged")
     assert "Popularity" not in said
+
+
+@pytest.mark.parametrize("twins", [[], ["popularity", "ips_popularity"]], ids=["alone", "with twins"])
+@pytest.mark.parametrize("spread", [0, 3])
+def test_a_model_that_personalises_nothing_is_said_to(spread, twins):
+    relevance = {"rank": 2, "spread": spread, "quality": 2 - spread / 2}
+    world = {"users": 400, "items": 60, "relevance": relevance, "exposure": {"power": 0.8 - spread / 5}}
+    benchmark = {"models": [*twins, "naive_mf", "relmf"], "metrics": "ndcg@10", "replications": 2}
+    results = run({"world": world, "benchmark": benchmark})
+    idle = {each.value["model"]: each.value["twin"] for each in results.findings if "personalising" in each.subject}
+    assert idle == ({} if spread else dict(zip(["naive_mf", "relmf"], twins or [None, None], strict=True)))
+    assert ("neither does better than one ranking for all users" in results.answer) == (not spread)
+
+
+class Broken(Model):
+    def learn(self, observed, seed):
+        raise ValueError("Broken.")
+
+
+@pytest.mark.parametrize("role", ["focus", "baseline"])
+@pytest.mark.parametrize("others", [[], ["popularity", "random"]])
+def test_a_named_model_that_failed_opens_the_answer(role, others):
+    benchmark = {"models": [Broken(label="mine"), *others], "replications": 2}
+    with pytest.warns(UserWarning, match="Broken"):
+        results = run({"world": {"users": 20, "items": 10}, "benchmark": benchmark, "report": {role: "mine"}})
+    assert results.answer.startswith("mine failed in every fit, so it is not compared.")
+
+
+def test_the_check_for_missing_figures_sees_a_nan():
+    results = run({"world": {"users": 20, "items": 10}, "benchmark": {"models": ["popularity", "random"]}})
+    assert_no_missing_figure(results)
+    tables = results._run.tables | {"differences": results._run.tables["differences"].assign(difference=np.nan)}
+    with pytest.raises(AssertionError, match="–"):
+        assert_no_missing_figure(type(results)(replace(results._run, tables=tables)))

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from testbed.display.numbers import listing
+from testbed.display.numbers import count, listing
 
 NAMED = 4
 
@@ -15,3 +15,9 @@ def given_in_words(privileges: Iterable[str]) -> str:
     """From `true θ` to `the true chance of exposure`."""
     text = " or the ".join(dict.fromkeys(filter(None, privileges)))
     return f"the {text}".replace("θ", "chance of exposure").replace("γ", "relevance")
+
+
+def failed_in_words(name: str, failed: int, attempts: int, noun: str) -> str:
+    if failed == attempts:
+        return f"{name} failed in every {noun}, so it is not compared."
+    return f"{name} failed in {failed} of {count(attempts, noun)}, and is not compared where it did."

@@ -1,40 +1,51 @@
 """What a method is told beyond the clicks, so that reports can mark privileged knowledge."""
 
-from enum import StrEnum
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 from testbed.estimators.propensities import Auto, Propensity
 from testbed.kinds import Part
 
+TRUE_THETA, DISTORTED_THETA = "true θ", "distorted θ"
+TRUE_GAMMA, TRUE_PRIOR, IMPRESSIONS = "true γ", "true prior", "impressions"
 
-class Privileges(StrEnum):
-    """The values of the tables' `privileges` column."""
 
-    NONE = ""
-    THETA = "true θ"
-    DISTORTED = "distorted θ"
-    GAMMA = "true γ"
-    THETA_AND_GAMMA = "true θ and true γ"
-    DISTORTED_AND_GAMMA = "distorted θ and true γ"
-    PRIOR = "true θ and true prior"
+class Privileges(str):
+    """What a method knew that one with only the clicks would not, in words: `true θ and impressions`."""
+
+    @classmethod
+    def of(cls, *parts: str) -> Self:
+        return cls(" and ".join(filter(None, parts)))
+
+    @classmethod
+    def of_row(cls, row: Any) -> Self:
+        """Read a table's `privileges` and `impressions` columns. Runs of earlier versions lack the second."""
+        return cls.of(row.privileges, IMPRESSIONS if getattr(row, "impressions", False) else "")
 
     @property
     def theta(self) -> bool:
         """Whether it is given θ, true or distorted."""
-        return self not in (Privileges.NONE, Privileges.GAMMA)
+        return TRUE_THETA in self or self.distorted
 
     @property
     def distorted(self) -> bool:
-        return self in (Privileges.DISTORTED, Privileges.DISTORTED_AND_GAMMA)
+        return DISTORTED_THETA in self
+
+    @property
+    def gamma(self) -> bool:
+        return TRUE_GAMMA in self
+
+    @property
+    def prior(self) -> bool:
+        return TRUE_PRIOR in self
+
+    @property
+    def impressions(self) -> bool:
+        return IMPRESSIONS in self
 
     @property
     def is_reference(self) -> bool:
         """Whether it knows so much that it is a yardstick for the others, and no contestant."""
-        return self.gamma or self is Privileges.PRIOR
-
-    @property
-    def gamma(self) -> bool:
-        return self in (Privileges.GAMMA, Privileges.THETA_AND_GAMMA, Privileges.DISTORTED_AND_GAMMA)
+        return self.gamma or self.prior
 
 
 class Method(Part):
@@ -60,12 +71,10 @@ class Method(Part):
         return self.uses_impressions
 
     def privileges(self) -> str:
-        """One of `Privileges`, as plain text."""
+        """The value of the tables' `privileges` column."""
         propensity, sees_relevance = self.needs()
         return privileges_of(propensity.privilege if propensity else "", sees_relevance)
 
 
 def privileges_of(theta: str, sees_relevance: bool) -> str:
-    if not sees_relevance:
-        return theta
-    return f"{theta} and true γ" if theta else "true γ"
+    return str(Privileges.of(theta, TRUE_GAMMA if sees_relevance else ""))

@@ -65,6 +65,8 @@ class Model(Method, family="model"):
     _tuned_by_default: ClassVar[Space] = {}
     _not_tunable: ClassVar[frozenset[str]] = frozenset()
     _takes_tuning: ClassVar[bool] = True
+    # Whether it learns from impressions, in place of θ, wherever there are any.
+    _prefers_impressions: ClassVar[bool] = False
     _selection: Selection | None = None
     _last_round_wanted: int | None = None
 
@@ -197,6 +199,12 @@ class Model(Method, family="model"):
             learned = replace(learned, probabilities=True)
         return Fitted(learned, observed.clicks, observed.user_ids, observed.item_ids)
 
+    def given_in(self, observed: Observed) -> dict[str, Any]:
+        """The tables' `privileges` and `impressions`, for a fit to these observations."""
+        if self._prefers_impressions and observed.impressions is not None:
+            return {"privileges": "", "impressions": True}
+        return {"privileges": self.privileges(), "impressions": self.needs_impressions}
+
     def _impressions(self, observed: Observed, theta: CellValues | None) -> Impressions | None:
         """Those that this model gets, each with the θ that it uses."""
         rows, has_own_theta = observed.impressions, theta is not None and theta is not observed.theta
@@ -204,6 +212,8 @@ class Model(Method, family="model"):
             raise InputError(
                 f"'{self.name}' needs impressions. Use `world.observe(with_impressions=True)`. {NAME_THEM}"
             )
+        if self._prefers_impressions:
+            return rows
         if rows is None or not (self.needs_impressions or (self._weights_each_request and not has_own_theta)):
             return None
         return replace(rows, theta=theta.pairs(rows.users, rows.items)) if theta and has_own_theta else rows

@@ -10,8 +10,7 @@ from scipy.special import logit
 
 from testbed.arrays import Array, indices, row_blocks, sigmoid
 from testbed.costs import Size
-from testbed.data.cells import CellValues, Stored
-from testbed.data.impressions import Impressions
+from testbed.data.cells import Stored
 from testbed.data.observed import Observed
 from testbed.models.base import Model
 from testbed.models.solvers.langevin import Posterior, State, random_state
@@ -36,14 +35,12 @@ class BayesMF(Model, kind="bayes_mf"):
     """
 
     probabilities = True
+    _prefers_impressions = True
 
     factors: Annotated[int, Field(ge=1, le=1000)] = 16
     """The most factors that it may use."""
     steps: Steps = 1200
     """Of the sampler, burn-in included."""
-
-    def _impressions(self, observed: Observed, theta: CellValues | None) -> Impressions | None:
-        return observed.impressions
 
     def learn(self, observed: Observed, seed: Seed) -> Array:
         theta = observed.propensities()

@@ -10,7 +10,7 @@ from testbed.costs import Size
 from testbed.data.cells import Stored
 from testbed.data.observed import Observed
 from testbed.errors import InputError
-from testbed.estimators.privileges import Privileges
+from testbed.estimators.privileges import TRUE_PRIOR, TRUE_THETA, Privileges
 from testbed.models.base import Model
 from testbed.models.bayes import Steps, mean_and_variance, relevance_draws
 from testbed.models.fitted import Learned
@@ -39,6 +39,8 @@ class Ceiling(Model, kind="ceiling"):
 
     steps: Steps = 3000
     """Of the sampler, burn-in included. The chain that checks it takes half as many."""
+    impressions: bool = False
+    """Condition on what was shown too. That is the ceiling for models that use impressions."""
 
     @classmethod
     def options(cls) -> dict[str, Any]:
@@ -46,7 +48,11 @@ class Ceiling(Model, kind="ceiling"):
         return {name: field for name, field in super().options().items() if name != "propensity"}
 
     def privileges(self) -> str:
-        return Privileges.PRIOR.value
+        return str(Privileges.of(TRUE_THETA, TRUE_PRIOR))
+
+    @property
+    def needs_impressions(self) -> bool:
+        return self.impressions
 
     def why_unusable(self, recipe: Recipe | None) -> str | None:
         cause = recipe.why_no_posterior() if recipe else "real data have no known prior"
@@ -62,8 +68,11 @@ class Ceiling(Model, kind="ceiling"):
         if not isinstance(observed, Briefed):
             raise InputError(f"'{self.name}' needs the generator's prior, which only a benchmark on a world provides.")
         users, items = map(np.arange, observed.shape)
+        exposure = observed.propensities()
+        if self.impressions:
+            exposure = observed.shown().by_cell(observed.shown().seen, len(items))
         # A missed click is one more way for a relevant item to go unseen.
-        theta = observed.click_noise.relevant * observed.propensities().grid(users, items)
+        theta = observed.click_noise.relevant * exposure.grid(users, items)
         posterior = Posterior(observed.clicks.astype(np.int8).toarray(), Stored(theta.astype(np.float32)), None, True)
 
         def gains(start: State, steps: int, burn_in: int, name: str) -> tuple[Array, float]:

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from testbed.arrays import Array, sigmoid, softplus
-from testbed.data.cells import CellValues
 from testbed.data.impressions import Impressions
 from testbed.data.observed import Observed
 from testbed.estimators.propensities import Propensity
@@ -73,6 +72,7 @@ class LikelihoodMF(PointwiseMF, kind="likelihood_mf"):
     """
 
     _theta_copies = 2
+    _prefers_impressions = True
 
     impressions: bool = False
     """Use what was shown, so that P(click) = a·σ(score) and no θ is needed. On a log of impressions it always does."""
@@ -83,9 +83,6 @@ class LikelihoodMF(PointwiseMF, kind="likelihood_mf"):
     @property
     def needs_impressions(self) -> bool:
         return self.impressions
-
-    def _impressions(self, observed: Observed, theta: CellValues | None) -> Impressions | None:
-        return super()._impressions(observed, theta) or observed.impressions
 
     def objective(self, observed: Observed, region: Region) -> Objective:
         if observed.impressions is None:

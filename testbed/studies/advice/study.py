@@ -94,6 +94,8 @@ def advise(source: Source, advice: Advice) -> Tables:
     evidence = cross_validate(log, [model._settled(own) for model, own in zip(models, chosen, strict=True)], seed)
     tables = comparison_tables(evidence, questions, log)
     tables["advice"]["chosen"] = [json.dumps(chosen[place]) for own in questions.values() for place in own.values()]
+    saw_impressions = [model.given_in(loaded.observed)["impressions"] for model in models]
+    tables["advice"]["impressions"] = [saw_impressions[place] for own in questions.values() for place in own.values()]
     clicks = [log.counts[log.clicks & rows].sum() for rows in (log.judging_rows, ~log.is_random)]
     if loaded.observed.impressions and min(clicks) >= FEWEST_CLICKS:
         tables["exploration"] = exploration_table(evidence, list(range(len(advice.models))), advice.exploration, log)

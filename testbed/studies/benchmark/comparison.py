@@ -80,7 +80,10 @@ def compare(runs: pd.DataFrame, fits: pd.DataFrame, tails: pd.DataFrame | None, 
                 differences.append(
                     row | ({"win_share": _win_shares(merits[[model, rival]])[model]} if WORLD in fits else {})
                 )
-    leading, trailing = ["point", "model", "metric", "slice"], ["heavy_weights", "gain"]
+    leading, trailing = (
+        ["point", "model", "metric", "slice"],
+        ["heavy_weights", "gain", "impressions", "without_factors"],
+    )
     table = pd.DataFrame(summary).drop(columns="p_value")
     table["gain"] = [outputs.options[point].gain for point in table.point]
     tables = {"benchmark": table[leading + [column for column in table if column not in leading + trailing] + trailing]}
@@ -139,4 +142,6 @@ def _circumstances(runs: pd.DataFrame, fits: pd.DataFrame) -> dict[str, object]:
         "propensity": next((name for name in fits.propensity if name), ""),
         "privileges": next((name for name in fits.privileges if name), ""),
         "note": note,
+        "impressions": bool(fits.impressions.any()),
+        "without_factors": np.nan if failed else runs.without_factors.mean(),
     }

@@ -90,16 +90,44 @@ class Limit(StrEnum):
     DATA = "the data"
     METHOD = "the method"
     UNCLEAR = "unclear"
+    # The model lacked the θ that the ceiling had, so the gap need not be the method's.
+    METHOD_OR_THETA = "the method or θ"
+    # The model is clearly above the ceiling, by luck or because its chains were too short.
+    PASSED = "passed"
 
 
 @dataclass(frozen=True)
 class Headroom:
-    """How far the best model is below the ceiling, and so what holds it back."""
+    """How far the best model that saw what a ceiling saw is below it, and so what holds that model back."""
 
     leader: Leader
     ceiling: float
     gap: Gap
     limit: Limit
+    impressions: bool
+
+
+@dataclass(frozen=True)
+class IdleFactors:
+    """At these sweep points a factor model scores no more than its twin without factors.
+
+    The figures are of the last of them. `twin` is a listed model, or None for the model's own mean score of each item.
+    """
+
+    model: str
+    points: list[int]
+    score: float
+    twin: str | None
+    twin_score: float
+
+
+@dataclass(frozen=True)
+class FailedModel:
+    """A model that the report was asked to compare, and that has no score where a fit failed."""
+
+    model: str
+    failed: int
+    fits: int
 
 
 @dataclass(frozen=True)

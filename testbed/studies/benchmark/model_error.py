@@ -22,6 +22,8 @@ from testbed.worlds.world import World
 SAMPLE_CELLS = 2**15
 HEAD_SHARE = 0.2
 BINS = 10
+# The jackknife is exact only where the loss is about quadratic in the mean logit. It is not, if that has more variance.
+ROUGH_VARIANCE = 0.25
 PARTS = ["bias", "variance", "error"]
 
 
@@ -58,6 +60,7 @@ def error_tables(fits: pd.DataFrame, outputs: Outputs) -> Tables:
     table = groups.mean()
     for part in PARTS:
         table[f"{part}_se"] = groups[part].sem().where(groups.size() > 1, table[f"{part}_se"])
+    table["rough"] = table.rough > 0
     curves = pd.concat(predicted).groupby(["point", "model", "slice", "bin"], sort=False).mean()
     return {"model_error": table.reset_index(), "predicted_relevance": curves.reset_index()}
 
@@ -95,9 +98,19 @@ class _Predictions:
 
     def errors(self) -> Iterator[dict[str, object]]:
         gamma, entropy = self.gamma, entr(self.gamma) + entr(1 - self.gamma)
-        yield from self._split("squared", self.chances, lambda chances: (chances - gamma) ** 2)
+        for row in self._split("squared", self.chances, lambda chances: (chances - gamma) ** 2):
+            yield row | {"rough": False}
         if self.are_logits:
-            yield from self._split("log", self.replications, lambda logits: softplus(logits) - gamma * logits - entropy)
+            noise = self._variance_of_mean_logit()
+            for row in self._split(
+                "log", self.replications, lambda logits: softplus(logits) - gamma * logits - entropy
+            ):
+                yield row | {"rough": noise[self.slices[str(row["slice"])]].mean() > ROUGH_VARIANCE}
+
+    def _variance_of_mean_logit(self) -> Array:
+        total, count = _sum_and_count(self.replications())
+        squares = sum(((logits - total / count) ** 2 for logits in self.replications()), np.zeros(len(total)))
+        return squares / max(count - 1, 1) / count
 
     def by_relevance(self) -> pd.DataFrame:
         """The mean prediction for the cells in each tenth of the range of γ."""

@@ -21,6 +21,7 @@ from testbed.sources.protocols import data_split, observe_for
 from testbed.sources.source import Source
 from testbed.studies.benchmark.given_scores import score_guesses
 from testbed.studies.benchmark.model_error import sampled_predictions
+from testbed.studies.benchmark.without_factors import scores_without_factors
 from testbed.studies.tasks import Output
 from testbed.worlds.world import World
 
@@ -35,18 +36,20 @@ def fit(source: Source, model: Model, scoring: Scoring, replication: int, rule: 
         learned = chooser.fit(split.observed, seed).learned
     slices = item_slices(split, scoring.convention)
     scores = evaluate(learned, split, scoring, slices)
+    given = model.given_in(split.observed)
     facts = {
         "status": "diverged" if learned.diverged else "ok" if learned.converged else "unconverged",
         "propensity": _propensity_used(model, split.observed, real_data=world is None),
-        "privileges": (model.privileges() or (rule.privileges() if rule else "")) if world else "",
+        "privileges": (given["privileges"] or (rule.privileges() if rule else "")) if world else "",
         "trials": learned.trials,
         "chosen": json.dumps({"read": model.description()} if isinstance(model, Scores) else learned.chosen),
         "propensity_log_rmse": _propensity_error(model, split.observed, world, seed) if world else np.nan,
+        "impressions": given["impressions"],
     }
-    output: Output = {
-        "benchmark_runs": metric_rows(scores, learned, split),
-        "fits": pd.DataFrame([facts]),
-    }
+    runs = metric_rows(scores, learned, split)
+    alike = scores_without_factors(learned, split, scoring)
+    runs["without_factors"] = runs.metric.map(alike).where(runs["slice"] == "all").astype(float)
+    output: Output = {"benchmark_runs": runs, "fits": pd.DataFrame([facts])}
     if isinstance(model, Scores) and (guesses := score_guesses(model, source, scoring, split)):
         output["score_guesses"] = pd.DataFrame({"warning": guesses})
     if world and model.estimates_relevance(scoring.gain):
@@ -81,7 +84,7 @@ def metric_rows(scores: dict[str, UserScores], learned: Learned, split: Split) -
 
 def _propensity_used(model: Model, observed: Observed, real_data: bool) -> str:
     propensity = model.needs()[0]
-    if propensity is None:
+    if propensity is None or (model._prefers_impressions and observed.impressions is not None):
         return ""
     if isinstance(propensity, Auto) and observed.theta is None:
         return "popularity"

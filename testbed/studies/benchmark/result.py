@@ -1,7 +1,9 @@
 """From a benchmark's tables to its conclusions. The report only words them."""
 
+import json
 import math
 from collections import Counter
+from collections.abc import Collection
 from dataclasses import replace
 from functools import cached_property
 from itertools import permutations
@@ -18,14 +20,17 @@ from testbed.studies.base import Result
 from testbed.studies.benchmark.conclusions import (
     Comparison,
     ErrorSplit,
+    FailedModel,
     Gap,
     Headroom,
+    IdleFactors,
     Leader,
     Limit,
     Outcome,
     Overtaking,
     Reversal,
 )
+from testbed.studies.benchmark.without_factors import find_idle_factors
 
 CAPPED = (*BY_GAIN, "auc", "log_loss")
 # As a share of the ceiling's score.
@@ -60,9 +65,8 @@ class BenchmarkResult(Result):
 
     @cached_property
     def given(self) -> dict[str, set[Privileges]]:
-        return {
-            str(label): set(map(Privileges, own)) for label, own in self.fits.groupby("model", sort=False).privileges
-        }
+        by_model = self.fits.groupby("model", sort=False)
+        return {str(label): set(map(Privileges.of_row, fits.itertuples())) for label, fits in by_model}
 
     @cached_property
     def named_metrics(self) -> dict[str, Reported]:
@@ -118,8 +122,11 @@ class BenchmarkResult(Result):
         focus = self.run.focus("benchmark")
         return next((gap for gap in self.gaps(model, baseline, metric, part) if gap.point == focus), None)
 
-    def leader(self, metric: Reported, part: str) -> Leader | None:
-        if (rows := self._contestants(self.scores, metric, part)).empty:
+    def leader(self, metric: Reported, part: str, among: Collection[str] | None = None) -> Leader | None:
+        rows = self._contestants(self.scores, metric, part)
+        if among is not None:
+            rows = rows[rows.model.isin(among)]
+        if rows.empty:
             return None
         best, *others = rows.itertuples()
         rivals = {other.model: self.gap(best.model, other.model, metric, part) for other in others}
@@ -128,7 +135,7 @@ class BenchmarkResult(Result):
             part,
             best.model,
             best.mean,
-            Privileges(best.privileges),
+            Privileges.of_row(best),
             {label: gap for label, gap in rivals.items() if gap},
         )
 
@@ -146,20 +153,54 @@ class BenchmarkResult(Result):
         ]
 
     @property
-    def headroom(self) -> Headroom | None:
-        """Only for metrics that the posterior mean is best at, and only if its chains have converged."""
+    def headrooms(self) -> list[Headroom]:
+        """One for each ceiling whose chains have converged, and only for metrics that the posterior mean is best at."""
+        if self.lead is None or self.lead.metric.measure not in CAPPED:
+            return []
         fits = self.fits[self.fits.point == self.run.focus("fits")]
-        ceilings = fits[fits.privileges == Privileges.PRIOR]
-        if self.lead is None or self.lead.metric.measure not in CAPPED or set(ceilings.status) != {"ok"}:
+        ceilings = [row for row in self.scores.drop_duplicates("model").itertuples() if Privileges.of_row(row).prior]
+        converged = [row for row in ceilings if set(fits.status[fits.model == row.model]) == {"ok"}]
+        found = [self._headroom(row.model, Privileges.of_row(row).impressions, self.lead) for row in converged]
+        return [room for room in found if room]
+
+    def _headroom(self, ceiling: str, impressions: bool, metric: Reported) -> Headroom | None:
+        # An imputation that was not fitted to this very draw knows more than the ceiling does.
+        imputed_from = self.fits.chosen.map(lambda text: json.loads(text).get("imputed_from"))
+        knew_more = set(self.fits.model[imputed_from.isin(["another_draw", "prediction"])])
+        alike = [row.model for row in self.scores.itertuples() if Privileges.of_row(row).impressions == impressions]
+        leader = self.leader(metric, "all", among=set(alike) - knew_more)
+        if leader is None or (gap := self.gap(ceiling, leader.model, metric, "all")) is None:
             return None
-        leader = self.leader(self.lead, "all")
-        if leader is None or (gap := self.gap(ceilings.model.iloc[0], leader.model, self.lead, "all")) is None:
-            return None
-        ceiling = leader.score + gap.difference
-        least, most = sorted(end * (-1 if self.lead.metric.lower_is_better else 1) for end in (gap.low, gap.high))
-        near = NEAR_CEILING * abs(ceiling)
-        limit = Limit.DATA if most < near else Limit.METHOD if least > near else Limit.UNCLEAR
-        return Headroom(leader, ceiling, gap, limit)
+        score = leader.score + gap.difference
+        least, most = sorted(end * (-1 if metric.metric.lower_is_better else 1) for end in (gap.low, gap.high))
+        near = NEAR_CEILING * abs(score)
+        if most < 0:
+            limit = Limit.PASSED
+        elif most < near:
+            limit = Limit.DATA
+        elif least > near:
+            # Once it is known what was shown, θ tells nothing more.
+            knew_as_much = impressions or (leader.given.theta and not leader.given.distorted)
+            limit = Limit.METHOD if knew_as_much else Limit.METHOD_OR_THETA
+        else:
+            limit = Limit.UNCLEAR
+        return Headroom(leader, score, gap, limit, impressions)
+
+    @cached_property
+    def idle_factors(self) -> list[IdleFactors]:
+        """The contestants whose factors add nothing to the leading metric, at any point of the sweep."""
+        rows = self.run.tables.get("benchmark", pd.DataFrame())
+        if self.lead is None or "without_factors" not in rows:
+            return []
+        return find_idle_factors(self._contestants(rows, self.lead, "all").sort_index(), self.kinds)
+
+    @property
+    def failed_models(self) -> list[FailedModel]:
+        """Of the models that the opening sentence would have compared."""
+        named = self.in_focus or [label for label, kind in self.kinds.items() if kind == "relmf"][:1]
+        statuses = {label: self.fits.status[self.fits.model == label] for label in [*named, self.baseline] if label}
+        found = [FailedModel(label, int((fits == "failed").sum()), len(fits)) for label, fits in statuses.items()]
+        return [model for model in found if model.failed]
 
     @property
     def in_focus(self) -> list[str]:
@@ -288,7 +329,8 @@ class BenchmarkResult(Result):
         fits = self.fits[(self.fits.model == model) & (self.fits.status != "failed")]
         lost = fits[fits.point.map(outcomes) == Outcome.WORSE].reindex(columns=["point", "propensity_log_rmse"])
         errors = lost.groupby("point").propensity_log_rmse.mean().dropna()
-        given, propensities = list(map(Privileges, fits.privileges.unique())), list(fits.propensity.unique())
+        given = list(dict.fromkeys(map(Privileges.of_row, fits.itertuples())))
+        propensities = list(fits.propensity.unique())
         theirs = sorted(self.given[baseline])
         return Comparison(model, baseline, metric, gaps, given, theirs, propensities, dissent, list(errors))
 

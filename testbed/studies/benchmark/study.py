@@ -26,9 +26,8 @@ from testbed.studies.benchmark.replication import fit
 from testbed.studies.benchmark.result import BenchmarkResult
 from testbed.studies.tasks import Output, Task
 
-FAILED: Output = {
-    "fits": pd.DataFrame([{"status": "failed", "propensity": "", "privileges": "", "trials": 0, "chosen": "{}"}])
-}
+FAILED_FIT = {"status": "failed", "propensity": "", "privileges": "", "trials": 0, "chosen": "{}", "impressions": False}
+FAILED: Output = {"fits": pd.DataFrame([FAILED_FIT])}
 
 
 class Benchmark(Scoring, Study):

@@ -1,15 +1,18 @@
 """The three answers, with their evidence."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import pandas as pd
 from matplotlib.axes import Axes
 
 from testbed.display import canvas
 from testbed.display.blocks import Block, Chart, Finding, Heading, Panels, Table, Text
+from testbed.display.marks import marked, marks_key
 from testbed.display.numbers import fixed, listing, number, percent, with_margin
 from testbed.display.parts import parts_table, scenario_yaml
 from testbed.display.presenter import Presenter
+from testbed.estimators.privileges import IMPRESSIONS, Privileges
 from testbed.models import Model
 from testbed.studies.advice.judging import FOLDS
 from testbed.studies.advice.result import FLOOR, NEGLIGIBLE, OVERALL, TRAINING, AdviceResult, Answer, Outcome
@@ -70,8 +73,9 @@ class AdvicePresenter(Presenter[AdviceResult]):
                     cell = "{} ({} to {})".format(
                         *(fixed(gap[own], True, 1) for own in ("difference", "ci_low", "ci_high"))
                     )
-                body.append([name, with_margin(row.dcg, row.ci_high - row.dcg), cell])
+                body.append([marked(name, [self._given(row)]), with_margin(row.dcg, row.ci_high - row.dcg), cell])
         caption = f"DCG@10 over the whole catalogue, with 95% intervals. It is estimated from {self._rows}."
+        caption += marks_key([self._given(row) for row in self.run.at_focus("advice").itertuples()])
         yield Table("advice", caption, ["Training", "DCG@10", "Against the first of its group"], body)
 
     def section(self) -> Iterator[Block]:
@@ -110,6 +114,9 @@ class AdvicePresenter(Presenter[AdviceResult]):
 
     def files(self) -> dict[str, bytes]:
         return {"diagnosis.yaml": scenario_yaml(self.run).encode()}
+
+    def _given(self, row: Any) -> Privileges:
+        return Privileges.of(IMPRESSIONS if getattr(row, "impressions", False) else "")
 
     def _groups(self) -> list[tuple[str, pd.DataFrame]]:
         rows = self.run.at_focus("advice")

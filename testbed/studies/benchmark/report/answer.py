@@ -5,13 +5,15 @@ from collections import Counter
 from collections.abc import Iterator
 
 from testbed.display.numbers import count, fixed, listing, metric_title
-from testbed.display.words import given_in_words, some_of
+from testbed.display.words import failed_in_words, given_in_words, some_of
 from testbed.metrics.names import BY_GAIN
 from testbed.studies.benchmark.conclusions import Comparison, Leader, Outcome
 from testbed.studies.benchmark.result import BenchmarkResult
 
 
 def sentences(result: BenchmarkResult) -> Iterator[str]:
+    for model in result.failed_models:
+        yield failed_in_words(result.run.title(model.model), model.failed, model.fits, "fit")
     if result.lead is None:
         return
     verb = "ranks items" if result.lead.metric.measure in (*BY_GAIN, "auc") else "scores"
@@ -22,7 +24,22 @@ def sentences(result: BenchmarkResult) -> Iterator[str]:
         said[0] += ", though that score is not corrected for exposure"
     elif said and result.lead.weighting and result.protocol.get("estimated"):
         said[0] += ", though that score rests on a guess at exposure, and favours models that make the same guess"
+    credited = [model for each in result.comparisons[:1] for model in (each.model, each.baseline)]
+    if said:
+        said[0] += _idle_factors(result, credited or ([leader.model] if leader else []))
     yield from (f"{sentence}." for sentence in said)
+
+
+def _idle_factors(result: BenchmarkResult, models: list[str]) -> str:
+    """Say so if the first of these models, or both, owe nothing to their factors."""
+    run, points = result.run, {idle.model: idle.points for idle in result.idle_factors}
+    if not models or models[0] not in points:
+        return ""
+    idle_at = points[models[0]]
+    where = "" if len(idle_at) == len(run.points) else f" at {some_of([run.setting(point) for point in idle_at])}"
+    if models[1:] and set(points.get(models[1], [])) >= set(idle_at):
+        return f", but{where} neither does better than one ranking for all users"
+    return f", but{where} {run.title(models[0])} does no better than one ranking for all users"
 
 
 def _comparison(result: BenchmarkResult, found: Comparison, verb: str) -> str:

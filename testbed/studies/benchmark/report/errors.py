@@ -21,6 +21,10 @@ INTRODUCTION = (
     "Fitted again on new clicks, a model gives other predictions. Its error against γ is the error of their average, "
     "the bias, plus their scatter around that average, the variance. WMF and ExpoMF are judged on their raw scores."
 )
+ROUGH = (
+    "† Its fits scatter so widely that with these few replications the split into bias and variance can be far off. "
+    "The error is right. Raise `replications`."
+)
 
 
 def error_section(result: BenchmarkResult) -> Iterator[Block]:
@@ -37,7 +41,7 @@ def error_section(result: BenchmarkResult) -> Iterator[Block]:
     for loss, own in rows[rows["slice"] == "all"].groupby("loss", sort=False):
         body = [
             [
-                model_name(result, row["model"]),
+                model_name(result, row["model"]) + (" †" if row.get("rough") else ""),
                 *(_figure(row[part], row[f"{part}_se"]) for part in ("bias", "variance", "error")),
             ]
             for row in own.to_dict("records")
@@ -46,6 +50,8 @@ def error_section(result: BenchmarkResult) -> Iterator[Block]:
             f"The {loss} loss against γ, above the least possible{result.run.where('model_error')}, ± one standard "
             f"error. The split needs two replications, and its errors three.{privileges_note(result)}"
         )
+        if any(row[0].endswith(" †") for row in body):
+            caption += f" {ROUGH}"
         yield Table(f"model_error_{loss}", caption, ["Model", "Bias", "Variance", "Error"], body, folded=True)
 
 

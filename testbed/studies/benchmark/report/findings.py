@@ -10,7 +10,7 @@ from testbed.display.numbers import count, fixed, listing, metric_title, number,
 from testbed.display.words import some_of
 from testbed.finished import Run, shown
 from testbed.metrics.names import BY_GAIN
-from testbed.studies.benchmark.conclusions import Comparison, Headroom, Leader, Limit
+from testbed.studies.benchmark.conclusions import Comparison, Headroom, IdleFactors, Leader, Limit
 from testbed.studies.benchmark.report.names import GAINS, SLICE_TITLES, span
 from testbed.studies.benchmark.result import NEAR_CEILING, BenchmarkResult
 
@@ -18,6 +18,7 @@ OVERTAKINGS_NAMED = CHANGES_NAMED = 5
 LIMITS = {
     Limit.DATA: f"That is within {NEAR_CEILING:.0%}: only more data can help much.",
     Limit.METHOD: "A better method could gain on the same data.",
+    Limit.METHOD_OR_THETA: "That model lacked the true θ, so the gap may be the worth of θ and not of a better method.",
     Limit.UNCLEAR: "",
 }
 IMPUTATIONS: dict[str | None, str] = {
@@ -46,8 +47,12 @@ def model_findings(result: BenchmarkResult) -> Iterator[Finding]:
             yield Finding(
                 f"{metric_title(lead)}, {words}{run.where('benchmark')}", _leader_text(run, leader), value=leader
             )
-    if room := result.headroom:
-        yield Finding(f"The ceiling{run.where('benchmark')}", _headroom_text(run, room), value=room)
+    for idle in result.idle_factors:
+        subject = f"What {run.title(idle.model)} gains by personalising"
+        yield Finding(subject, _idle_text(result, idle), "inconclusive", idle)
+    for room in result.headrooms:
+        subject = "The ceiling with impressions" if room.impressions else "The ceiling"
+        yield Finding(f"{subject}{run.where('benchmark')}", _headroom_text(run, room), value=room)
     yield from _across_settings(result)
     if others := result.dissenting_leaders:
         picks = listing(f"{metric_title(other.metric)} puts {run.title(other.model)} first" for other in others)
@@ -141,11 +146,25 @@ def _tuning_finding(result: BenchmarkResult) -> Finding:
     return Finding(subject, f"{'; '.join(changes)}.", "inconclusive", result.owed_to_tuning)
 
 
+def _idle_text(result: BenchmarkResult, idle: IdleFactors) -> str:
+    assert result.lead
+    run = result.run
+    twin = f"for {run.title(idle.twin)}" if idle.twin else "if every user gets its average ranking"
+    figures = f"{metric_title(result.lead)} {fixed(idle.score)}, against {fixed(idle.twin_score)} {twin}"
+    if not run.swept:
+        return f"nothing: {figures}."
+    settings = some_of([run.setting(point) for point in idle.points])
+    return f"nothing at {settings}: {figures}{' at the last of these' if idle.points[1:] else ''}."
+
+
 def _headroom_text(run: Run, room: Headroom) -> str:
-    text = (
-        f"with these clicks no method can expect a better {metric_title(room.leader.metric)} than "
-        f"{fixed(room.ceiling)}, against {fixed(room.leader.score)} for {run.title(room.leader.model)}."
-    )
+    metric, ceiling = metric_title(room.leader.metric), fixed(room.ceiling)
+    leader = f"{fixed(room.leader.score)} for {run.title(room.leader.model)}"
+    if room.limit == Limit.PASSED:
+        cure = "Raise its `steps`, or use more `worlds` to even out luck."
+        return f"its {metric} of {ceiling} is beaten by {leader}. {cure}"
+    seen = "these impressions and clicks" if room.impressions else "these clicks alone"
+    text = f"with {seen} no method can expect a better {metric} than {ceiling}, against {leader}."
     return f"{text} {LIMITS[room.limit]}".strip()
 
 
@@ -181,10 +200,10 @@ def _comparison_sentences(run: Run, comparison: Comparison) -> Iterator[str]:
     if ours and ours == theirs:
         yield f"Both were given the {ours}."
     elif ours:
-        yield f"{name} was given the {ours}, which {rival} was not."
-    elif comparison.propensities == ["logged"]:
+        yield f"{name} was given the {ours}" + ("." if theirs else f", which {rival} was not.")
+    if comparison.propensities == ["logged"]:
         yield f"{name} was given the logged θ."
-    elif any(comparison.propensities):
+    elif any(comparison.propensities) and not any(given.theta for given in comparison.given):
         yield f"Its θ was estimated from the clicks ({listing(filter(None, comparison.propensities))})."
     if theirs and theirs != ours:
         yield f"{rival} was given the {theirs}."

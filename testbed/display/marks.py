@@ -1,0 +1,29 @@
+"""The marks that tables and figures put on a model that knew more than the clicks."""
+
+from collections.abc import Collection
+
+from testbed.estimators.privileges import Privileges
+
+
+def marked(title: str, given: Collection[Privileges]) -> str:
+    """Add * for θ, ¶ for impressions, and ** for a model that is only a yardstick."""
+    stars = "**" if any(each.is_reference for each in given) else "*" if any(each.theta for each in given) else ""
+    pilcrow = "¶" if any(each.impressions for each in given) else ""
+    return f"{title} {stars}{pilcrow}".rstrip()
+
+
+def marks_key(given: Collection[Privileges]) -> str:
+    """Explain those marks, in sentences that follow a caption."""
+    key = ""
+    if any(each.distorted for each in given):
+        key += " * Given the true θ, or a distortion of it."
+    elif any(each.theta for each in given):
+        key += " * Given the true θ."
+    if any(each.impressions for each in given):
+        key += " ¶ Given the impressions: what was shown and not clicked."
+    secrets = {
+        "the true γ": any(each.gamma for each in given),
+        "the world's own prior": any(each.prior for each in given),
+    }
+    told = " or ".join(secret for secret, is_told in secrets.items() if is_told)
+    return f"{key} ** Given {told}." if told else key

@@ -1,0 +1,58 @@
+"""What a fitted model scores once its users are made alike. A model that scores no more personalises nothing."""
+
+import numpy as np
+import pandas as pd
+
+from testbed.arrays import Array
+from testbed.data.cells import CellValues, Factored, Stored
+from testbed.evaluation.scoring import Scoring, evaluate
+from testbed.evaluation.splits import Split
+from testbed.metrics.names import BY_GAIN
+from testbed.models.fitted import Learned
+from testbed.studies.benchmark.conclusions import IdleFactors
+
+# As a share of the twin's score, a smaller gain is nothing.
+NEGLIGIBLE = 0.02
+TWINS = ("popularity", "ips_popularity", "click_rate")
+
+
+def scores_without_factors(learned: Learned, split: Split, scoring: Scoring) -> dict[str, float]:
+    """Give every user the items' mean scores, and return each ranking metric on all items, by its name."""
+    metrics = [metric for metric in scoring.named if metric.measure in (*BY_GAIN, "auc")]
+    means = _item_means(learned.values)
+    if means is None or not metrics:
+        return {}
+    everything = {"all": np.ones(len(means), bool)}
+    scores = evaluate(
+        Learned(Stored(means[None, :])), split, scoring.model_copy(update={"metrics": metrics}), everything
+    )
+    return scores["all"].means().set_index("metric").value.to_dict()
+
+
+def find_idle_factors(rows: pd.DataFrame, kinds: dict[str, str]) -> list[IdleFactors]:
+    """Search the `benchmark` rows of one metric and slice. `kinds` has each label's kind.
+
+    A model's twins are any listed model without factors that was given the same, and its own mean scores.
+    """
+    found: dict[str, IdleFactors] = {}
+    for _, alike in rows.groupby(["point", "propensity", "privileges", "impressions"]):
+        listed = alike[alike.model.map(kinds).isin(TWINS)].set_index("model")["mean"]
+        for row in alike.dropna(subset="without_factors").itertuples():
+            twins = listed.to_dict() | {None: row.without_factors}
+            matched = [twin for twin, score in twins.items() if row.mean < score * (1 + NEGLIGIBLE)]
+            # A listed model that is far ahead is a better model, and no twin.
+            matched = [twin for twin in matched if twin is None or row.mean > twins[twin] * (1 - NEGLIGIBLE)]
+            if matched:
+                earlier = found[row.model].points if row.model in found else []
+                points = [*earlier, int(row.point)]
+                found[row.model] = IdleFactors(row.model, points, row.mean, matched[0], twins[matched[0]])
+    return [found[label] for label in rows.model.unique() if label in found]
+
+
+def _item_means(scores: CellValues) -> Array | None:
+    """None for scores that are the same for all users anyway, or that exist only in blocks."""
+    if isinstance(scores, Factored):
+        return scores.item_factors @ scores.user_factors.mean(axis=0, dtype=float)
+    if isinstance(scores, Stored) and len(scores.matrix) > 1:
+        return scores.matrix.mean(axis=0)
+    return None
