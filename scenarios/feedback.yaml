@@ -8,5 +8,12 @@ feedback:
   rounds: 20
   slate: 10
   exploration: 0.1                              # sweep feedback.exploration to see which share pays best
+  repeats: true                                 # false never shows a clicked item again
   replications: 3
-  models: [popularity, naive_mf, relmf, likelihood_mf]
+  models:
+    - popularity                                # these two correct nothing, and see only clicks
+    - naive_mf
+    - click_rate                                # these two correct nothing, but see what was shown
+    - {kind: mf, estimator: shown_only, label: Shown-only MF}
+    - relmf
+    - likelihood_mf

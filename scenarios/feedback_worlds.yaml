@@ -1,4 +1,4 @@
-# The loop of feedback.yaml in ten worlds: which share of random slates pays best? It takes about a quarter of an hour.
+# The loop of feedback.yaml in ten worlds: which share of random slates pays best? It takes about half an hour.
 name: feedback-worlds
 worlds: 10
 world:
@@ -9,4 +9,5 @@ sweep:
 feedback:
   rounds: 20
   replications: 1
-  models: [popularity, naive_mf, relmf, clipped_relmf, likelihood_mf, oracle]
+  models: [popularity, naive_mf, click_rate, {kind: mf, estimator: shown_only, label: Shown-only MF}, relmf, clipped_relmf,
+    likelihood_mf, oracle]

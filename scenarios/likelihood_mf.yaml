@@ -1,5 +1,6 @@
 # Does maximising the clicks' likelihood beat Rel-MF? Both get true propensities, then the popularity estimate.
 name: likelihood-mf
+worlds: 10
 sweep:
   world:
     - {label: uniform, exposure: {kind: uniform, level: 0.2}}
@@ -14,7 +15,7 @@ sweep:
     - {label: click noise, exposure: {power: 0.25}, click_noise: {relevant: 0.9, irrelevant: 0.1}}
     - {label: no support, exposure: {power: 0.25}, no_support: 0.3}
 benchmark:
-  replications: 5
+  replications: 1
   metrics: [ndcg@10, log_loss]
   models:
     - naive_mf

@@ -52,6 +52,7 @@ KEY_TITLES = {
     "world.click_noise.irrelevant": "chance of an accidental click",
     "world.click_noise.relevant": "chance that a liked item is clicked",
     "exploration": "exploration",
+    "feedback.repeats": "repeats",
     "examination": "position bias",
 }
 

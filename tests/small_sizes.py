@@ -3,6 +3,7 @@
 SMALL_MODELS = {"benchmark.replications": 2, "world.users": 30, "world.items": 30}
 SMALL_LOOP = {"world.users": 20, "world.items": 20, "feedback.rounds": 2, "feedback.replications": 1}
 ONE_TRIAL = {f"benchmark.models.{kind}.trials": 1 for kind in ("wmf", "expomf")}
+NEAR_ONE = {"benchmark.models.Bayes MF with θ near 1.steps": 20}
 SMALL = {
     "quickstart": ONE_TRIAL
     | {
@@ -46,6 +47,7 @@ SMALL = {
     "same_draw": {"audit.replications": 600, "audit.margin": 0.05},
     "feedback": SMALL_LOOP,
     "feedback_worlds": SMALL_LOOP | {"worlds": 2, "sweep.feedback.exploration": [0, 0.1]},
+    "feedback_repeats": SMALL_LOOP | {"worlds": 2},
     "break_even": {"sweep.world.users": [3, 100], "sweep.world.exposure.power": [0.75, 2]},
     "model_clipping": SMALL_MODELS | {"sweep.benchmark.models.clipped_relmf.floor": [0.05, 1]},
     "regimes": SMALL_MODELS
@@ -53,10 +55,9 @@ SMALL = {
     "taste_only": SMALL_MODELS
     | ONE_TRIAL
     | {"benchmark.models.ceiling.steps": 20, "benchmark.models.bayes_mf.steps": 20},
-    "likelihood_mf": SMALL_MODELS
-    | {"benchmark.replications": 1, "benchmark.models": {"kind": "likelihood_mf", "trials": 1}},
+    "likelihood_mf": SMALL_MODELS | {"worlds": 2, "benchmark.models": {"kind": "likelihood_mf", "trials": 1}},
     "semi_synthetic": {"benchmark.replications": 1, "sweep.world.power": [0.5, 2]},
-    "coat": ONE_TRIAL | {"benchmark.replications": 1, "benchmark.models.bayes_mf.steps": 20},
+    "coat": ONE_TRIAL | {"benchmark.replications": 1, "benchmark.models.bayes_mf.steps": 20} | NEAR_ONE,
     "coat_published": {"benchmark.replications": 2},
     "yahoo_r3": ONE_TRIAL | {"benchmark.replications": 1},
 }

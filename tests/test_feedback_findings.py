@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 import pytest
-from helpers import run
+from helpers import assert_no_missing_figure, run
 from scipy import stats
 from test_feedback_loop import OwnClicks
 
@@ -53,7 +53,7 @@ def race(mine, theirs, *others, **report):
 def test_who_earns_most_and_when_one_overtakes(mine, words, winner):
     results = race(mine, [1, 1, 1], "oracle")
     assert words in said(results)["The loop of mine"]
-    assert f", {winner} earns the most clicks" in results.answer
+    assert f", {winner}, given the impressions, earns the most clicks" in results.answer
 
 
 def test_equal_loops_have_no_winner_and_narrowing_has_a_direction():
@@ -101,7 +101,9 @@ def test_the_audit_finds_pooling_biased_and_averaging_sound_where_there_is_suppo
 def test_degenerate_loops_are_reported_without_nan(world, tmp_path, svg_only):
     models = ["popularity", {"kind": "relmf", "rounds": 1, "trials": 1}, {"kind": "likelihood_mf", "trials": 1}]
     options = {"models": models, "rounds": 2, "slate": 1, "replications": 1}
-    assert run({"world": world, "feedback": options}, out=tmp_path).problems == []
+    results = run({"world": world, "feedback": options}, out=tmp_path)
+    assert results.problems == []
+    assert_no_missing_figure(results)
     assert not re.search(r"\b(nan|inf)\b", re.sub(r'base64,[^"]*', "", (tmp_path / "report.html").read_text("utf-8")))
 
 
@@ -113,3 +115,53 @@ def test_a_margin_is_not_cut_short_where_its_interval_stops_at_one():
     assert coverage.mean() + margin > 1.01
     (table,) = headline_tables(results._run)
     assert table.rows[0][table.header.index("Coverage")] == f"{coverage.mean():.3f} ± {margin:.3f}"
+
+
+def test_the_replications_of_a_world_count_as_one_observation():
+    options = {"models": ["popularity", "random"], "slate": 2, "rounds": 2, "replications": 3}
+    results = run({"world": {"users": 30, "items": 10}, "worlds": 3, "feedback": options})
+    by_world = results.feedback_runs.query("metric == 'clicks'").pivot_table("value", "world_index", "model", "sum") / 3
+    total = results.feedback_totals.set_index("model").loc["popularity"]
+    assert (total.ci_low, total.ci_high) == pytest.approx(
+        stats.ttest_1samp(by_world.popularity, 0).confidence_interval()
+    )
+    gap = results.feedback_total_differences.query("model == 'popularity'")
+    assert gap.p_value.item() == pytest.approx(stats.ttest_rel(by_world.popularity, by_world.random).pvalue)
+
+
+def fixed_item(item, label):
+    return {"kind": "scores", "path": np.tile(np.arange(4) == item, (30, 1)) * 1.0, "label": label}
+
+
+@pytest.mark.parametrize(
+    ("plan", "words"),
+    [
+        ([3, 3], "pays: mine earns +0.6 clicks"),
+        ([1, 1], "loses clicks: mine earns −0.4 clicks"),
+        ([2, 2], "makes no clear difference: mine earns 0 clicks"),
+    ],
+)
+def test_debiasing_is_set_against_the_best_model_that_corrects_nothing(plan, words):
+    models = [Scripted(plan=plan, label="mine"), fixed_item(0, "weak"), fixed_item(2, "strong")]
+    options = {"models": models, "rounds": 2, "slate": 1, "exploration": 0, "replications": 2}
+    answer = run({"world": WORLD, "feedback": options}).answer
+    assert f"Debiasing {words}" in answer
+    assert "against strong, the best model that corrects nothing. Only mine saw what was shown" in answer
+
+
+def test_each_debiased_model_races_a_baseline_that_saw_as_much():
+    quick = {"rounds": 1, "trials": 1}
+    shown_only = {"kind": "mf", "estimator": "shown_only", "label": "shown"}
+    models = [each | quick for each in ({"kind": "naive_mf"}, {"kind": "relmf"}, {"kind": "likelihood_mf"}, shown_only)]
+    options = {"models": models, "rounds": 1, "slate": 2, "replications": 2}
+    results = run({"world": {"users": 20, "items": 10}, "feedback": options})
+    races = {each.value["model"]: each.value["baseline"] for each in results.findings if "The loop of" in each.subject}
+    assert races == {"relmf": "naive_mf", "likelihood_mf": "shown"}
+    (table,) = headline_tables(results._run)
+    assert [row[0] for row in table.rows] == ["Naive MF", "Rel-MF *", "Likelihood MF ¶", "shown ¶"]
+    assert "¶ Given the impressions" in table.caption
+
+
+def test_a_focus_whose_loops_failed_opens_the_answer():
+    with pytest.warns(UserWarning, match="Broken"):
+        assert race([3, -2], [1, 1]).answer.startswith("mine failed in 1 of 2 loops")

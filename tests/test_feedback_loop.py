@@ -214,3 +214,26 @@ def test_a_warm_start_goes_on_from_the_last_fit(kind, options):
 def test_what_a_loop_cannot_run_is_refused(scenario, message):
     with pytest.raises(InputError, match=message):
         run(scenario)
+
+
+def test_first_time_clicks_and_loops_without_repeats_have_their_closed_forms():
+    """Item 0 is always clicked in the first log, and item 1, once shown, half of the time."""
+    world = World.from_arrays(np.tile([1, 0, 0], (4000, 1)), np.tile([1, 0.5, 0.2], (4000, 1)))
+    options = {"models": "oracle", "rounds": 3, "slate": 1, "exploration": 0}
+    repeating = means(loop(world, **options), "oracle")
+    assert (list(repeating.clicks), list(repeating.first_clicks)) == ([1, 1, 1], [0, 0, 0])
+    fresh = means(loop(world, repeats=False, **options), "oracle")
+    assert list(fresh.clicks) == pytest.approx([0.5, 0.5 * 0.5 + 0.5 * 0.2, 0.25 * 0.5 + 0.65 * 0.2], abs=0.01)
+    assert np.allclose(fresh[["first_clicks", "regret"]], np.column_stack([fresh.clicks, np.zeros(3)]))
+
+
+@pytest.mark.parametrize("barred", [[1, 0, 0, 0, 0], [0, 1, 1, 0, 1], [1, 1, 1, 1, 1]])
+def test_barred_items_are_in_no_slate_and_the_logged_propensities_allow_for_that(barred):
+    users, barred = 25_000, np.array(barred, bool)
+    block = World.from_arrays(np.ones((users, 5)), np.ones((users, 5))).block(slice(0, users))
+    scores = np.tile([2.0, 1, 1, 1, 0], (users, 1))
+    served = serve(block, scores, Positions(3, 0.5, 1), ClickNoise(), Seed(0), np.tile(barred, (users, 1)))
+    assert not barred[served.shown[served.is_filled]].any()
+    assert served.block.theta[0].sum() == pytest.approx(LOOKS[: (~barred).sum()].sum())
+    drawn = np.bincount(served.shown.ravel(), served.clicks.ravel(), 5) / users
+    assert drawn == pytest.approx(served.block.theta[0], abs=0.01)

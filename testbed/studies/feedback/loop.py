@@ -6,27 +6,27 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from testbed.arrays import Array, indices
 from testbed.data.cells import CellValues, cell_keys
 from testbed.data.observed import Observed
+from testbed.estimators import ShownOnly
 from testbed.finished import Tables
-from testbed.models import Model
+from testbed.models import MF, ClickRate, Model
 from testbed.seeds import Seed
 from testbed.sources.source import Source
 from testbed.studies.feedback.audit import LoopAudit
 from testbed.studies.feedback.log import LoopLog, rows_of
-from testbed.studies.feedback.measures import RoundMeasures, best_clicks
+from testbed.studies.feedback.measures import RoundMeasures
 from testbed.studies.feedback.refitting import Refitter
-from testbed.studies.feedback.serving import appeal_of, serve
-from testbed.worlds.positions import Positions
+from testbed.studies.feedback.serving import LOWEST, serve
 from testbed.worlds.world import World
 
 if TYPE_CHECKING:
     from testbed.studies.feedback.study import Feedback
 
 Rows = dict[str, list[dict[str, Any]]]
-LOWEST = np.finfo(float).min
 
 
 def run_loop(source: Source, model: Model, options: "Feedback", replication: int) -> Tables:
@@ -39,44 +39,70 @@ def run_loop(source: Source, model: Model, options: "Feedback", replication: int
 
 def rounds(source: Source, model: Model, options: "Feedback", replication: int) -> Iterator[Rows]:
     """No stream names the model, so all models meet the same first log, random slates, looks and relevance."""
-    world, seed, positions = source.world(), source.stream("feedback", replication), options.positions
+    world, seed = source.world(), source.stream("feedback", replication)
     first = world.observe(seed, with_impressions=True)
     log = LoopLog(model.briefed(first, source.recipe, source.world_seed, "fresh"))
     audit = LoopAudit(world, options.estimators, options.prediction, options.loss)
     _audit_first_log(audit, world, log.first)
     refitter = Refitter(model, source, options.retune_every, options.warm_start, seed)
-    appeals = (appeal_of(world.block(rows), world.click_noise) for rows in world.row_blocks)
-    best = sum(best_clicks(appeal, positions.looks) for appeal in appeals)
     for number in range(options.rounds):
-        learned = refitter.fit(log.observed())
-        measures = _play(world, learned.values, positions, log, audit, seed.child("round", number))
-        fit = {"privileges": model.privileges(), "debiased": bool(model.needs()[0] or model.needs_impressions)}
+        observed = log.observed()
+        learned = refitter.fit(observed)
+        measures = _play(world, learned.values, options, observed.clicks, log, audit, seed.child("round", number))
+        given = model.given_in(observed)
+        fit = {"privileges": given["privileges"], "debiased": is_debiased(model)}
         fit |= {"diverged": learned.diverged, "trials": learned.trials, "chosen": json.dumps(learned.chosen)}
         yield {
-            "feedback_runs": [{"metric": name, "value": value} for name, value in measures.values(best).items()],
+            "feedback_runs": [{"metric": name, "value": value} for name, value in measures.values().items()],
             "feedback_audit_runs": audit.rows(),
-            "feedback_fits": [fit],
+            "feedback_fits": [fit | {"impressions": given["impressions"]}],
         }
 
 
+def is_debiased(model: Model) -> bool:
+    """A click rate and the loss on what was shown use impressions, but correct for nothing that the policy chose."""
+    if isinstance(model, ClickRate) or (isinstance(model, MF) and isinstance(model.estimator, ShownOnly)):
+        return False
+    return bool(model.needs()[0] or model.needs_impressions)
+
+
 def _play(
-    world: World, learned: CellValues, positions: Positions, log: LoopLog, audit: LoopAudit, seed: Seed
+    world: World,
+    learned: CellValues,
+    options: "Feedback",
+    clicks_so_far: sparse.csr_array,
+    log: LoopLog,
+    audit: LoopAudit,
+    seed: Seed,
 ) -> RoundMeasures:
-    measures, logged = RoundMeasures(world, positions.k), []
-    audit.start_round(positions.looks.sum() / world.items)
+    positions = options.positions
+    measures, logged = RoundMeasures(world, positions.looks), []
+    audit.start_round(_mean_theta(options, clicks_so_far))
     for block in map(world.block, world.row_blocks):
         users, scores = indices(block.rows), np.empty(block.gamma.shape)
         scores[:] = learned.grid(users, np.arange(world.items))
         # Items that a file of scores leaves out rank last, tied.
         np.fmax(scores, LOWEST, out=scores)
-        served = serve(block, scores, positions, world.click_noise, seed)
-        measures.add(served, scores)
-        seen, theta = np.tile(positions.looks, (len(users), 1)), np.take_along_axis(served.block.theta, served.shown, 1)
-        audit.add(served.block, *(_spread(own, served.shown, world.items) for own in (served.clicks, seen)))
+        clicked_before = clicks_so_far[block.rows].toarray() > 0
+        served = serve(block, scores, positions, world.click_noise, seed, None if options.repeats else clicked_before)
+        measures.add(served, scores, clicked_before, candidates=options.repeats | ~clicked_before)
+        filled = served.is_filled
+        seen = positions.looks * filled
+        theta = np.take_along_axis(served.block.theta, served.shown, 1)
+        audit.add(served.block, *(_spread(values, served.shown, world.items) for values in (served.clicks, seen)))
         cells = cell_keys(users[:, None], served.shown, world.items)
-        logged.append(rows_of(cells.ravel(), served.clicks.ravel(), seen.ravel(), theta.ravel()))
+        logged.append(rows_of(cells[filled], served.clicks[filled], seen[filled], theta[filled]))
     log.add_round(np.concatenate(logged))
     return measures
+
+
+def _mean_theta(options: "Feedback", clicks_so_far: sparse.csr_array) -> float:
+    """Over all cells, in the coming round. A user with few items left gets a shorter slate."""
+    looks, items = options.positions.looks, clicks_so_far.shape[1]
+    if options.repeats:
+        return looks.sum() / items
+    lengths = np.minimum(items - np.diff(clicks_so_far.indptr), len(looks))
+    return np.append(0, np.cumsum(looks))[lengths].mean() / items
 
 
 def _spread(by_position: Array, shown: Array, items: int) -> Array:

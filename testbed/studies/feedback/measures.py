@@ -8,7 +8,7 @@ from testbed.arrays import Array
 from testbed.metrics.lists import gini
 from testbed.metrics.names import Metric
 from testbed.metrics.ranking import Ranking
-from testbed.studies.feedback.serving import Served
+from testbed.studies.feedback.serving import Served, appeal_of
 from testbed.worlds.world import World
 
 
@@ -20,29 +20,34 @@ def best_clicks(appeal: Array, looks: Array) -> float:
 class RoundMeasures:
     """Gathered block by block."""
 
-    def __init__(self, world: World, slate: int) -> None:
-        self.users, self.slate = world.users, slate
+    def __init__(self, world: World, looks: Array) -> None:
+        self.world, self.looks = world, looks
         self.exposure, self.shown, self.chosen = np.zeros((3, world.items))
-        self.clicks, self.ndcgs = 0.0, list[Array]()
+        self.clicks = self.first_clicks = self.best_clicks = 0.0
+        self.ndcgs: list[Array] = []
 
-    def add(self, served: Served, scores: Array) -> None:
-        block = served.block
+    def add(self, served: Served, scores: Array, clicked_before: Array, candidates: Array) -> None:
+        """The arrays are the block's users × items."""
+        block, slate = served.block, len(self.looks)
         self.clicks += block.click_chance.sum()
+        self.first_clicks += block.click_chance.sum(where=~clicked_before)
+        self.best_clicks += best_clicks(appeal_of(block, self.world.click_noise) * candidates, self.looks)
         self.exposure += block.theta.sum(axis=0)
-        self.shown += np.bincount(served.shown.ravel(), minlength=len(self.shown))
-        self.chosen += np.bincount(served.own.ravel(), minlength=len(self.chosen))
-        ranking = Ranking(scores, block.gamma, np.ones(scores.shape, bool), self.slate)
-        self.ndcgs.append(ranking.per_user(Metric("ndcg", self.slate)))
+        self.shown += np.bincount(served.shown[served.is_filled], minlength=len(self.shown))
+        self.chosen += np.bincount(served.own[served.is_filled], minlength=len(self.chosen))
+        self.ndcgs.append(Ranking(scores, block.gamma, candidates, slate).per_user(Metric("ndcg", slate)))
 
-    def values(self, best: float) -> dict[str, Any]:
-        ndcgs, pairs = np.concatenate(self.ndcgs), self.users * (self.users - 1)
+    def values(self) -> dict[str, Any]:
+        users, ndcgs = self.world.users, np.concatenate(self.ndcgs)
+        pairs = users * (users - 1)
         return {
-            "clicks": self.clicks / self.users,
+            "clicks": self.clicks / users,
             # Rounding must not leave the best policy a regret below 0.
-            "regret": max(best - self.clicks, 0.0) / self.users,
+            "regret": max(self.best_clicks - self.clicks, 0.0) / users,
             "ndcg": np.nanmean(ndcgs) if np.isfinite(ndcgs).any() else np.nan,
             "coverage": np.mean(self.shown > 0),
             "own_coverage": np.mean(self.chosen > 0),
             "gini": gini(self.exposure),
-            "similarity": self.shown @ (self.shown - 1) / (pairs * self.slate) if pairs else np.nan,
+            "similarity": self.shown @ (self.shown - 1) / (pairs * len(self.looks)) if pairs else np.nan,
+            "first_clicks": self.first_clicks / users,
         }

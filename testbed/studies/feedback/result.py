@@ -11,6 +11,7 @@ import pandas as pd
 
 from testbed.estimators.privileges import Privileges
 from testbed.evaluation.intervals import LEVEL
+from testbed.finished import label_of
 from testbed.studies.base import Result
 from testbed.studies.feedback.tables import EXPLORATION
 
@@ -49,6 +50,21 @@ class Race:
     since: int
     was_opposite: bool
     total: tuple[float, float, float]
+
+
+@dataclass(frozen=True)
+class Worth:
+    """The best debiased model's clicks a user, over all rounds, minus those of the best that corrects nothing.
+
+    Both were picked from several, so `standing` is corrected for all of the model's comparisons.
+    """
+
+    model: str
+    baseline: str
+    difference: float
+    low: float
+    high: float
+    standing: Standing
 
 
 @dataclass(frozen=True)
@@ -102,9 +118,33 @@ class FeedbackResult(Result):
         return rows[rows.point == self.run.focus("feedback")]
 
     @cached_property
+    def given(self) -> dict[str, Privileges]:
+        fits = pd.concat([self.run.tables["feedback_fits"], self.here("feedback_fits")])
+        return {row.model: Privileges.of_row(row) for row in fits.drop_duplicates("model", keep="last").itertuples()}
+
+    @cached_property
     def yardsticks(self) -> set[str]:
-        fits = self.run.tables["feedback_fits"].drop_duplicates(["model", "privileges"])
-        return {row.model for row in fits.itertuples() if Privileges(row.privileges).is_reference}
+        return {label for label, given in self.given.items() if given.is_reference}
+
+    @property
+    def repeats(self) -> bool:
+        """Runs of earlier versions had no choice."""
+        return self.options.get("repeats", True)
+
+    @property
+    def failed_loops(self) -> dict[str, int]:
+        """For each model in focus or named as the baseline that has no figures here: how many of its loops failed."""
+        listed = list(map(label_of, self.options["models"]))
+        named = [*self.run.named("focus", listed), *self.run.named("baseline", listed)]
+        finished = self.here("feedback_fits").query("round == 1").model
+        return {
+            label: self.loops - int((finished == label).sum()) for label in named if label not in set(self.totals.model)
+        }
+
+    @property
+    def loops(self) -> int:
+        """Of each model."""
+        return self.options["replications"] * self.run.worlds
 
     @cached_property
     def contestants(self) -> list[str]:
@@ -126,19 +166,49 @@ class FeedbackResult(Result):
         level = [label for label in others if label not in ahead]
         return TopEarner(best, row.clicks, ahead, level, math.isfinite(row.ci_low))
 
+    @cached_property
+    def debiased(self) -> list[str]:
+        """The best first."""
+        fits = self.here("feedback_fits")
+        return [label for label in self.contestants if fits.debiased[fits.model == label].any()]
+
+    @property
+    def worth(self) -> Worth | None:
+        plain = [label for label in self.contestants if label not in self.debiased]
+        if not (plain and self.debiased):
+            return None
+        gaps = self.here("feedback_total_differences")
+        (gap,) = gaps[(gaps.model == self.debiased[0]) & (gaps.baseline == plain[0])].itertuples()
+        if not math.isfinite(gap.ci_low):
+            return None
+        standing = Standing.AHEAD if gap.difference > 0 else Standing.BEHIND
+        standing = standing if gap.p_holm < LEVEL else Standing.UNCLEAR
+        return Worth(gap.model, gap.baseline, gap.difference, gap.ci_low, gap.ci_high, standing)
+
+    @property
+    def repeated_shares(self) -> dict[str, float]:
+        """The share of each contestant's clicks that are on an item which that user had clicked before."""
+        totals = self.totals.set_index("model").loc[self.contestants].query("clicks > 0")
+        return (1 - totals.first_clicks / totals.clicks).to_dict() if "first_clicks" in totals else {}
+
     @property
     def races(self) -> list[Race]:
-        """Of the models in focus, or else the debiased ones, the best first. The baseline is named, or naive."""
-        fits = self.here("feedback_fits")
-        debiased = [label for label in self.contestants if fits.debiased[fits.model == label].any()]
-        kinds = {label: part["kind"] for label, part in self.run.parts("feedback", "models").items()}
-        plain = [label for label in self.contestants if label not in debiased]
-        choices = self.run.named("baseline", list(self.totals.model))
-        choices += sorted(plain, key=lambda label: kinds[label] != "naive_mf") + (self.in_focus and self.contestants)
-        if (baseline := next((label for label in choices if label not in self.in_focus), None)) is None:
-            return []
-        found = [self._race(label, baseline) for label in self.in_focus or debiased if label != baseline]
+        """Of the models in focus, or else the debiased ones, the best first."""
+        baselines = {label: self._baseline_for(label) for label in self.in_focus or self.debiased}
+        found = [self._race(label, baseline) for label, baseline in baselines.items() if baseline and baseline != label]
         return [race for race in found if math.isfinite(race.total[1])]
+
+    def _baseline_for(self, model: str) -> str | None:
+        """The one named, or else one that corrects nothing, with impressions if and only if the model has them."""
+        kinds = {label: part["kind"] for label, part in self.run.parts("feedback", "models").items()}
+
+        def unlikeness(label: str) -> tuple[bool, bool]:
+            return self.given[label].impressions != self.given[model].impressions, kinds[label] != "naive_mf"
+
+        choices = self.run.named("baseline", list(self.totals.model))
+        choices += sorted((label for label in self.contestants if label not in self.debiased), key=unlikeness)
+        choices += self.contestants if self.in_focus else []
+        return next((label for label in choices if label not in self.in_focus), None)
 
     def _race(self, model: str, baseline: str) -> Race:
         rounds, total = (

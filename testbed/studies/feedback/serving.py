@@ -12,18 +12,22 @@ from testbed.seeds import Seed
 from testbed.worlds.positions import Positions
 from testbed.worlds.world import Block
 
+LOWEST = np.finfo(float).min
+
 
 @dataclass(frozen=True)
 class Served:
     """`block` has this round's θ and chances of a click. The others are users × positions.
 
-    `own` is what the model chose, and `shown` the same with some slates replaced by random ones.
+    `own` is what the model chose, and `shown` the same with some slates replaced by random ones. Where a user
+    has no item left for a position, `is_filled` is false, and the item there was not shown.
     """
 
     block: Block
     own: Array
     shown: Array
     clicks: Array
+    is_filled: Array
 
 
 def appeal_of(block: Block, noise: ClickNoise) -> Array:
@@ -31,22 +35,38 @@ def appeal_of(block: Block, noise: ClickNoise) -> Array:
     return noise.irrelevant + (noise.relevant - noise.irrelevant) * block.gamma
 
 
-def serve(block: Block, scores: Array, positions: Positions, noise: ClickNoise, seed: Seed) -> Served:
-    """No draw depends on the scores, so models that show a user the same item meet the same relevance."""
+def serve(
+    block: Block, scores: Array, positions: Positions, noise: ClickNoise, seed: Seed, barred: Array | None = None
+) -> Served:
+    """No draw depends on the scores, so models that show a user the same item meet the same relevance.
+
+    `scores` and `barred` are users × items. A barred item is in no slate, random or not.
+    """
     appeal, start = appeal_of(block, noise), block.rows.start
+    if barred is not None:
+        scores = np.where(barred, LOWEST, np.maximum(scores, np.nextafter(LOWEST, 0)))
     own = top_items(scores, positions.k, seed.generator("ties", start))
     requests = list(positions.requests(own, np.ones(appeal.shape), 1, seed.generator("requests", start)))
     shown, looked = (np.vstack([getattr(each, name)[:, 0] for each in requests]) for name in ("items", "clicks"))
+    if barred is None:
+        barred = np.zeros(scores.shape, bool)
+    else:
+        is_random = np.concatenate([each.is_random[:, 0] for each in requests])
+        blind = top_items(np.where(barred, 0, 1), positions.k, seed.generator("random slates", start))
+        shown[is_random] = blind[is_random]
+    is_filled = ~np.take_along_axis(barred, shown, 1)
     liked = seed.generator("relevance", start).random(appeal.shape) < appeal
-    theta = propensities(scores, own, positions)
+    theta = propensities(scores, own, positions, barred)
     this_round = replace(block, theta=theta, click_chance=theta * appeal)
-    return Served(this_round, own, shown, looked & np.take_along_axis(liked, shown, 1))
+    return Served(this_round, own, shown, looked & is_filled & np.take_along_axis(liked, shown, 1), is_filled)
 
 
-def propensities(scores: Array, own: Array, positions: Positions) -> Array:
+def propensities(scores: Array, own: Array, positions: Positions, barred: Array) -> Array:
     """The chance of a look, over the random slates and over the orders of tied scores."""
-    by_chance = positions.exploration * positions.looks.sum() / scores.shape[1]
-    return np.minimum((1 - positions.exploration) * _shared_looks(scores, own, positions.looks) + by_chance, 1)
+    candidates = np.maximum((~barred).sum(axis=1, keepdims=True), 1)
+    looks = np.cumsum(positions.looks)[np.minimum(candidates, positions.k) - 1]
+    by_choice = (1 - positions.exploration) * _shared_looks(scores, own, positions.looks)
+    return np.where(barred, 0, np.minimum(by_choice + positions.exploration * looks / candidates, 1))
 
 
 @compiled()

@@ -8,12 +8,12 @@ from pydantic import Field
 
 from testbed.costs import Cost, Size
 from testbed.errors import InputError
-from testbed.estimators import IPS, Naive, PointwiseEstimator
+from testbed.estimators import IPS, Naive, PointwiseEstimator, ShownOnly
 from testbed.estimators.losses import LossName
 from testbed.estimators.propensities import KnownPropensity
 from testbed.finished import Run, Tables
 from testbed.kinds import Distinct, Probability
-from testbed.models import Model, NaiveMF, RelMF, Scores
+from testbed.models import MF, ClickRate, Model, NaiveMF, RelMF, Scores
 from testbed.models.imputing import why_no_imputation, with_matched_imputation
 from testbed.simulation.predictions import Popularity, Prediction
 from testbed.simulation.replay import is_imputed_anew
@@ -33,7 +33,12 @@ class Feedback(Study):
     presenter = "testbed.studies.feedback.report.presenter:FeedbackPresenter"
     estimates = {"feedback_totals": Estimate(("model",), "clicks")}
 
-    models: Annotated[list[Model], Distinct] = [NaiveMF(), RelMF()]
+    models: Annotated[list[Model], Distinct] = [
+        ClickRate(),
+        NaiveMF(),
+        MF(estimator=ShownOnly(), label="Shown-only MF"),
+        RelMF(),
+    ]
     """Each lives in a loop of its own. Here `oracle` ranks by γ itself."""
     rounds: Annotated[int, Field(ge=1, le=1000)] = 20
     """In each, the model is fitted to its log so far and shows every user one slate."""
@@ -43,6 +48,8 @@ class Feedback(Study):
     """The share of slates that are random."""
     examination: Examination = 0.0
     """Position j is looked at with chance j^−examination; 0 is no position bias."""
+    repeats: bool = True
+    """Whether an item that a user has clicked may be shown to that user again."""
     replications: Annotated[int, Field(ge=1, le=1000)] = 5
     """Each redraws the first log and all that follows."""
     retune_every: Annotated[int, Field(ge=1)] = 5

@@ -58,7 +58,7 @@ def _mean(values: pd.Series, name: str = "mean", tested: bool = False) -> dict[s
 
 def _bounded(figures: dict[str, float], metric: str) -> dict[str, float]:
     """A t interval over a few loops can reach values that cannot occur."""
-    most = np.inf if metric in ("clicks", "regret") else 1
+    most = np.inf if metric in ("clicks", "first_clicks", "regret") else 1
     return figures | {end: float(np.clip(figures[end], 0, most)) for end in ("ci_low", "ci_high")}
 
 
@@ -73,7 +73,9 @@ def _totals(point: int, values: pd.DataFrame, totals: pd.DataFrame) -> list[dict
         coverage = values["own_coverage"][model]
         change = _mean(coverage.iloc[:, -1] - coverage.iloc[:, 0], "change")
         narrowing = {f"coverage_{key.removeprefix('ci_')}": own for key, own in change.items()}
-        rows.append({"point": point, "model": model} | _mean(totals[model], "clicks") | narrowing)
+        first = interval(values["first_clicks"][model].sum(axis=1).to_numpy())
+        novelty = {"first_clicks": first.mean, "first_clicks_low": first.ci_low, "first_clicks_high": first.ci_high}
+        rows.append({"point": point, "model": model} | _mean(totals[model], "clicks") | narrowing | novelty)
     return rows
 
 

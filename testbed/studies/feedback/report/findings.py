@@ -4,21 +4,26 @@ from collections.abc import Iterator
 
 from testbed.display.blocks import Finding
 from testbed.display.numbers import count, listing, number, percent, percent_range
-from testbed.display.words import some_of
+from testbed.display.words import failed_in_words, given_in_words, some_of
 from testbed.finished import Run
 from testbed.studies.feedback.audit import POOLED
-from testbed.studies.feedback.result import BestShare, FeedbackResult, LogBias, Race, Standing, TopEarner
+from testbed.studies.feedback.result import BestShare, FeedbackResult, LogBias, Race, Standing, TopEarner, Worth
 
 DIRECTIONS = {-1: "narrows", 0: "shows no clear change", 1: "widens"}
 
 
 def answer(result: FeedbackResult) -> Iterator[str]:
     run = result.run
+    for label, failed in result.failed_loops.items():
+        yield failed_in_words(run.title(label), failed, result.loops, "loop")
     if top := result.top_earner:
         rounds = count(result.options["rounds"], "round")
-        yield f"Over {rounds} of learning from its own recommendations{run.where('feedback')}, {_top(run, top)}"
-    for race in result.races[:1]:
-        yield f"Round by round, {run.title(race.model)} {_standing(race, run.title(race.baseline))}."
+        yield f"Over {rounds} of learning from its own recommendations{run.where('feedback')}, {_top(result, top)}"
+    if (worth := result.worth) and not result.in_focus:
+        yield f"Debiasing {_worth(result, worth)}"
+    for race in result.races[: 1 if result.in_focus else 0]:
+        standing = _standing(race, run.title(race.baseline))
+        yield f"Round by round, {run.title(race.model)} {standing}.{_head_start(result, race.model, race.baseline)}"
     for best in (each for each in result.best_shares if each.model in (result.in_focus or result.contestants)[:1]):
         yield f"{run.title(best.model)} {_share(best)}"
     if len(changes := sorted(result.narrowings, key=lambda each: each.last)) > 1:
@@ -36,10 +41,17 @@ def findings(result: FeedbackResult) -> Iterator[Finding]:
             text = f"{diverged} of {count(len(fits), 'fit')} in its loops diverged; their slates were still shown."
             yield Finding(run.title(str(label)), text, "problem")
     if top := result.top_earner:
-        yield Finding(f"Most clicks{where}", _top(run, top), value=top)
+        yield Finding(f"Most clicks{where}", _top(result, top), value=top)
+    if worth := result.worth:
+        yield Finding(f"What debiasing is worth{where}", f"it {_worth(result, worth)}", value=worth)
+    if result.repeats and len(shares := result.repeated_shares):
+        parts = [f"{percent(share)} for {run.title(label)}" for label, share in shares.items()]
+        text = f"{listing(parts)}. With `repeats: false` a clicked item is not shown again."
+        yield Finding(f"Clicks that repeat an earlier one{where}", text, value=shares)
     for race in result.races:
         total, low, high = (number(each, signed=True) for each in race.total)
         text = f"it {_standing(race, run.title(race.baseline))}. In all: {total} clicks a user ({low} to {high})."
+        text += _head_start(result, race.model, race.baseline)
         yield Finding(f"The loop of {run.title(race.model)}{where}", text, value=race)
     for best in result.best_shares:
         yield Finding(f"Exploration for {run.title(best.model)}", f"it {_share(best)}", value=best)
@@ -54,14 +66,38 @@ def findings(result: FeedbackResult) -> Iterator[Finding]:
         text, tone = _bias(run, found)
         if tone == "biased" and not result.options["exploration"] and found.estimator != "naive":
             text += " Without random slates, a round gives most cells no chance at all."
+        elif tone == "biased" and not result.repeats and found.estimator != "naive":
+            text += " A clicked cell has no chance in later rounds."
         yield Finding(f"{run.title(found.estimator)} loss, {how} a loop's rounds{where}", text, tone, found)
     over = f"{run.worlds} random worlds of this kind" if run.worlds > 1 else "one world; `worlds` adds more"
-    text = f"users never tire of an item, and models that use propensities get the exact ones. Intervals cover {over}."
+    users = "users never tire of an item" if result.repeats else "a clicked item is not shown again"
+    text = f"{users}, and models that use propensities get the exact ones. Intervals cover {over}."
     yield Finding("Scope of the loops", text)
 
 
-def _top(run: Run, top: TopEarner) -> str:
+def _worth(result: FeedbackResult, worth: Worth) -> str:
+    model, baseline = result.run.title(worth.model), result.run.title(worth.baseline)
+    difference, low, high = (number(each, 2, signed=True) for each in (worth.difference, worth.low, worth.high))
+    verdict = {Standing.AHEAD: "pays", Standing.BEHIND: "loses clicks", Standing.UNCLEAR: "makes no clear difference"}
+    return (
+        f"{verdict[worth.standing]}: {model} earns {difference} clicks a user ({low} to {high}) against {baseline}, "
+        f"the best model that corrects nothing.{_head_start(result, worth.model, worth.baseline)}"
+    )
+
+
+def _head_start(result: FeedbackResult, model: str, rival: str) -> str:
+    """A sentence, if only one of the two saw the impressions."""
+    if result.given[model].impressions == result.given[rival].impressions:
+        return ""
+    name = result.run.title(model if result.given[model].impressions else rival)
+    return f" Only {name} saw what was shown and not clicked, which may be the whole cause."
+
+
+def _top(result: FeedbackResult, top: TopEarner) -> str:
+    run = result.run
     name, clicks = run.title(top.model), f"{number(top.clicks)} a user"
+    if given := result.given[top.model]:
+        name += f", given {given_in_words([given])},"
     if not (top.ahead_of or top.level_with):
         return f"{name} earns {number(top.clicks)} clicks a user."
     text = f"{name} earns the most clicks ({clicks})"

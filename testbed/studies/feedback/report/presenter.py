@@ -9,6 +9,7 @@ from matplotlib.axes import Axes
 from testbed.display import canvas
 from testbed.display.blocks import Block, Chart, Finding, Heading, Panels, Table, Text
 from testbed.display.layout import paged
+from testbed.display.marks import marked, marks_key
 from testbed.display.numbers import count, percent, with_margin
 from testbed.display.parts import parts_table
 from testbed.display.presenter import Presenter
@@ -20,6 +21,7 @@ from testbed.studies.feedback.result import FeedbackResult
 METRICS = {
     "clicks": "Clicks a user",
     "own_coverage": "Coverage without random slates",
+    "first_clicks": "First-time clicks",
     "regret": "Regret",
     "ndcg": "nDCG",
     "coverage": "Coverage",
@@ -29,10 +31,11 @@ METRICS = {
 MAIN = ["clicks", "own_coverage"]
 AUDIT_PANELS = 6
 DEFINITIONS = (
-    "Clicks are those that a round's policy expects, and regret is how many more a ranking by γ without random slates "
-    "would. nDCG is of the model's own order of all items, down to the slate's length. Coverage is the share of items "
-    "in some slate of that round, the Gini is of the items' total θ, and similarity is the share of a slate that two "
-    "users have in common."
+    "Clicks are those that a round's policy expects, and first-time clicks those on an item that the user had not "
+    "clicked before. Regret is how many more a ranking by γ without random slates would get. nDCG is of the model's "
+    "own order of the items that it may show, down to the slate's length. Coverage is the share of items in some slate "
+    "of that round, the Gini is of the items' total θ, and similarity is the share of a slate that two users have in "
+    "common."
 )
 
 
@@ -54,9 +57,11 @@ class FeedbackPresenter(Presenter[FeedbackResult]):
 
     def headline(self) -> Iterator[Table]:
         rows, totals, metrics = self.result.here("feedback"), self.result.totals, ["regret", "ndcg", "coverage", "gini"]
+        has_repeats = self.result.repeats and "first_clicks" in totals
         last = rows[rows["round"] == rows["round"].max()].set_index(["model", "metric"])
         body = [
             [self._name(row.model), _all_clicks(row.clicks, row.ci_high - row.clicks)]
+            + ([_all_clicks(row.first_clicks, row.first_clicks_high - row.first_clicks)] if has_repeats else [])
             + [
                 with_margin(own["mean"], max(own.ci_high - own["mean"], own["mean"] - own.ci_low))
                 for _, own in last.loc[row.model].loc[metrics].iterrows()
@@ -67,7 +72,8 @@ class FeedbackPresenter(Presenter[FeedbackResult]):
             f"Each loop{self.run.where('feedback')}: a user's clicks over all rounds, then figures of the last round, "
             f"± a 95% interval over {'worlds' if self.run.worlds > 1 else 'replications'}.{self._note}"
         )
-        header, labels = ["Model", "All clicks", *map(METRICS.__getitem__, metrics)], list(totals.model)
+        header = ["Model", "All clicks", *(["First-time"] if has_repeats else []), *map(METRICS.__getitem__, metrics)]
+        labels = list(totals.model)
         if not (top := self.result.top_earner) or len(self.result.contestants) < 2:
             yield Table("feedback", caption, header, body)
             return
@@ -78,7 +84,8 @@ class FeedbackPresenter(Presenter[FeedbackResult]):
     def section(self) -> Iterator[Block]:
         run, rows = self.run, self.result.here("feedback")
         yield from (Heading("What does the loop do?"), Text(DEFINITIONS))
-        for name, metrics in ("feedback", MAIN), ("feedback_details", [each for each in METRICS if each not in MAIN]):
+        details = [each for each in METRICS if each not in MAIN and each in set(rows.metric)]
+        for name, metrics in ("feedback", MAIN), ("feedback_details", details):
             yield from paged(rows[rows.metric.isin(metrics)], "model", partial(self._metrics_chart, name, metrics))
         for index, key in enumerate(run.swept, 1):
             yield from paged(run.tables["feedback_totals"], "model", partial(self._sweep_chart, Along(run, key), index))
@@ -93,18 +100,20 @@ class FeedbackPresenter(Presenter[FeedbackResult]):
             "A loop's first log is one draw under the world's exposure. In each round the model is fitted to its log "
             f"so far and shows each user its top {options['slate']}, with ties broken at random, or with chance "
             f"{percent(options['exploration'])} a random slate. Position j is looked at with {looks}, and relevance is "
-            "drawn anew. Models that use propensities weight each round by its own; the others see whether a cell was "
+            f"drawn anew. A clicked item is {'' if self.result.repeats else 'not '}shown again if it ranks high. "
+            "Models that use propensities weight each round by its own, those that use impressions get every row, "
+            "and the others see whether a cell was "
             f"ever clicked. A model is tuned every {count(options['retune_every'], 'round')} and keeps those settings "
             f"in between{start}. All loops share their random numbers. An oracle here ranks by γ itself."
         )
         yield parts_table(self.run, "feedback", "models", Model, "feedback_models")
 
     def _name(self, label: str) -> str:
-        return f"{self.run.title(label)} **" if label in self.result.yardsticks else self.run.title(label)
+        return marked(self.run.title(label), [self.result.given[label]])
 
     @property
     def _note(self) -> str:
-        return " ** Given the true γ." if self.result.yardsticks else ""
+        return marks_key(self.result.given.values())
 
     def _legend(self, rows: pd.DataFrame) -> dict[str, dict[str, object]]:
         return {self._name(label): canvas.look(self.run, label) for label in rows.model.unique()}
