@@ -1,13 +1,13 @@
-# The paper's claim in one run: as exposure gets more skewed, IPS stays unbiased while WMF and ExpoMF do not.
+# The paper's claim in one run: however skewed exposure is, IPS stays unbiased while WMF and ExpoMF do not.
 name: quickstart
 seed: 0
 world:
-  users: 600
-  items: 200
-  relevance: {kind: low_rank, rank: 8, mean: 0.25}
+  users: 400
+  items: 100
+  relevance: {kind: low_rank, rank: 4, spread: 2, mean: 0.25}
   exposure: {kind: popularity}                  # θ = popularity rank ^ -power
 sweep:
-  world.exposure.power: [0.1, 0.5]
+  world.exposure.power: [0.9, 0.3]              # in the steep tail, clicks are too few for factors to help
 audit:                                          # are the losses unbiased, and how noisy?
   replications: 2000
   losses: [log, squared]
@@ -30,7 +30,6 @@ benchmark:                                      # do the fitted models rank bett
     - expomf
     - relmf
     - {kind: relmf, propensity: popularity, label: "Rel-MF, estimated θ"}
-    - clipped_relmf
-    - {kind: ceiling, steps: 1200}              # the best that these clicks allow
+    - {kind: ceiling, steps: 800}               # the best that these clicks allow
   metrics: [ndcg@10, dcg@5, recall@5, map@5, log_loss]
   best_by_gamma: false                          # true asks if perfect tuning would change the findings

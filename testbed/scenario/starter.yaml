@@ -5,8 +5,8 @@ seed: 0
 world:
   users: 500
   items: 200
-  relevance: {kind: low_rank, rank: 8, mean: 0.25}
-  exposure: {kind: popularity, power: 0.5}      # θ = popularity rank ^ -power
+  relevance: {kind: low_rank, rank: 4, spread: 2, mean: 0.25}
+  exposure: {kind: popularity, power: 0.3}      # θ = popularity rank ^ -power
 
 # sweep:                                        # any key; several keys make a grid
 #   world.exposure.power: [0, 0.5, 1]
@@ -19,7 +19,7 @@ audit:                                          # are the losses unbiased, and h
     - naive
     - {kind: wmf, weight: 5}
     - ips
-    - {kind: clipped_ips, floor: 0.2}
+    - {kind: clipped_ips, floor: 0.3}
     - {kind: ips, propensity: popularity, label: ips_estimated}
   expect: {ips: unbiased, wmf: biased}          # exit status 1 unless this holds in every row
 
