@@ -10,9 +10,10 @@ import jsonschema
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import command, run
+from helpers import assert_no_missing_figure, command, run
 from scipy import sparse
 
+import testbed
 from testbed import InputError
 from testbed.data import read_log
 from testbed.data.files import as_input, shipped
@@ -235,6 +236,7 @@ def test_a_world_of_zeros_and_ones_gets_a_report_without_absurd_shares(theta):
     world = {"kind": "arrays", "theta": write(theta, "t.csv"), "gamma": write("1,1,0\n0,1,1\n", "g.csv")}
     done = command("run", write(json.dumps({"world": world, "audit": {"replications": 50}}), "s.yaml"), "--jobs", 1)
     assert (done.exit_code, "e+" in done.stdout, "nan" in done.stdout) == (0, False, False)
+    assert_no_missing_figure(testbed.load("reports/s"))
 
 
 @pytest.mark.parametrize(

@@ -9,6 +9,7 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 from helpers import command, run
+from statsmodels.stats.proportion import confint_proportions_2indep
 
 from testbed import InputError
 from testbed.data import read_log
@@ -18,6 +19,8 @@ from testbed.report.outline import charts_of
 from testbed.report.overview import findings
 from testbed.scenario.sweep import load
 from testbed.seeds import Seed
+from testbed.sources import dataset
+from testbed.sources.data import Data
 from testbed.sources.draws import training_clicks
 from testbed.studies.advice.result import TRAINING, AdviceResult, Outcome
 from testbed.studies.impressions.result import Fit, ImpressionsResult
@@ -290,3 +293,45 @@ def test_the_charts_of_a_swept_log_name_the_setting_that_they_show():
     for point in 0, 1:
         charts = charts_of(replace(finished, chosen=point))
         assert all(finished.setting(point) in charts[own].caption for own in ("advice", "position_bias", "long_tail"))
+
+
+class Hungry(Fixed):
+    """Ranks by γ, but for a share of the users that grows with the random rows that it lacks, in reverse."""
+
+    policy_rows: int
+    all_rows: int
+
+    def learn(self, observed, seed):
+        gamma = simulated(**self.simulation)[0].gamma()
+        lacking = (self.all_rows - len(observed.impressions.users)) / (self.all_rows - self.policy_rows)
+        is_reversed = np.arange(len(gamma)) < 3 * lacking / (1 - lacking) * len(gamma)
+        return np.where(is_reversed[:, None], -gamma, gamma)
+
+
+def test_the_advice_adds_back_what_holding_rows_out_costs():
+    simulation = {"exploration": 0.5}
+    log = simulated(**simulation)[1]
+    rows = dataset.load(Data(train=log)).log
+    hungry = Hungry(policy_rows=int((~rows.is_random).sum()), all_rows=len(rows.users), simulation=simulation)
+    best, worst = (Fixed(sign=sign, simulation=simulation, label=str(sign)) for sign in (1, -1))
+    top, bottom, found = advice_on(log, [best, worst, hungry]).advice.dcg[:3]
+    # Without the extrapolation it would be a third of the way down, and with the wrong sign two thirds.
+    assert abs(top - found) < 0.12 * (top - bottom)
+
+
+def test_the_interval_of_position_bias_is_that_of_a_ratio_of_two_proportions():
+    log = simulated(examination=0.3)[1]
+    counts = log.query("random == 1").groupby("position").click.agg(["sum", "size"])
+    found = run({"data": {"train": log}}).position_bias.iloc[-1]
+    theirs = confint_proportions_2indep(*counts.iloc[-1], *counts.iloc[0], method="log", compare="ratio")
+    assert (found.ci_low, found.ci_high) == pytest.approx(theirs, rel=0.005)
+
+
+def test_each_exported_draw_has_its_own_impressions(here):
+    (here / "s.yaml").write_text("world: {users: 30, items: 20, exposure: ranked}\nbenchmark: {replications: 3}")
+    assert command("export", "s.yaml", "--out", "out").exit_code == 0
+    draws = list((here / "out").glob("draw-*"))
+    assert len(draws) == 3
+    for draw in draws:
+        clicked = pd.read_csv(draw / "impressions.csv").query("click == 1")[["user", "item"]]
+        assert sorted(clicked.to_numpy().tolist()) == pd.read_csv(draw / "clicks.csv").to_numpy().tolist()

@@ -71,6 +71,8 @@ def test_compare_matches_equal_settings_and_tells_change_from_noise():
     naive = testbed.compare(before, after).numbers.iloc[0]
     assert (naive.row, naive.beyond_noise, naive.verdict_after) == ("popularity, log, naive", True, "unbiased")
     assert naive.change == after.audit.mc_bias[0] - before.audit.mc_bias[0] > 0
+    backwards = testbed.compare(after, before).numbers.iloc[0]
+    assert (backwards.row, backwards.beyond_noise, backwards.change) == (naive.row, True, -naive.change)
 
 
 def test_compare_keeps_labels_as_text_and_reads_the_first_format():

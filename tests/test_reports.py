@@ -8,7 +8,7 @@ import sys
 
 import pandas as pd
 import pytest
-from helpers import TESTBED, command, require_program, run
+from helpers import TESTBED, assert_no_missing_figure, command, require_program, run
 from playwright.sync_api import sync_playwright
 from pypdf import PdfReader
 
@@ -227,7 +227,9 @@ def test_degenerate_worlds_are_reported_without_nan(world, tmp_path, svg_only):
         "metric_audit": {"replications": 3},
         "benchmark": {"replications": 1, "models": models},
     }
-    assert run({"world": world} | sections, out=tmp_path).problems == []
+    results = run({"world": world} | sections, out=tmp_path)
+    assert results.problems == []
+    assert_no_missing_figure(results)
     assert not re.search(r"\b(nan|inf)\b", re.sub(r"base64,[^\"]*", "", (tmp_path / "report.html").read_text("utf-8")))
 
 

@@ -1,7 +1,7 @@
 """Every file in scenarios/ runs at a small size, meets its `expect`, and can be reported."""
 
 import pytest
-from helpers import ROOT, run
+from helpers import ROOT, assert_no_missing_figure, run
 from small_sizes import SMALL
 
 from testbed.report.terminal import summary
@@ -11,7 +11,8 @@ from testbed.report.terminal import summary
 def test_it_meets_its_expectations(path, stand_ins):
     results = run(path, overrides=SMALL[path.stem], data_dir=stand_ins)
     assert results.problems == []
-    assert "nan" not in summary(results._run).lower().split()
+    assert summary(results._run).startswith(results.answer[:40])
+    assert_no_missing_figure(results)
     if "benchmark" in results:
         assert results.benchmark.query("metric != 'log_loss' and slice == 'all'")["mean"].notna().all()
     elif "feedback" in results:
