@@ -1,7 +1,8 @@
 PYTHON ?= python3
+DATA ?= data
 BIN := .venv/bin
 
-.PHONY: demo test lint bench example reference
+.PHONY: demo test lint bench results example reference
 
 demo: .venv/.installed
 	$(BIN)/testbed run scenarios/quickstart.yaml
@@ -17,6 +18,9 @@ lint: .venv/.installed-dev
 
 bench: .venv/.installed-dev
 	$(BIN)/python -m benchmarks
+
+results: .venv/.installed-dev
+	$(BIN)/python -m benchmarks.results --data-dir $(DATA)
 
 example: .venv/.installed
 	$(BIN)/testbed run scenarios/quickstart.yaml

@@ -1,6 +1,5 @@
 """Is the advice on logs of impressions right? Each log comes from a random world, whose γ can contradict it."""
 
-import argparse
 import json
 import warnings
 from functools import cache
@@ -8,9 +7,10 @@ from functools import cache
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-from joblib import Parallel, delayed
 
 import testbed
+from benchmarks.common import each_case
+from benchmarks.results.markdown import table
 from testbed.metrics.names import Metric
 from testbed.metrics.ranking import Ranking
 from testbed.models import ClippedRelMF, Model, RelMF
@@ -24,6 +24,8 @@ from testbed.studies.impressions.result import Fit, ImpressionsResult
 from testbed.worlds import Synthetic
 from testbed.worlds.written_log import impression_tables
 
+# The method was designed on seeds below this.
+FIRST_SEED = 1000
 IMPRESSIONS, LARGE = 3_000_000, 0.05
 # By what the log has: the columns that are dropped, and how many logs are tried.
 LOGS = {
@@ -84,22 +86,26 @@ def trial(seed: int, kind: str) -> dict:
         "large": abs(gain(advised)) > LARGE,
         "decides": training.outcome in (Outcome.BEATEN, Outcome.BEST),
         "wrong": is_wrong(advised),
-        "wrong if tuned anew": is_wrong(models),
         "intervals hold": (gaps.model.map(dcg) - gaps.baseline.map(dcg)).between(gaps.ci_low, gaps.ci_high).mean(),
         "false alarm": bool(check and check.fit != Fit.CONSISTENT),
     }
 
 
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--first-seed", type=int, default=1000)
-    parser.add_argument("--at-most", type=int, default=1000, help="logs of each kind")
-    options = parser.parse_args()
-    kinds = [kind for kind, (_, count) in LOGS.items() for _ in range(min(count, options.at_most))]
-    rows = pd.DataFrame(Parallel(-1)(delayed(trial)(seed, kind) for seed, kind in enumerate(kinds, options.first_seed)))
-    print(rows.round(3).to_string(), end="\n\n")
-    rows = rows.assign(logs=1, losses=rows.gain < -LARGE, decided_large=rows.large & rows.decides)
-    sums = dict.fromkeys(
-        ["logs", "large", "losses", "decided_large", "decides", "wrong", "wrong if tuned anew", "false alarm"], "sum"
+def markdown_table() -> str:
+    kinds = [kind for kind, (_, count) in LOGS.items() for _ in range(count)]
+    trials = pd.DataFrame(each_case(trial, list(enumerate(kinds, FIRST_SEED))))
+    return table(
+        [
+            {
+                "The log has": kind.capitalize(),
+                "Logs": len(logs),
+                "Wrong": logs.wrong.sum(),
+                f"True gain or loss over {LARGE}": logs.large.sum(),
+                "Of those, decided": (logs.large & logs.decides).sum(),
+                "Of those, naive training wins": (logs.gain < -LARGE).sum(),
+                "Intervals of differences that hold": f"{logs['intervals hold'].mean():.0%}",
+                "False alarms on propensities": logs["false alarm"].sum(),
+            }
+            for kind, logs in trials.groupby("log", sort=False)
+        ]
     )
-    print(rows.groupby("log", sort=False).agg(sums | {"intervals hold": "mean"}).to_string())

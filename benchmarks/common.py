@@ -1,11 +1,18 @@
+import hashlib
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
+from pathlib import Path
 from typing import Any
 
+from joblib import Memory, Parallel, delayed
+
 from testbed.data import Observed
+from testbed.runs.identity import environment
 from testbed.worlds import Synthetic
+
+STORE = Path(__file__).parents[1] / "reports/results"
 
 
 @dataclass(frozen=True)
@@ -49,3 +56,11 @@ def faster(work: str, theirs: float, ours: float, target: float, check: str) -> 
         theirs / ours >= target,
         check,
     )
+
+
+def each_case(work: Callable[..., Any], cases: list[tuple[Any, ...]]) -> list[Any]:
+    """Run on all cores. A case is stored until the package or a benchmark's source changes."""
+    sources = [path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))]
+    digest = hashlib.sha256(b"\0".join([repr(environment()).encode(), *sources])).hexdigest()[:16]
+    stored = Memory(STORE / f"cases-{digest}", verbose=0).cache(work)
+    return Parallel(-1)(delayed(stored)(*case) for case in cases)

@@ -1,12 +1,13 @@
 """Is `testbed diagnose` right? Diagnose one log from each of many random worlds, then run that world itself."""
 
-import argparse
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 import testbed
+from benchmarks.common import each_case
+from benchmarks.results.markdown import table
 from testbed.runs.results import Results
 from testbed.studies.diagnosis.result import WORTHWHILE, Advice, Conclusion, conclude
 from testbed.studies.diagnosis.scenario import BASELINE, IDEAL, PRACTICAL, scenario_for
@@ -14,6 +15,7 @@ from testbed.worlds import Synthetic
 
 # The method was designed on seeds below 100.
 FIRST_SEED = 1000
+WORLDS = 40
 TRUTH_REPLICATIONS = 6
 
 
@@ -81,21 +83,11 @@ def judge(found: Conclusion, gains: pd.Series, share: float) -> dict[str, bool]:
     }
 
 
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--worlds", type=int, default=40)
-    parser.add_argument("--first-seed", type=int, default=FIRST_SEED)
-    arguments, verdicts = parser.parse_args(), []
-    print("| Seed | True share | True gain | Range | Advice | Helps at | Hurts at | Set aside |\n" + "|---" * 8 + "|")
-    for seed in range(arguments.first_seed, arguments.first_seed + arguments.worlds):
-        options = random_world(seed)
-        found = conclude(diagnosed(options, seed).diagnosis)
-        gains, share = true_gains(options, seed), true_share(options, seed)
-        verdicts.append(judge(found, gains, share))
-        cells = [seed, f"{share:.2f}", f"{gains[list(PRACTICAL)].max():+.3f}"]
-        cells += ["{:+.3f} to {:+.3f}".format(*found.estimated_range), found.advice]
-        cells += [found.helps.values, found.hurts.values, found.contradicted]
-        print("|", " | ".join(map(str, cells)), "|", flush=True)
-    print(f"\n| Of {len(verdicts)} worlds | Count |\n|---|---|")
-    for name, total in pd.DataFrame(verdicts).sum().items():
-        print(f"| {name} | {total} |")
+def trial(seed: int) -> dict[str, bool]:
+    options = random_world(seed)
+    return judge(conclude(diagnosed(options, seed).diagnosis), true_gains(options, seed), true_share(options, seed))
+
+
+def markdown_table() -> str:
+    verdicts = pd.DataFrame(each_case(trial, [(FIRST_SEED + world,) for world in range(WORLDS)]))
+    return table(verdicts.sum().rename("Count").rename_axis(f"Of {WORLDS} worlds").reset_index())

@@ -1,16 +1,16 @@
 """On logs with true propensities, do the 95% intervals hold the truth, and do clear differences have its sign?"""
 
-import argparse
-
 import numpy as np
 import pandas as pd
-from joblib import Parallel, delayed
 
+from benchmarks.common import each_case
+from benchmarks.results.markdown import table
 from benchmarks.simulated_logs import judged
 from testbed.worlds import Synthetic
 
 # The intervals were designed on seeds below this.
 FIRST_SEED = 1000
+LOGS = 120
 MODELS = ["ips_popularity", {"kind": "naive_mf", "trials": 3}, {"kind": "relmf", "trials": 3}]
 REGIMES = {
     "uniform": lambda draw: {"kind": "uniform", "level": draw(0.05, 0.5)},
@@ -41,22 +41,19 @@ def row(name, scores, gaps):
     clear = gaps[gaps.p_value < 0.05]
     wrong = int((np.sign(clear.difference) != np.sign(clear.truth)).sum())
     unwarned, warned = (share(holds(scores[scores.heavy_weights == flag])) for flag in (False, True))
-    cells = name, unwarned, warned, share(holds(gaps)), f"{wrong} of {len(clear):,}"
-    return f"| {' | '.join(cells)} |"
+    return {
+        "Logs": name,
+        "Scores held, no warning": unwarned,
+        "Scores held, warned": warned,
+        "Differences held": share(holds(gaps)),
+        "Clear, with the wrong sign": f"{wrong} of {len(clear):,}",
+    }
 
 
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--logs", type=int, default=120)
-    parser.add_argument("--first-seed", type=int, default=FIRST_SEED)
-    parser.add_argument("--jobs", type=int, default=-1)
-    arguments = parser.parse_args()
-    seeds = range(arguments.first_seed, arguments.first_seed + arguments.logs)
-    scores, gaps = map(pd.concat, zip(*Parallel(arguments.jobs)(map(delayed(one_log), seeds)), strict=True))
-    print("| Logs | Scores held, no warning | Scores held, warned | Differences held | Clear, with the wrong sign |")
-    print("|---|---|---|---|---|")
+def markdown_table():
+    found = each_case(one_log, [(FIRST_SEED + log,) for log in range(LOGS)])
+    scores, gaps = map(pd.concat, zip(*found, strict=True))
     groups = [("regime", regime, regime) for regime in REGIMES]
     groups += [("test_file", False, "all with held-out clicks"), ("test_file", True, "all with a test file")]
-    for column, value, name in groups:
-        print(row(name, scores[scores[column] == value], gaps[gaps[column] == value]))
-    print(row("**all**", scores, gaps))
+    rows = [row(name, scores[scores[column] == value], gaps[gaps[column] == value]) for column, value, name in groups]
+    return table([*rows, row("**all**", scores, gaps)])

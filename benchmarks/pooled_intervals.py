@@ -3,6 +3,9 @@
 import pandas as pd
 
 import testbed
+from benchmarks.common import each_case
+from benchmarks.results.markdown import table
+from testbed.titles import TITLES
 
 POOLS, WORLDS = 100, 5
 MODELS = ["popularity", "ips_popularity", {"kind": "naive_mf", "tune": False, "l2": 3, "rounds": 4}]
@@ -18,9 +21,12 @@ def pooled(seed: int, worlds: int, replications: int) -> pd.DataFrame:
     return rows.query("slice == 'all'").set_index("model")
 
 
-if __name__ == "__main__":
-    truth, shares = pooled(0, 1000, 1)["mean"], {}
-    for title, sizes in {f"`worlds: {WORLDS}`": (WORLDS, 1), f"One world, {WORLDS} replications": (1, WORLDS)}.items():
-        pools = (pooled(seed, *sizes) for seed in range(1, POOLS + 1))
-        shares[title] = sum(truth.between(rows.ci_low, rows.ci_high) for rows in pools) / POOLS
-    print(pd.DataFrame(shares).to_string())
+def markdown_table() -> str:
+    sizes = {f"`worlds: {WORLDS}`": (WORLDS, 1), f"One world, {WORLDS} replications": (1, WORLDS)}
+    cases = [(0, 1000, 1)] + [(seed, *size) for size in sizes.values() for seed in range(1, POOLS + 1)]
+    whole, *pools = each_case(pooled, cases)
+    held = [whole["mean"].between(pool.ci_low, pool.ci_high) for pool in pools]
+    shares = {title: sum(held[place * POOLS : (place + 1) * POOLS]) / POOLS for place, title in enumerate(sizes)}
+    cells = pd.DataFrame(shares).map("{:.0%}".format)
+    cells.index = [" − ".join(TITLES[label] for label in name.split(" − ")) for name in cells.index]
+    return table(cells.reset_index(names="nDCG@10 of"))

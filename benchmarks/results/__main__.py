@@ -1,0 +1,68 @@
+"""Write the tables of docs/results.md. Name some to write only those. Repeat the command to resume."""
+
+import argparse
+from functools import cache
+from pathlib import Path
+
+import testbed
+from benchmarks import advice_calibration, diagnosis_calibration, log_calibration, pooled_intervals, tuning
+from benchmarks.common import STORE
+from benchmarks.results import markdown, scenarios
+
+ROOT = Path(__file__).parents[2]
+PAGE = ROOT / "docs/results.md"
+# By table: its scenario, and what makes the table from that scenario's results.
+FROM_SCENARIOS = {
+    "regimes": ("regimes", scenarios.regimes),
+    "taste_only": ("taste_only", scenarios.taste_only),
+    "semi_synthetic": ("semi_synthetic", scenarios.semi_synthetic),
+    "coat": ("coat", scenarios.coat),
+    "coat_published": ("coat_published", scenarios.coat_published),
+    "likelihood_mf": ("likelihood_mf", scenarios.likelihood_mf),
+    "feedback_repeats": ("feedback_repeats", scenarios.feedback_repeats),
+    "feedback_details": ("feedback_repeats", scenarios.feedback_details),
+}
+CALIBRATIONS = {
+    "tuning": tuning.markdown_table,
+    "pooled_intervals": pooled_intervals.markdown_table,
+    "log_calibration": log_calibration.markdown_table,
+    "diagnosis_calibration": diagnosis_calibration.markdown_table,
+    "advice_calibration": advice_calibration.markdown_table,
+}
+
+
+@cache
+def results_of(scenario: str, data_dir: Path) -> object:
+    options = {"out": STORE / scenario, "data_dir": data_dir, "overrides": {"report.settings": 1}}
+    results = testbed.run(ROOT / f"scenarios/{scenario}.yaml", **options)
+    if results.problems:
+        raise testbed.FitError(f"{scenario}.yaml: {results.problems[0]}")
+    return results
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("tables", nargs="*", help=", ".join(FROM_SCENARIOS | CALIBRATIONS))
+    parser.add_argument("--data-dir", type=Path, default=Path("data"), help="holds coat/ and ml-latest-small/")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.tables) - set(FROM_SCENARIOS | CALIBRATIONS):
+        parser.error(f"no such table: {', '.join(unknown)}")
+    failed = []
+    for name in arguments.tables or FROM_SCENARIOS | CALIBRATIONS:
+        try:
+            if name in CALIBRATIONS:
+                text = CALIBRATIONS[name]()
+            else:
+                scenario, make = FROM_SCENARIOS[name]
+                text = make(results_of(scenario, arguments.data_dir))
+        except (testbed.InputError, testbed.FitError) as error:
+            failed.append(f"The table '{name}' is left as it was. {error}")
+            continue
+        print(f"{name}\n{text}\n", flush=True)
+        PAGE.write_text(markdown.with_table(PAGE.read_text("utf-8"), name, text), "utf-8")
+    if failed:
+        raise SystemExit("\n".join(failed))
+
+
+if __name__ == "__main__":
+    main()

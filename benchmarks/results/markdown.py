@@ -1,0 +1,36 @@
+"""Tables as the manual writes them, and their places in a page."""
+
+import re
+
+import pandas as pd
+
+TABLE = re.compile(r"(<!-- table: (\w+) -->\n).*?(<!-- end -->)", re.S)
+
+
+def table(rows: list[dict[str, object]] | pd.DataFrame) -> str:
+    frame = pd.DataFrame(rows).fillna("")
+    lines = [list(frame.columns), *frame.to_numpy().tolist()]
+    header, *body = (f"| {' | '.join(map(str, line))} |" for line in lines)
+    return "\n".join([header, "|---" * frame.shape[1] + "|", *body])
+
+
+def number(value: float, form: str = ".3f") -> str:
+    return format(value, "z" + form if form[0] == "." else form[0] + "z" + form[1:]).replace("-", "−")
+
+
+def with_margin(mean: float, high: float, form: str = ".3f") -> str:
+    return f"{number(mean, form)} ± {number(high - mean, form.lstrip('+'))}"
+
+
+def gap(row: pd.Series, form: str = "+.3f") -> str:
+    """A paired difference, in bold if its interval leaves out zero."""
+    text = with_margin(row.difference, row.ci_high, form)
+    return f"**{text}**" if row.ci_low > 0 or row.ci_high < 0 else text
+
+
+def names_in(page: str) -> list[str]:
+    return [found[2] for found in TABLE.finditer(page)]
+
+
+def with_table(page: str, name: str, text: str) -> str:
+    return TABLE.sub(lambda found: f"{found[1]}{text}\n{found[3]}" if found[2] == name else found[0], page)

@@ -1,0 +1,135 @@
+"""The tables that come from files in scenarios/. Each function is given that scenario's results."""
+
+import pandas as pd
+
+from benchmarks.results.markdown import gap, number, table, with_margin
+from testbed.evaluation.intervals import interval
+from testbed.titles import TITLES
+
+# Saito et al. (2020), read off their figure, and the logs of Lee et al. (2021).
+PAPER_LOG_LOSS = {"naive": [1.33, 1.45, 1.48, 1.49, 1.49], "Rel-MF": [1.00, 1.02, 1.10, 1.13, 1.34]}
+PUBLISHED_COAT = {"naive_mf": "0.371", "relmf": "0.392", "mfdu": "0.398", "the leak alone": "0.401 on their split"}
+
+
+def title(label):
+    return TITLES.get(label, label)
+
+
+def of_metric(rows, metric):
+    return rows[(rows.metric == metric) & (rows["slice"] == "all")]
+
+
+def score(row):
+    return with_margin(row["mean"], row.ci_high)
+
+
+def difference(rows, model, baseline):
+    return rows[(rows.model == model) & (rows.baseline == baseline)].iloc[0]
+
+
+def regimes(results):
+    assert set(results.fits.status[results.fits.model == "ceiling"]) == {"ok"}, "Some ceiling's chains disagree."
+    scores = of_metric(results.benchmark, "ndcg@10")
+    rows = [
+        {"Regime": regime} | {title(row.model): score(row) for _, row in models.iterrows()}
+        for regime, models in scores.groupby("world", sort=False)
+    ]
+    by_world = of_metric(results.benchmark_runs, "ndcg@10").pivot_table("value", "world_index", "model", sort=False)
+    gaps = {
+        model: interval((by_world.ceiling - by_world[model]).to_numpy()) for model in by_world if model != "ceiling"
+    }
+    cells = {title(model): with_margin(found.mean, found.ci_high) for model, found in gaps.items()}
+    return table([*rows, {"Regime": "**Mean gap to the ceiling**"} | cells])
+
+
+def taste_only(results):
+    scores = of_metric(results.benchmark, "ndcg@10").query("model != 'oracle'").sort_values("mean")
+    return table([{"Model": title(row.model), "nDCG@10": score(row)} for _, row in scores.iterrows()])
+
+
+def semi_synthetic(results):
+    losses, rankings = (of_metric(results.benchmark, metric) for metric in ("log_loss", "ndcg@10"))
+    rows = {}
+    for model in "naive_mf", "relmf":
+        ratios = losses[losses.model == model].itertuples()
+        rows[f"Log loss, {title(model)}"] = [with_margin(row.oracle_ratio, row.oracle_ratio_high) for row in ratios]
+    rows |= {f"The paper's {name}": [number(value, ".2f") for value in row] for name, row in PAPER_LOG_LOSS.items()}
+    for model in "naive_mf", "relmf":
+        rows[f"nDCG@10, {title(model)}"] = [score(row) for _, row in rankings[rankings.model == model].iterrows()]
+    powers = [f"{power:g}" for power in losses["world.power"].unique()]
+    return table([{"p": name} | dict(zip(powers, cells, strict=False)) for name, cells in rows.items()])
+
+
+def coat(results):
+    scores, gaps = (of_metric(rows, "ndcg@5") for rows in (results.benchmark, results.differences))
+    rows = []
+    for _, row in scores.sort_values("mean").iterrows():
+        against = "" if row.model == "naive_mf" else gap(difference(gaps, row.model, "naive_mf"))
+        rows.append({"Model": title(row.model), "nDCG@5": score(row), "Against naive MF": against})
+    return table(rows)
+
+
+def coat_published(results):
+    scores = of_metric(results.benchmark, "ndcg@5").query("model != 'random'")
+    return table(
+        [
+            {"Model": title(row.model), "nDCG@5": score(row), "Published": PUBLISHED_COAT.get(row.model, "")}
+            for _, row in scores.iterrows()
+        ]
+    )
+
+
+def likelihood_mf(results):
+    scores, gaps = (of_metric(rows, "ndcg@10") for rows in (results.benchmark, results.differences))
+    rows = []
+    for regime, models in scores.groupby("world", sort=False):
+        means, here = models.set_index("model")["mean"], gaps[gaps.world == regime]
+        rows.append(
+            {
+                "Regime": regime,
+                "Naive MF": number(means["naive_mf"]),
+                "Rel-MF, true θ": number(means["relmf"]),
+                "Likelihood MF's gain": gap(difference(here, "likelihood_mf", "relmf")),
+                "Rel-MF, estimated θ": number(means["Rel-MF estimated"]),
+                "Its gain there": gap(difference(here, "Likelihood MF estimated", "Rel-MF estimated")),
+            }
+        )
+    return table(rows)
+
+
+def feedback_repeats(results):
+    totals = results.feedback_totals.set_index(["feedback.repeats", "model"])
+    gaps, rows = results.feedback_total_differences, []
+    for fit in results.feedback_fits.drop_duplicates("model").itertuples():
+        given = " and ".join(filter(None, [fit.privileges, "impressions" * fit.impressions])) or "clicks"
+        baseline = "Shown-only MF" if fit.impressions else "naive_mf"
+        row = {"Model": "Ranking by γ" if fit.model == "oracle" else title(fit.model), "Given": given}
+        for repeats, name in (True, "with repeats"), (False, "without"):
+            total = totals.loc[repeats, fit.model]
+            row[f"Clicks {name}"] = with_margin(total.clicks, total.ci_high, ".1f")
+            if repeats:
+                row["Of those, first-time"] = number(total.first_clicks, ".1f")
+            here = gaps[gaps["feedback.repeats"] == repeats]
+            row[f"Gain {name}"] = gap(difference(here, fit.model, baseline), "+.1f") if fit.debiased else ""
+        rows.append(row)
+    return table(rows)
+
+
+def feedback_details(results):
+    rounds = results.feedback[results.feedback["feedback.repeats"].astype(bool)]
+    ends = rounds[rounds["round"].isin([1, rounds["round"].max()])].groupby(["model", "metric"])["mean"].agg(list)
+    audits = results.feedback_audit.query("point == 0 and estimator == 'ips' and form == 'pooled'")
+    pooled = audits.drop_duplicates("model", keep="last").set_index("model")
+    diverged = results.feedback_fits.query("point == 0").groupby("model").diverged.agg(["sum", "size"])
+    return table(
+        pd.DataFrame(
+            {
+                "Model": "Ranking by γ" if model == "oracle" else title(model),
+                "nDCG@10, first round → last": " → ".join(number(end, ".2f") for end in ends[model, "ndcg"]),
+                "Items in its own slates": " → ".join(number(end, ".1%") for end in ends[model, "own_coverage"]),
+                "Bias of pooled IPS": with_margin(pooled.relative_bias[model], pooled.ci_high[model], "+.1%"),
+                "Fits that diverged": f"{diverged['sum'][model]} of {diverged['size'][model]}",
+            }
+            for model in results.feedback_fits.model.unique()
+        )
+    )
