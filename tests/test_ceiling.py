@@ -17,7 +17,7 @@ from testbed.worlds import Synthetic
 
 @pytest.mark.parametrize(
     ("gain", "noticed", "impressions"),
-    [("fresh", 1, False), ("realised", 1, False), ("realised", 0.5, False), ("fresh", 0.8, True)],
+    [("fresh", 1, False), ("realised", 1, False), ("realised", 0.75, False), ("fresh", 0.8, True)],
 )
 def test_it_matches_importance_sampling_from_the_prior(gain, noticed, impressions):
     relevance = {"rank": 1, "offset": -0.5, "spread": 1.5, "quality": 1}

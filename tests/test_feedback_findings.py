@@ -53,7 +53,7 @@ def race(mine, theirs, *others, **report):
 def test_who_earns_most_and_when_one_overtakes(mine, words, winner):
     results = race(mine, [1, 1, 1], "oracle")
     assert words in said(results)["The loop of mine"]
-    assert f", {winner}, given the impressions, earns the most clicks" in results.answer
+    assert f", {winner}, given the true chance of exposure and impressions, earns the most clicks" in results.answer
 
 
 def test_equal_loops_have_no_winner_and_narrowing_has_a_direction():

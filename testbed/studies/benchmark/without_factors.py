@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from testbed.arrays import Array
+from testbed.arrays import Array, row_blocks
 from testbed.data.cells import CellValues, Factored, Stored
 from testbed.evaluation.scoring import Scoring, evaluate
 from testbed.evaluation.splits import Split
@@ -13,14 +13,15 @@ from testbed.studies.benchmark.conclusions import IdleFactors
 
 # As a share of the twin's score, a smaller gain is nothing.
 NEGLIGIBLE = 0.02
+SAMPLE_USERS = 2000
 TWINS = ("popularity", "ips_popularity", "click_rate")
 
 
 def scores_without_factors(learned: Learned, split: Split, scoring: Scoring) -> dict[str, float]:
     """Give every user the items' mean scores, and return each ranking metric on all items, by its name."""
     metrics = [metric for metric in scoring.named if metric.measure in (*BY_GAIN, "auc")]
-    means = _item_means(learned.values)
-    if means is None or not metrics:
+    means = _item_means(learned.values, split.observed.shape)
+    if means is None or not np.isfinite(means).all() or not metrics:
         return {}
     everything = {"all": np.ones(len(means), bool)}
     scores = evaluate(
@@ -49,10 +50,13 @@ def find_idle_factors(rows: pd.DataFrame, kinds: dict[str, str]) -> list[IdleFac
     return [found[label] for label in rows.model.unique() if label in found]
 
 
-def _item_means(scores: CellValues) -> Array | None:
-    """None for scores that are the same for all users anyway, or that exist only in blocks."""
+def _item_means(scores: CellValues, shape: tuple[int, int]) -> Array | None:
+    """None for scores that are one row for all users anyway."""
     if isinstance(scores, Factored):
         return scores.item_factors @ scores.user_factors.mean(axis=0, dtype=float)
-    if isinstance(scores, Stored) and len(scores.matrix) > 1:
-        return scores.matrix.mean(axis=0)
-    return None
+    if isinstance(scores, Stored) and len(scores.matrix) == 1:
+        return None
+    users = np.arange(0, shape[0], 1 + shape[0] // SAMPLE_USERS)
+    items = np.arange(shape[1])
+    sums = [scores.grid(users[rows], items).sum(axis=0, dtype=float) for rows in row_blocks(len(users), len(items))]
+    return np.sum(sums, axis=0) / len(users)
