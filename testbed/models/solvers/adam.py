@@ -55,8 +55,8 @@ def adam_rounds(
         tables[1][:, -1] = biases.item_scores
         penalty = np.append(penalty, np.array([2 * biases.user_l2, 2 * biases.item_l2], np.float32))
         # Adam's steps ignore the size of the gradient, so a tightly held bias would jitter unless they were shorter.
-        movable = np.diag([np.sqrt(biases.user_signal), 1]).astype(np.float32)
-        rates = [np.append(rates[0], side) for side in movable]
+        bias_rates = np.diag([np.sqrt(biases.user_signal), 1]).astype(np.float32)
+        rates = [np.append(rates[0], side) for side in bias_rates]
     if start:
         tables = [start.user_factors.copy(), start.item_factors.copy()]
     moments = [np.zeros((2, *table.shape), np.float32) for table in tables]
