@@ -25,6 +25,8 @@ from testbed.titles import TITLES
 FIRST_SEED = 2000
 KINDS = [kind for kind, part in Model.kinds.items() if issubclass(part, FactorModel) and kind not in ("mf", "oracle")]
 WORLDS = 10
+# These take four times as long as the others, so their worlds have a quarter of the cells.
+SLOW_KINDS, SMALL_WORLD = ("wmf", "expomf", "joint_mf", "bpr", "ubpr", "upl"), {"users": 500, "items": 150}
 # A search by γ costs as much as all the others, so it is made in the first worlds only.
 BY_GAMMA, WORLDS_BY_GAMMA = "γ", 2
 
@@ -57,7 +59,8 @@ def remembering(part):
 
 def scores_by_rule(kind, regime, world_seed):
     """nDCG@10 by γ on unclicked items, under the default and under each other rule."""
-    world, seed, part = regimes()[regime].build(world_seed), Seed(world_seed), remembering(Model.kinds[kind])
+    world = regimes()[regime].model_copy(update=SMALL_WORLD if kind in SLOW_KINDS else {}).build(world_seed)
+    seed, part = Seed(world_seed), remembering(Model.kinds[kind])
     observed, gamma = world.observe(seed), world.gamma()
     unclicked, cells = observed.clicks.toarray() == 0, tuple(map(np.arange, world.shape))
 
