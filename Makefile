@@ -30,7 +30,7 @@ example: .venv/.installed
 	cp reports/tail/figures/audit_sweep_1.png reports/quickstart/figures/models.png docs/figures
 
 reference: .venv/.installed-dev
-	$(BIN)/python -m testbed.api_page docs/api.md
+	$(BIN)/python -m tools.api_page docs/api.md
 	$(BIN)/python -m testbed.scenario.reference docs/scenario.md
 
 $(BIN)/python:

@@ -11,11 +11,11 @@ import pyarrow as pa
 import testbed
 from benchmarks.common import each_case
 from benchmarks.results.markdown import table
+from testbed.core.parallel import use_threads
+from testbed.core.seeds import Seed
 from testbed.metrics.names import Metric
 from testbed.metrics.ranking import Ranking
 from testbed.models import ClippedRelMF, Model, RelMF
-from testbed.parallel import use_threads
-from testbed.seeds import Seed
 from testbed.sources import dataset
 from testbed.sources.data import Data
 from testbed.studies.advice.result import FLOOR, OVERALL, TRAINING, AdviceResult, Outcome, floor_label

@@ -6,8 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 
 from benchmarks.common import Row, faster, standard, timed
-from testbed.parallel import use_threads
-from testbed.seeds import Seed
+from testbed.core.parallel import use_threads
+from testbed.core.seeds import Seed
 from testbed.simulation.predictions import NoisyTruth
 from testbed.studies.audit.losses import audit_losses
 from testbed.studies.audit.study import Audit

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from benchmarks.common import Row, timed
+from testbed.core.parallel import use_threads
 from testbed.models import BayesMF, RelMF
-from testbed.parallel import use_threads
 from testbed.scenario.sweep import load
 
 

@@ -9,12 +9,12 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from benchmarks.common import Row, faster, standard_clicks, timed
+from testbed.core.parallel import use_threads
+from testbed.core.seeds import Seed
 from testbed.data import Factored
 from testbed.models.regions import Region
 from testbed.models.solvers.exposure_em import ExposureEM
 from testbed.models.solvers.least_squares import random_factors
-from testbed.parallel import use_threads
-from testbed.seeds import Seed
 
 FACTORS, ITERATIONS, L2, EXPOSURE = 200, 10, 5.0, 0.1
 

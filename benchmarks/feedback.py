@@ -8,8 +8,8 @@ import numpy as np
 
 from benchmarks.command import ROOT, seconds
 from benchmarks.common import Row
+from testbed.core.parallel import use_threads
 from testbed.models import LikelihoodMF, NaiveMF, RelMF
-from testbed.parallel import use_threads
 from testbed.scenario.sweep import load
 from testbed.studies.feedback.loop import rounds
 

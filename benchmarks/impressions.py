@@ -13,10 +13,10 @@ import pyarrow.parquet as parquet
 from benchmarks.audit import BASELINE_REPLICATIONS, REPLICATIONS
 from benchmarks.common import Row, faster, standard, timed
 from benchmarks.scale import whole_run
+from testbed.core.parallel import use_threads
+from testbed.core.seeds import Seed
 from testbed.models import ClickRate
 from testbed.models.imputing import on_another_draw
-from testbed.parallel import use_threads
-from testbed.seeds import Seed
 from testbed.simulation.predictions import NoisyTruth
 from testbed.studies.advice.scenario import advice_scenario
 from testbed.studies.audit.losses import audit_losses

@@ -8,9 +8,9 @@ from scipy import sparse
 from threadpoolctl import threadpool_limits
 
 from benchmarks.common import Row, standard_clicks, timed
+from testbed.core.parallel import use_threads
 from testbed.data import Factored
 from testbed.models import WMF, RelMF
-from testbed.parallel import use_threads
 
 FACTORS, SWEEPS, L2, WEIGHT = 64, 15, 30.0, 5.0
 

@@ -8,12 +8,12 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from benchmarks.common import Row, faster, standard_clicks
+from testbed.core.parallel import use_threads
+from testbed.core.seeds import Seed
 from testbed.data import Factored
 from testbed.models import RelMF
 from testbed.models.objective import Objective
 from testbed.models.regions import Region
-from testbed.parallel import use_threads
-from testbed.seeds import Seed
 
 LEARNING_RATES = 0.03, 0.1, 0.3
 ROUNDS = 12

@@ -5,7 +5,7 @@ import pandas as pd
 import testbed
 from benchmarks.common import each_case
 from benchmarks.results.markdown import table
-from testbed.titles import TITLES
+from testbed.core.titles import TITLES
 
 POOLS, WORLDS = 100, 5
 MODELS = ["popularity", "ips_popularity", {"kind": "naive_mf", "tune": False, "l2": 3, "rounds": 4}]

@@ -16,8 +16,8 @@ import psutil
 from benchmarks.audit import our_audit
 from benchmarks.common import Row, standard, timed
 from benchmarks.small import TESTBED
+from testbed.core.parallel import use_threads
 from testbed.models import WMF, RelMF
-from testbed.parallel import use_threads
 
 SCENARIOS = Path(__file__).parents[1] / "scenarios"
 

@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 
 import testbed
+from testbed.core.seeds import Seed
 from testbed.scenario.sweep import load
-from testbed.seeds import Seed
 from testbed.sources import dataset
 from testbed.sources.protocols import data_split
 

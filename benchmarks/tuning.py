@@ -9,17 +9,17 @@ import pandas as pd
 
 from benchmarks.common import each_case
 from benchmarks.results.markdown import number, table, with_margin
-from testbed.evaluation.intervals import interval
+from testbed.core.intervals import interval
+from testbed.core.parallel import use_threads
+from testbed.core.seeds import Seed
+from testbed.core.titles import TITLES
 from testbed.metrics.names import Metric
 from testbed.metrics.ranking import Ranking
 from testbed.models import Model
 from testbed.models.factor_model import FactorModel
 from testbed.models.regions import Region
 from testbed.models.selection import NaiveRule, Selection, SelfNormalisedRule
-from testbed.parallel import use_threads
 from testbed.scenario.sweep import load
-from testbed.seeds import Seed
-from testbed.titles import TITLES
 
 # The search was designed on seeds below this.
 FIRST_SEED = 2000

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from testbed.errors import FitError, InputError
+from testbed.core.errors import FitError, InputError
 
 if TYPE_CHECKING:
     from testbed.runs.changes import Changes

@@ -11,11 +11,11 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from testbed.errors import InputError, say, suggest
-from testbed.spelling import spell_out_missing_signs
+from testbed.core.errors import InputError, say, suggest
+from testbed.core.spelling import spell_out_missing_signs
 
 if TYPE_CHECKING:
-    from testbed.finished import Run
+    from testbed.core.finished import Run
 
 app = typer.Typer(
     help="Is a debiasing loss unbiased, what does it cost in variance, and does its model rank better?",
@@ -132,7 +132,7 @@ def export(
 ) -> None:
     """Write each replication's clicks, θ and γ, for other libraries."""
     with _exit_statuses():
-        from testbed import export as exporting
+        from testbed.runs import export as exporting
         from testbed.runs.runner import default_folder
         from testbed.scenario.sweep import load, parse_overrides
 

@@ -9,7 +9,7 @@ from hypothesis import HealthCheck, Phase, find, settings
 from hypothesis import strategies as st
 from hypothesis.errors import NoSuchExample
 
-from testbed.arrays import Array
+from testbed.core.arrays import Array
 from testbed.estimators.base import Estimator, PairwiseEstimator
 from testbed.estimators.losses import LossName, local_losses
 from testbed.simulation.outcomes import EstimatorInputs

@@ -17,8 +17,8 @@ from typer.testing import CliRunner
 
 import testbed
 from testbed.cli import app
+from testbed.core.seeds import Seed
 from testbed.display.numbers import MISSING
-from testbed.seeds import Seed
 from testbed.studies.audit.losses import audit_losses
 from testbed.studies.audit.study import Audit
 from testbed.studies.verdicts.summary import summarise

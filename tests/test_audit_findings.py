@@ -5,8 +5,8 @@ import pandas as pd
 import pytest
 from helpers import run
 
+from testbed.core.finished import Run
 from testbed.estimators import Estimator
-from testbed.finished import Run
 from testbed.report.overview import findings, headline_tables
 from testbed.studies.audit.result import lowest_rmse
 

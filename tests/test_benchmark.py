@@ -6,10 +6,10 @@ from helpers import ROOT, run
 from scipy import stats
 
 from testbed import FitError, InputError
+from testbed.core.seeds import Seed
 from testbed.data.observed import Revealed
 from testbed.models import Model, RelMF, load_model
 from testbed.models.tuning import _next_octave
-from testbed.seeds import Seed
 from testbed.worlds import Synthetic
 
 WORLD = {"users": 80, "items": 40}

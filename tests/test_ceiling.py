@@ -7,9 +7,9 @@ from scipy.special import expit
 from test_reports import sentences
 
 from testbed import InputError
+from testbed.core.seeds import Seed
 from testbed.models import BayesMF, Model
 from testbed.models.ceiling import Ceiling
-from testbed.seeds import Seed
 from testbed.studies.benchmark.conclusions import Limit
 from testbed.studies.benchmark.result import BenchmarkResult
 from testbed.worlds import Synthetic

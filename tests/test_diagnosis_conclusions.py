@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 from scipy import stats
 
-from testbed.finished import Run
+from testbed.core.finished import Run
 from testbed.studies.diagnosis.report.presenter import DiagnosisPresenter
 from testbed.studies.diagnosis.result import Advice, DiagnosisResult, contradicted_shares, diagnose, effect_of
 from testbed.studies.diagnosis.scenario import BASELINE, DRAW, IDEAL, METRIC, PRACTICAL, SHARE, scenario_for

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 from helpers import ROOT
 
-from testbed import api_page
+from tools import api_page
 
 PUBLIC = [(package, *entry) for package in api_page.PACKAGES for entry in api_page.public(package)]
 

@@ -8,7 +8,7 @@ import sys
 import pytest
 from helpers import ROOT, command
 
-from testbed.compiling import compiled
+from testbed.core.compiling import compiled
 from testbed.runs import memory
 from testbed.runs.plan import allocate, plan
 from testbed.scenario.sweep import load

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from helpers import audit, enumerate_moments
 
+from testbed.core.seeds import Seed
 from testbed.estimators import Cells, Estimator, PairwiseEstimator
 from testbed.estimators.losses import local_losses
-from testbed.seeds import Seed
 from testbed.simulation.monte_carlo import batches, dense_clicks
 from testbed.simulation.predictions import Random
 from testbed.worlds import Synthetic, World

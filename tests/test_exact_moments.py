@@ -6,9 +6,9 @@ from helpers import audit, cases, deltas, enumerate_moments, run
 from hypothesis import given
 from hypothesis import strategies as st
 
+from testbed.core.seeds import Seed
 from testbed.data import ClickNoise
 from testbed.estimators import IPS
-from testbed.seeds import Seed
 from testbed.studies.audit.insights import insights
 from testbed.studies.audit.study import Audit
 from testbed.worlds import Synthetic, World

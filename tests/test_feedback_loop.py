@@ -8,10 +8,10 @@ import pytest
 from helpers import assert_same_tables, run
 
 from testbed import InputError
+from testbed.core.seeds import Seed
 from testbed.data import ClickNoise, Factored
 from testbed.estimators import IPS
 from testbed.models import WMF, ExpoMF, Model, NaiveMF, RelMF
-from testbed.seeds import Seed
 from testbed.simulation.predictions import Constant
 from testbed.studies.feedback.audit import LoopAudit
 from testbed.studies.feedback.log import LoopLog, rows_of

@@ -12,13 +12,13 @@ from helpers import command, run
 from statsmodels.stats.proportion import confint_proportions_2indep
 
 from testbed import InputError
+from testbed.core.seeds import Seed
 from testbed.data import read_log
 from testbed.data.cells import Stored
 from testbed.models import Model
 from testbed.report.outline import charts_of
 from testbed.report.overview import findings
 from testbed.scenario.sweep import load
-from testbed.seeds import Seed
 from testbed.sources import dataset
 from testbed.sources.data import Data
 from testbed.sources.draws import training_clicks

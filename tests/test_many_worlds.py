@@ -9,8 +9,8 @@ from statsmodels.stats.multitest import multipletests
 from test_reports import sentences
 
 from testbed import InputError
+from testbed.core.intervals import holm
 from testbed.data.cells import Stored
-from testbed.evaluation.intervals import holm
 from testbed.models import Model
 from testbed.models.fitted import Learned
 
@@ -83,7 +83,7 @@ def test_holm_agrees_with_statsmodels():
 
 
 def test_a_winner_must_survive_the_correction():
-    from testbed.finished import Run
+    from testbed.core.finished import Run
     from testbed.report.overview import findings
 
     finished = run({"world": WORLD, "benchmark": BENCHMARK | {"replications": 3}})._run

@@ -7,6 +7,8 @@ import pytest
 from helpers import triples
 
 from testbed import InputError
+from testbed.core.parallel import use_threads
+from testbed.core.seeds import Seed
 from testbed.data.cells import Stored
 from testbed.data.observed import Revealed, click_matrix
 from testbed.metrics.names import Metric
@@ -15,8 +17,6 @@ from testbed.models import Model, load_model
 from testbed.models.factor_model import FactorModel
 from testbed.models.pairwise import Imputed
 from testbed.models.regions import Region
-from testbed.parallel import use_threads
-from testbed.seeds import Seed
 from testbed.worlds import Synthetic
 
 # Only a benchmark can fit the ceiling.

@@ -13,11 +13,11 @@ from test_reports import sentences
 
 from benchmarks.simulated_logs import log_of
 from testbed import InputError
+from testbed.core.seeds import Seed
 from testbed.data.cells import Stored
 from testbed.models import Model, NaiveMF
 from testbed.models.fitted import Learned
 from testbed.models.regions import Region
-from testbed.seeds import Seed
 from testbed.studies.benchmark.report.tables import difference_table, score_tables
 from testbed.studies.benchmark.result import BenchmarkResult
 from testbed.worlds import Synthetic

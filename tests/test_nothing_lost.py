@@ -301,7 +301,7 @@ def test_a_stale_lock_without_flock_names_the_file_to_delete(here, monkeypatch):
 def test_outputs_on_disk_give_the_same_tables_and_outlive_the_folder(here, monkeypatch, no_figures):
     in_memory = run(SMALL)
     monkeypatch.setattr("testbed.runs.store.HELD_BYTES", 0)
-    monkeypatch.setattr("testbed.spooled.IN_MEMORY_BYTES", 1)
+    monkeypatch.setattr("testbed.core.spooled.IN_MEMORY_BYTES", 1)
     stored = run(SMALL, out="out")
     assert len(pd.read_csv("out/clipping.csv")) == len(in_memory.clipping)
     run(SMALL | {"sweep": {}}, out="out")
@@ -312,7 +312,7 @@ def test_outputs_on_disk_give_the_same_tables_and_outlive_the_folder(here, monke
 
 def test_memory_does_not_grow_with_the_draws_of_a_sweep(monkeypatch):
     monkeypatch.setattr("testbed.runs.store.HELD_BYTES", 0)
-    monkeypatch.setattr("testbed.spooled.IN_MEMORY_BYTES", 2**16)
+    monkeypatch.setattr("testbed.core.spooled.IN_MEMORY_BYTES", 2**16)
     audit = {"replications": 20_000, "estimators": "naive", "losses": "log"}
     run(SMALL)
     peaks = []

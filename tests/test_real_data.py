@@ -6,9 +6,9 @@ import pytest
 from helpers import ROOT, rating_matrices, run, triples
 
 from testbed import InputError
+from testbed.core.seeds import Seed
 from testbed.models import Model
 from testbed.scenario.sweep import load
-from testbed.seeds import Seed
 from testbed.sources import dataset
 from testbed.sources.data import Data
 from testbed.sources.protocols import data_split

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from testbed.seeds import Seed
+from testbed.core.seeds import Seed
 from testbed.worlds import Synthetic
 
 DRAWS = 40_000

@@ -8,6 +8,7 @@ from helpers import audit, deltas, run
 from test_reports import sentences
 
 from testbed import InputError
+from testbed.core.seeds import Seed
 from testbed.estimators import (
     DR,
     SNIPS,
@@ -19,7 +20,6 @@ from testbed.estimators import (
     ShownIPS,
     ShownOnly,
 )
-from testbed.seeds import Seed
 from testbed.simulation.monte_carlo import batches, dense_impressions
 from testbed.testing import assert_unbiased, worlds
 from testbed.worlds import Synthetic, World

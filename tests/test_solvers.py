@@ -6,6 +6,7 @@ from helpers import run
 from implicit.cpu.als import AlternatingLeastSquares
 from scipy import sparse, stats
 
+from testbed.core.seeds import Seed
 from testbed.data.cells import Factored, Stored
 from testbed.data.observed import Revealed
 from testbed.models import BPR, MF, MFDU, UBPR, UPL, WMF, ClippedRelMF, LikelihoodMF, NaiveMF, RelMF
@@ -15,7 +16,6 @@ from testbed.models.pairwise import Imputed
 from testbed.models.pointwise import Oracle
 from testbed.models.regions import Region
 from testbed.models.solvers.exposure_em import ExposureEM, posterior
-from testbed.seeds import Seed
 from testbed.worlds import Synthetic
 
 WORLD = Synthetic(users=40, items=30, exposure={"kind": "popularity_activity", "power": 0.2}).build()

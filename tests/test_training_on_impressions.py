@@ -10,6 +10,7 @@ from scipy.special import expit
 from test_solvers import assert_gradient
 
 from testbed import InputError
+from testbed.core.seeds import Seed
 from testbed.data.cells import Factored, Stored
 from testbed.data.events import numbered_ids
 from testbed.data.impressions import Impressions
@@ -19,7 +20,6 @@ from testbed.models.imputing import on_this_draw
 from testbed.models.objective import Objective
 from testbed.models.regions import Region
 from testbed.models.shown import WithImpressions
-from testbed.seeds import Seed
 from testbed.worlds import Synthetic
 
 GENERATOR, SHAPE = np.random.default_rng(0), (40, 30)

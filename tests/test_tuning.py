@@ -8,13 +8,13 @@ import pytest
 from helpers import run
 from pydantic import ValidationError
 
-from testbed.costs import Size
+from testbed.core.costs import Size
+from testbed.core.kinds import as_written
+from testbed.core.seeds import Seed
 from testbed.data.cells import Stored
-from testbed.kinds import as_written
 from testbed.models import WMF, ExpoMF, Model, NaiveMF, RelMF, tuning
 from testbed.models.regions import Region
 from testbed.report.overview import findings
-from testbed.seeds import Seed
 from testbed.worlds import Synthetic
 
 OBSERVED = Synthetic(users=30, items=20).build().observe()

@@ -3,8 +3,8 @@ import pytest
 from helpers import audit, run
 from statsmodels.stats.weightstats import DescrStatsW
 
+from testbed.core.intervals import holm
 from testbed.estimators import PointwiseEstimator
-from testbed.evaluation.intervals import holm
 from testbed.studies.verdicts.evidence import weigh
 from testbed.worlds import Synthetic
 

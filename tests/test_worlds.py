@@ -3,9 +3,9 @@ import pytest
 from helpers import rating_matrices, triples
 from scipy import sparse, stats
 
+from testbed.core.seeds import Seed
 from testbed.data.observed import click_matrix
 from testbed.estimators.propensities import LowRankEstimate, PopularityEstimate
-from testbed.seeds import Seed
 from testbed.simulation.monte_carlo import batches, dense_clicks
 from testbed.worlds import Exposure, SemiSynthetic, Synthetic, World
 from testbed.worlds.exposure import Slates, under_policy

@@ -3,8 +3,8 @@
 import pandas as pd
 
 from benchmarks.results.markdown import gap, number, table, with_margin
-from testbed.evaluation.intervals import interval
-from testbed.titles import TITLES
+from testbed.core.intervals import interval
+from testbed.core.titles import TITLES
 
 # Saito et al. (2020), read off their figure, and the logs of Lee et al. (2021).
 PAPER_LOG_LOSS = {"naive": [1.33, 1.45, 1.48, 1.49, 1.49], "Rel-MF": [1.00, 1.02, 1.10, 1.13, 1.34]}

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from testbed.arrays import Array, row_blocks
-from testbed.compiling import compiled
+from testbed.core.arrays import Array, row_blocks
+from testbed.core.compiling import compiled
 
 
 class CellValues(ABC):

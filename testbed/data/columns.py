@@ -5,10 +5,10 @@ from typing import Literal
 
 import pyarrow.compute as pc
 
+from testbed.core.errors import InputError, suggest
+from testbed.core.kinds import Options
 from testbed.data.layout import is_number
 from testbed.data.tables import DATAFRAME_ROUTE, Table
-from testbed.errors import InputError, suggest
-from testbed.kinds import Options
 
 STAR_NAMES = {"rating", "ratings", "stars"}
 SCORE_NAMES = {"score", "scores", "prediction", "pred", "est", "estimate"}

@@ -7,7 +7,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from testbed.arrays import Array
+from testbed.core.arrays import Array
 from testbed.data.layout import is_number
 from testbed.data.tables import Table
 

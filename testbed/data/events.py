@@ -13,7 +13,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from scipy import sparse
 
-from testbed.arrays import Array
+from testbed.core.arrays import Array
+from testbed.core.errors import InputError, printable
 from testbed.data.columns import (
     CONTEXT,
     TIME_NAMES,
@@ -33,7 +34,6 @@ from testbed.data.formats import ClickFormat, LogFormat
 from testbed.data.layout import is_number
 from testbed.data.matrices import has_row_names, read_npy
 from testbed.data.tables import Table, read_table, spelled
-from testbed.errors import InputError, printable
 
 LARGEST_RATING = 10
 CLICK_WORDS = {"1", "y", "t", "click", "clicked", "like", "liked"}

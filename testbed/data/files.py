@@ -22,7 +22,7 @@ import pyarrow.parquet as parquet
 from pydantic import PlainValidator, ValidationInfo
 from scipy import sparse
 
-from testbed.errors import InputError
+from testbed.core.errors import InputError
 
 # On a cluster's worker: the content of each input, by digest, with one map for each run.
 shipped: ChainMap[str, bytes] = ChainMap()

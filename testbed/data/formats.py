@@ -4,8 +4,8 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
+from testbed.core.kinds import Options
 from testbed.data.columns import Columns
-from testbed.kinds import Options
 
 
 class Filter(dict[str, Any]):

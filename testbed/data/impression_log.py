@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import chdtrc
 
-from testbed.arrays import Array
+from testbed.core.arrays import Array
 from testbed.data.impressions import Impressions
 from testbed.data.observed import Observed
 

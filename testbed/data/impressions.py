@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 from scipy import sparse
 
-from testbed.arrays import Array
+from testbed.core.arrays import Array
 from testbed.data.cells import Listed, cell_keys
 
 

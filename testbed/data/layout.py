@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
 
-from testbed.errors import InputError
+from testbed.core.errors import InputError
 
 # In order of preference: a semicolon file may hold decimal commas, but not the reverse.
 SEPARATORS = {"::": "'::'", "\t": "tabs", ";": "semicolons", ",": "commas", "|": "bars", " ": "spaces"}

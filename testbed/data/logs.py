@@ -9,7 +9,9 @@ import pandas as pd
 from pydantic import ValidationError
 from scipy import sparse
 
-from testbed.arrays import Array
+from testbed.core.arrays import Array
+from testbed.core.errors import InputError, printable
+from testbed.core.kinds import explain
 from testbed.data.cells import Listed
 from testbed.data.columns import STAR_NAMES, plain
 from testbed.data.events import Events, read_events
@@ -18,8 +20,6 @@ from testbed.data.formats import ClickFormat
 from testbed.data.impression_log import ImpressionLog
 from testbed.data.observed import Observed
 from testbed.data.requests import gather
-from testbed.errors import InputError, printable
-from testbed.kinds import explain
 
 STAR_THRESHOLD = 4.0
 

@@ -9,10 +9,10 @@ import pandas as pd
 from pydantic import model_validator
 from scipy import sparse
 
-from testbed.arrays import Array
+from testbed.core.arrays import Array
+from testbed.core.kinds import Options, Probability
 from testbed.data.cells import CellValues, Scaled
 from testbed.data.impressions import Impressions
-from testbed.kinds import Options, Probability
 
 
 class ClickNoise(Options):

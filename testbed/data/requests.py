@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from testbed.arrays import Array
+from testbed.core.arrays import Array
+from testbed.core.errors import InputError
 from testbed.data.cells import cell_keys
 from testbed.data.context import Context
 from testbed.data.events import Events
 from testbed.data.impression_log import LOTS, ImpressionLog
-from testbed.errors import InputError
 
 NAME_REQUESTS = "Name the log's requests with `columns.request`"
 

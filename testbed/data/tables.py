@@ -16,10 +16,10 @@ import pyarrow.feather as feather
 import pyarrow.json as arrow_json
 import pyarrow.parquet as parquet
 
-from testbed.arrays import Array
+from testbed.core.arrays import Array
+from testbed.core.errors import InputError
 from testbed.data.files import InputFile, decode
 from testbed.data.layout import NUMBER, SEPARATORS, Layout, find_layout, rows, with_one_character
-from testbed.errors import InputError
 
 PADDING = " \t\xa0"
 TYPED = {

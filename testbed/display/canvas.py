@@ -11,8 +11,8 @@ from matplotlib import ticker
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 
+from testbed.core.finished import Run, once_a_run
 from testbed.display.numbers import number, percent
-from testbed.finished import Run, once_a_run
 
 INK, FAINT = "#222222", "#888888"
 # Okabe and Ito's colours, then Paul Tol's. Markers differ too, so colour is never the only cue.

@@ -4,9 +4,9 @@ import io
 
 from ruamel.yaml import YAML
 
+from testbed.core.finished import Run, shown
+from testbed.core.kinds import Part
 from testbed.display.blocks import Table
-from testbed.finished import Run, shown
-from testbed.kinds import Part
 
 
 def scenario_yaml(run: Run) -> str:

@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 from typing import ClassVar, Generic, TypeVar
 
+from testbed.core.finished import Run
 from testbed.display.blocks import Block, Finding, Table
-from testbed.finished import Run
 
 AnyResult = TypeVar("AnyResult")
 

@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
+from testbed.core.finished import Run, shown
 from testbed.display import canvas
 from testbed.display.blocks import Panels
 from testbed.display.canvas import look
-from testbed.finished import Run, shown
 
 MAX_COLUMNS = 3
 # One quantity's panels, each with its rows.

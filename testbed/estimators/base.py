@@ -12,7 +12,7 @@ import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 from pydantic import model_validator
 
-from testbed.arrays import Array, Values
+from testbed.core.arrays import Array, Values
 from testbed.data.observed import ClickNoise
 from testbed.estimators.imputations import Imputation, ImputedFrom, as_imputation
 from testbed.estimators.losses import LocalLosses

@@ -6,8 +6,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import PlainValidator, ValidationInfo
 
-from testbed.errors import InputError, suggest
-from testbed.kinds import Part, lookup_folder
+from testbed.core.errors import InputError, suggest
+from testbed.core.kinds import Part, lookup_folder
 
 # Both families are built on the estimators, so they are named here and loaded on first use.
 FAMILIES = ("testbed.simulation.predictions:Prediction", "testbed.models:Model")

@@ -4,7 +4,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from testbed.arrays import Array, softplus
+from testbed.core.arrays import Array, softplus
 
 LossName = Literal["log", "squared"]
 

@@ -5,10 +5,10 @@ from typing import Annotated
 import numpy as np
 from pydantic import Field
 
-from testbed.arrays import Values
+from testbed.core.arrays import Values
+from testbed.core.kinds import PositiveProbability
 from testbed.data.observed import ClickNoise
 from testbed.estimators.base import NEVER_EXPOSED, Cells, CoupledEstimator, PointwiseEstimator, Weights
-from testbed.kinds import PositiveProbability
 
 ClickWeight = Annotated[float, Field(ge=1, le=1e6)]
 

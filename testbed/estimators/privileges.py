@@ -2,8 +2,8 @@
 
 from typing import Any, ClassVar, Self
 
+from testbed.core.kinds import Part
 from testbed.estimators.propensities import Auto, Propensity
-from testbed.kinds import Part
 
 TRUE_THETA, DISTORTED_THETA = "true θ", "distorted θ"
 TRUE_GAMMA, TRUE_PRIOR, IMPRESSIONS = "true γ", "true prior", "impressions"

@@ -8,13 +8,13 @@ from numpy.typing import ArrayLike
 from pydantic import Field
 from scipy import sparse
 
-from testbed.arrays import Array, indices, row_blocks
-from testbed.costs import Size
+from testbed.core.arrays import Array, indices, row_blocks
+from testbed.core.costs import Size
+from testbed.core.errors import InputError
+from testbed.core.kinds import Part, Positive, PositiveProbability, Power, Probability
+from testbed.core.seeds import Seed
 from testbed.data.cells import CellValues, Clipped, Factored, Stored, as_cell_values
 from testbed.data.observed import Observed, item_clicks
-from testbed.errors import InputError
-from testbed.kinds import Part, Positive, PositiveProbability, Power, Probability
-from testbed.seeds import Seed
 
 
 class Propensity(Part, family="propensity"):

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from testbed.arrays import Values
+from testbed.core.arrays import Values
 from testbed.estimators.base import NEVER_EXPOSED, Cells, CoupledEstimator, PointwiseEstimator, Weights
 from testbed.estimators.losses import LocalLosses
 

@@ -8,7 +8,7 @@ since otherwise some would have been clicked. The allowance is the most that any
 import numpy as np
 import pandas as pd
 
-from testbed.arrays import Array
+from testbed.core.arrays import Array
 from testbed.data.cells import CellValues
 from testbed.evaluation.scoring import UserScores
 from testbed.evaluation.splits import Split, click_weight

@@ -7,19 +7,19 @@ from typing import Annotated, Literal
 import numpy as np
 import pandas as pd
 
-from testbed.arrays import Array, indices, softplus
+from testbed.core.arrays import Array, indices, softplus
+from testbed.core.errors import InputError
+from testbed.core.kinds import Distinct, Options
+from testbed.core.parallel import ordered_map
+from testbed.core.seeds import Seed
 from testbed.data.cells import CellValues
 from testbed.data.observed import item_clicks
-from testbed.errors import InputError
 from testbed.evaluation.splits import Gain, Split
-from testbed.kinds import Distinct, Options
 from testbed.metrics.lists import gini, top_items
 from testbed.metrics.names import BY_GAIN, OF_LISTS, AnyMetric, Metric, UserMetric, as_metric
 from testbed.metrics.ranking import Convention, Ranking
 from testbed.metrics.weighted import Reported, from_weighted_gains, reported
 from testbed.models.fitted import Learned
-from testbed.parallel import ordered_map
-from testbed.seeds import Seed
 
 SAITO_RARE_CLICKS = 500
 

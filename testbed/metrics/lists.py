@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from testbed.arrays import Array
-from testbed.compiling import compiled
+from testbed.core.arrays import Array
+from testbed.core.compiling import compiled
 
 
 def top_items(scores: Array, k: int, generator: np.random.Generator) -> Array:

@@ -8,9 +8,9 @@ from typing import Annotated, Any
 
 from pydantic import PlainValidator, ValidationInfo
 
-from testbed.arrays import Array
-from testbed.errors import suggest
-from testbed.kinds import Part
+from testbed.core.arrays import Array
+from testbed.core.errors import suggest
+from testbed.core.kinds import Part
 
 BY_GAIN = ("ndcg", "dcg", "recall", "map", "precision")
 # These describe the recommended lists, whatever their relevance.

@@ -6,9 +6,9 @@ from typing import Literal
 
 import numpy as np
 
-from testbed.arrays import Array
-from testbed.compiling import compiled
-from testbed.lending import read_only
+from testbed.core.arrays import Array
+from testbed.core.compiling import compiled
+from testbed.core.lending import read_only
 from testbed.metrics.names import Metric
 
 Convention = Literal["standard", "saito2020"]

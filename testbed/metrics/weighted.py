@@ -5,7 +5,7 @@ from typing import Literal
 
 import numpy as np
 
-from testbed.arrays import Array
+from testbed.core.arrays import Array
 from testbed.metrics.names import OF_LISTS, Metric
 
 Weighting = Literal["naive", "ips", "snips"]

@@ -13,16 +13,17 @@ from numpy.typing import ArrayLike
 from pydantic import Field, model_validator
 from scipy import sparse
 
-from testbed.costs import Cost, Size
+from testbed.core.costs import Cost, Size
+from testbed.core.errors import FitError, InputError
+from testbed.core.kinds import as_written
+from testbed.core.seeds import Seed, as_seed
 from testbed.data.cells import CellValues, Computed, Listed, as_cell_values
 from testbed.data.files import as_input
 from testbed.data.formats import ClickFormat
 from testbed.data.impressions import Impressions
 from testbed.data.logs import read_clicks
 from testbed.data.observed import Observed, Revealed
-from testbed.errors import FitError, InputError
 from testbed.estimators.privileges import Method
-from testbed.kinds import as_written
 from testbed.models import tuning
 from testbed.models.fitted import Fitted, Learned
 from testbed.models.regions import GROUPS, Region
@@ -39,7 +40,6 @@ from testbed.models.space import (
     ranges_of,
     with_settings,
 )
-from testbed.seeds import Seed, as_seed
 from testbed.worlds.recipes import Recipe
 
 Clicks: TypeAlias = Observed | pd.DataFrame | sparse.sparray | sparse.spmatrix | np.ndarray

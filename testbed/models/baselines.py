@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from testbed.arrays import Array
+from testbed.core.arrays import Array
+from testbed.core.kinds import Positive
+from testbed.core.seeds import Seed
 from testbed.data.observed import Observed, item_clicks
-from testbed.kinds import Positive
 from testbed.models.base import Model
-from testbed.seeds import Seed
 
 
 class Random(Model, kind="random"):

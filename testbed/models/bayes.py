@@ -8,13 +8,13 @@ import numpy as np
 from pydantic import Field
 from scipy.special import logit
 
-from testbed.arrays import Array, indices, row_blocks, sigmoid
-from testbed.costs import Size
+from testbed.core.arrays import Array, indices, row_blocks, sigmoid
+from testbed.core.costs import Size
+from testbed.core.seeds import Seed
 from testbed.data.cells import Stored
 from testbed.data.observed import Observed
 from testbed.models.base import Model
 from testbed.models.solvers.langevin import Posterior, State, random_state
-from testbed.seeds import Seed
 
 Steps = Annotated[int, Field(ge=10, le=10**6)]
 # Neighbouring states are so alike that averaging them all would only cost time.

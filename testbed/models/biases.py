@@ -11,11 +11,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from testbed.arrays import Array, Values
+from testbed.core.arrays import Array, Values
+from testbed.core.seeds import Seed
 from testbed.data.cells import Factored
 from testbed.models.objective import Link, Objective
 from testbed.models.solvers.adam import Biases
-from testbed.seeds import Seed
 
 SIGN_PATTERNS = 6
 NUDGE = 0.05

@@ -5,17 +5,17 @@ from typing import Any
 
 import numpy as np
 
-from testbed.arrays import Array
-from testbed.costs import Size
+from testbed.core.arrays import Array
+from testbed.core.costs import Size
+from testbed.core.errors import InputError
+from testbed.core.seeds import Seed
 from testbed.data.cells import Stored
 from testbed.data.observed import Observed
-from testbed.errors import InputError
 from testbed.estimators.privileges import TRUE_PRIOR, TRUE_THETA, Privileges
 from testbed.models.base import Model
 from testbed.models.bayes import Steps, mean_and_variance, relevance_draws
 from testbed.models.fitted import Learned
 from testbed.models.solvers.langevin import Posterior, State, random_state
-from testbed.seeds import Seed
 from testbed.worlds.recipes import Recipe
 from testbed.worlds.relevance import Latents
 

@@ -6,13 +6,13 @@ from typing import Annotated, Literal
 import numpy as np
 from pydantic import Field
 
+from testbed.core.seeds import Seed
 from testbed.data.cells import Factored
 from testbed.data.observed import Observed
 from testbed.models.factor_model import FactorModel
 from testbed.models.regions import Region
 from testbed.models.solvers.exposure_em import ExposureEM
 from testbed.models.solvers.least_squares import random_factors
-from testbed.seeds import Seed
 
 PriorCount = Annotated[float, Field(ge=1, le=1e9)]
 

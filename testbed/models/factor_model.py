@@ -8,18 +8,18 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 import numpy as np
 from pydantic import Field
 
-from testbed.costs import Cost, Size
+from testbed.core.costs import Cost, Size
+from testbed.core.errors import FitError
+from testbed.core.kinds import Positive, as_written
+from testbed.core.seeds import Seed
 from testbed.data.cells import Factored
 from testbed.data.observed import Observed
-from testbed.errors import FitError
-from testbed.kinds import Positive, as_written
 from testbed.models import tuning
 from testbed.models.base import Model
 from testbed.models.fitted import Learned
 from testbed.models.regions import GROUPS, Region
 from testbed.models.selection import Judge, ranking_judge
 from testbed.models.space import extremes, grid_of
-from testbed.seeds import Seed
 
 SMALLEST_START = 0.1
 # A logit of 30 predicts relevance to within 1e-13: only a loss that is unbounded below drives scores there.

@@ -11,10 +11,10 @@ import pandas as pd
 from scipy import sparse
 from scipy.special import logit
 
-from testbed.arrays import Array, indices, row_blocks
+from testbed.core.arrays import Array, indices, row_blocks
+from testbed.core.errors import InputError
+from testbed.core.seeds import Seed
 from testbed.data.cells import CellValues, Computed, Factored, Listed, Stored
-from testbed.errors import InputError
-from testbed.seeds import Seed
 
 MODEL_FORMAT = 1
 CERTAINTY = 1e-7

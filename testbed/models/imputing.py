@@ -5,14 +5,14 @@ from typing import TypeGuard, TypeVar
 
 import numpy as np
 
-from testbed.arrays import Array, sigmoid
+from testbed.core.arrays import Array, sigmoid
+from testbed.core.errors import FitError, InputError
+from testbed.core.seeds import Seed
 from testbed.data.cells import CellValues, Factored, Stored
 from testbed.data.observed import Observed
-from testbed.errors import FitError, InputError
 from testbed.estimators import Estimator
 from testbed.models.base import Model
 from testbed.models.regions import GROUPS, Region
-from testbed.seeds import Seed
 from testbed.worlds.recipes import Recipe
 from testbed.worlds.world import World
 

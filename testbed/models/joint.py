@@ -8,7 +8,8 @@ import numpy as np
 from pydantic import Field
 from scipy.optimize import minimize
 
-from testbed.arrays import Array, sigmoid
+from testbed.core.arrays import Array, sigmoid
+from testbed.core.seeds import Seed
 from testbed.data.cells import Factored, Stored
 from testbed.data.observed import Observed, item_clicks
 from testbed.models.biases import biases_for
@@ -17,7 +18,6 @@ from testbed.models.objective import Objective
 from testbed.models.pointwise import LearningRate, RelMF
 from testbed.models.regions import Region
 from testbed.models.solvers.adam import adam_rounds
-from testbed.seeds import Seed
 
 # Both chances are held this far from 0 and 1, as in the authors' code.
 EDGE = 0.01

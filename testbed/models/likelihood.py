@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from testbed.arrays import Array, sigmoid, softplus
+from testbed.core.arrays import Array, sigmoid, softplus
 from testbed.data.impressions import Impressions
 from testbed.data.observed import Observed
 from testbed.estimators.propensities import Propensity

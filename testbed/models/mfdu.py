@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from testbed.core.kinds import PositiveProbability
 from testbed.data.cells import Stored
 from testbed.data.observed import Observed, item_clicks
-from testbed.kinds import PositiveProbability
 from testbed.models.objective import CellLoss, Lookup, WeightedTerms
 from testbed.models.pointwise import WeightedMF
 

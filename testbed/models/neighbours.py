@@ -7,12 +7,12 @@ import numpy as np
 from pydantic import Field
 from scipy import linalg, sparse
 
-from testbed.arrays import Array, indices, row_blocks
-from testbed.costs import Size
+from testbed.core.arrays import Array, indices, row_blocks
+from testbed.core.costs import Size
+from testbed.core.kinds import NonNegative, Positive
+from testbed.core.seeds import Seed
 from testbed.data.observed import Observed, item_clicks
-from testbed.kinds import NonNegative, Positive
 from testbed.models.base import Model
-from testbed.seeds import Seed
 
 
 class EASE(Model, kind="ease"):

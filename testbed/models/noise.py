@@ -6,12 +6,12 @@ from functools import cached_property
 
 import numpy as np
 
-from testbed.arrays import Array
+from testbed.core.arrays import Array
+from testbed.core.parallel import ordered_map
+from testbed.core.seeds import Seed
 from testbed.data.cells import CellValues, Factored
 from testbed.models.objective import Objective, Terms
 from testbed.models.regions import Rectangle
-from testbed.parallel import ordered_map
-from testbed.seeds import Seed
 
 MAX_STRIPS = 300
 

@@ -7,13 +7,13 @@ from typing import Literal, Protocol
 
 import numpy as np
 
-from testbed.arrays import Array, Values, sigmoid, softplus
+from testbed.core.arrays import Array, Values, sigmoid, softplus
+from testbed.core.parallel import ordered_map
 from testbed.data.cells import CellValues, Factored
 from testbed.data.observed import Observed
 from testbed.estimators.losses import LossName
 from testbed.models.regions import Rectangle, Region
 from testbed.models.solvers.sparse_products import Pattern, add_rows
-from testbed.parallel import ordered_map
 
 Link = Literal["sigmoid", "identity"]
 Lookup = Callable[[CellValues], Array]

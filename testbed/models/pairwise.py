@@ -8,21 +8,21 @@ from typing import Annotated, NamedTuple
 import numpy as np
 from pydantic import Field
 
-from testbed.arrays import Array, sigmoid, softplus
-from testbed.compiling import compiled
-from testbed.costs import Size
+from testbed.core.arrays import Array, sigmoid, softplus
+from testbed.core.compiling import compiled
+from testbed.core.costs import Size
+from testbed.core.kinds import NonNegative
+from testbed.core.seeds import Seed
 from testbed.data.cells import CellValues, Factored
 from testbed.data.observed import Observed
 from testbed.estimators import pairwise as estimators
 from testbed.estimators.base import PairwiseEstimator
-from testbed.kinds import NonNegative
 from testbed.models.factor_model import FactorModel
 from testbed.models.fitted import Learned
 from testbed.models.pointwise import LearningRate, RelMF
 from testbed.models.regions import Region
 from testbed.models.selection import Judge
 from testbed.models.solvers.adam import Biases, adam_rounds
-from testbed.seeds import Seed
 
 HELD_OUT_SAMPLES = 16
 # An item's bias is one number fitted to all its pairs, so it needs only this share of the factors' penalty.

@@ -8,14 +8,15 @@ from typing import Annotated, Any, Self
 import numpy as np
 from pydantic import Field, model_validator
 
+from testbed.core.errors import InputError
+from testbed.core.kinds import PositiveProbability
+from testbed.core.seeds import Seed
 from testbed.data.cells import Factored, Stored
 from testbed.data.observed import Observed, Revealed
-from testbed.errors import InputError
 from testbed.estimators import pointwise as estimators
 from testbed.estimators.base import PointwiseEstimator
 from testbed.estimators.losses import LossName
 from testbed.estimators.propensities import Propensity
-from testbed.kinds import PositiveProbability
 from testbed.models.biases import biases_for
 from testbed.models.factor_model import FactorModel
 from testbed.models.fitted import Learned
@@ -27,7 +28,6 @@ from testbed.models.selection import Judge
 from testbed.models.shown import WithImpressions
 from testbed.models.solvers.adam import adam_rounds
 from testbed.models.solvers.least_squares import BiasColumns, als_sweeps
-from testbed.seeds import Seed
 from testbed.worlds.recipes import Recipe
 
 LearningRate = Annotated[float, Field(gt=0, le=10)]

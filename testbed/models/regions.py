@@ -10,9 +10,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import sparse
 
-from testbed.arrays import Array, row_blocks
+from testbed.core.arrays import Array, row_blocks
+from testbed.core.seeds import Seed
 from testbed.data.observed import Observed
-from testbed.seeds import Seed
 
 GROUPS = 10
 STRIP_WIDTH = 1024

@@ -2,8 +2,8 @@
 
 from collections.abc import Callable
 
+from testbed.core.seeds import Seed
 from testbed.models.space import Range
-from testbed.seeds import Seed
 
 SPREAD_TRIALS = 10
 

@@ -8,16 +8,16 @@ from typing import Self
 import numpy as np
 from pydantic import model_validator
 
+from testbed.core.errors import InputError
+from testbed.core.seeds import Seed
 from testbed.data.cells import Listed, cell_keys
 from testbed.data.columns import plain
 from testbed.data.events import Events, read_events
 from testbed.data.files import FileByDraw, InputFile
 from testbed.data.formats import LogFormat
 from testbed.data.observed import Observed
-from testbed.errors import InputError
 from testbed.models.base import Clicks, Model
 from testbed.models.fitted import Fitted
-from testbed.seeds import Seed
 
 
 class Scores(Model, LogFormat, kind="scores"):

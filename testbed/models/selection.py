@@ -10,7 +10,9 @@ import numpy as np
 from pydantic import AfterValidator, Field, model_validator
 from scipy import sparse
 
-from testbed.arrays import Array
+from testbed.core.arrays import Array
+from testbed.core.parallel import ordered_map
+from testbed.core.seeds import Seed
 from testbed.data.cells import CellValues
 from testbed.data.observed import Observed
 from testbed.estimators.privileges import Method
@@ -18,8 +20,6 @@ from testbed.metrics.names import Metric, NamedMetric
 from testbed.metrics.ranking import Ranking
 from testbed.metrics.weighted import Weighting, average
 from testbed.models.regions import Rectangle, Region
-from testbed.parallel import ordered_map
-from testbed.seeds import Seed
 
 HELD_OUT_METRIC = Metric("dcg", 10)
 # Beyond this, an even sample of the users is ranked, so that sparse solvers stay fast on a large log.

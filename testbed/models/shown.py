@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from testbed.arrays import Array, Values
+from testbed.core.arrays import Array, Values
 from testbed.data.cells import CellValues, Factored, Listed
 from testbed.data.impressions import Impressions
 from testbed.data.observed import Observed

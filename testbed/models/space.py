@@ -7,8 +7,8 @@ from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import PlainValidator, ValidationError, model_validator
 
-from testbed.errors import suggest
-from testbed.kinds import Options, explain, leaf_types, mistake, refuse
+from testbed.core.errors import suggest
+from testbed.core.kinds import Options, explain, leaf_types, mistake, refuse
 
 MAX_CANDIDATES = 1000
 NOT_TUNABLE = {"label", "propensity", "estimator", "tune", "trials", "holdout", "select"}

@@ -7,14 +7,14 @@ from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any, NamedTuple, Protocol
 
+from testbed.core.errors import FitError
+from testbed.core.kinds import Options
+from testbed.core.seeds import Seed
 from testbed.data.observed import Observed
-from testbed.errors import FitError
-from testbed.kinds import Options
 from testbed.models.regions import Region
 from testbed.models.sampler import explore
 from testbed.models.selection import Judge
 from testbed.models.space import Range, Space, grid_of, is_whole, ranges_of, with_settings
-from testbed.seeds import Seed
 
 PATIENCE = 4
 # In octaves. The penalties that learn factors without overfitting can span less than one.

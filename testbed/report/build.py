@@ -5,9 +5,9 @@ from functools import partial
 
 import numpy as np
 
+from testbed.core.finished import Run
+from testbed.core.parallel import in_forks
 from testbed.display.blocks import Block, Chart, Table
-from testbed.finished import Run
-from testbed.parallel import in_forks
 from testbed.report import pages
 from testbed.report.drawing import chart_files
 from testbed.report.latex import latex_bytes

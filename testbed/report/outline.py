@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from itertools import pairwise
 
+from testbed.core.finished import Run, once_a_run, shown
 from testbed.display.blocks import Answer, Block, Chart, Code, Findings, Heading, Table, Text
 from testbed.display.numbers import count, listing
 from testbed.display.parts import scenario_yaml
-from testbed.finished import Run, once_a_run, shown
 from testbed.report import overview
 from testbed.report.overview import presenters
 

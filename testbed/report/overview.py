@@ -3,9 +3,9 @@
 import pkgutil
 from typing import Any
 
+from testbed.core.finished import Run, once_a_run
 from testbed.display.blocks import Finding, Table
 from testbed.display.presenter import Presenter
-from testbed.finished import Run, once_a_run
 from testbed.studies.registry import problems, results_of
 
 SYMBOLS = (

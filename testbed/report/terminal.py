@@ -2,8 +2,8 @@
 
 import textwrap
 
+from testbed.core.finished import Run
 from testbed.display.blocks import Table
-from testbed.finished import Run
 from testbed.report.overview import SYMBOLS, answer, findings, headline_tables, presenters
 
 WIDTH = 110

@@ -4,11 +4,11 @@ from typing import Any
 
 import pandas as pd
 
-from testbed.finished import Run, Tables
+from testbed.core.finished import Run, Tables
+from testbed.core.spooled import SpooledTable
 from testbed.runs.plan import Planned
 from testbed.runs.store import TaskStore
 from testbed.scenario.sweep import Sweep
-from testbed.spooled import SpooledTable
 from testbed.studies.base import Outputs
 from testbed.studies.registry import STUDIES
 from testbed.studies.tasks import Incomplete

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from testbed.core.finished import WORLD, Run, label_of, shown
 from testbed.display.numbers import count
-from testbed.finished import WORLD, Run, label_of, shown
 from testbed.report import overview
 from testbed.studies.base import Estimate
 from testbed.studies.registry import STUDIES

@@ -10,10 +10,10 @@ from contextlib import suppress
 import cloudpickle
 from joblib.externals.loky import BrokenProcessPool, ProcessPoolExecutor
 
-from testbed.errors import InputError
-from testbed.kinds import Part, walk
-from testbed.parallel import follow_parent, use_threads
-from testbed.plugins import Plugin
+from testbed.core.errors import InputError
+from testbed.core.kinds import Part, walk
+from testbed.core.parallel import follow_parent, use_threads
+from testbed.core.plugins import Plugin
 from testbed.runs.plan import Allocation, Planned
 from testbed.studies.tasks import Failure, Incomplete, Output, attempt
 

@@ -11,10 +11,10 @@ from typing import Any
 import pandas as pd
 from filelock import FileLock, SoftFileLock, Timeout
 
-from testbed.errors import InputError
-from testbed.finished import Run
+from testbed.core.errors import InputError
+from testbed.core.finished import Run
+from testbed.core.spooled import SpooledTable
 from testbed.runs.store import write_through
-from testbed.spooled import SpooledTable
 from testbed.studies.registry import large_tables, sections
 
 RUN_FORMAT = 1

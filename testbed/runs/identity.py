@@ -10,11 +10,11 @@ from pathlib import Path
 
 import joblib
 
+from testbed.core.kinds import Options, Part, as_written, walk
 from testbed.data.files import InputFile
-from testbed.kinds import Options, Part, as_written, walk
 
 COMPUTING = ("numpy", "scipy", "numba", "llvmlite", "pandas", "pyarrow", "pydantic", "optuna")
-NO_TASK_RUNS = {"report", "display", "finished.py", "titles.py", "cli.py"}
+NO_TASK_RUNS = {"report", "display", "report.py", "finished.py", "titles.py", "cli.py"}
 PRESENTING = ("statsmodels", "matplotlib", "typst")
 
 

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from testbed.costs import Size
-from testbed.errors import InputError
-from testbed.finished import WORLD
-from testbed.kinds import as_written
+from testbed.core.costs import Size
+from testbed.core.errors import InputError
+from testbed.core.finished import WORLD
+from testbed.core.kinds import as_written
 from testbed.runs import memory
 from testbed.runs.identity import task_key
 from testbed.scenario.sweep import Sweep

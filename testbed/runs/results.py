@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from testbed.core.errors import InputError, suggest
+from testbed.core.finished import Run
 from testbed.display.blocks import Finding
-from testbed.errors import InputError, suggest
-from testbed.finished import Run
 from testbed.metrics.names import Metric
 from testbed.metrics.weighted import Reported
 from testbed.report import overview

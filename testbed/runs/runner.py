@@ -12,9 +12,9 @@ from typing import Any
 import joblib
 from tqdm import tqdm
 
-from testbed.errors import InputError, say
-from testbed.finished import Run
-from testbed.kinds import as_written
+from testbed.core.errors import InputError, say
+from testbed.core.finished import Run
+from testbed.core.kinds import as_written
 from testbed.runs import execute, identity
 from testbed.runs.assemble import assemble
 from testbed.runs.folder import RunFolder, open_folder, require_run

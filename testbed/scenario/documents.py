@@ -7,7 +7,7 @@ from typing import Any
 from ruamel.yaml import YAML, events, nodes
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
-from testbed.errors import InputError
+from testbed.core.errors import InputError
 
 MAX_BYTES = 200_000
 MAX_DEPTH = 30

@@ -6,7 +6,7 @@ from typing import Annotated, Any, get_args, get_origin
 
 from pydantic import TypeAdapter
 
-from testbed.kinds import Options, Part
+from testbed.core.kinds import Options, Part
 
 Schema = dict[str, Any]
 

@@ -4,8 +4,8 @@ import re
 from collections.abc import Mapping
 from typing import Any, get_args, get_origin
 
-from testbed.errors import InputError, suggest
-from testbed.kinds import Options, Part, as_written
+from testbed.core.errors import InputError, suggest
+from testbed.core.kinds import Options, Part, as_written
 from testbed.scenario.documents import MAX_DEPTH, Place
 from testbed.scenario.schema import schema as scenario_schema
 

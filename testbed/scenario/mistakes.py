@@ -1,6 +1,6 @@
 """A scenario's mistakes, each traced to the line or the `--set` that caused it."""
 
-from testbed.errors import InputError
+from testbed.core.errors import InputError
 from testbed.scenario.documents import Document, Place
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from testbed.errors import InputError
+from testbed.core.errors import InputError
 from testbed.worlds.world import World
 
 

@@ -8,11 +8,11 @@ from typing import Any
 
 from pydantic.fields import FieldInfo
 
+from testbed.core.kinds import Options, Part, as_written
 from testbed.data.columns import Columns
 from testbed.data.observed import ClickNoise
 from testbed.estimators import Estimator
 from testbed.estimators.propensities import Propensity
-from testbed.kinds import Options, Part, as_written
 from testbed.models import Model
 from testbed.models.selection import Rule
 from testbed.scenario import editors

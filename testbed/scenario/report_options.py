@@ -6,10 +6,10 @@ from typing import Annotated
 
 from pydantic import BeforeValidator, Field
 
-from testbed.errors import suggest
-from testbed.kinds import Label, Options
+from testbed.core.errors import suggest
+from testbed.core.kinds import Label, Options
+from testbed.core.titles import find_label
 from testbed.studies.base import Mistake
-from testbed.titles import find_label
 
 # The point is TeX's, as `\the\columnwidth` prints it.
 PER_INCH = {"": 1, "in": 1, "cm": 2.54, "mm": 25.4, "pt": 72.27}

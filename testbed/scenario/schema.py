@@ -6,10 +6,10 @@ from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, create_model, model_validator
 
-from testbed.errors import InputError
-from testbed.kinds import Label, Options, mistake, refuse
+from testbed.core.errors import InputError
+from testbed.core.kinds import Label, Options, mistake, refuse
+from testbed.core.seeds import Seed
 from testbed.scenario.report_options import ReportOptions
-from testbed.seeds import Seed
 from testbed.sources import dataset
 from testbed.sources.data import Data
 from testbed.sources.protocols import NO_PROPENSITIES

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from testbed.arrays import Array
-from testbed.compiling import compiled
+from testbed.core.arrays import Array
+from testbed.core.compiling import compiled
 from testbed.estimators.losses import LocalLosses
 from testbed.simulation.outcomes import Outcomes, OutcomeWeights
 

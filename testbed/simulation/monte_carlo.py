@@ -5,13 +5,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from testbed.arrays import Array
-from testbed.compiling import compiled
+from testbed.core.arrays import Array
+from testbed.core.compiling import compiled
+from testbed.core.parallel import for_each, ordered_map
+from testbed.core.seeds import Seed
 from testbed.estimators.base import WeightedEstimator
 from testbed.estimators.losses import LocalLosses
 from testbed.estimators.propensities import PopularityEstimate
-from testbed.parallel import for_each, ordered_map
-from testbed.seeds import Seed
 from testbed.simulation.outcomes import Outcomes, OutcomeWeights, outcomes
 from testbed.worlds.sampling import Chunk, Clicks, Shown
 from testbed.worlds.world import Block, World

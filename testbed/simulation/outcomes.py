@@ -5,15 +5,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from testbed.arrays import Array, Values, indices
-from testbed.compiling import compiled
+from testbed.core.arrays import Array, Values, indices
+from testbed.core.compiling import compiled
+from testbed.core.seeds import Seed
 from testbed.data.cells import CellValues
 from testbed.estimators.base import Cells, Estimator, WeightedEstimator, Weights
 from testbed.estimators.losses import LocalLosses
 from testbed.estimators.propensities import KnownPropensity, Propensity
 from testbed.models import Model
 from testbed.models.imputing import on_another_draw
-from testbed.seeds import Seed
 from testbed.worlds.world import Block, World
 
 

@@ -6,12 +6,12 @@ from typing import Annotated, ClassVar, Self
 import numpy as np
 from pydantic import Field
 
-from testbed.arrays import Array, Values
+from testbed.core.arrays import Array, Values
+from testbed.core.errors import InputError
+from testbed.core.kinds import Part
+from testbed.core.seeds import Seed
 from testbed.data.files import File
 from testbed.data.matrices import in_order_of, read_probabilities, require_shape
-from testbed.errors import InputError
-from testbed.kinds import Part
-from testbed.seeds import Seed
 from testbed.worlds.recipes import Arrays, Recipe
 from testbed.worlds.world import Block, World
 

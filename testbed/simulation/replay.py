@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from testbed.arrays import Array
+from testbed.core.arrays import Array
+from testbed.core.parallel import ordered_map
 from testbed.data.cells import Stored
 from testbed.data.events import numbered_ids
 from testbed.data.impressions import Impressions
@@ -17,7 +18,6 @@ from testbed.estimators.base import Cells, Estimator
 from testbed.estimators.losses import LossName, local_losses
 from testbed.estimators.propensities import Auto, KnownPropensity, Propensity
 from testbed.models.imputing import on_this_draw
-from testbed.parallel import ordered_map
 from testbed.simulation.monte_carlo import Batch, dense_clicks, dense_impressions
 from testbed.simulation.outcomes import EstimatorInputs
 from testbed.simulation.predictions import Prediction

@@ -4,8 +4,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from testbed.arrays import Array
-from testbed.compiling import compiled
+from testbed.core.arrays import Array
+from testbed.core.compiling import compiled
 from testbed.estimators.base import Cells, WeightedEstimator
 from testbed.simulation.exact import Moments
 from testbed.simulation.outcomes import weights_if

@@ -5,8 +5,8 @@ from functools import lru_cache
 
 import numpy as np
 
+from testbed.core.seeds import Seed
 from testbed.data.observed import Observed
-from testbed.seeds import Seed
 from testbed.sources import dataset
 from testbed.sources.protocols import data_split
 from testbed.sources.source import Source

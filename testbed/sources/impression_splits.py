@@ -4,12 +4,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from testbed.arrays import row_blocks
+from testbed.core.arrays import row_blocks
+from testbed.core.errors import InputError
+from testbed.core.seeds import Seed
 from testbed.data.cells import CellValues
 from testbed.data.impression_log import LOTS, ImpressionLog
-from testbed.errors import InputError
 from testbed.evaluation.splits import LOG_BLOCK_CELLS, HeldOutClicks, Judgements, Split, click_split, random_test_split
-from testbed.seeds import Seed
 from testbed.sources.data import Data
 
 

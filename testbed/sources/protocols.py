@@ -4,13 +4,13 @@ from dataclasses import asdict, dataclass, replace
 
 import pandas as pd
 
+from testbed.core.seeds import Seed
 from testbed.data.cells import Stored
 from testbed.data.observed import Observed, Revealed
 from testbed.estimators.propensities import KnownPropensity
 from testbed.evaluation.splits import Gain, HeldOutClicks, Split, click_split, hold_out, random_test_split
 from testbed.models import Model
 from testbed.models.base import NAME_THEM
-from testbed.seeds import Seed
 from testbed.sources.data import Data
 from testbed.sources.dataset import Dataset, load
 from testbed.sources.impression_splits import impression_split, shares_one_draw

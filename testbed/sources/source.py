@@ -1,8 +1,8 @@
 """What one point of a scenario is about: a simulated world, or real data."""
 
-from testbed.costs import Size
-from testbed.kinds import Options
-from testbed.seeds import Seed
+from testbed.core.costs import Size
+from testbed.core.kinds import Options
+from testbed.core.seeds import Seed
 from testbed.sources import dataset
 from testbed.sources.data import Data
 from testbed.worlds.recipes import Recipe

@@ -8,9 +8,9 @@ from typing import Any, ClassVar, Self
 
 import pandas as pd
 
-from testbed.costs import Size
-from testbed.finished import Run, Tables
-from testbed.kinds import Options
+from testbed.core.costs import Size
+from testbed.core.finished import Run, Tables
+from testbed.core.kinds import Options
 from testbed.sources.source import Source
 from testbed.studies.tasks import Task
 

@@ -1,6 +1,6 @@
 """Every study, by its section's name. They are summarised and reported in this order."""
 
-from testbed.finished import Run
+from testbed.core.finished import Run
 from testbed.studies.advice.study import Advice
 from testbed.studies.audit.study import Audit
 from testbed.studies.base import Result, Study

@@ -7,9 +7,9 @@ from typing import Any
 
 import pandas as pd
 
-from testbed.arrays import Array
-from testbed.costs import Cost
-from testbed.errors import FitError, InputError
+from testbed.core.arrays import Array
+from testbed.core.costs import Cost
+from testbed.core.errors import FitError, InputError
 
 Output = dict[str, pd.DataFrame | Array]
 

@@ -8,9 +8,9 @@ from typing import Annotated, ClassVar
 import numpy as np
 from pydantic import Field
 
-from testbed.arrays import Array, Values, indices
-from testbed.kinds import Count, Part, PositiveProbability, Power, Probability
-from testbed.seeds import Seed
+from testbed.core.arrays import Array, Values, indices
+from testbed.core.kinds import Count, Part, PositiveProbability, Power, Probability
+from testbed.core.seeds import Seed
 from testbed.worlds.positions import Positions
 from testbed.worlds.world import Source, World
 

@@ -6,9 +6,9 @@ import numpy as np
 from scipy import sparse
 from scipy.optimize import minimize
 
-from testbed.arrays import Array, indices, row_blocks, sigmoid, softplus
+from testbed.core.arrays import Array, indices, row_blocks, sigmoid, softplus
+from testbed.core.seeds import Seed
 from testbed.data.cells import Factored
-from testbed.seeds import Seed
 
 # The data's loss, and its gradients for the user and the item factors.
 Loss = Callable[[Factored], tuple[float, Array, Array]]

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from testbed.arrays import Array, indices, row_blocks
-from testbed.compiling import compiled
+from testbed.core.arrays import Array, indices, row_blocks
+from testbed.core.compiling import compiled
 
 
 class Requests(NamedTuple):

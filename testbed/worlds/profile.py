@@ -5,8 +5,8 @@ import math
 import numpy as np
 import pandas as pd
 
-from testbed.arrays import Array
-from testbed.parallel import ordered_map
+from testbed.core.arrays import Array
+from testbed.core.parallel import ordered_map
 from testbed.worlds.world import World
 
 THETA_EDGES = np.logspace(-12, 0, 97)

@@ -6,12 +6,12 @@ from typing import Annotated, Self
 import numpy as np
 from pydantic import Field, model_validator
 
-from testbed.costs import Size
+from testbed.core.costs import Size
+from testbed.core.kinds import Count, Part
+from testbed.core.seeds import Seed, as_seed
 from testbed.data.files import File
 from testbed.data.matrices import in_order_of, read_probabilities, require_shape
 from testbed.data.observed import ClickNoise
-from testbed.kinds import Count, Part
-from testbed.seeds import Seed, as_seed
 from testbed.worlds.exposure import Exposure, Popularity, expose, require_possible
 from testbed.worlds.positions import Positions
 from testbed.worlds.relevance import Latents, LowRank, Relevance

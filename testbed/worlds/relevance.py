@@ -9,9 +9,9 @@ import numpy as np
 from pydantic import Field
 from scipy.optimize import brentq
 
-from testbed.arrays import Array, sigmoid
-from testbed.kinds import Part, Positive, Power
-from testbed.seeds import Seed
+from testbed.core.arrays import Array, sigmoid
+from testbed.core.kinds import Part, Positive, Power
+from testbed.core.seeds import Seed
 
 
 @dataclass(frozen=True)

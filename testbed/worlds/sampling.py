@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from testbed.arrays import Array
-from testbed.compiling import compiled
+from testbed.core.arrays import Array
+from testbed.core.compiling import compiled
 from testbed.worlds.positions import Requests
 
 # Small enough for a chunk to stay in the processor's cache while every estimator reads it.

@@ -8,14 +8,14 @@ import pandas as pd
 from pydantic import Field, model_validator
 from scipy import sparse
 
-from testbed.arrays import Array, indices, sigmoid
+from testbed.core.arrays import Array, indices, sigmoid
+from testbed.core.errors import InputError
+from testbed.core.kinds import Count, Power
+from testbed.core.seeds import Seed
 from testbed.data.cells import Factored
 from testbed.data.events import read_events
 from testbed.data.files import File, InputFile
 from testbed.data.formats import LogFormat
-from testbed.errors import InputError
-from testbed.kinds import Count, Power
-from testbed.seeds import Seed
 from testbed.worlds.factorise import fit_presence, fit_ratings
 from testbed.worlds.recipes import Recipe, Source
 

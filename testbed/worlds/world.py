@@ -8,15 +8,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from testbed.arrays import Array, row_blocks
+from testbed.core.arrays import Array, row_blocks
+from testbed.core.errors import InputError
+from testbed.core.lending import read_only
+from testbed.core.parallel import ordered_map
+from testbed.core.seeds import Seed, as_seed
 from testbed.data.cells import Stored
 from testbed.data.events import numbered_ids
 from testbed.data.impressions import Impressions
 from testbed.data.observed import ClickNoise, Observed, click_matrix
-from testbed.errors import InputError
-from testbed.lending import read_only
-from testbed.parallel import ordered_map
-from testbed.seeds import Seed, as_seed
 from testbed.worlds.positions import Positions, Requests
 from testbed.worlds.sampling import (
     Clicks,

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 import pyarrow as pa
 
-from testbed.seeds import Seed
+from testbed.core.seeds import Seed
 from testbed.worlds.world import World
 
 

@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from testbed.arrays import Array, Values
-from testbed.compiling import compiled
+from testbed.core.arrays import Array, Values
+from testbed.core.compiling import compiled
+from testbed.core.seeds import Seed
 from testbed.data.cells import Factored
-from testbed.seeds import Seed
 
 Gradient = Callable[[Factored], tuple[Array, Array]]
 

@@ -10,13 +10,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from testbed.arrays import Array, Values
+from testbed.core.arrays import Array, Values
+from testbed.core.parallel import ordered_map
 from testbed.data.cells import Factored
 from testbed.data.observed import Observed, item_clicks
 from testbed.models.regions import Rectangle, Region
 from testbed.models.solvers.least_squares import RowProblems
 from testbed.models.solvers.sparse_products import Pattern, add_rows, times
-from testbed.parallel import ordered_map
 
 CONJUGATE_GRADIENT_STEPS = 12
 

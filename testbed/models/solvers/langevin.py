@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from testbed.arrays import Array, indices, row_blocks, sigmoid
-from testbed.compiling import compiled
+from testbed.core.arrays import Array, indices, row_blocks, sigmoid
+from testbed.core.compiling import compiled
 from testbed.data.cells import CellValues, Factored
 
 HIDDEN = -1

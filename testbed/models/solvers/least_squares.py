@@ -6,14 +6,14 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from testbed.arrays import Array, row_blocks
-from testbed.compiling import compiled
+from testbed.core.arrays import Array, row_blocks
+from testbed.core.compiling import compiled
+from testbed.core.parallel import for_each
+from testbed.core.seeds import Seed
 from testbed.data.cells import Factored
 from testbed.models.regions import Rectangle, Region
 from testbed.models.solvers.adam import Biases
 from testbed.models.solvers.sparse_products import Pattern, times
-from testbed.parallel import for_each
-from testbed.seeds import Seed
 
 
 @dataclass(frozen=True)

@@ -5,10 +5,10 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
-from testbed.arrays import Array, row_blocks
-from testbed.compiling import compiled
+from testbed.core.arrays import Array, row_blocks
+from testbed.core.compiling import compiled
+from testbed.core.parallel import for_each
 from testbed.data.cells import Factored
-from testbed.parallel import for_each
 
 
 class Pattern:

@@ -9,14 +9,14 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from testbed.arrays import Array, row_blocks
+from testbed.core.arrays import Array, row_blocks
+from testbed.core.parallel import ordered_map
+from testbed.core.seeds import Seed
 from testbed.data.cells import CellValues
 from testbed.data.impression_log import LOTS, ImpressionLog
 from testbed.metrics.lists import top_items
 from testbed.metrics.ranking import discounts
 from testbed.models import Model
-from testbed.parallel import ordered_map
-from testbed.seeds import Seed
 
 DEPTH = 10
 FOLDS = 10

@@ -5,7 +5,7 @@ from enum import Enum, auto
 
 import pandas as pd
 
-from testbed.evaluation.intervals import LEVEL
+from testbed.core.intervals import LEVEL
 from testbed.studies.base import Result
 from testbed.studies.impressions.result import Fit, ImpressionsResult
 

@@ -4,10 +4,10 @@ import json
 from collections.abc import Iterator
 from typing import Annotated, Any, Self
 
-from testbed.costs import Cost, Size
+from testbed.core.costs import Cost, Size
+from testbed.core.finished import Run, Tables
+from testbed.core.kinds import Distinct, PositiveProbability
 from testbed.estimators import DR
-from testbed.finished import Run, Tables
-from testbed.kinds import Distinct, PositiveProbability
 from testbed.models import MF, ClippedRelMF, Model, NaiveMF, RelMF, Scores
 from testbed.sources import dataset
 from testbed.sources.protocols import why_unusable

@@ -6,10 +6,10 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtri
 
-from testbed.arrays import Array
+from testbed.core.arrays import Array
+from testbed.core.finished import Tables
+from testbed.core.intervals import LEVEL, holm, interval, ratio_interval
 from testbed.data.impression_log import ImpressionLog
-from testbed.evaluation.intervals import LEVEL, holm, interval, ratio_interval
-from testbed.finished import Tables
 from testbed.metrics.ranking import discounts
 from testbed.studies.advice.judging import DEPTH, Evidence
 

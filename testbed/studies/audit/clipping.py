@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from testbed.arrays import Array
-from testbed.compiling import compiled
+from testbed.core.arrays import Array
+from testbed.core.compiling import compiled
 from testbed.estimators.base import NEVER_EXPOSED
 from testbed.estimators.losses import local_losses
 from testbed.worlds.world import Block, World

@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from testbed.arrays import Array
+from testbed.core.arrays import Array
+from testbed.core.parallel import ordered_map
+from testbed.core.seeds import Seed
 from testbed.estimators.base import NEVER_EXPOSED, Estimator, PointwiseEstimator, WeightedEstimator
 from testbed.estimators.pointwise import IPS, ClippedIPS
 from testbed.metrics.names import Metric
 from testbed.metrics.ranking import Ranking
-from testbed.parallel import ordered_map
-from testbed.seeds import Seed
 from testbed.simulation.outcomes import EstimatorInputs
 from testbed.simulation.shown_outcomes import ShownOutcomes
 from testbed.studies.audit.clipping import clipping_curves, clipping_sums

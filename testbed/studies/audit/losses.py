@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from testbed.arrays import Array
+from testbed.core.arrays import Array
+from testbed.core.seeds import Seed
 from testbed.estimators.base import Estimator, PairwiseEstimator, PointwiseEstimator
-from testbed.seeds import Seed
 from testbed.simulation.exact import Moments
 from testbed.simulation.monte_carlo import Batch, batches
 from testbed.simulation.outcomes import EstimatorInputs

@@ -6,10 +6,10 @@ from operator import add
 import numpy as np
 from scipy import sparse
 
-from testbed.arrays import Array
+from testbed.core.arrays import Array
+from testbed.core.parallel import ordered_map
 from testbed.estimators.base import PairwiseEstimator
 from testbed.estimators.losses import pair_losses
-from testbed.parallel import ordered_map
 from testbed.simulation.exact import Moments
 from testbed.simulation.monte_carlo import Batch
 from testbed.simulation.outcomes import EstimatorInputs, OutcomeWeights

@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from testbed.arrays import Array
+from testbed.core.arrays import Array
+from testbed.core.parallel import ordered_map
 from testbed.estimators.base import CoupledEstimator, Estimator, PointwiseEstimator, WeightedEstimator
 from testbed.estimators.losses import LocalLosses, LossName, local_losses
 from testbed.estimators.pointwise import IPS, Naive
 from testbed.estimators.propensities import KnownPropensity, PopularityEstimate
-from testbed.parallel import ordered_map
 from testbed.simulation import exact
 from testbed.simulation.monte_carlo import Batch, ItemWeights, JumpSums, count_item_clicks
 from testbed.simulation.outcomes import EstimatorInputs, outcomes

@@ -7,8 +7,8 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
+from testbed.core.finished import with_world
 from testbed.estimators.privileges import Privileges
-from testbed.finished import with_world
 from testbed.studies.verdicts.result import BiasResult
 
 SETTING = ["point", "prediction", "loss"]

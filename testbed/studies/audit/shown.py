@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from testbed.arrays import Array
+from testbed.core.arrays import Array
 from testbed.estimators import SNIPS, Estimator, PointwiseEstimator, ShownIPS
 from testbed.estimators.base import WeightedEstimator
 from testbed.simulation import exact

@@ -4,12 +4,12 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Annotated, Self
 
-from testbed.costs import Cost, Size
+from testbed.core.costs import Cost, Size
+from testbed.core.finished import Run, Tables
+from testbed.core.kinds import Distinct, Part, walk
 from testbed.estimators import IPS, WMF, ClippedIPS, Estimator, ExpoMF, Naive, PairwiseEstimator
 from testbed.estimators.losses import LossName
 from testbed.estimators.propensities import KnownPropensity
-from testbed.finished import Run, Tables
-from testbed.kinds import Distinct, Part, walk
 from testbed.models.imputing import why_no_imputation, with_matched_imputation
 from testbed.simulation.monte_carlo import BATCH_REPLICATIONS, REPLAY_BYTES
 from testbed.simulation.predictions import NoisyTruth, Popularity, Prediction

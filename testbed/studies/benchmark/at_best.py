@@ -4,10 +4,10 @@ import math
 
 import pandas as pd
 
+from testbed.core.errors import InputError
+from testbed.core.finished import Tables, with_world
 from testbed.data.cells import CellValues
-from testbed.errors import InputError
 from testbed.evaluation.scoring import Scoring, evaluate, item_slices
-from testbed.finished import Tables, with_world
 from testbed.metrics.names import BY_GAIN, Metric
 from testbed.models import Model
 from testbed.models.fitted import Learned

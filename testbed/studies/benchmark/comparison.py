@@ -5,11 +5,11 @@ from dataclasses import asdict, dataclass, replace
 import numpy as np
 import pandas as pd
 
-from testbed.arrays import Array
+from testbed.core.arrays import Array
+from testbed.core.finished import WORLD, Tables, with_world
+from testbed.core.intervals import Interval, holm, interval
 from testbed.estimators.privileges import Privileges
 from testbed.evaluation.heavy_weights import allowances
-from testbed.evaluation.intervals import Interval, holm, interval
-from testbed.finished import WORLD, Tables, with_world
 from testbed.metrics.weighted import Reported, reported_by_name
 from testbed.studies.base import Outputs
 

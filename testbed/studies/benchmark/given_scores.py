@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from testbed.arrays import indices
-from testbed.errors import InputError
+from testbed.core.arrays import indices
+from testbed.core.errors import InputError
 from testbed.evaluation.scoring import Scoring, require_scores
 from testbed.evaluation.splits import Split, split_before_clicks
 from testbed.models import Scores

@@ -11,8 +11,8 @@ import numpy as np
 import pandas as pd
 from scipy.special import entr
 
-from testbed.arrays import Array, sigmoid, softplus
-from testbed.finished import WORLD, Tables
+from testbed.core.arrays import Array, sigmoid, softplus
+from testbed.core.finished import WORLD, Tables
 from testbed.models import Model
 from testbed.models.fitted import Learned
 from testbed.studies.base import Outputs

@@ -5,7 +5,8 @@ import json
 import numpy as np
 import pandas as pd
 
-from testbed.arrays import indices
+from testbed.core.arrays import indices
+from testbed.core.seeds import Seed
 from testbed.data.observed import Observed
 from testbed.estimators.propensities import Auto, KnownPropensity
 from testbed.evaluation.heavy_weights import weight_tails
@@ -14,7 +15,6 @@ from testbed.evaluation.splits import Split, world_split
 from testbed.models import Model, Scores
 from testbed.models.fitted import Learned
 from testbed.models.selection import Rule
-from testbed.seeds import Seed
 from testbed.sources import dataset
 from testbed.sources.draws import draw_seed
 from testbed.sources.protocols import data_split, observe_for

@@ -6,11 +6,11 @@ from typing import Annotated, Self
 import pandas as pd
 from pydantic import Field
 
-from testbed.costs import Size
-from testbed.errors import InputError
+from testbed.core.costs import Size
+from testbed.core.errors import InputError
+from testbed.core.finished import Run, Tables
+from testbed.core.kinds import Distinct
 from testbed.evaluation.scoring import Scoring
-from testbed.finished import Run, Tables
-from testbed.kinds import Distinct
 from testbed.models import WMF, ExpoMF, IPSPopularity, Model, NaiveMF, Popularity, Random, RelMF, Scores
 from testbed.models.selection import Rule
 from testbed.sources import dataset

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from testbed.arrays import Array, row_blocks
+from testbed.core.arrays import Array, row_blocks
 from testbed.data.cells import CellValues, Factored, Stored
 from testbed.evaluation.scoring import Scoring, evaluate
 from testbed.evaluation.splits import Split

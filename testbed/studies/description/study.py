@@ -5,9 +5,9 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
-from testbed.costs import Size
+from testbed.core.costs import Size
+from testbed.core.finished import Run, Tables
 from testbed.data.observed import item_clicks
-from testbed.finished import Run, Tables
 from testbed.sources import dataset
 from testbed.sources.protocols import data_protocol
 from testbed.sources.source import Source

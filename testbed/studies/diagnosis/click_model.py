@@ -7,10 +7,10 @@ import numpy as np
 from scipy import sparse
 from scipy.special import logit
 
-from testbed.arrays import Array, row_blocks, sigmoid
+from testbed.core.arrays import Array, row_blocks, sigmoid
+from testbed.core.seeds import Seed
 from testbed.data.cells import Factored, Stored
 from testbed.models.solvers.langevin import HIDDEN, Doubt, Posterior, State, random_state
-from testbed.seeds import Seed
 
 FACTORS = 12
 FOLDS = 4

@@ -7,14 +7,14 @@ import numpy as np
 from pydantic import Field, model_validator
 from scipy import sparse
 
-from testbed.costs import Size
+from testbed.core.costs import Size
+from testbed.core.errors import InputError
+from testbed.core.kinds import Count, Probability
+from testbed.core.seeds import Seed
 from testbed.data.files import File, InputFile
 from testbed.data.formats import ClickFormat
 from testbed.data.logs import read_clicks
 from testbed.data.observed import Observed, item_clicks
-from testbed.errors import InputError
-from testbed.kinds import Count, Probability
-from testbed.seeds import Seed
 from testbed.studies.diagnosis.click_model import ClickModel, fit_click_model
 from testbed.worlds.recipes import Recipe, Source
 

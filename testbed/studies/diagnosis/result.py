@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import stdtrit
 
-from testbed.finished import Tables
+from testbed.core.finished import Tables
 from testbed.studies.base import Result
 from testbed.studies.diagnosis.scenario import BASELINE, DRAW, IDEAL, METRIC, PRACTICAL, SHARE
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from testbed.costs import Size
-from testbed.finished import Run, Tables
+from testbed.core.costs import Size
+from testbed.core.finished import Run, Tables
 from testbed.sources.source import Source
 from testbed.studies.base import Estimate, Outputs, Study
 from testbed.studies.diagnosis.from_log import FromLog

@@ -9,11 +9,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from testbed.arrays import Array
+from testbed.core.arrays import Array
+from testbed.core.seeds import Seed
 from testbed.estimators import PointwiseEstimator
 from testbed.estimators.base import Weights
 from testbed.estimators.losses import LocalLosses, LossName, local_losses
-from testbed.seeds import Seed
 from testbed.simulation.outcomes import EstimatorInputs, OutcomeWeights
 from testbed.simulation.predictions import Prediction
 from testbed.worlds.world import Block, World

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from testbed.arrays import Array
+from testbed.core.arrays import Array
 from testbed.data.cells import cell_keys
 from testbed.data.impressions import Impressions
 from testbed.data.observed import Observed

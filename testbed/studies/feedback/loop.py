@@ -8,13 +8,13 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from testbed.arrays import Array, indices
+from testbed.core.arrays import Array, indices
+from testbed.core.finished import Tables
+from testbed.core.seeds import Seed
 from testbed.data.cells import CellValues, cell_keys
 from testbed.data.observed import Observed
 from testbed.estimators import ShownOnly
-from testbed.finished import Tables
 from testbed.models import MF, ClickRate, Model
-from testbed.seeds import Seed
 from testbed.sources.source import Source
 from testbed.studies.feedback.audit import LoopAudit
 from testbed.studies.feedback.log import LoopLog, rows_of

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from testbed.arrays import Array
+from testbed.core.arrays import Array
 from testbed.metrics.lists import gini
 from testbed.metrics.names import Metric
 from testbed.metrics.ranking import Ranking

@@ -2,11 +2,11 @@
 
 from dataclasses import replace
 
+from testbed.core.seeds import Seed
 from testbed.data.cells import Stored
 from testbed.data.observed import Observed, Revealed
 from testbed.models import Model, Scores
 from testbed.models.fitted import Learned
-from testbed.seeds import Seed
 from testbed.sources.source import Source
 
 

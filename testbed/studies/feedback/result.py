@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from testbed.core.finished import label_of
+from testbed.core.intervals import LEVEL
 from testbed.estimators.privileges import Privileges
-from testbed.evaluation.intervals import LEVEL
-from testbed.finished import label_of
 from testbed.studies.base import Result
 from testbed.studies.feedback.tables import EXPLORATION
 

@@ -4,11 +4,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from testbed.arrays import Array
-from testbed.compiling import compiled
+from testbed.core.arrays import Array
+from testbed.core.compiling import compiled
+from testbed.core.seeds import Seed
 from testbed.data.observed import ClickNoise
 from testbed.metrics.lists import top_items
-from testbed.seeds import Seed
 from testbed.worlds.positions import Positions
 from testbed.worlds.world import Block
 

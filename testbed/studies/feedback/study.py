@@ -6,13 +6,13 @@ from typing import Annotated, Self
 
 from pydantic import Field
 
-from testbed.costs import Cost, Size
-from testbed.errors import InputError
+from testbed.core.costs import Cost, Size
+from testbed.core.errors import InputError
+from testbed.core.finished import Run, Tables
+from testbed.core.kinds import Distinct, Probability
 from testbed.estimators import IPS, Naive, PointwiseEstimator, ShownOnly
 from testbed.estimators.losses import LossName
 from testbed.estimators.propensities import KnownPropensity
-from testbed.finished import Run, Tables
-from testbed.kinds import Distinct, Probability
 from testbed.models import MF, ClickRate, Model, NaiveMF, RelMF, Scores
 from testbed.models.imputing import why_no_imputation, with_matched_imputation
 from testbed.simulation.predictions import Popularity, Prediction

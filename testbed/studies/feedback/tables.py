@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from testbed.evaluation.intervals import holm, interval
-from testbed.finished import WORLD, Tables, with_world
+from testbed.core.finished import WORLD, Tables, with_world
+from testbed.core.intervals import holm, interval
 from testbed.studies.base import Outputs
 
 EXPLORATION = "feedback.exploration"

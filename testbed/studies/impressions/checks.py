@@ -4,9 +4,9 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtri
 
-from testbed.arrays import Array
+from testbed.core.arrays import Array
+from testbed.core.intervals import LEVEL, ratio_interval
 from testbed.data.impression_log import ImpressionLog
-from testbed.evaluation.intervals import LEVEL, ratio_interval
 
 
 def position_bias(log: ImpressionLog) -> pd.DataFrame:

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
-from testbed.costs import Size
-from testbed.finished import Run, Tables
+from testbed.core.costs import Size
+from testbed.core.finished import Run, Tables
 from testbed.sources import dataset
 from testbed.sources.source import Source
 from testbed.studies.base import Estimate, Outputs, Study

@@ -5,13 +5,13 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from testbed.arrays import Array
+from testbed.core.arrays import Array
+from testbed.core.parallel import ordered_map
 from testbed.estimators.base import NEVER_EXPOSED
 from testbed.estimators.propensities import KnownPropensity
 from testbed.evaluation.splits import click_weight
 from testbed.metrics.ranking import rank_credit
 from testbed.metrics.weighted import average
-from testbed.parallel import ordered_map
 from testbed.simulation.exact import moments
 from testbed.simulation.monte_carlo import batches, dense_clicks
 from testbed.simulation.outcomes import EstimatorInputs, Outcomes

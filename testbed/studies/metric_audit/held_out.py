@@ -6,7 +6,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 from scipy import sparse
 
-from testbed.arrays import Array
+from testbed.core.arrays import Array
+from testbed.core.parallel import ordered_map
+from testbed.core.seeds import Seed
 from testbed.data.cells import Stored
 from testbed.data.events import numbered_ids
 from testbed.data.observed import Observed
@@ -15,8 +17,6 @@ from testbed.evaluation.splits import hold_out
 from testbed.metrics.ranking import Ranking
 from testbed.metrics.weighted import Reported, average
 from testbed.models.fitted import Learned
-from testbed.parallel import ordered_map
-from testbed.seeds import Seed
 from testbed.simulation.replay import DenseTheta
 from testbed.worlds.world import World
 

@@ -5,10 +5,10 @@ from typing import Annotated, Self
 
 from pydantic import AfterValidator, Field
 
-from testbed.costs import Cost, Size
+from testbed.core.costs import Cost, Size
+from testbed.core.finished import Run, Tables
+from testbed.core.kinds import Distinct
 from testbed.estimators.propensities import Auto, Propensity
-from testbed.finished import Run, Tables
-from testbed.kinds import Distinct
 from testbed.metrics.names import Metric, NamedMetric
 from testbed.metrics.weighted import Weighting
 from testbed.simulation.monte_carlo import REPLAY_BYTES

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import ndtr, ndtri
 
-from testbed.arrays import Array
+from testbed.core.arrays import Array
 
 # Below this ratio the normal approximation keeps its level, even at 0.1%.
 LYAPUNOV_LIMIT = 0.1

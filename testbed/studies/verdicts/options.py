@@ -5,8 +5,8 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, ValidationInfo, field_validator
 
-from testbed.errors import InputError, suggest
-from testbed.kinds import mistake, refuse
+from testbed.core.errors import InputError, suggest
+from testbed.core.kinds import mistake, refuse
 from testbed.simulation.predictions import Prediction
 from testbed.sources.source import Source
 from testbed.studies.base import Mistake, Study

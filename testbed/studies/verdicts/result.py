@@ -8,8 +8,8 @@ from typing import ClassVar, Literal
 import numpy as np
 import pandas as pd
 
+from testbed.core.finished import label_of
 from testbed.estimators.privileges import Privileges
-from testbed.finished import label_of
 from testbed.metrics.names import Metric, parse_metric
 from testbed.studies.base import Result
 from testbed.studies.verdicts.options import MAX_REPLICATIONS

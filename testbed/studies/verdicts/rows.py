@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from testbed.arrays import Array
+from testbed.core.arrays import Array
 
 
 @dataclass(frozen=True)

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from testbed.arrays import Array
-from testbed.evaluation.intervals import holm, interval
-from testbed.finished import WORLD, Tables, with_world
+from testbed.core.arrays import Array
+from testbed.core.finished import WORLD, Tables, with_world
+from testbed.core.intervals import holm, interval
 from testbed.studies.base import Outputs
 from testbed.studies.verdicts.evidence import weigh
 from testbed.studies.verdicts.result import with_shares

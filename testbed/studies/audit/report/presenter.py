@@ -4,13 +4,13 @@ from collections.abc import Callable, Iterator
 
 import pandas as pd
 
+from testbed.core.finished import Run
 from testbed.display.blocks import Block, Chart, Finding, Formula, Heading, Text, folded
 from testbed.display.layout import paged
 from testbed.display.numbers import listing, number_range
 from testbed.display.parts import parts_table
 from testbed.display.words import some_of
 from testbed.estimators import Estimator
-from testbed.finished import Run
 from testbed.studies.audit.report import sampling, tables, tradeoffs
 from testbed.studies.audit.result import AuditResult, ErrorRatio
 from testbed.studies.verdicts.report.answer import predicate

@@ -4,12 +4,12 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from testbed.arrays import Array
+from testbed.core.arrays import Array
+from testbed.core.finished import Run
 from testbed.display import canvas
 from testbed.display.blocks import Chart, Panels
 from testbed.display.canvas import INK, look
 from testbed.display.numbers import listing, percent
-from testbed.finished import Run
 
 
 def _errors(run: Run, rows: pd.DataFrame) -> list[Array]:

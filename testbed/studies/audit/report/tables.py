@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from testbed.core.finished import Run
 from testbed.display.blocks import Table
 from testbed.display.numbers import fixed, number, percent
-from testbed.finished import Run
 from testbed.studies.verdicts.result import NEGLIGIBLE_LOSS
 
 

@@ -7,12 +7,12 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.colors import ListedColormap
 
+from testbed.core.finished import Run, first_world, shown
 from testbed.display import canvas
 from testbed.display.blocks import Chart, Panels
 from testbed.display.canvas import FAINT, INK, look
 from testbed.display.numbers import number, percent
 from testbed.display.sweeps import Along
-from testbed.finished import Run, first_world, shown
 
 NEGLIGIBLE = 1e-18
 

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from testbed.core.finished import Run, shown
 from testbed.display.blocks import Finding
 from testbed.display.numbers import count, fixed, listing, metric_title, number, number_range, with_margin
 from testbed.display.words import some_of
-from testbed.finished import Run, shown
 from testbed.metrics.names import BY_GAIN
 from testbed.studies.benchmark.conclusions import Comparison, Headroom, IdleFactors, Leader, Limit
 from testbed.studies.benchmark.report.names import GAINS, SLICE_TITLES, span

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from testbed.core.finished import Run
+from testbed.core.finished import shown as shown_as
 from testbed.display.blocks import Table
 from testbed.display.numbers import fixed, listing, metric_title, number_range, sentences_if, with_margin
-from testbed.finished import Run
-from testbed.finished import shown as shown_as
 from testbed.studies.benchmark.conclusions import Outcome
 from testbed.studies.benchmark.report.names import SLICE_TITLES, model_name, privileges_note, span
 from testbed.studies.benchmark.result import BenchmarkResult

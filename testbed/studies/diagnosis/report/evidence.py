@@ -5,10 +5,10 @@ from collections.abc import Iterator
 import pandas as pd
 from matplotlib.axes import Axes
 
+from testbed.core.finished import Run
 from testbed.display import canvas
 from testbed.display.blocks import Block, Chart, Heading, Panels, Table, Text
 from testbed.display.numbers import MISSING, fixed, number, percent
-from testbed.finished import Run
 from testbed.studies.diagnosis.result import DiagnosisResult, Effect
 from testbed.studies.diagnosis.scenario import DRAW, SHARE
 

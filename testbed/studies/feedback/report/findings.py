@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
+from testbed.core.finished import Run
 from testbed.display.blocks import Finding
 from testbed.display.numbers import count, listing, number, percent, percent_range
 from testbed.display.words import failed_in_words, given_in_words, some_of
-from testbed.finished import Run
 from testbed.studies.feedback.audit import POOLED
 from testbed.studies.feedback.result import BestShare, FeedbackResult, LogBias, Race, Standing, TopEarner, Worth
 

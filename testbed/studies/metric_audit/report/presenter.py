@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
+from testbed.core.finished import Run
 from testbed.display.blocks import Block, Finding, Heading, Table, Text
 from testbed.display.numbers import listing, metric_title, percent
-from testbed.finished import Run
 from testbed.metrics.names import parse_metric
 from testbed.studies.metric_audit.result import MetricAuditResult
 from testbed.studies.verdicts.report.presenter import BiasPresenter

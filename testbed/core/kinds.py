@@ -18,9 +18,9 @@ from pydantic import (
 )
 from pydantic_core import InitErrorDetails, PydanticCustomError
 
-from testbed import plugins
-from testbed.errors import InputError, suggest
-from testbed.lending import lend
+from testbed.core import plugins
+from testbed.core.errors import InputError, suggest
+from testbed.core.lending import lend
 
 MAX_LIST = 100
 

@@ -13,7 +13,7 @@ from modulefinder import ModuleFinder
 from pathlib import Path
 from types import ModuleType
 
-from testbed.errors import InputError, suggest
+from testbed.core.errors import InputError, suggest
 
 # Module name -> digest of the source that is in memory.
 _loaded: dict[str, str] = {}

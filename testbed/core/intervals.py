@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import stdtr, stdtrit
 
-from testbed.arrays import Array
+from testbed.core.arrays import Array
 
 LEVEL = 0.05
 

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from testbed.arrays import Array
+from testbed.core.arrays import Array
 
 MAX_COPIED_CELLS = 2**22
 

@@ -7,8 +7,8 @@ from typing import Any, TypeVar
 
 import pandas as pd
 
-from testbed.spooled import SpooledTable
-from testbed.titles import TITLES, find_label, key_title
+from testbed.core.spooled import SpooledTable
+from testbed.core.titles import TITLES, find_label, key_title
 
 Tables = dict[str, pd.DataFrame]
 Value = TypeVar("Value")

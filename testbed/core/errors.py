@@ -31,7 +31,7 @@ class FitError(RuntimeError):
     ...         return Factored(np.full((2, 1), np.inf), np.ones((2, 1)))
     >>> Diverging().fit(read_log(np.eye(2)))
     Traceback (most recent call last):
-    testbed.errors.FitError: The fit diverged: some scores are not finite.
+    testbed.core.errors.FitError: The fit diverged: some scores are not finite.
     """
 
 

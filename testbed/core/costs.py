@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from testbed.arrays import BLOCK_CELLS
+from testbed.core.arrays import BLOCK_CELLS
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ import pandas as pd
 import pyarrow.csv as arrow_csv
 from scipy import sparse
 
-from testbed.errors import InputError
+from testbed.core.errors import InputError
 from testbed.report.exports import csv_chunks
 from testbed.scenario.sweep import Sweep
 from testbed.sources.draws import draw_name, draw_seed, training_clicks

@@ -1,0 +1,1 @@
+"""What every floor shares. Nothing here knows of clicks."""
