@@ -16,8 +16,8 @@ from scipy import sparse
 import testbed
 from testbed import InputError
 from testbed.data import read_log
-from testbed.data.files import as_input, shipped
 from testbed.models import Popularity, RelMF
+from testbed.readers.files import as_input, shipped
 from testbed.scenario.sweep import load
 
 pytestmark = [pytest.mark.usefixtures("here"), pytest.mark.filterwarnings("error::UserWarning", "ignore:Heavy weights")]

@@ -8,8 +8,8 @@ import pytest
 from helpers import ROOT
 from pydantic import ValidationError
 
-from testbed.data.columns import Columns
 from testbed.data.observed import ClickNoise
+from testbed.readers.columns import Columns
 from testbed.scenario.reference import FAMILIES, json_schema
 from testbed.scenario.schema import schema
 from testbed.scenario.sweep import load

@@ -11,10 +11,10 @@ from scipy import sparse
 
 from testbed import InputError
 from testbed.data import read_log
-from testbed.data.events import read_events
-from testbed.data.files import InputFile
-from testbed.data.formats import LogFormat
-from testbed.data.matrices import read_probabilities
+from testbed.readers.events import read_events
+from testbed.readers.files import InputFile
+from testbed.readers.formats import LogFormat
+from testbed.readers.matrices import read_probabilities
 from testbed.worlds import Arrays
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")

@@ -12,7 +12,6 @@ from test_solvers import assert_gradient
 from testbed import InputError
 from testbed.core.seeds import Seed
 from testbed.data.cells import Factored, Stored
-from testbed.data.events import numbered_ids
 from testbed.data.impressions import Impressions
 from testbed.data.observed import Observed
 from testbed.models import MF, ClickRate, LikelihoodMF
@@ -20,6 +19,7 @@ from testbed.models.imputing import on_this_draw
 from testbed.models.objective import Objective
 from testbed.models.regions import Region
 from testbed.models.shown import WithImpressions
+from testbed.readers.events import numbered_ids
 from testbed.worlds import Synthetic
 
 GENERATOR, SHAPE = np.random.default_rng(0), (40, 30)

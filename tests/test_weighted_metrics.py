@@ -10,12 +10,12 @@ from helpers import run
 from benchmarks.simulated_logs import judged, log_of
 from testbed.core.intervals import Interval, interval
 from testbed.data.cells import Stored
-from testbed.data.events import numbered_ids
 from testbed.data.observed import Observed, click_matrix
 from testbed.evaluation.heavy_weights import allowances, weight_tails
 from testbed.evaluation.scoring import Scoring, evaluate
 from testbed.evaluation.splits import HeldOutClicks, click_split, click_weight
 from testbed.models.fitted import Learned
+from testbed.readers.events import numbered_ids
 from testbed.studies.benchmark.report.tables import score_tables
 from testbed.studies.benchmark.result import BenchmarkResult
 from testbed.worlds import Synthetic

@@ -1,4 +1,4 @@
-"""Click matrices and file readers."""
+"""Clicks, impressions and values for each cell, as models see them."""
 
 from testbed.data.cells import Factored
 from testbed.data.logs import read_log

@@ -13,13 +13,13 @@ from testbed.core.arrays import Array
 from testbed.core.errors import InputError, printable
 from testbed.core.kinds import explain
 from testbed.data.cells import Listed
-from testbed.data.columns import STAR_NAMES, plain
-from testbed.data.events import Events, read_events
-from testbed.data.files import InputFile, as_input
-from testbed.data.formats import ClickFormat
 from testbed.data.impression_log import ImpressionLog
 from testbed.data.observed import Observed
 from testbed.data.requests import gather
+from testbed.readers.columns import STAR_NAMES, plain
+from testbed.readers.events import Events, read_events
+from testbed.readers.files import InputFile, as_input
+from testbed.readers.formats import ClickFormat
 
 STAR_THRESHOLD = 4.0
 

@@ -8,9 +8,9 @@ import pandas as pd
 from testbed.core.arrays import Array
 from testbed.core.errors import InputError
 from testbed.data.cells import cell_keys
-from testbed.data.context import Context
-from testbed.data.events import Events
 from testbed.data.impression_log import LOTS, ImpressionLog
+from testbed.readers.context import Context
+from testbed.readers.events import Events
 
 NAME_REQUESTS = "Name the log's requests with `columns.request`"
 

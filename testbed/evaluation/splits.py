@@ -11,9 +11,9 @@ from scipy import sparse
 from testbed.core.arrays import Array, indices, row_blocks
 from testbed.core.seeds import Seed
 from testbed.data.cells import CellValues, Listed, Stored, cell_keys
-from testbed.data.events import numbered_ids
 from testbed.data.logs import logged
 from testbed.data.observed import Observed, click_matrix
+from testbed.readers.events import numbered_ids
 from testbed.worlds.world import World
 
 Gain = Literal["fresh", "realised"]

@@ -18,8 +18,6 @@ from testbed.core.errors import FitError, InputError
 from testbed.core.kinds import as_written
 from testbed.core.seeds import Seed, as_seed
 from testbed.data.cells import CellValues, Computed, Listed, as_cell_values
-from testbed.data.files import as_input
-from testbed.data.formats import ClickFormat
 from testbed.data.impressions import Impressions
 from testbed.data.logs import read_clicks
 from testbed.data.observed import Observed, Revealed
@@ -40,6 +38,8 @@ from testbed.models.space import (
     ranges_of,
     with_settings,
 )
+from testbed.readers.files import as_input
+from testbed.readers.formats import ClickFormat
 from testbed.worlds.recipes import Recipe
 
 Clicks: TypeAlias = Observed | pd.DataFrame | sparse.sparray | sparse.spmatrix | np.ndarray

@@ -11,13 +11,13 @@ from pydantic import model_validator
 from testbed.core.errors import InputError
 from testbed.core.seeds import Seed
 from testbed.data.cells import Listed, cell_keys
-from testbed.data.columns import plain
-from testbed.data.events import Events, read_events
-from testbed.data.files import FileByDraw, InputFile
-from testbed.data.formats import LogFormat
 from testbed.data.observed import Observed
 from testbed.models.base import Clicks, Model
 from testbed.models.fitted import Fitted
+from testbed.readers.columns import plain
+from testbed.readers.events import Events, read_events
+from testbed.readers.files import FileByDraw, InputFile
+from testbed.readers.formats import LogFormat
 
 
 class Scores(Model, LogFormat, kind="scores"):

@@ -7,7 +7,7 @@ from distributed import Client, Future, KilledWorker, Worker, WorkerPlugin, as_c
 from threadpoolctl import threadpool_limits
 
 from testbed.core.errors import InputError
-from testbed.data import files
+from testbed.readers import files
 from testbed.runs.execute import WORKER_DIED, Finished, Outcome, pack, perform
 from testbed.runs.identity import environment, input_files
 from testbed.runs.plan import Planned, useful_workers

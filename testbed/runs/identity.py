@@ -11,7 +11,7 @@ from pathlib import Path
 import joblib
 
 from testbed.core.kinds import Options, Part, as_written, walk
-from testbed.data.files import InputFile
+from testbed.readers.files import InputFile
 
 COMPUTING = ("numpy", "scipy", "numba", "llvmlite", "pandas", "pyarrow", "pydantic", "optuna")
 NO_TASK_RUNS = {"report", "display", "report.py", "finished.py", "titles.py", "cli.py"}

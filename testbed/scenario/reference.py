@@ -9,12 +9,12 @@ from typing import Any
 from pydantic.fields import FieldInfo
 
 from testbed.core.kinds import Options, Part, as_written
-from testbed.data.columns import Columns
 from testbed.data.observed import ClickNoise
 from testbed.estimators import Estimator
 from testbed.estimators.propensities import Propensity
 from testbed.models import Model
 from testbed.models.selection import Rule
+from testbed.readers.columns import Columns
 from testbed.scenario import editors
 from testbed.scenario.report_options import ReportOptions
 from testbed.scenario.schema import schema

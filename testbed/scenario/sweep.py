@@ -13,7 +13,7 @@ from pydantic import ValidationError
 
 from testbed.core.errors import InputError
 from testbed.core.kinds import Part, as_written, explain
-from testbed.data.files import decode
+from testbed.readers.files import decode
 from testbed.scenario.documents import MAX_BYTES, Document, Place, parse
 from testbed.scenario.keys import assign
 from testbed.scenario.mistakes import Mistakes

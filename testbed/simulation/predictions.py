@@ -10,8 +10,8 @@ from testbed.core.arrays import Array, Values
 from testbed.core.errors import InputError
 from testbed.core.kinds import Part
 from testbed.core.seeds import Seed
-from testbed.data.files import File
-from testbed.data.matrices import in_order_of, read_probabilities, require_shape
+from testbed.readers.files import File
+from testbed.readers.matrices import in_order_of, read_probabilities, require_shape
 from testbed.worlds.recipes import Arrays, Recipe
 from testbed.worlds.world import Block, World
 

@@ -11,13 +11,13 @@ from scipy import sparse
 from testbed.core.arrays import Array
 from testbed.core.parallel import ordered_map
 from testbed.data.cells import Stored
-from testbed.data.events import numbered_ids
 from testbed.data.impressions import Impressions
 from testbed.data.observed import Observed
 from testbed.estimators.base import Cells, Estimator
 from testbed.estimators.losses import LossName, local_losses
 from testbed.estimators.propensities import Auto, KnownPropensity, Propensity
 from testbed.models.imputing import on_this_draw
+from testbed.readers.events import numbered_ids
 from testbed.simulation.monte_carlo import Batch, dense_clicks, dense_impressions
 from testbed.simulation.outcomes import EstimatorInputs
 from testbed.simulation.predictions import Prediction

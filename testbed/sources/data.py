@@ -4,9 +4,9 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from testbed.data.files import File
-from testbed.data.formats import ClickFormat
 from testbed.estimators.propensities import Auto, Propensity
+from testbed.readers.files import File
+from testbed.readers.formats import ClickFormat
 
 
 class Data(ClickFormat):

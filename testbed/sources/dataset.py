@@ -10,13 +10,13 @@ from scipy import sparse
 from testbed.core.arrays import Array
 from testbed.core.errors import InputError
 from testbed.data.cells import CellValues, Listed, Stored
-from testbed.data.events import Events, read_events, sorted_ids
 from testbed.data.impression_log import ImpressionLog
 from testbed.data.logs import Pairs, is_yes_or_no, logged, require_values, to_impressions, to_pairs
-from testbed.data.matrices import names_of, read_probabilities, require_same_names, require_shape
 from testbed.data.observed import Observed
 from testbed.data.requests import later_rows
 from testbed.estimators.propensities import Auto, KnownPropensity, Propensity
+from testbed.readers.events import Events, read_events, sorted_ids
+from testbed.readers.matrices import names_of, read_probabilities, require_same_names, require_shape
 from testbed.sources.data import Data
 
 

@@ -9,9 +9,9 @@ from pydantic import Field, model_validator
 from testbed.core.costs import Size
 from testbed.core.kinds import Count, Part
 from testbed.core.seeds import Seed, as_seed
-from testbed.data.files import File
-from testbed.data.matrices import in_order_of, read_probabilities, require_shape
 from testbed.data.observed import ClickNoise
+from testbed.readers.files import File
+from testbed.readers.matrices import in_order_of, read_probabilities, require_shape
 from testbed.worlds.exposure import Exposure, Popularity, expose, require_possible
 from testbed.worlds.positions import Positions
 from testbed.worlds.relevance import Latents, LowRank, Relevance

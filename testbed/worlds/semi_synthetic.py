@@ -13,9 +13,9 @@ from testbed.core.errors import InputError
 from testbed.core.kinds import Count, Power
 from testbed.core.seeds import Seed
 from testbed.data.cells import Factored
-from testbed.data.events import read_events
-from testbed.data.files import File, InputFile
-from testbed.data.formats import LogFormat
+from testbed.readers.events import read_events
+from testbed.readers.files import File, InputFile
+from testbed.readers.formats import LogFormat
 from testbed.worlds.factorise import fit_presence, fit_ratings
 from testbed.worlds.recipes import Recipe, Source
 

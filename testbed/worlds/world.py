@@ -14,9 +14,9 @@ from testbed.core.lending import read_only
 from testbed.core.parallel import ordered_map
 from testbed.core.seeds import Seed, as_seed
 from testbed.data.cells import Stored
-from testbed.data.events import numbered_ids
 from testbed.data.impressions import Impressions
 from testbed.data.observed import ClickNoise, Observed, click_matrix
+from testbed.readers.events import numbered_ids
 from testbed.worlds.positions import Positions, Requests
 from testbed.worlds.sampling import (
     Clicks,

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from testbed.data.columns import ALIASES, CONTEXT, plain
-from testbed.data.files import as_input
-from testbed.data.tables import column_names
+from testbed.readers.columns import ALIASES, CONTEXT, plain
+from testbed.readers.files import as_input
+from testbed.readers.tables import column_names
 
 
 def has_evidence(log: str, named: dict[str, str], separator: str | None) -> bool:

@@ -11,10 +11,10 @@ from testbed.core.costs import Size
 from testbed.core.errors import InputError
 from testbed.core.kinds import Count, Probability
 from testbed.core.seeds import Seed
-from testbed.data.files import File, InputFile
-from testbed.data.formats import ClickFormat
 from testbed.data.logs import read_clicks
 from testbed.data.observed import Observed, item_clicks
+from testbed.readers.files import File, InputFile
+from testbed.readers.formats import ClickFormat
 from testbed.studies.diagnosis.click_model import ClickModel, fit_click_model
 from testbed.worlds.recipes import Recipe, Source
 

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from testbed.core.kinds import Options
-from testbed.data.columns import Columns
+from testbed.readers.columns import Columns
 
 
 class Filter(dict[str, Any]):

@@ -8,8 +8,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from testbed.core.arrays import Array
-from testbed.data.layout import is_number
-from testbed.data.tables import Table
+from testbed.readers.layout import is_number
+from testbed.readers.tables import Table
 
 LAST_POSITION = 10_000
 

@@ -10,10 +10,10 @@ import pandas as pd
 
 from testbed.core.arrays import Array
 from testbed.core.errors import InputError
-from testbed.data.columns import ALIASES, NO_NAME, Columns, first_row, is_numbering, plain
-from testbed.data.files import InputFile, as_input
-from testbed.data.layout import is_number
-from testbed.data.tables import YES_NO, Table, read_table
+from testbed.readers.columns import ALIASES, NO_NAME, Columns, first_row, is_numbering, plain
+from testbed.readers.files import InputFile, as_input
+from testbed.readers.layout import is_number
+from testbed.readers.tables import YES_NO, Table, read_table
 
 # Of a matrix's rows and of its columns; empty where it has none.
 Names = tuple[list[str], list[str]]

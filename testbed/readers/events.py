@@ -15,7 +15,7 @@ from scipy import sparse
 
 from testbed.core.arrays import Array
 from testbed.core.errors import InputError, printable
-from testbed.data.columns import (
+from testbed.readers.columns import (
     CONTEXT,
     TIME_NAMES,
     Columns,
@@ -28,12 +28,12 @@ from testbed.data.columns import (
     refuse_lists,
     take_header,
 )
-from testbed.data.context import Context, read_context, read_times
-from testbed.data.files import InputFile, decode
-from testbed.data.formats import ClickFormat, LogFormat
-from testbed.data.layout import is_number
-from testbed.data.matrices import has_row_names, read_npy
-from testbed.data.tables import Table, read_table, spelled
+from testbed.readers.context import Context, read_context, read_times
+from testbed.readers.files import InputFile, decode
+from testbed.readers.formats import ClickFormat, LogFormat
+from testbed.readers.layout import is_number
+from testbed.readers.matrices import has_row_names, read_npy
+from testbed.readers.tables import Table, read_table, spelled
 
 LARGEST_RATING = 10
 CLICK_WORDS = {"1", "y", "t", "click", "clicked", "like", "liked"}

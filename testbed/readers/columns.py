@@ -7,8 +7,8 @@ import pyarrow.compute as pc
 
 from testbed.core.errors import InputError, suggest
 from testbed.core.kinds import Options
-from testbed.data.layout import is_number
-from testbed.data.tables import DATAFRAME_ROUTE, Table
+from testbed.readers.layout import is_number
+from testbed.readers.tables import DATAFRAME_ROUTE, Table
 
 STAR_NAMES = {"rating", "ratings", "stars"}
 SCORE_NAMES = {"score", "scores", "prediction", "pred", "est", "estimate"}

@@ -18,8 +18,8 @@ import pyarrow.parquet as parquet
 
 from testbed.core.arrays import Array
 from testbed.core.errors import InputError
-from testbed.data.files import InputFile, decode
-from testbed.data.layout import NUMBER, SEPARATORS, Layout, find_layout, rows, with_one_character
+from testbed.readers.files import InputFile, decode
+from testbed.readers.layout import NUMBER, SEPARATORS, Layout, find_layout, rows, with_one_character
 
 PADDING = " \t\xa0"
 TYPED = {

@@ -1,0 +1,1 @@
+"""From files to tables, events and matrices. No statistics."""
