@@ -16,8 +16,8 @@ from testbed.core.seeds import Seed
 from testbed.metrics.names import Metric
 from testbed.metrics.ranking import Ranking
 from testbed.models import ClippedRelMF, Model, RelMF
-from testbed.sources import dataset
-from testbed.sources.data import Data
+from testbed.protocols import dataset
+from testbed.protocols.options import Data
 from testbed.studies.advice.result import FLOOR, OVERALL, TRAINING, AdviceResult, Outcome, floor_label
 from testbed.studies.advice.study import SOLVER, Advice
 from testbed.studies.impressions.result import Fit, ImpressionsResult

@@ -7,9 +7,9 @@ import pandas as pd
 
 import testbed
 from testbed.core.seeds import Seed
+from testbed.protocols import dataset
+from testbed.protocols.choice import data_split
 from testbed.scenario.sweep import load
-from testbed.sources import dataset
-from testbed.sources.protocols import data_split
 
 
 def log_of(world, seed):

@@ -16,12 +16,12 @@ from testbed.core.seeds import Seed
 from testbed.data import read_log
 from testbed.data.cells import Stored
 from testbed.models import Model
+from testbed.protocols import dataset
+from testbed.protocols.draws import training_clicks
+from testbed.protocols.options import Data
 from testbed.report.outline import charts_of
 from testbed.report.overview import findings
 from testbed.scenario.sweep import load
-from testbed.sources import dataset
-from testbed.sources.data import Data
-from testbed.sources.draws import training_clicks
 from testbed.studies.advice.result import TRAINING, AdviceResult, Outcome
 from testbed.studies.impressions.result import Fit, ImpressionsResult
 from testbed.worlds import Synthetic

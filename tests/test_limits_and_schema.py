@@ -9,11 +9,11 @@ from helpers import ROOT
 from pydantic import ValidationError
 
 from testbed.data.observed import ClickNoise
+from testbed.protocols.options import Data
 from testbed.readers.columns import Columns
 from testbed.scenario.reference import FAMILIES, json_schema
 from testbed.scenario.schema import schema
 from testbed.scenario.sweep import load
-from testbed.sources.data import Data
 from testbed.studies.registry import sections
 
 ROWS = {

@@ -9,12 +9,12 @@ from hypothesis import strategies as st
 
 from testbed.core.intervals import interval
 from testbed.core.seeds import Seed
-from testbed.evaluation.scoring import rare_items
 from testbed.metrics.lists import top_items
 from testbed.metrics.names import BY_GAIN, Metric, UserMetric, as_metric
 from testbed.metrics.ranking import Ranking, rank_credit
 from testbed.metrics.weighted import Reported
 from testbed.models import RelMF
+from testbed.protocols.scoring import rare_items
 from testbed.studies.benchmark.result import BenchmarkResult
 from testbed.worlds import Synthetic
 

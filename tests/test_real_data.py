@@ -8,10 +8,10 @@ from helpers import ROOT, rating_matrices, run, triples
 from testbed import InputError
 from testbed.core.seeds import Seed
 from testbed.models import Model
+from testbed.protocols import dataset
+from testbed.protocols.choice import data_split
+from testbed.protocols.options import Data
 from testbed.scenario.sweep import load
-from testbed.sources import dataset
-from testbed.sources.data import Data
-from testbed.sources.protocols import data_split
 
 METRICS = ["ndcg@3", "dcg@3", "recall@3", "map@3"]
 

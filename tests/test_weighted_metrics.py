@@ -11,10 +11,10 @@ from benchmarks.simulated_logs import judged, log_of
 from testbed.core.intervals import Interval, interval
 from testbed.data.cells import Stored
 from testbed.data.observed import Observed, click_matrix
-from testbed.evaluation.heavy_weights import allowances, weight_tails
-from testbed.evaluation.scoring import Scoring, evaluate
-from testbed.evaluation.splits import HeldOutClicks, click_split, click_weight
 from testbed.models.fitted import Learned
+from testbed.protocols.heavy_weights import allowances, weight_tails
+from testbed.protocols.scoring import Scoring, evaluate
+from testbed.protocols.splits import HeldOutClicks, click_split, click_weight
 from testbed.readers.events import numbered_ids
 from testbed.studies.benchmark.report.tables import score_tables
 from testbed.studies.benchmark.result import BenchmarkResult
@@ -48,7 +48,7 @@ def test_the_metric_audit_catches_a_wrong_weight_in_the_protocol_that_logs_get(m
     options = {"test_share": 0.2, "replications": 100, "margin": 0.1, "rankers": "popularity", "estimators": "ips"}
     scenario = {"world": {"users": 200, "items": 30}, "metric_audit": options | {"metrics": "dcg@10"}}
     assert list(run(scenario).metric_audit.verdict) == ["unbiased"]
-    monkeypatch.setattr("testbed.evaluation.splits.click_weight", lambda theta, share: 1 / (share * theta))
+    monkeypatch.setattr("testbed.protocols.splits.click_weight", lambda theta, share: 1 / (share * theta))
     assert list(run(scenario).metric_audit.verdict) == ["biased"]
 
 

@@ -10,10 +10,10 @@ import pyarrow.csv as arrow_csv
 from scipy import sparse
 
 from testbed.core.errors import InputError
+from testbed.protocols.draws import draw_name, draw_seed, training_clicks
+from testbed.protocols.source import Source
 from testbed.report.exports import csv_chunks
 from testbed.scenario.sweep import Sweep
-from testbed.sources.draws import draw_name, draw_seed, training_clicks
-from testbed.sources.source import Source
 from testbed.worlds.written_log import impression_tables
 
 INDEX = "draws.csv"

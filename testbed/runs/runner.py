@@ -15,13 +15,13 @@ from tqdm import tqdm
 from testbed.core.errors import InputError, say
 from testbed.core.finished import Run
 from testbed.core.kinds import as_written
+from testbed.protocols import dataset
 from testbed.runs import execute, identity
 from testbed.runs.assemble import assemble
 from testbed.runs.folder import RunFolder, open_folder, require_run
 from testbed.runs.plan import Planned, allocate, plan
 from testbed.runs.store import TaskStore
 from testbed.scenario.sweep import Sweep
-from testbed.sources import dataset
 from testbed.studies.registry import without_csv
 
 LONG_WORK, LONG_SECONDS = 5e8, 3

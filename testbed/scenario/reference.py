@@ -14,12 +14,12 @@ from testbed.estimators import Estimator
 from testbed.estimators.propensities import Propensity
 from testbed.models import Model
 from testbed.models.selection import Rule
+from testbed.protocols.options import Data
 from testbed.readers.columns import Columns
 from testbed.scenario import editors
 from testbed.scenario.report_options import ReportOptions
 from testbed.scenario.schema import schema
 from testbed.simulation.predictions import Prediction
-from testbed.sources.data import Data
 from testbed.studies.registry import sections
 from testbed.worlds.exposure import Exposure
 from testbed.worlds.recipes import Recipe

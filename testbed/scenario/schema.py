@@ -9,11 +9,11 @@ from pydantic import BeforeValidator, Field, create_model, model_validator
 from testbed.core.errors import InputError
 from testbed.core.kinds import Label, Options, mistake, refuse
 from testbed.core.seeds import Seed
+from testbed.protocols import dataset
+from testbed.protocols.choice import NO_PROPENSITIES
+from testbed.protocols.options import Data
+from testbed.protocols.source import Source
 from testbed.scenario.report_options import ReportOptions
-from testbed.sources import dataset
-from testbed.sources.data import Data
-from testbed.sources.protocols import NO_PROPENSITIES
-from testbed.sources.source import Source
 from testbed.studies.base import Mistake, Study
 from testbed.studies.registry import STUDIES, sections
 from testbed.worlds.recipes import Recipe, Synthetic

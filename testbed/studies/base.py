@@ -11,7 +11,7 @@ import pandas as pd
 from testbed.core.costs import Size
 from testbed.core.finished import Run, Tables
 from testbed.core.kinds import Options
-from testbed.sources.source import Source
+from testbed.protocols.source import Source
 from testbed.studies.tasks import Task
 
 # A place below the study's section, and what is wrong there.

@@ -9,9 +9,9 @@ from testbed.core.finished import Run, Tables
 from testbed.core.kinds import Distinct, PositiveProbability
 from testbed.estimators import DR
 from testbed.models import MF, ClippedRelMF, Model, NaiveMF, RelMF, Scores
-from testbed.sources import dataset
-from testbed.sources.protocols import why_unusable
-from testbed.sources.source import Source
+from testbed.protocols import dataset
+from testbed.protocols.choice import why_unusable
+from testbed.protocols.source import Source
 from testbed.studies.advice.judging import FOLDS, cross_validate
 from testbed.studies.advice.result import FLOOR, OVERALL, TRAINING, AdviceResult, floor_label
 from testbed.studies.advice.tables import FEWEST_CLICKS, comparison_tables, exploration_table

@@ -11,9 +11,9 @@ from testbed.estimators import IPS, WMF, ClippedIPS, Estimator, ExpoMF, Naive, P
 from testbed.estimators.losses import LossName
 from testbed.estimators.propensities import KnownPropensity
 from testbed.models.imputing import why_no_imputation, with_matched_imputation
+from testbed.protocols.source import Source
 from testbed.simulation.monte_carlo import BATCH_REPLICATIONS, REPLAY_BYTES
 from testbed.simulation.predictions import NoisyTruth, Popularity, Prediction
-from testbed.sources.source import Source
 from testbed.studies.audit.insights import insights
 from testbed.studies.audit.losses import audit_losses, needs_whole_matrix
 from testbed.studies.audit.pointwise import has_item_weights

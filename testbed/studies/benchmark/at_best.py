@@ -7,14 +7,14 @@ import pandas as pd
 from testbed.core.errors import InputError
 from testbed.core.finished import Tables, with_world
 from testbed.data.cells import CellValues
-from testbed.evaluation.scoring import Scoring, evaluate, item_slices
 from testbed.metrics.names import BY_GAIN, Metric
 from testbed.models import Model
 from testbed.models.fitted import Learned
 from testbed.models.regions import Region
 from testbed.models.selection import Selection
-from testbed.sources.draws import draw_seed
-from testbed.sources.source import Source
+from testbed.protocols.draws import draw_seed
+from testbed.protocols.scoring import Scoring, evaluate, item_slices
+from testbed.protocols.source import Source
 from testbed.studies.base import Outputs
 from testbed.studies.benchmark.comparison import compare
 from testbed.studies.benchmark.replication import draw, metric_rows

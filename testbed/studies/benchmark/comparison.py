@@ -9,8 +9,8 @@ from testbed.core.arrays import Array
 from testbed.core.finished import WORLD, Tables, with_world
 from testbed.core.intervals import Interval, holm, interval
 from testbed.estimators.privileges import Privileges
-from testbed.evaluation.heavy_weights import allowances
 from testbed.metrics.weighted import Reported, reported_by_name
+from testbed.protocols.heavy_weights import allowances
 from testbed.studies.base import Outputs
 
 KEYS = ["point", "metric", "slice"]

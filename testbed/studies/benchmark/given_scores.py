@@ -4,12 +4,12 @@ import numpy as np
 
 from testbed.core.arrays import indices
 from testbed.core.errors import InputError
-from testbed.evaluation.scoring import Scoring, require_scores
-from testbed.evaluation.splits import Split, split_before_clicks
 from testbed.models import Scores
-from testbed.sources import dataset
-from testbed.sources.protocols import data_split
-from testbed.sources.source import Source
+from testbed.protocols import dataset
+from testbed.protocols.choice import data_split
+from testbed.protocols.scoring import Scoring, require_scores
+from testbed.protocols.source import Source
+from testbed.protocols.splits import Split, split_before_clicks
 
 
 def score_guesses(model: Scores, source: Source, scoring: Scoring, drawn: Split | None = None) -> tuple[str, ...]:

@@ -9,16 +9,16 @@ from testbed.core.arrays import indices
 from testbed.core.seeds import Seed
 from testbed.data.observed import Observed
 from testbed.estimators.propensities import Auto, KnownPropensity
-from testbed.evaluation.heavy_weights import weight_tails
-from testbed.evaluation.scoring import Scoring, UserScores, evaluate, item_slices, why_no_log_loss
-from testbed.evaluation.splits import Split, world_split
 from testbed.models import Model, Scores
 from testbed.models.fitted import Learned
 from testbed.models.selection import Rule
-from testbed.sources import dataset
-from testbed.sources.draws import draw_seed
-from testbed.sources.protocols import data_split, observe_for
-from testbed.sources.source import Source
+from testbed.protocols import dataset
+from testbed.protocols.choice import data_split, observe_for
+from testbed.protocols.draws import draw_seed
+from testbed.protocols.heavy_weights import weight_tails
+from testbed.protocols.scoring import Scoring, UserScores, evaluate, item_slices, why_no_log_loss
+from testbed.protocols.source import Source
+from testbed.protocols.splits import Split, world_split
 from testbed.studies.benchmark.given_scores import score_guesses
 from testbed.studies.benchmark.model_error import sampled_predictions
 from testbed.studies.benchmark.without_factors import scores_without_factors

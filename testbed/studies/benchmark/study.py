@@ -10,13 +10,13 @@ from testbed.core.costs import Size
 from testbed.core.errors import InputError
 from testbed.core.finished import Run, Tables
 from testbed.core.kinds import Distinct
-from testbed.evaluation.scoring import Scoring
 from testbed.models import WMF, ExpoMF, IPSPopularity, Model, NaiveMF, Popularity, Random, RelMF, Scores
 from testbed.models.selection import Rule
-from testbed.sources import dataset
-from testbed.sources.draws import draw_name
-from testbed.sources.protocols import NO_PROPENSITIES, gain_of, why_unusable
-from testbed.sources.source import Source
+from testbed.protocols import dataset
+from testbed.protocols.choice import NO_PROPENSITIES, gain_of, why_unusable
+from testbed.protocols.draws import draw_name
+from testbed.protocols.scoring import Scoring
+from testbed.protocols.source import Source
 from testbed.studies.base import Estimate, Mistake, Outputs, Study
 from testbed.studies.benchmark.at_best import at_best_tables, deciding_metric, fit_at_best
 from testbed.studies.benchmark.comparison import compare

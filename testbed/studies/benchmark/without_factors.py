@@ -5,10 +5,10 @@ import pandas as pd
 
 from testbed.core.arrays import Array, row_blocks
 from testbed.data.cells import CellValues, Factored, Stored
-from testbed.evaluation.scoring import Scoring, evaluate
-from testbed.evaluation.splits import Split
 from testbed.metrics.names import BY_GAIN
 from testbed.models.fitted import Learned
+from testbed.protocols.scoring import Scoring, evaluate
+from testbed.protocols.splits import Split
 from testbed.studies.benchmark.conclusions import IdleFactors
 
 # As a share of the twin's score, a smaller gain is nothing.

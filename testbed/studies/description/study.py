@@ -8,9 +8,9 @@ import pandas as pd
 from testbed.core.costs import Size
 from testbed.core.finished import Run, Tables
 from testbed.data.observed import item_clicks
-from testbed.sources import dataset
-from testbed.sources.protocols import data_protocol
-from testbed.sources.source import Source
+from testbed.protocols import dataset
+from testbed.protocols.choice import data_protocol
+from testbed.protocols.source import Source
 from testbed.studies.base import Outputs, Result, Study
 from testbed.studies.tasks import Task
 from testbed.worlds.profile import long_tail, profile

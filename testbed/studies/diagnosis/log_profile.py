@@ -6,7 +6,7 @@ import pandas as pd
 from testbed.data.observed import item_clicks
 from testbed.estimators.propensities import PopularityEstimate
 from testbed.metrics.lists import gini
-from testbed.sources.source import Source
+from testbed.protocols.source import Source
 from testbed.studies.diagnosis.from_log import FromLog
 from testbed.worlds.profile import top_tenth_share
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from testbed.core.costs import Size
 from testbed.core.finished import Run, Tables
-from testbed.sources.source import Source
+from testbed.protocols.source import Source
 from testbed.studies.base import Estimate, Outputs, Study
 from testbed.studies.diagnosis.from_log import FromLog
 from testbed.studies.diagnosis.log_profile import profile_log

@@ -15,7 +15,7 @@ from testbed.data.cells import CellValues, cell_keys
 from testbed.data.observed import Observed
 from testbed.estimators import ShownOnly
 from testbed.models import MF, ClickRate, Model
-from testbed.sources.source import Source
+from testbed.protocols.source import Source
 from testbed.studies.feedback.audit import LoopAudit
 from testbed.studies.feedback.log import LoopLog, rows_of
 from testbed.studies.feedback.measures import RoundMeasures

@@ -7,7 +7,7 @@ from testbed.data.cells import Stored
 from testbed.data.observed import Observed, Revealed
 from testbed.models import Model, Scores
 from testbed.models.fitted import Learned
-from testbed.sources.source import Source
+from testbed.protocols.source import Source
 
 
 class Refitter:

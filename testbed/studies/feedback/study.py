@@ -15,9 +15,9 @@ from testbed.estimators.losses import LossName
 from testbed.estimators.propensities import KnownPropensity
 from testbed.models import MF, ClickRate, Model, NaiveMF, RelMF, Scores
 from testbed.models.imputing import why_no_imputation, with_matched_imputation
+from testbed.protocols.source import Source
 from testbed.simulation.predictions import Popularity, Prediction
 from testbed.simulation.replay import is_imputed_anew
-from testbed.sources.source import Source
 from testbed.studies.base import Estimate, Mistake, Outputs, Study
 from testbed.studies.feedback.loop import run_loop
 from testbed.studies.feedback.result import FeedbackResult

@@ -7,8 +7,8 @@ import pandas as pd
 
 from testbed.core.costs import Size
 from testbed.core.finished import Run, Tables
-from testbed.sources import dataset
-from testbed.sources.source import Source
+from testbed.protocols import dataset
+from testbed.protocols.source import Source
 from testbed.studies.base import Estimate, Outputs, Study
 from testbed.studies.impressions.checks import position_bias, propensity_checks
 from testbed.studies.impressions.result import ImpressionsResult

@@ -9,14 +9,14 @@ from testbed.core.arrays import Array
 from testbed.core.parallel import ordered_map
 from testbed.estimators.base import NEVER_EXPOSED
 from testbed.estimators.propensities import KnownPropensity
-from testbed.evaluation.splits import click_weight
 from testbed.metrics.ranking import rank_credit
 from testbed.metrics.weighted import average
+from testbed.protocols.source import Source
+from testbed.protocols.splits import click_weight
 from testbed.simulation.exact import moments
 from testbed.simulation.monte_carlo import batches, dense_clicks
 from testbed.simulation.outcomes import EstimatorInputs, Outcomes
 from testbed.simulation.replay import DenseTheta
-from testbed.sources.source import Source
 from testbed.studies.metric_audit.held_out import held_out_draws
 from testbed.studies.verdicts.rows import Row, row_tables
 

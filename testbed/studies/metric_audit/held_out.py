@@ -11,11 +11,11 @@ from testbed.core.parallel import ordered_map
 from testbed.core.seeds import Seed
 from testbed.data.cells import Stored
 from testbed.data.observed import Observed
-from testbed.evaluation.scoring import Scoring, evaluate
-from testbed.evaluation.splits import hold_out
 from testbed.metrics.ranking import Ranking
 from testbed.metrics.weighted import Reported, average
 from testbed.models.fitted import Learned
+from testbed.protocols.scoring import Scoring, evaluate
+from testbed.protocols.splits import hold_out
 from testbed.readers.events import numbered_ids
 from testbed.simulation.replay import DenseTheta
 from testbed.worlds.world import World

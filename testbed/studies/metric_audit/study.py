@@ -11,9 +11,9 @@ from testbed.core.kinds import Distinct
 from testbed.estimators.propensities import Auto, Propensity
 from testbed.metrics.names import Metric, NamedMetric
 from testbed.metrics.weighted import Weighting
+from testbed.protocols.source import Source
 from testbed.simulation.monte_carlo import REPLAY_BYTES
 from testbed.simulation.predictions import NoisyTruth, Popularity, Prediction
-from testbed.sources.source import Source
 from testbed.studies.base import Estimate, Mistake, Outputs
 from testbed.studies.metric_audit.draws import audit_metrics
 from testbed.studies.metric_audit.result import MetricAuditResult

@@ -7,8 +7,8 @@ from pydantic import Field, ValidationInfo, field_validator
 
 from testbed.core.errors import InputError, suggest
 from testbed.core.kinds import mistake, refuse
+from testbed.protocols.source import Source
 from testbed.simulation.predictions import Prediction
-from testbed.sources.source import Source
 from testbed.studies.base import Mistake, Study
 
 MAX_REPLICATIONS = 10**6

@@ -14,12 +14,12 @@ from testbed.core.parallel import ordered_map
 from testbed.core.seeds import Seed
 from testbed.data.cells import CellValues
 from testbed.data.observed import item_clicks
-from testbed.evaluation.splits import Gain, Split
 from testbed.metrics.lists import gini, top_items
 from testbed.metrics.names import BY_GAIN, OF_LISTS, AnyMetric, Metric, UserMetric, as_metric
 from testbed.metrics.ranking import Convention, Ranking
 from testbed.metrics.weighted import Reported, from_weighted_gains, reported
 from testbed.models.fitted import Learned
+from testbed.protocols.splits import Gain, Split
 
 SAITO_RARE_CLICKS = 500
 

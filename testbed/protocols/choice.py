@@ -8,12 +8,12 @@ from testbed.core.seeds import Seed
 from testbed.data.cells import Stored
 from testbed.data.observed import Observed, Revealed
 from testbed.estimators.propensities import KnownPropensity
-from testbed.evaluation.splits import Gain, HeldOutClicks, Split, click_split, hold_out, random_test_split
 from testbed.models import Model
 from testbed.models.base import NAME_THEM
-from testbed.sources.data import Data
-from testbed.sources.dataset import Dataset, load
-from testbed.sources.impression_splits import impression_split, shares_one_draw
+from testbed.protocols.dataset import Dataset, load
+from testbed.protocols.impression_splits import impression_split, shares_one_draw
+from testbed.protocols.options import Data
+from testbed.protocols.splits import Gain, HeldOutClicks, Split, click_split, hold_out, random_test_split
 from testbed.worlds.recipes import Recipe
 from testbed.worlds.world import World
 

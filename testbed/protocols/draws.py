@@ -7,9 +7,9 @@ import numpy as np
 
 from testbed.core.seeds import Seed
 from testbed.data.observed import Observed
-from testbed.sources import dataset
-from testbed.sources.protocols import data_split
-from testbed.sources.source import Source
+from testbed.protocols import dataset
+from testbed.protocols.choice import data_split
+from testbed.protocols.source import Source
 
 
 def draw_seed(source: Source, replication: int) -> Seed:

@@ -9,8 +9,8 @@ from testbed.core.errors import InputError
 from testbed.core.seeds import Seed
 from testbed.data.cells import CellValues
 from testbed.data.impression_log import LOTS, ImpressionLog
-from testbed.evaluation.splits import LOG_BLOCK_CELLS, HeldOutClicks, Judgements, Split, click_split, random_test_split
-from testbed.sources.data import Data
+from testbed.protocols.options import Data
+from testbed.protocols.splits import LOG_BLOCK_CELLS, HeldOutClicks, Judgements, Split, click_split, random_test_split
 
 
 def shares_one_draw(log: ImpressionLog, data: Data) -> bool:

@@ -15,9 +15,9 @@ from testbed.data.logs import Pairs, is_yes_or_no, logged, require_values, to_im
 from testbed.data.observed import Observed
 from testbed.data.requests import later_rows
 from testbed.estimators.propensities import Auto, KnownPropensity, Propensity
+from testbed.protocols.options import Data
 from testbed.readers.events import Events, read_events, sorted_ids
 from testbed.readers.matrices import names_of, read_probabilities, require_same_names, require_shape
-from testbed.sources.data import Data
 
 
 @dataclass(frozen=True)

@@ -10,9 +10,9 @@ import pandas as pd
 
 from testbed.core.arrays import Array
 from testbed.data.cells import CellValues
-from testbed.evaluation.scoring import UserScores
-from testbed.evaluation.splits import Split, click_weight
 from testbed.metrics.ranking import rank_credit
+from testbed.protocols.scoring import UserScores
+from testbed.protocols.splits import Split, click_weight
 
 Z_SQUARED = 1.96**2
 BINS_PER_OCTAVE = 4

@@ -3,8 +3,8 @@
 from testbed.core.costs import Size
 from testbed.core.kinds import Options
 from testbed.core.seeds import Seed
-from testbed.sources import dataset
-from testbed.sources.data import Data
+from testbed.protocols import dataset
+from testbed.protocols.options import Data
 from testbed.worlds.recipes import Recipe
 from testbed.worlds.world import World
 

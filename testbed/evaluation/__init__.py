@@ -1,1 +1,0 @@
-"""What a fitted model is judged on, its scores, and their intervals."""
