@@ -8,9 +8,9 @@ import numpy as np
 from benchmarks.common import Row, faster, standard, timed
 from testbed.core.parallel import use_threads
 from testbed.core.seeds import Seed
-from testbed.simulation.predictions import NoisyTruth
 from testbed.studies.audit.losses import audit_losses
 from testbed.studies.audit.study import Audit
+from testbed.worlds.predictions import NoisyTruth
 
 REPLICATIONS, BASELINE_REPLICATIONS = 1000, 20
 

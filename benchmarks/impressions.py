@@ -17,11 +17,11 @@ from testbed.core.parallel import use_threads
 from testbed.core.seeds import Seed
 from testbed.models import ClickRate
 from testbed.models.imputing import on_another_draw
-from testbed.simulation.predictions import NoisyTruth
 from testbed.studies.advice.scenario import advice_scenario
 from testbed.studies.audit.losses import audit_losses
 from testbed.studies.audit.study import Audit
 from testbed.worlds import Synthetic
+from testbed.worlds.predictions import NoisyTruth
 from testbed.worlds.written_log import impression_tables
 
 

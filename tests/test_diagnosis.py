@@ -5,9 +5,9 @@ import pandas as pd
 import pytest
 from helpers import command, run, triples
 
-from testbed.studies.diagnosis.from_log import FromLog
 from testbed.studies.diagnosis.scenario import BASELINE, PRACTICAL, SHARE, scenario_for
 from testbed.worlds import Synthetic
+from testbed.worlds.from_log import FromLog
 
 TASTE_ONLY = {"rank": 3, "quality": 0, "spread": 2.5, "mean": 0.4}
 

@@ -8,8 +8,8 @@ from testbed.core.seeds import Seed
 from testbed.estimators import Cells, Estimator, PairwiseEstimator
 from testbed.estimators.losses import local_losses
 from testbed.simulation.monte_carlo import batches, dense_clicks
-from testbed.simulation.predictions import Random
 from testbed.worlds import Synthetic, World
+from testbed.worlds.predictions import Random
 
 every_estimator = pytest.mark.parametrize("kind", Estimator.kinds)
 # The others have their own enumeration, in test_shown_estimators.py.

@@ -12,12 +12,12 @@ from testbed.core.seeds import Seed
 from testbed.data import ClickNoise, Factored
 from testbed.estimators import IPS
 from testbed.models import WMF, ExpoMF, Model, NaiveMF, RelMF
-from testbed.simulation.predictions import Constant
 from testbed.studies.feedback.audit import LoopAudit
 from testbed.studies.feedback.log import LoopLog, rows_of
 from testbed.studies.feedback.serving import serve
 from testbed.worlds import Synthetic, World
 from testbed.worlds.positions import Positions
+from testbed.worlds.predictions import Constant
 
 SMALL = Synthetic(users=60, items=15)
 LOOKS = 1 / np.arange(1, 4)

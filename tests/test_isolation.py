@@ -7,9 +7,9 @@ from helpers import assert_same_tables, command, rating_matrices, run, triples
 
 from testbed.estimators import EstimatedPropensity, Estimator, PairwiseEstimator, PointwiseEstimator
 from testbed.models import Model
-from testbed.simulation.predictions import Prediction
 from testbed.testing import assert_unbiased
 from testbed.worlds import Exposure, Synthetic, World
+from testbed.worlds.predictions import Prediction
 
 pytestmark = pytest.mark.filterwarnings("ignore:Heavy weights")
 

@@ -5,7 +5,7 @@ import pytest
 from scipy.special import expit
 
 from testbed.data.cells import Stored
-from testbed.models.solvers.langevin import HIDDEN, Doubt, Posterior, State, random_state
+from testbed.worlds.posterior import HIDDEN, Doubt, Posterior, State, random_state
 
 
 def test_the_gradient_matches_differences_of_the_literal_likelihood():

@@ -10,7 +10,7 @@ from testbed.core.errors import InputError, suggest
 from testbed.core.kinds import Part, lookup_folder
 
 # Both families are built on the estimators, so they are named here and loaded on first use.
-FAMILIES = ("testbed.simulation.predictions:Prediction", "testbed.models:Model")
+FAMILIES = ("testbed.worlds.predictions:Prediction", "testbed.models:Model")
 
 ImputedFrom = Literal["another_draw", "cross_fit", "same_draw"]
 

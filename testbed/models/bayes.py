@@ -14,7 +14,7 @@ from testbed.core.seeds import Seed
 from testbed.data.cells import Stored
 from testbed.data.observed import Observed
 from testbed.models.base import Model
-from testbed.models.solvers.langevin import Posterior, State, random_state
+from testbed.worlds.posterior import Posterior, State, random_state
 
 Steps = Annotated[int, Field(ge=10, le=10**6)]
 # Neighbouring states are so alike that averaging them all would only cost time.

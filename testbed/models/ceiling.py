@@ -15,7 +15,7 @@ from testbed.estimators.privileges import TRUE_PRIOR, TRUE_THETA, Privileges
 from testbed.models.base import Model
 from testbed.models.bayes import Steps, mean_and_variance, relevance_draws
 from testbed.models.fitted import Learned
-from testbed.models.solvers.langevin import Posterior, State, random_state
+from testbed.worlds.posterior import Posterior, State, random_state
 from testbed.worlds.recipes import Recipe
 from testbed.worlds.relevance import Latents
 

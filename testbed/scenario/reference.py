@@ -19,9 +19,9 @@ from testbed.readers.columns import Columns
 from testbed.scenario import editors
 from testbed.scenario.report_options import ReportOptions
 from testbed.scenario.schema import schema
-from testbed.simulation.predictions import Prediction
 from testbed.studies.registry import sections
 from testbed.worlds.exposure import Exposure
+from testbed.worlds.predictions import Prediction
 from testbed.worlds.recipes import Recipe
 from testbed.worlds.relevance import Relevance
 

@@ -20,7 +20,7 @@ from testbed.models.imputing import on_this_draw
 from testbed.readers.events import numbered_ids
 from testbed.simulation.monte_carlo import Batch, dense_clicks, dense_impressions
 from testbed.simulation.outcomes import EstimatorInputs
-from testbed.simulation.predictions import Prediction
+from testbed.worlds.predictions import Prediction
 
 Request = tuple[Prediction, LossName, Estimator]
 

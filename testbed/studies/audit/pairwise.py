@@ -13,7 +13,7 @@ from testbed.estimators.losses import pair_losses
 from testbed.simulation.exact import Moments
 from testbed.simulation.monte_carlo import Batch
 from testbed.simulation.outcomes import EstimatorInputs, OutcomeWeights
-from testbed.simulation.predictions import Prediction
+from testbed.worlds.predictions import Prediction
 from testbed.worlds.world import Block
 
 

@@ -17,8 +17,8 @@ from testbed.estimators.propensities import KnownPropensity, PopularityEstimate
 from testbed.simulation import exact
 from testbed.simulation.monte_carlo import Batch, ItemWeights, JumpSums, count_item_clicks
 from testbed.simulation.outcomes import EstimatorInputs, outcomes
-from testbed.simulation.predictions import Prediction
 from testbed.simulation.replay import is_imputed_anew
+from testbed.worlds.predictions import Prediction
 from testbed.worlds.world import Block
 
 Target = tuple[str, LossName]

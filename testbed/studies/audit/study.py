@@ -13,7 +13,6 @@ from testbed.estimators.propensities import KnownPropensity
 from testbed.models.imputing import why_no_imputation, with_matched_imputation
 from testbed.protocols.source import Source
 from testbed.simulation.monte_carlo import BATCH_REPLICATIONS, REPLAY_BYTES
-from testbed.simulation.predictions import NoisyTruth, Popularity, Prediction
 from testbed.studies.audit.insights import insights
 from testbed.studies.audit.losses import audit_losses, needs_whole_matrix
 from testbed.studies.audit.pointwise import has_item_weights
@@ -22,6 +21,7 @@ from testbed.studies.base import Estimate, Mistake, Outputs
 from testbed.studies.tasks import Incomplete, Output, Task, attempt
 from testbed.studies.verdicts.options import BiasStudy, Verdict, prediction_mistakes
 from testbed.studies.verdicts.summary import verdict_tables
+from testbed.worlds.predictions import NoisyTruth, Popularity, Prediction
 
 
 class Audit(BiasStudy):

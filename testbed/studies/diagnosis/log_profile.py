@@ -7,7 +7,7 @@ from testbed.data.observed import item_clicks
 from testbed.estimators.propensities import PopularityEstimate
 from testbed.metrics.lists import gini
 from testbed.protocols.source import Source
-from testbed.studies.diagnosis.from_log import FromLog
+from testbed.worlds.from_log import FromLog
 from testbed.worlds.profile import top_tenth_share
 
 ETAS, FLOORS = (0.5, 1.0), (0.0, 0.1, 0.3)

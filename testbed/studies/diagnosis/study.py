@@ -6,11 +6,11 @@ from testbed.core.costs import Size
 from testbed.core.finished import Run, Tables
 from testbed.protocols.source import Source
 from testbed.studies.base import Estimate, Outputs, Study
-from testbed.studies.diagnosis.from_log import FromLog
 from testbed.studies.diagnosis.log_profile import profile_log
 from testbed.studies.diagnosis.result import DiagnosisResult, diagnose
 from testbed.studies.diagnosis.scenario import DRAW
 from testbed.studies.tasks import Task
+from testbed.worlds.from_log import FromLog
 
 
 class Diagnosis(Study):

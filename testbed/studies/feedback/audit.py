@@ -15,7 +15,7 @@ from testbed.estimators import PointwiseEstimator
 from testbed.estimators.base import Weights
 from testbed.estimators.losses import LocalLosses, LossName, local_losses
 from testbed.simulation.outcomes import EstimatorInputs, OutcomeWeights
-from testbed.simulation.predictions import Prediction
+from testbed.worlds.predictions import Prediction
 from testbed.worlds.world import Block, World
 
 AVERAGED, POOLED = "averaged", "pooled"

@@ -16,7 +16,6 @@ from testbed.estimators.propensities import KnownPropensity
 from testbed.models import MF, ClickRate, Model, NaiveMF, RelMF, Scores
 from testbed.models.imputing import why_no_imputation, with_matched_imputation
 from testbed.protocols.source import Source
-from testbed.simulation.predictions import Popularity, Prediction
 from testbed.simulation.replay import is_imputed_anew
 from testbed.studies.base import Estimate, Mistake, Outputs, Study
 from testbed.studies.feedback.loop import run_loop
@@ -25,6 +24,7 @@ from testbed.studies.feedback.tables import summaries
 from testbed.studies.tasks import Task
 from testbed.worlds.exposure import Examination, SlateSize
 from testbed.worlds.positions import Positions
+from testbed.worlds.predictions import Popularity, Prediction
 
 
 class Feedback(Study):

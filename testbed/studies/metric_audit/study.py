@@ -13,13 +13,13 @@ from testbed.metrics.names import Metric, NamedMetric
 from testbed.metrics.weighted import Weighting
 from testbed.protocols.source import Source
 from testbed.simulation.monte_carlo import REPLAY_BYTES
-from testbed.simulation.predictions import NoisyTruth, Popularity, Prediction
 from testbed.studies.base import Estimate, Mistake, Outputs
 from testbed.studies.metric_audit.draws import audit_metrics
 from testbed.studies.metric_audit.result import MetricAuditResult
 from testbed.studies.tasks import Task
 from testbed.studies.verdicts.options import BiasStudy, Verdict, prediction_mistakes
 from testbed.studies.verdicts.summary import verdict_tables
+from testbed.worlds.predictions import NoisyTruth, Popularity, Prediction
 
 
 def _linear_in_gains(metric: Metric) -> Metric:

@@ -8,8 +8,8 @@ from pydantic import Field, ValidationInfo, field_validator
 from testbed.core.errors import InputError, suggest
 from testbed.core.kinds import mistake, refuse
 from testbed.protocols.source import Source
-from testbed.simulation.predictions import Prediction
 from testbed.studies.base import Mistake, Study
+from testbed.worlds.predictions import Prediction
 
 MAX_REPLICATIONS = 10**6
 

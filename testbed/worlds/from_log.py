@@ -15,7 +15,7 @@ from testbed.data.logs import read_clicks
 from testbed.data.observed import Observed, item_clicks
 from testbed.readers.files import File, InputFile
 from testbed.readers.formats import ClickFormat
-from testbed.studies.diagnosis.click_model import ClickModel, fit_click_model
+from testbed.worlds.click_model import ClickModel, fit_click_model
 from testbed.worlds.recipes import Recipe, Source
 
 

@@ -10,7 +10,7 @@ from scipy.special import logit
 from testbed.core.arrays import Array, row_blocks, sigmoid
 from testbed.core.seeds import Seed
 from testbed.data.cells import Factored, Stored
-from testbed.models.solvers.langevin import HIDDEN, Doubt, Posterior, State, random_state
+from testbed.worlds.posterior import HIDDEN, Doubt, Posterior, State, random_state
 
 FACTORS = 12
 FOLDS = 4
