@@ -8,8 +8,8 @@ import numpy as np
 from benchmarks.common import Row, faster, standard, timed
 from testbed.core.parallel import use_threads
 from testbed.core.seeds import Seed
-from testbed.studies.audit.losses import audit_losses
-from testbed.studies.audit.study import Audit
+from testbed.studies.audit.losses.routes import audit_losses
+from testbed.studies.audit.losses.study import Audit
 from testbed.worlds.predictions import NoisyTruth
 
 REPLICATIONS, BASELINE_REPLICATIONS = 1000, 20

@@ -18,8 +18,8 @@ from testbed.core.seeds import Seed
 from testbed.models import ClickRate
 from testbed.models.imputing import on_another_draw
 from testbed.studies.advice.scenario import advice_scenario
-from testbed.studies.audit.losses import audit_losses
-from testbed.studies.audit.study import Audit
+from testbed.studies.audit.losses.routes import audit_losses
+from testbed.studies.audit.losses.study import Audit
 from testbed.worlds import Synthetic
 from testbed.worlds.predictions import NoisyTruth
 from testbed.worlds.written_log import impression_tables

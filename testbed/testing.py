@@ -12,9 +12,9 @@ from hypothesis.errors import NoSuchExample
 from testbed.core.arrays import Array
 from testbed.estimators.base import Estimator, PairwiseEstimator
 from testbed.estimators.losses import LossName, local_losses
-from testbed.simulation.outcomes import EstimatorInputs
-from testbed.simulation.replay import DenseCells, is_imputed_anew
-from testbed.studies.audit.pairwise import ideal_pair_loss
+from testbed.studies.audit.losses.pairwise import ideal_pair_loss
+from testbed.studies.audit.simulation.outcomes import EstimatorInputs
+from testbed.studies.audit.simulation.replay import DenseCells, is_imputed_anew
 from testbed.worlds.world import World
 
 __all__ = ["assert_unbiased", "worlds"]

@@ -19,9 +19,9 @@ import testbed
 from testbed.cli import app
 from testbed.core.seeds import Seed
 from testbed.display.numbers import MISSING
-from testbed.studies.audit.losses import audit_losses
-from testbed.studies.audit.study import Audit
-from testbed.studies.verdicts.summary import summarise
+from testbed.studies.audit.losses.routes import audit_losses
+from testbed.studies.audit.losses.study import Audit
+from testbed.studies.audit.verdicts.summary import summarise
 
 ROOT = Path(__file__).parents[1]
 TESTBED = str(Path(sys.executable).with_name("testbed"))

@@ -71,7 +71,11 @@ def test_the_frame_names_no_study():
 
 @pytest.mark.parametrize(
     ("edited", "stale"),
-    [("studies/audit/report/sampling.py", False), ("display/canvas.py", False), ("studies/audit/losses.py", True)],
+    [
+        ("studies/audit/losses/report/sampling.py", False),
+        ("display/canvas.py", False),
+        ("studies/audit/losses/routes.py", True),
+    ],
 )
 def test_only_code_that_computes_makes_stored_tasks_stale(tmp_path, monkeypatch, edited, stale):
     copy = shutil.copytree(ROOT / "testbed", tmp_path / "testbed", ignore=shutil.ignore_patterns("__pycache__"))

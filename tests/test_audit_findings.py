@@ -8,7 +8,7 @@ from helpers import run
 from testbed.core.finished import Run
 from testbed.estimators import Estimator
 from testbed.report.overview import findings, headline_tables
-from testbed.studies.audit.result import lowest_rmse
+from testbed.studies.audit.losses.result import lowest_rmse
 
 NAN = np.nan
 # With a true value of 2, every figure is twice its share.

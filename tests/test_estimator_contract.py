@@ -7,7 +7,7 @@ from helpers import audit, enumerate_moments
 from testbed.core.seeds import Seed
 from testbed.estimators import Cells, Estimator, PairwiseEstimator
 from testbed.estimators.losses import local_losses
-from testbed.simulation.monte_carlo import batches, dense_clicks
+from testbed.studies.audit.simulation.monte_carlo import batches, dense_clicks
 from testbed.worlds import Synthetic, World
 from testbed.worlds.predictions import Random
 
@@ -36,7 +36,7 @@ def test_moments_agree_with_enumeration_of_its_literal_formula(kind):
 @on_clicks
 def test_each_draw_is_the_literal_formula_on_that_replications_clicks(kind, propensity, exposure, monkeypatch):
     monkeypatch.setattr("testbed.worlds.world.World.row_blocks", [slice(0, 7), slice(7, 15)])
-    monkeypatch.setattr("testbed.simulation.monte_carlo.BATCH_REPLICATIONS", 4)
+    monkeypatch.setattr("testbed.studies.audit.simulation.monte_carlo.BATCH_REPLICATIONS", 4)
     world, part = Synthetic(users=15, items=12, exposure=exposure).build(), Estimator.kinds[kind]
     estimator = part(propensity=propensity) if part.uses_propensity else part()
     losses, literal = local_losses("log", Random().whole(world)), []

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from testbed.core.seeds import Seed
 from testbed.data import ClickNoise
 from testbed.estimators import IPS
-from testbed.studies.audit.insights import insights
-from testbed.studies.audit.study import Audit
+from testbed.studies.audit.losses.insights import insights
+from testbed.studies.audit.losses.study import Audit
 from testbed.worlds import Synthetic, World
 
 LOSSES = st.sampled_from(["log", "squared"])

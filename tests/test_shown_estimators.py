@@ -20,7 +20,7 @@ from testbed.estimators import (
     ShownIPS,
     ShownOnly,
 )
-from testbed.simulation.monte_carlo import batches, dense_impressions
+from testbed.studies.audit.simulation.monte_carlo import batches, dense_impressions
 from testbed.testing import assert_unbiased, worlds
 from testbed.worlds import Synthetic, World
 

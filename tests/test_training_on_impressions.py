@@ -18,7 +18,7 @@ from testbed.models import MF, ClickRate, LikelihoodMF
 from testbed.models.imputing import on_this_draw
 from testbed.models.objective import Objective
 from testbed.models.regions import Region
-from testbed.models.shown import WithImpressions
+from testbed.models.request_weights import WithImpressions
 from testbed.readers.events import numbered_ids
 from testbed.worlds import Synthetic
 

@@ -6,10 +6,10 @@ import pytest
 from scipy import stats
 from scipy.optimize import brentq
 
-from testbed.studies.audit.result import lowest_rmse
-from testbed.studies.audit.study import Audit
-from testbed.studies.verdicts.evidence import weigh
-from testbed.studies.verdicts.summary import summarise
+from testbed.studies.audit.losses.result import lowest_rmse
+from testbed.studies.audit.losses.study import Audit
+from testbed.studies.audit.verdicts.evidence import weigh
+from testbed.studies.audit.verdicts.summary import summarise
 
 LIGHT, HEAVY = 0.01, 1e6
 

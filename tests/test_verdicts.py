@@ -5,7 +5,7 @@ from statsmodels.stats.weightstats import DescrStatsW
 
 from testbed.core.intervals import holm
 from testbed.estimators import PointwiseEstimator
-from testbed.studies.verdicts.evidence import weigh
+from testbed.studies.audit.verdicts.evidence import weigh
 from testbed.worlds import Synthetic
 
 
@@ -32,7 +32,7 @@ def test_a_one_percent_error_in_the_weights_is_caught():
 def test_the_simulation_would_expose_a_wrong_exact_mean(monkeypatch):
     world = Synthetic(users=50, items=20).build()
     honest = audit(world, ["ips"], replications=50)[0].iloc[0]
-    monkeypatch.setattr("testbed.simulation.exact._moments", lambda jump, chance: (np.ones(20),) * 4)
+    monkeypatch.setattr("testbed.studies.audit.simulation.exact._moments", lambda jump, chance: (np.ones(20),) * 4)
     broken = audit(world, ["ips"], replications=50)[0].iloc[0]
     assert broken.exact_mean != pytest.approx(honest.exact_mean)
     assert broken.mc_mean == honest.mc_mean

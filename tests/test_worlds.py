@@ -6,7 +6,7 @@ from scipy import sparse, stats
 from testbed.core.seeds import Seed
 from testbed.data.observed import click_matrix
 from testbed.estimators.propensities import LowRankEstimate, PopularityEstimate
-from testbed.simulation.monte_carlo import batches, dense_clicks
+from testbed.studies.audit.simulation.monte_carlo import batches, dense_clicks
 from testbed.worlds import Exposure, SemiSynthetic, Synthetic, World
 from testbed.worlds.exposure import Slates, under_policy
 from testbed.worlds.factorise import fit_presence, fit_ratings

@@ -2,10 +2,10 @@
 
 from testbed.estimators.base import Cells, Estimator, PairwiseEstimator, PointwiseEstimator
 from testbed.estimators.losses import LocalLosses
+from testbed.estimators.on_impressions import DR, SNIPS, Imputed, PositionIPS, ShownIPS, ShownOnly
 from testbed.estimators.pairwise import BPR, UBPR, UPL
 from testbed.estimators.pointwise import IPS, WMF, AffineIPS, ClippedIPS, ExpoMF, Naive, NonNegativeIPS
 from testbed.estimators.propensities import EstimatedPropensity
-from testbed.estimators.shown import DR, SNIPS, Imputed, PositionIPS, ShownIPS, ShownOnly
 
 __all__ = [
     "BPR",

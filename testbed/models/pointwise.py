@@ -24,8 +24,8 @@ from testbed.models.imputing import on_another_draw, on_this_draw, why_no_imputa
 from testbed.models.noise import GradientNoise
 from testbed.models.objective import PROBES, CellLoss, Link, Lookup, Objective, WeightedTerms
 from testbed.models.regions import GROUPS, Region
+from testbed.models.request_weights import WithImpressions
 from testbed.models.selection import Judge
-from testbed.models.shown import WithImpressions
 from testbed.models.solvers.adam import adam_rounds
 from testbed.models.solvers.least_squares import BiasColumns, als_sweeps
 from testbed.worlds.recipes import Recipe

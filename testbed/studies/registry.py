@@ -2,14 +2,14 @@
 
 from testbed.core.finished import Run
 from testbed.studies.advice.study import Advice
-from testbed.studies.audit.study import Audit
+from testbed.studies.audit.losses.study import Audit
+from testbed.studies.audit.metrics.study import MetricAudit
 from testbed.studies.base import Result, Study
 from testbed.studies.benchmark.study import Benchmark
 from testbed.studies.description.study import Description
 from testbed.studies.diagnosis.study import Diagnosis
 from testbed.studies.feedback.study import Feedback
 from testbed.studies.impressions.study import ImpressionChecks
-from testbed.studies.metric_audit.study import MetricAudit
 
 STUDIES: dict[str, type[Study]] = {
     "description": Description,

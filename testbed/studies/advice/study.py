@@ -26,7 +26,7 @@ UNCLIPPED = RelMF(label="IPS", **SOLVER)
 class Advice(Study):
     """On a log of impressions: which training ranks best, how much to clip, and what is exploration worth?"""
 
-    presenter = "testbed.studies.advice.report.presenter:AdvicePresenter"
+    presenter = "testbed.studies.advice.report:AdvicePresenter"
     estimates = {"advice": Estimate(("question", "model"), "dcg")}
 
     models: Annotated[list[Model], Distinct] = [

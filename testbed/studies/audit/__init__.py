@@ -1,1 +1,1 @@
-"""Are the losses unbiased, and how noisy?"""
+"""Tests for bias, of losses and of ranking metrics. Both draw on `simulation`, and end in `verdicts`."""

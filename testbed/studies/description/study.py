@@ -17,7 +17,7 @@ from testbed.worlds.profile import long_tail, profile
 
 
 class Description(Study):
-    presenter = "testbed.studies.description.report.presenter:DescriptionPresenter"
+    presenter = "testbed.studies.description.report:DescriptionPresenter"
     has_section = False
     private_tables = ("world_histograms", "long_tail", "protocol", "input_guesses")
     large_tables = ("world_histograms", "long_tail")

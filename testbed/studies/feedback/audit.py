@@ -14,7 +14,7 @@ from testbed.core.seeds import Seed
 from testbed.estimators import PointwiseEstimator
 from testbed.estimators.base import Weights
 from testbed.estimators.losses import LocalLosses, LossName, local_losses
-from testbed.simulation.outcomes import EstimatorInputs, OutcomeWeights
+from testbed.studies.audit.simulation.outcomes import EstimatorInputs, OutcomeWeights
 from testbed.worlds.predictions import Prediction
 from testbed.worlds.world import Block, World
 

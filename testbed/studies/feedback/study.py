@@ -16,7 +16,7 @@ from testbed.estimators.propensities import KnownPropensity
 from testbed.models import MF, ClickRate, Model, NaiveMF, RelMF, Scores
 from testbed.models.imputing import why_no_imputation, with_matched_imputation
 from testbed.protocols.source import Source
-from testbed.simulation.replay import is_imputed_anew
+from testbed.studies.audit.simulation.replay import is_imputed_anew
 from testbed.studies.base import Estimate, Mistake, Outputs, Study
 from testbed.studies.feedback.loop import run_loop
 from testbed.studies.feedback.result import FeedbackResult

@@ -16,7 +16,7 @@ from testbed.studies.tasks import Task
 
 
 class ImpressionChecks(Study):
-    presenter = "testbed.studies.impressions.report.presenter:ImpressionsPresenter"
+    presenter = "testbed.studies.impressions.report:ImpressionsPresenter"
     estimates = {"position_bias": Estimate(("position",), "examination")}
     has_section = False
 

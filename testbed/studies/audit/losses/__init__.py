@@ -1,0 +1,1 @@
+"""Are the losses unbiased, and how noisy?"""

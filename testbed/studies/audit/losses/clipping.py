@@ -1,0 +1,66 @@
+"""The exact bias and variance of clipped IPS at every floor, from sums over cells binned by θ."""
+
+from itertools import product
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from testbed.core.arrays import Array
+from testbed.core.compiling import compiled
+from testbed.estimators.base import NEVER_EXPOSED
+from testbed.estimators.losses import local_losses
+from testbed.worlds.world import Block, World
+
+if TYPE_CHECKING:
+    from testbed.studies.audit.losses.study import Audit
+
+STEPS_PER_DECADE, DECADES = 100, 9
+FLOORS = np.append(0, np.logspace(-DECADES, 0, DECADES * STEPS_PER_DECADE + 1))
+
+
+def clipping_sums(world: World, audit: "Audit", block: Block) -> Array:
+    """For each prediction and loss, what `clipping_curves` needs of this block."""
+    theta, sums = np.maximum(block.theta, NEVER_EXPOSED), []
+    # A cell in bin n is clipped by FLOORS[n] and all higher floors.
+    cells = np.searchsorted(FLOORS, theta, side="right"), theta, block.click_chance, block.gamma
+    for predicted in (prediction.of(world, block) for prediction in audit.predictions):
+        sums += [_binned_sums(*cells, *local_losses(loss, predicted), len(FLOORS) + 1) for loss in audit.losses]
+    return np.array(sums)
+
+
+def clipping_curves(world: World, audit: "Audit", all_sums: Array) -> pd.DataFrame:
+    """With true propensities, for no floor (0) and for floors 2.3% apart. `best` marks the least MSE."""
+    curves = []
+    for (prediction, loss), sums in zip(product(audit.predictions, audit.losses), all_sums, strict=True):
+        clipped, unclipped = np.cumsum(sums, axis=1)[:, :-1], np.cumsum(sums[:, ::-1], axis=1)[:, -2::-1]
+        floors = np.maximum(FLOORS, NEVER_EXPOSED)
+        bias = (clipped[0] / floors + unclipped[1] - sums[4].sum()) / world.cells
+        variance = (clipped[2] / floors**2 + unclipped[3]) / world.cells**2
+        curve = pd.DataFrame({"prediction": prediction.name, "loss": loss, "floor": FLOORS})
+        curve = curve.assign(ideal=sums[4:].sum() / world.cells, exact_bias=bias, exact_variance=variance)
+        # Floors below the smallest θ all give plain IPS, so keep only a few of those.
+        first = min(int(np.argmax(np.append(clipped[2] > 0, True))), len(FLOORS) - 50) - 30
+        curve = curve.assign(exact_mse=bias**2 + variance)[(FLOORS == 0) | (curve.index >= first)]
+        curves.append(curve.assign(best=curve.index == curve.exact_mse.idxmin()))
+    return pd.concat(curves, ignore_index=True)
+
+
+@compiled()
+def _binned_sums(
+    bins: Array, theta: Array, chance: Array, gamma: Array, if_relevant: Array, if_irrelevant: Array, size: int
+) -> Array:
+    """Six sums × bins. `bins` and `theta` may be one row that stands for all users."""
+    sums = np.zeros((size, 6))
+    for user in range(len(chance)):
+        row = user % len(theta)
+        for item in range(chance.shape[1]):
+            p, gap, place = chance[user, item], if_relevant[user, item] - if_irrelevant[user, item], bins[row, item]
+            gain, spread, weight = p * gap, p * (1 - p) * gap**2, 1 / theta[row, item]
+            sums[place, 0] += gain
+            sums[place, 1] += gain * weight
+            sums[place, 2] += spread
+            sums[place, 3] += spread * weight * weight
+            sums[place, 4] += gamma[user, item] * gap
+            sums[place, 5] += if_irrelevant[user, item]
+    return sums.T

@@ -1,0 +1,106 @@
+"""Does a bias matter, and how good are the propensities? Exact answers that need no replications."""
+
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from testbed.core.arrays import Array
+from testbed.core.parallel import ordered_map
+from testbed.core.seeds import Seed
+from testbed.estimators.base import NEVER_EXPOSED, Estimator, PointwiseEstimator, WeightedEstimator
+from testbed.estimators.pointwise import IPS, ClippedIPS
+from testbed.metrics.names import Metric
+from testbed.metrics.ranking import Ranking
+from testbed.studies.audit.losses.click_pass import has_fixed_weights
+from testbed.studies.audit.losses.clipping import clipping_curves, clipping_sums
+from testbed.studies.audit.simulation.impression_outcomes import ShownOutcomes
+from testbed.studies.audit.simulation.outcomes import EstimatorInputs
+from testbed.worlds.world import Block, World
+
+if TYPE_CHECKING:
+    from testbed.studies.audit.losses.study import Audit
+
+LIMIT_METRIC = Metric("ndcg", 10)
+
+
+def insights(world: World, audit: "Audit", seed: Seed) -> dict[str, pd.DataFrame]:
+    inputs = EstimatorInputs.for_estimators(world, audit.estimators, seed)
+    exact = [e for e in audit.estimators if isinstance(e, PointwiseEstimator) and has_fixed_weights(e)]
+    weighted = [estimator for estimator in audit.estimators if estimator.uses_propensity]
+    clips = not world.slates and any(isinstance(estimator, IPS | ClippedIPS) for estimator in audit.estimators)
+
+    def visit(rows: slice) -> tuple[Array, list[list[float]], Array | float]:
+        block = world.block(rows)
+        by_estimator = [_propensity_sums(inputs, estimator, block) for estimator in weighted]
+        return _limit_ndcgs(inputs, exact, block), by_estimator, clipping_sums(world, audit, block) if clips else 0.0
+
+    by_user, by_block, clipping = [], [], np.zeros(1)
+    for ndcgs, propensity_sums, binned in ordered_map(visit, world.row_blocks):
+        by_user.append(ndcgs)
+        by_block.append(propensity_sums)
+        clipping = clipping + binned
+    limits = pd.DataFrame(np.hstack(by_user)).mean(axis=1)
+    qualities = map(partial(_propensity_quality, world), weighted, map(np.array, zip(*by_block, strict=True)))
+    tables = {
+        "limits": pd.DataFrame({"estimator": [each.name for each in exact], "limit_ndcg": limits}),
+        "propensities": pd.DataFrame(qualities),
+    }
+    if clips:
+        tables["clipping"] = clipping_curves(world, audit, clipping)
+    return {name: table for name, table in tables.items() if len(table)}
+
+
+def _limit_ndcgs(inputs: EstimatorInputs, estimators: list[PointwiseEstimator], block: Block) -> Array:
+    """Estimators × users: the nDCG@10, over all items, of the prediction that minimises the expected loss."""
+    ideal = Ranking(block.gamma, block.gamma, np.ones(block.gamma.shape, bool), LIMIT_METRIC.k)
+    best = ideal.unnormalised(LIMIT_METRIC)
+    found = [replace(ideal, scores=_limit(inputs, each, block)).unnormalised(LIMIT_METRIC) for each in estimators]
+    return np.reshape(found, (len(found), len(best))) / np.where(best > 0, best, np.nan)
+
+
+def _limit(inputs: EstimatorInputs, estimator: PointwiseEstimator, block: Block) -> Array:
+    """E[w¹]/(E[w¹] + E[w⁰])."""
+    if estimator.needs_impressions:
+        outcomes = ShownOutcomes.of(block)
+        relevant, irrelevant = map(outcomes.expected, outcomes.weights(estimator, inputs.cells(estimator, block)))
+    else:
+        relevant, irrelevant = inputs.weights(estimator, block).expected(block.click_chance)
+    total = _finite(relevant + irrelevant, estimator)
+    best = np.divide(relevant, total, out=np.zeros_like(total), where=total > 10 * NEVER_EXPOSED)
+    # No prediction passes 0 or 1. Single precision keeps rounding from breaking true ties.
+    return np.clip(best, 0, 1, out=best).astype(np.float32)
+
+
+def _finite(weights: Array, estimator: Estimator) -> Array:
+    if not np.isfinite(weights).all():
+        raise ValueError(f"The weights of '{estimator.name}' are not finite. Look for a division by zero.")
+    return weights
+
+
+def _propensity_sums(inputs: EstimatorInputs, estimator: Estimator, block: Block) -> list[float]:
+    truth, used = np.broadcast_arrays(block.theta, inputs.cells(estimator, block).theta)
+    weight = inputs.weights(estimator, block).relevant_clicked if isinstance(estimator, WeightedEstimator) else 1 / used
+    # Where one row stands for all users, so can their sum.
+    p = block.click_chance if len(weight) > 1 else block.click_chance.sum(axis=0)
+    weight = _finite(np.where(p > 0, weight, 0), estimator)
+    log_errors = np.log(used[truth > 0] / truth[truth > 0])
+    errors = np.array([np.abs(used - truth).sum(), log_errors @ log_errors, len(log_errors)])
+    errors *= block.gamma.size / truth.size
+    return [*errors, p.sum(), (p * weight).sum(), (p * weight**2).sum(), weight.max()]
+
+
+def _propensity_quality(world: World, estimator: Estimator, blocks: Array) -> dict[str, object]:
+    """Kish's effective number of clicks, (Σw)²/Σw², takes the sums' expectations."""
+    absolute, squared_logs, exposed, clicks, weights, squared_weights, _ = blocks.sum(axis=0)
+    return {
+        "estimator": estimator.name,
+        "propensity": "true" if estimator.propensity.name == "auto" else estimator.propensity.name,
+        "mean_absolute_error": absolute / world.cells,
+        "log_rmse": np.sqrt(squared_logs / exposed) if exposed else np.nan,
+        "expected_clicks": clicks,
+        "effective_clicks": weights**2 / squared_weights if squared_weights else 0.0,
+        "largest_weight": blocks[:, -1].max(),
+    }

@@ -1,0 +1,149 @@
+"""The report of the audit of losses."""
+
+from collections.abc import Callable, Iterator
+
+import pandas as pd
+
+from testbed.core.finished import Run
+from testbed.display.blocks import Block, Chart, Finding, Formula, Heading, Text, folded
+from testbed.display.layout import paged
+from testbed.display.numbers import listing, number_range
+from testbed.display.parts import parts_table
+from testbed.display.words import some_of
+from testbed.estimators import Estimator
+from testbed.studies.audit.losses.report import sampling, tables, tradeoffs
+from testbed.studies.audit.losses.result import AuditResult, ErrorRatio
+from testbed.studies.audit.verdicts.report.answer import predicate
+from testbed.studies.audit.verdicts.report.presenter import BiasPresenter
+
+ALL_TOLD = "Counting noise as well as bias"
+IDEAL = Formula(
+    'cal(L)_"ideal" = 1/N sum_(u,i) [gamma_(u i) delta^1_(u i) + (1 - gamma_(u i)) delta^0_(u i)], quad '
+    "hat(cal(L)) = 1/N sum_(u,i) [w^1_(u i) delta^1_(u i) + w^0_(u i) delta^0_(u i)]",
+    "The ideal loss is the mean of γδ¹ + (1−γ)δ⁰; an estimate is the mean of w¹δ¹ + w⁰δ⁰.",
+)
+MOMENTS = Formula(
+    'EE[hat(cal(L))] = 1/N sum (ell_0 + p b), quad "Var"[hat(cal(L))] = 1/N^2 sum p (1 - p) b^2, quad '
+    "b = ell_1 - ell_0",
+    "The mean is Σ(ℓ₀ + pb)/N and the variance is Σp(1−p)b²/N², with b = ℓ₁ − ℓ₀.",
+)
+PAIRS = Formula(
+    'cal(L)_"pair" = op("mean", limits: #true)_(u, i != j) gamma_(u i) (1 - gamma_(u j)) '
+    '(-log sigma(s_(u i) - s_(u j))), quad s = "logit" r',
+    "The ideal pairwise loss is the mean over pairs of γᵢ(1−γⱼ) times −log σ(sᵢ − sⱼ).",
+)
+
+
+class AuditPresenter(BiasPresenter[AuditResult]):
+    truth, in_plain_words, audited = "ideal loss", "a model's true error", "predictions"
+    main_figures = ("distributions",)
+
+    def case_title(self, first: str, second: str) -> str:
+        return f"{_prediction_title(first)}, {second} loss"
+
+    def answer(self) -> Iterator[str]:
+        yield from super().answer()
+        title, by_label = self.run.title, {each.estimator: each for each in self.result.conclusions}
+        for each in self.result.error_ratios[:1]:
+            rival = f"{title(each.baseline)}, which {predicate(by_label[each.baseline])}"
+            yield f"{ALL_TOLD}, the error of {title(each.estimator)} is {_times(each)} that of {rival}."
+        if not self.has_focus and (found := self.result.lowest):
+            (labels, times), settings = found.most_often, sum(found.wins.values())
+            names = [
+                f"{title(own)} (given relevance)" if own in found.given_relevance else title(own) for own in labels
+            ]
+            shared = any(len(level) > 1 and labels[0] in level for level in found.wins)
+            verb = ("has or shares" if shared else "has") if len(labels) == 1 else "each have or share"
+            share = f" in {times} of {settings} settings" if settings > 1 else ""
+            yield f"{ALL_TOLD}, {some_of(names)} {verb} the smallest error{share}."
+
+    def lowest_error(self, rows: pd.DataFrame) -> set[str]:
+        return self.result.lowest_throughout(rows)
+
+    def findings(self) -> Iterator[Finding]:
+        yield from super().findings()
+        run = self.run
+        for each in self.result.error_ratios:
+            subject = f"{run.title(each.estimator)} against {run.title(each.baseline)}"
+            yield Finding(subject, f"its RMSE is {_times(each)} as large.", value=each)
+        if found := self.result.lowest:
+            wins = {" ≈ ".join(map(run.title, labels)): times for labels, times in found.wins.items()}
+            shares, settings = listing(f"{names} in {times}" for names, times in wins.items()), sum(wins.values())
+            text = f"{shares} of {settings} settings." if settings > 1 else f"{listing(wins)}."
+            for note, labels in (
+                ("Given the true γ", found.given_relevance),
+                ("Left out where the heaviest weights were too rare to simulate", found.too_rare),
+                ("Left out where it failed", dict.fromkeys(label for _, label in self.result.unjudged)),
+            ):
+                if labels:
+                    text += f" {note}: {listing(map(run.title, labels))}."
+            yield Finding("Lowest RMSE", text, value=found)
+
+    def section(self) -> Iterator[Block | None]:
+        run, rows = self.run, self.result.featured
+        words = f"prediction: {_prediction_title(rows.prediction.iloc[0])}; {' and '.join(rows.loss.unique())} loss"
+        yield Heading("Are the losses unbiased?")
+        yield from self.headline()
+        # Figures show shares of the ideal loss.
+        if not self.rows.scale.notna().all():
+            yield from self.details()
+            return
+        if self.rows.prediction.nunique() > 1:
+            yield Text("Biases can cancel, so a figure of one prediction shows the one with the largest mean RMSE.")
+
+        def charts(make: Callable[[Run, pd.DataFrame, str], Chart]) -> list[Chart]:
+            return paged(rows, "estimator", lambda own: make(run, own, words))
+
+        yield from (*charts(sampling.distributions), *self.bias_intervals(), *charts(sampling.running_means))
+        yield from self.details()
+        yield Heading("What do bias and variance cost?")
+        yield from (*charts(tradeoffs.bias_and_variance), *self.curves(rows, words))
+        if len(run.swept) > 1:
+            yield from charts(lambda run, own, words: tradeoffs.bias_map(run, self.result.rows, own, words))
+        if len(run.swept) > 1 and self.result.lowest:
+            yield tradeoffs.break_even_map(run, rows)
+        if self._has("popularity_split"):
+            with_split = rows[rows.estimator.isin(run.at_focus("popularity_split").estimator)]
+            yield from paged(with_split, "estimator", lambda own: tradeoffs.popularity_split(run, own, words))
+        if self._has("clipping"):
+            yield tradeoffs.clipping_curve(run, rows)
+            yield from folded(tables.best_floor_table(run))
+        if self._has("propensities"):
+            yield from folded(tables.propensity_table(run))
+        if self._has("limits"):
+            yield from folded(tables.limits_table(run))
+
+    def methods(self) -> Iterator[Block]:
+        yield Text(
+            "A prediction r costs δ¹ if the item is relevant and δ⁰ if not: −log r and −log(1−r), or (1−r)² and r². "
+            "Over N cells, an estimator replaces the unknown γ and 1−γ by weights that depend on the click:"
+        )
+        yield IDEAL
+        yield parts_table(self.run, "audit", "estimators", Estimator)
+        yield Text(
+            "With p the chance of a click, and ℓ₀ and ℓ₁ a cell's loss without and with one, the exact moments follow. "
+            "The simulation draws clicks and never uses them. The weight error is the largest of |E[w¹] − γ| and "
+            "|E[w⁰] − (1−γ)| over cells; only if it is 0 is an estimator unbiased for every prediction."
+        )
+        yield MOMENTS
+        if "impressions" in self.result.rows:
+            yield Text(
+                "Some estimators also know a, the chance that the user looked at the cell in this draw, and ĝ, an "
+                "imputed relevance. Their moments are summed over every outcome of a and Y in the same way."
+            )
+        if (self.result.rows.loss == "pairwise").any():
+            yield Text("Pairwise estimators are compared with the ideal pairwise loss:")
+            yield PAIRS
+        yield self.verdict_rule()
+
+    def _has(self, table: str) -> bool:
+        return self.run.has(table) and self.run.focus(table) == self.run.focus("audit")
+
+
+def _times(found: ErrorRatio) -> str:
+    span = number_range(found.ratios, 2)
+    return f"{span} times" if found.exact else f"about {span} times"
+
+
+def _prediction_title(label: str) -> str:
+    return "noisy truth" if label == "noisy_truth" else label

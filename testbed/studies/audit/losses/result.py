@@ -1,0 +1,113 @@
+"""What the audit of losses found, as values."""
+
+from collections import Counter
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from testbed.core.finished import with_world
+from testbed.estimators.privileges import Privileges
+from testbed.studies.audit.verdicts.result import BiasResult
+
+SETTING = ["point", "prediction", "loss"]
+
+
+@dataclass(frozen=True)
+class LowestRmse:
+    """`wins` counts the settings that each set of level estimators won, most first."""
+
+    wins: dict[tuple[str, ...], int]
+    too_rare: tuple[str, ...]
+    given_relevance: tuple[str, ...]
+
+    @property
+    def most_often(self) -> tuple[list[str], int]:
+        """Those that have or share the lowest RMSE in the most settings, and in how many."""
+        tally = Counter[str]()
+        for labels, times in self.wins.items():
+            tally.update(dict.fromkeys(labels, times))
+        most = max(tally.values())
+        return [label for label, times in tally.items() if times == most], most
+
+
+@dataclass(frozen=True)
+class ErrorRatio:
+    """An estimator's RMSE over the baseline's, in each setting where both can be trusted."""
+
+    estimator: str
+    baseline: str
+    ratios: tuple[float, ...]
+    exact: bool
+
+
+class AuditResult(BiasResult):
+    name, case = "audit", ["prediction", "loss"]
+
+    @property
+    def error_ratios(self) -> list[ErrorRatio]:
+        """Of the estimators in focus, against the baseline named, else IPS, else the first other one."""
+        if (table := self.run.tables.get("lowest_rmse")) is None:
+            return []
+        others = [label for label in table.estimator.unique() if label not in self.in_focus]
+        found = []
+        for baseline in (self.run.named("baseline", others) + sorted(others, key=lambda label: label != "ips"))[:1]:
+            rival = table[(table.estimator == baseline) & (table.rmse > 0)]
+            for label in self.in_focus:
+                pairs = table[table.estimator == label].merge(rival, on=with_world(table, *SETTING))
+                ratios, exact = tuple(pairs.rmse_x / pairs.rmse_y), bool((pairs.exact_x & pairs.exact_y).all())
+                found += [ErrorRatio(label, baseline, ratios, exact)] if ratios else []
+        return found
+
+    @property
+    def lowest(self) -> LowestRmse | None:
+        """An estimator without a rival in some setting wins nothing there."""
+        table, rows = self.run.tables.get("lowest_rmse"), self.rows
+        if (
+            table is None
+            or (contested := table[table.groupby(with_world(table, *SETTING)).estimator.transform("size") > 1]).empty
+        ):
+            return None
+        level = contested[contested.level_with_lowest]
+        wins = level.groupby(with_world(table, *SETTING), sort=False).estimator.agg(tuple).value_counts().to_dict()
+        told = rows.estimator.isin(level.estimator) & rows.privileges.map(lambda given: Privileges(given).gamma)
+        return LowestRmse(
+            wins, tuple(rows.estimator[rows.test == "none"].unique()), tuple(rows.estimator[told].unique())
+        )
+
+    def lowest_throughout(self, rows: pd.DataFrame) -> set[str]:
+        """Those that have or share the lowest RMSE in every setting of these rows, if anything competes."""
+        if (table := self.run.tables.get("lowest_rmse")) is None or table.estimator.nunique() < 2:
+            return set()
+        settings = rows[with_world(rows, *SETTING)].drop_duplicates()
+        wins = table.merge(settings).groupby("estimator").level_with_lowest.sum()
+        return set(wins.index[wins == len(settings)])
+
+    @cached_property
+    def featured(self) -> pd.DataFrame:
+        """One row per estimator: the first loss, and the prediction with the largest errors.
+
+        Biases can cancel on one prediction, and a figure of that one would mislead.
+        """
+        rows = self.run.focused(self.rows).drop_duplicates(["prediction", "estimator"])
+        return rows[rows.prediction == rows.groupby("prediction", sort=False).error.mean().fillna(0).idxmax()]
+
+
+def lowest_rmse(audit: pd.DataFrame) -> pd.DataFrame:
+    """For each point, prediction and loss: every estimator's RMSE, exact if possible, relative to its best rival's.
+
+    `level_with_lowest` allows two Monte Carlo standard errors wherever an RMSE is simulated. A simulation that
+    missed its heaviest weights understates the RMSE, so it does not compete.
+    """
+    audit = audit[audit.test != "none"].reset_index(drop=True)
+    table = audit[[*with_world(audit, "point"), "prediction", "loss", "estimator"]].copy()
+    table["rmse"], table["exact"] = audit.exact_rmse.fillna(audit.rmse), audit.exact_rmse.notna()
+    groups = table.groupby(with_world(table, *SETTING), sort=False).rmse
+    best = groups.transform("idxmin").astype(int).to_numpy()
+    least, error = table.rmse[best].to_numpy(), audit.rmse_se.where(~table.exact, 0).to_numpy()
+    table["lowest"] = table.index == best
+    table["level_with_lowest"] = table.rmse <= least * (1 + 1e-9) + 2 * np.hypot(error, error[best])
+    rival = groups.transform(lambda rmse: rmse.nsmallest(2).iloc[-1]).where(table.lowest, least)
+    table["ratio_to_best_other"] = (table.rmse / rival).where(table.rmse != rival, 1.0)
+    return table

@@ -1,0 +1,77 @@
+"""The sentence that opens the report of an audit."""
+
+import math
+from collections.abc import Callable
+
+from testbed.display.numbers import listing, percent, percent_at_most, percent_range
+from testbed.display.words import given_in_words, some_of
+from testbed.studies.audit.verdicts.report.wording import TONES
+from testbed.studies.audit.verdicts.result import BiasConclusion
+
+Naming = Callable[[BiasConclusion], str]
+UNCONFIRMED = "unbiased in theory, but too noisy for these draws to confirm it"
+TARGETS = {"pooled": " (pooled over users)", "normalised": " (as a share)"}
+
+
+def about_all(conclusions: list[BiasConclusion], name: Naming, truth: str) -> str:
+    def names(found: list[BiasConclusion]) -> list[str]:
+        return [name(each) + (TARGETS[each.target.kind] if each.target else "") for each in found]
+
+    right, wrong, unsure = (
+        [each for each in conclusions if TONES.get(each.claim) == tone] for tone in ("unbiased", "biased", None)
+    )
+    clauses = []
+    if right:
+        who = "all" if right == conclusions else ("" if unsure else "only ") + some_of(names(right))
+        clause = f"{who} {_is(right)} right on average (unbiased)"
+        clause += " in the cases tried" if any(each.claim == "unbiased_here" for each in right) else ""
+        clauses.append(clause + _help_given(right, name))
+    if wrong:
+        sizes = [abs(share) for each in wrong for share in each.biased.known]
+        who = "all" if wrong == conclusions else some_of(names(wrong))
+        if right and not unsure and len(wrong) > 2:
+            who = f"the other {len(wrong)}"
+        clauses.append(f"{who} {_is(wrong)} biased" + (f", by up to {percent(max(sizes))}" if sizes else ""))
+    if exact := [each for each in unsure if each.is_exact_but_unconfirmed]:
+        clauses.append(f"{some_of(names(exact))} {_is(exact)} {UNCONFIRMED}")
+    if unsure := [each for each in unsure if not each.is_exact_but_unconfirmed]:
+        clauses.append(f"there is no firm verdict on {'any' if unsure == conclusions else some_of(names(unsure))}")
+    return f"Of {len(conclusions)} ways to estimate {truth} from clicks, {'; '.join(clauses)}."
+
+
+def about_one(found: BiasConclusion, name: Naming, truth: str) -> str:
+    target = TARGETS[found.target.kind] if found.target else ""
+    return f"As an estimate of {truth} from clicks, {name(found)}{target} {predicate(found)}."
+
+
+def predicate(found: BiasConclusion) -> str:
+    told = f", given {given_in_words(found.given)}" if found.given else ""
+    if TONES.get(found.claim) == "unbiased":
+        within = f" to within ±{percent_at_most(found.bound)}" if 0 < found.bound < math.inf else ""
+        scope = " in the cases tried" if found.claim == "unbiased_here" else ""
+        return f"is right on average (unbiased){within}{scope}{told}"
+    if found.is_exact_but_unconfirmed:
+        return f"is {UNCONFIRMED}"
+    if found.claim == "wrong_weights":
+        return "shows no bias in the cases tried, but would in others"
+    if TONES.get(found.claim) != "biased":
+        return "gets no firm verdict"
+    text, sizes = "is biased", [abs(share) for share in found.biased.known]
+    if found.biased.settings < found.settings:
+        text += f" in {found.biased.settings} of {found.settings} settings"
+    if not sizes:
+        return text
+    if found.claim == "misses":
+        return f"{text}, by up to {percent(max(sizes))} either way"
+    return f"{text}: it runs {percent_range(sizes)} too {'high' if found.claim == 'overstates' else 'low'}"
+
+
+def _is(found: list[BiasConclusion]) -> str:
+    return "is" if len(found) == 1 else "are"
+
+
+def _help_given(found: list[BiasConclusion], name: Naming) -> str:
+    if not (helped := [each for each in found if each.given]):
+        return ""
+    what = given_in_words([own for each in helped for own in each.given])
+    return f", given {what}" if helped == found else f", {listing(map(name, helped))} only given {what}"

@@ -1,0 +1,94 @@
+"""Summarise raw draws, each figure with its Monte Carlo standard error (Morris, White and Crowther 2019)."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from testbed.core.arrays import Array
+from testbed.core.finished import WORLD, Tables, with_world
+from testbed.core.intervals import holm, interval
+from testbed.studies.audit.verdicts.evidence import weigh
+from testbed.studies.audit.verdicts.result import with_shares
+from testbed.studies.base import Outputs
+
+COLUMNS = [
+    *("ideal", "exact_mean", "exact_bias", "exact_variance", "exact_rmse"),
+    *("mc_mean", "mc_bias", "mc_se", "mc_variance", "mc_variance_se", "rmse", "rmse_se"),
+    *("bias_low", "bias_high", "max_weight_error", "verdict", "expected"),
+    *("test", "p_value", "p_holm", "alpha", "margin", "replications", "replications_needed", "privileges"),
+]
+
+
+def summarise(
+    parts: Iterable[tuple[pd.DataFrame, pd.DataFrame]], names: list[str], options: Mapping[int, Any]
+) -> pd.DataFrame:
+    """From each task's facts and draws. `options` is by point. Holm's correction runs over all the rows."""
+    rows = []
+    for facts, draws in parts:
+        values = {key: group.to_numpy() for key, group in draws.groupby(names, observed=True, sort=False)["value"]}
+        for fact in facts.to_dict("records"):
+            own, judged = values[tuple(fact[name] for name in names)], options[fact["point"]]
+            tail = fact["exact_variance"], fact["lyapunov"], fact["max_jump"]
+            evidence = weigh(own, fact["ideal"], *tail, judged.alpha, judged.margin)
+            rules = {
+                "alpha": judged.alpha,
+                "margin": judged.margin,
+                "expected": judged.expect.get(fact["estimator"], ""),
+            }
+            rows.append(fact | _monte_carlo_figures(own, fact["ideal"]) | asdict(evidence) | rules)
+    if not rows:
+        return pd.DataFrame()
+    table = pd.DataFrame(rows)
+    table["exact_bias"] = table.exact_mean - table.ideal
+    table["exact_rmse"] = np.sqrt(table.exact_bias**2 + table.exact_variance)
+    table["p_holm"] = holm(table.p_value.to_numpy())
+    table["verdict"] = np.select([table.p_holm < table.alpha, table.equivalent], ["biased", "unbiased"], "inconclusive")
+    table["replications_needed"] = table.replications_needed.where(table.verdict == "inconclusive").astype(float)
+    if "imputed_from" in table:
+        table["impressions"] = table.imputed_from.notna()
+        table["imputed_from"] = table.imputed_from.fillna("").replace("none", "")
+    optional = [column for column in ("true_metric", "impressions", "imputed_from") if column in table]
+    return table.reindex(columns=with_world(table, "point") + names + COLUMNS + optional)
+
+
+def over_worlds(rows: pd.DataFrame, names: list[str]) -> pd.DataFrame:
+    """The mean bias as a share of the true value, with its 95% interval over worlds, and how often it showed."""
+    pooled = []
+    for keys, own in rows.groupby(["point", *names], sort=False):
+        found = interval(with_shares(own).bias.to_numpy())
+        figures = {
+            "worlds": own[WORLD].nunique(),
+            "relative_bias": found.mean,
+            "ci_low": found.ci_low,
+            "ci_high": found.ci_high,
+        }
+        tally = {verdict: (own.verdict == verdict).sum() for verdict in ("biased", "unbiased", "inconclusive")}
+        pooled.append(dict(zip(["point", *names], keys, strict=True)) | figures | tally)
+    return pd.DataFrame(pooled)
+
+
+def verdict_tables(name: str, outputs: Outputs, names: list[str]) -> Tables:
+    parts = zip(outputs.tagged(f"{name}_facts"), outputs.tagged(f"{name}_draws"), strict=True)
+    if (rows := summarise(parts, names, outputs.options)).empty:
+        return {}
+    return {name: rows} | ({f"{name}_pooled": over_worlds(rows, names)} if WORLD in rows else {})
+
+
+def _monte_carlo_figures(draws: Array, ideal: float) -> dict[str, float]:
+    count, variance = len(draws), draws.var(ddof=1)
+    fourth = np.mean((draws - draws.mean()) ** 4)
+    squared_errors = (draws - ideal) ** 2
+    rmse = np.sqrt(squared_errors.mean())
+    return {
+        "replications": count,
+        "mc_mean": draws.mean(),
+        "mc_bias": draws.mean() - ideal,
+        "mc_se": np.sqrt(variance / count),
+        "mc_variance": variance,
+        "mc_variance_se": np.sqrt(max(fourth - variance**2 * (count - 3) / (count - 1), 0) / count),
+        "rmse": rmse,
+        "rmse_se": squared_errors.std(ddof=1) / np.sqrt(count) / (2 * rmse) if rmse else 0.0,
+    }
