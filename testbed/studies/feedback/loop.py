@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -19,17 +19,15 @@ from testbed.protocols.source import Source
 from testbed.studies.feedback.audit import LoopAudit
 from testbed.studies.feedback.log import LoopLog, rows_of
 from testbed.studies.feedback.measures import RoundMeasures
+from testbed.studies.feedback.options import FeedbackOptions
 from testbed.studies.feedback.refitting import Refitter
 from testbed.studies.feedback.serving import LOWEST, serve
 from testbed.worlds.world import World
 
-if TYPE_CHECKING:
-    from testbed.studies.feedback.study import Feedback
-
 Rows = dict[str, list[dict[str, Any]]]
 
 
-def run_loop(source: Source, model: Model, options: "Feedback", replication: int) -> Tables:
+def run_loop(source: Source, model: Model, options: FeedbackOptions, replication: int) -> Tables:
     tables: Rows = {}
     for number, found in enumerate(rounds(source, model, options, replication), 1):
         for name, rows in found.items():
@@ -37,7 +35,7 @@ def run_loop(source: Source, model: Model, options: "Feedback", replication: int
     return {name: pd.DataFrame(rows) for name, rows in tables.items()}
 
 
-def rounds(source: Source, model: Model, options: "Feedback", replication: int) -> Iterator[Rows]:
+def rounds(source: Source, model: Model, options: FeedbackOptions, replication: int) -> Iterator[Rows]:
     """No stream names the model, so all models meet the same first log, random slates, looks and relevance."""
     world, seed = source.world(), source.stream("feedback", replication)
     first = world.observe(seed, with_impressions=True)
@@ -69,7 +67,7 @@ def is_debiased(model: Model) -> bool:
 def _play(
     world: World,
     learned: CellValues,
-    options: "Feedback",
+    options: FeedbackOptions,
     clicks_so_far: sparse.csr_array,
     log: LoopLog,
     audit: LoopAudit,
@@ -96,7 +94,7 @@ def _play(
     return measures
 
 
-def _mean_theta(options: "Feedback", clicks_so_far: sparse.csr_array) -> float:
+def _mean_theta(options: FeedbackOptions, clicks_so_far: sparse.csr_array) -> float:
     """Over all cells, in the coming round. A user with few items left gets a shorter slate."""
     looks, items = options.positions.looks, clicks_so_far.shape[1]
     if options.repeats:

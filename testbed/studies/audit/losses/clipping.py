@@ -1,7 +1,6 @@
 """The exact bias and variance of clipped IPS at every floor, from sums over cells binned by θ."""
 
 from itertools import product
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -10,16 +9,14 @@ from testbed.core.arrays import Array
 from testbed.core.compiling import compiled
 from testbed.estimators.base import NEVER_EXPOSED
 from testbed.estimators.losses import local_losses
+from testbed.studies.audit.losses.options import AuditOptions
 from testbed.worlds.world import Block, World
-
-if TYPE_CHECKING:
-    from testbed.studies.audit.losses.study import Audit
 
 STEPS_PER_DECADE, DECADES = 100, 9
 FLOORS = np.append(0, np.logspace(-DECADES, 0, DECADES * STEPS_PER_DECADE + 1))
 
 
-def clipping_sums(world: World, audit: "Audit", block: Block) -> Array:
+def clipping_sums(world: World, audit: AuditOptions, block: Block) -> Array:
     """For each prediction and loss, what `clipping_curves` needs of this block."""
     theta, sums = np.maximum(block.theta, NEVER_EXPOSED), []
     # A cell in bin n is clipped by FLOORS[n] and all higher floors.
@@ -29,7 +26,7 @@ def clipping_sums(world: World, audit: "Audit", block: Block) -> Array:
     return np.array(sums)
 
 
-def clipping_curves(world: World, audit: "Audit", all_sums: Array) -> pd.DataFrame:
+def clipping_curves(world: World, audit: AuditOptions, all_sums: Array) -> pd.DataFrame:
     """With true propensities, for no floor (0) and for floors 2.3% apart. `best` marks the least MSE."""
     curves = []
     for (prediction, loss), sums in zip(product(audit.predictions, audit.losses), all_sums, strict=True):

@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -16,17 +15,15 @@ from testbed.metrics.names import Metric
 from testbed.metrics.ranking import Ranking
 from testbed.studies.audit.losses.click_pass import has_fixed_weights
 from testbed.studies.audit.losses.clipping import clipping_curves, clipping_sums
+from testbed.studies.audit.losses.options import AuditOptions
 from testbed.studies.audit.simulation.impression_outcomes import ShownOutcomes
 from testbed.studies.audit.simulation.outcomes import EstimatorInputs
 from testbed.worlds.world import Block, World
 
-if TYPE_CHECKING:
-    from testbed.studies.audit.losses.study import Audit
-
 LIMIT_METRIC = Metric("ndcg", 10)
 
 
-def insights(world: World, audit: "Audit", seed: Seed) -> dict[str, pd.DataFrame]:
+def insights(world: World, audit: AuditOptions, seed: Seed) -> dict[str, pd.DataFrame]:
     inputs = EstimatorInputs.for_estimators(world, audit.estimators, seed)
     exact = [e for e in audit.estimators if isinstance(e, PointwiseEstimator) and has_fixed_weights(e)]
     weighted = [estimator for estimator in audit.estimators if estimator.uses_propensity]

@@ -1,6 +1,6 @@
 """The audit of one world: send each estimator down the fastest route that is exact for it."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -16,6 +16,7 @@ from testbed.studies.audit.losses.click_pass import (
     sums_over_cells,
 )
 from testbed.studies.audit.losses.impression_pass import ShownPass
+from testbed.studies.audit.losses.options import AuditOptions
 from testbed.studies.audit.losses.pairwise import ideal_pair_loss, pair_sums, pair_weight_error
 from testbed.studies.audit.simulation.exact import Moments
 from testbed.studies.audit.simulation.monte_carlo import Batch, batches
@@ -23,9 +24,6 @@ from testbed.studies.audit.simulation.outcomes import EstimatorInputs
 from testbed.studies.audit.simulation.replay import Request, replay_draws
 from testbed.studies.audit.verdicts.rows import Row, row_tables
 from testbed.worlds.world import World
-
-if TYPE_CHECKING:
-    from testbed.studies.audit.losses.study import Audit
 
 POPULARITY_GROUPS = 5
 
@@ -35,7 +33,7 @@ def needs_whole_matrix(estimator: Estimator) -> bool:
     return not (by_weights and (has_fixed_weights(estimator) or has_item_weights(estimator)))
 
 
-def audit_losses(world: World, audit: "Audit", seed: Seed) -> dict[str, pd.DataFrame]:
+def audit_losses(world: World, audit: AuditOptions, seed: Seed) -> dict[str, pd.DataFrame]:
     """Exact facts and raw draws. Every estimator sees the same clicks."""
     inputs = EstimatorInputs.for_estimators(world, audit.estimators, seed)
     drawn = batches(audit.replications, seed)
@@ -45,7 +43,7 @@ def audit_losses(world: World, audit: "Audit", seed: Seed) -> dict[str, pd.DataF
 
 
 def _pointwise_rows(
-    inputs: EstimatorInputs, audit: "Audit", drawn: list[Batch]
+    inputs: EstimatorInputs, audit: AuditOptions, drawn: list[Batch]
 ) -> tuple[list[Row], list[pd.DataFrame]]:
     world = inputs.world
     estimators = [estimator for estimator in audit.estimators if not isinstance(estimator, PairwiseEstimator)]
@@ -78,7 +76,7 @@ def _pointwise_rows(
     return rows, by_popularity
 
 
-def _pairwise_rows(inputs: EstimatorInputs, audit: "Audit", drawn: list[Batch]) -> list[Row]:
+def _pairwise_rows(inputs: EstimatorInputs, audit: AuditOptions, drawn: list[Batch]) -> list[Row]:
     world, rows = inputs.world, []
     pairs = world.cells * (world.items - 1)
     estimators = [estimator for estimator in audit.estimators if isinstance(estimator, PairwiseEstimator)]

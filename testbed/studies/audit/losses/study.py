@@ -1,30 +1,29 @@
-"""The `audit` section: its options, checks and tasks."""
+"""The `audit` section: its checks and tasks."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from typing import Annotated, Self
+from typing import Self
 
 from testbed.core.costs import Cost, Size
 from testbed.core.finished import Run, Tables
-from testbed.core.kinds import Distinct, Part, walk
-from testbed.estimators import IPS, WMF, ClippedIPS, Estimator, ExpoMF, Naive, PairwiseEstimator
-from testbed.estimators.losses import LossName
+from testbed.core.kinds import Part, walk
+from testbed.estimators import Estimator, PairwiseEstimator
 from testbed.estimators.propensities import KnownPropensity
 from testbed.models.imputing import why_no_imputation, with_matched_imputation
 from testbed.protocols.source import Source
 from testbed.studies.audit.losses.click_pass import has_item_weights
 from testbed.studies.audit.losses.insights import insights
+from testbed.studies.audit.losses.options import AuditOptions
 from testbed.studies.audit.losses.result import AuditResult, lowest_rmse
 from testbed.studies.audit.losses.routes import audit_losses, needs_whole_matrix
 from testbed.studies.audit.simulation.monte_carlo import BATCH_REPLICATIONS, REPLAY_BYTES
-from testbed.studies.audit.verdicts.options import BiasStudy, Verdict, prediction_mistakes
+from testbed.studies.audit.verdicts.options import prediction_mistakes
 from testbed.studies.audit.verdicts.summary import verdict_tables
 from testbed.studies.base import Estimate, Mistake, Outputs
 from testbed.studies.tasks import Incomplete, Output, Task, attempt
-from testbed.worlds.predictions import NoisyTruth, Popularity, Prediction
 
 
-class Audit(BiasStudy):
+class Audit(AuditOptions):
     """Are the losses unbiased, and how noisy?"""
 
     presenter = "testbed.studies.audit.losses.report.presenter:AuditPresenter"
@@ -33,15 +32,6 @@ class Audit(BiasStudy):
     }
     large_tables = ("audit_draws", "popularity_split", "clipping")
     without_csv = ("audit_draws",)
-
-    losses: Annotated[list[LossName], Distinct] = ["log", "squared"]
-    """The local losses of pointwise estimators."""
-    predictions: Annotated[list[Prediction], Distinct] = [NoisyTruth(), Popularity()]
-    """Bias depends on the prediction, so audit several."""
-    estimators: Annotated[list[Estimator], Distinct] = [Naive(), WMF(), ExpoMF(), IPS(), ClippedIPS()]
-    """What to audit."""
-    expect: dict[str, Verdict] = {}
-    """Verdicts, by label, that must hold in every row; otherwise the exit status is 1."""
 
     def mistakes(self, source: Source) -> Iterator[Mistake]:
         pairwise = any(isinstance(estimator, PairwiseEstimator) for estimator in self.estimators)

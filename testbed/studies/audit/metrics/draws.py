@@ -1,7 +1,5 @@
 """Audit ranking metrics computed from clicks against their values under true relevance."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 import pandas as pd
 
@@ -14,17 +12,15 @@ from testbed.metrics.weighted import average
 from testbed.protocols.source import Source
 from testbed.protocols.splits import click_weight
 from testbed.studies.audit.metrics.held_out import held_out_draws
+from testbed.studies.audit.metrics.options import MetricAuditOptions
 from testbed.studies.audit.simulation.exact import moments
 from testbed.studies.audit.simulation.monte_carlo import batches, dense_clicks
 from testbed.studies.audit.simulation.outcomes import EstimatorInputs, Outcomes
 from testbed.studies.audit.simulation.replay import DenseTheta
 from testbed.studies.audit.verdicts.rows import Row, row_tables
 
-if TYPE_CHECKING:
-    from testbed.studies.audit.metrics.study import MetricAudit
 
-
-def audit_metrics(source: Source, audit: "MetricAudit") -> dict[str, pd.DataFrame]:
+def audit_metrics(source: Source, audit: MetricAuditOptions) -> dict[str, pd.DataFrame]:
     world, seed = source.world(), source.stream("audit")
     inputs = EstimatorInputs.gather(world, [audit.propensity], seed)
     thetas = DenseTheta.prepare(inputs, [audit.propensity])

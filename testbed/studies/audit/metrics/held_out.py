@@ -1,7 +1,6 @@
 """Put each draw of clicks through the very protocol that a log without a test file gets."""
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
 
 import numpy as np
 from scipy import sparse
@@ -17,15 +16,13 @@ from testbed.models.fitted import Learned
 from testbed.protocols.scoring import Scoring, evaluate
 from testbed.protocols.splits import hold_out
 from testbed.readers.events import numbered_ids
+from testbed.studies.audit.metrics.options import MetricAuditOptions
 from testbed.studies.audit.simulation.replay import DenseTheta
 from testbed.worlds.world import World
 
-if TYPE_CHECKING:
-    from testbed.studies.audit.metrics.study import MetricAudit
-
 
 def held_out_draws(
-    world: World, audit: "MetricAudit", thetas: DenseTheta, drawn: Iterable[Array], seed: Seed
+    world: World, audit: MetricAuditOptions, thetas: DenseTheta, drawn: Iterable[Array], seed: Seed
 ) -> tuple[Array, Array, Array]:
     """By ranker × metric × estimator: the draws, their target, and the plain metric on the true gains.
 

@@ -1,34 +1,22 @@
-"""The `metric_audit` section: its options, checks and task."""
+"""The `metric_audit` section: its checks and task."""
 
 from collections.abc import Iterator
-from typing import Annotated, Self
-
-from pydantic import AfterValidator, Field
+from typing import Self
 
 from testbed.core.costs import Cost, Size
 from testbed.core.finished import Run, Tables
-from testbed.core.kinds import Distinct
-from testbed.estimators.propensities import Auto, Propensity
-from testbed.metrics.names import Metric, NamedMetric
-from testbed.metrics.weighted import Weighting
 from testbed.protocols.source import Source
 from testbed.studies.audit.metrics.draws import audit_metrics
+from testbed.studies.audit.metrics.options import MetricAuditOptions
 from testbed.studies.audit.metrics.result import MetricAuditResult
 from testbed.studies.audit.simulation.monte_carlo import REPLAY_BYTES
-from testbed.studies.audit.verdicts.options import BiasStudy, Verdict, prediction_mistakes
+from testbed.studies.audit.verdicts.options import prediction_mistakes
 from testbed.studies.audit.verdicts.summary import verdict_tables
 from testbed.studies.base import Estimate, Mistake, Outputs
 from testbed.studies.tasks import Task
-from testbed.worlds.predictions import NoisyTruth, Popularity, Prediction
 
 
-def _linear_in_gains(metric: Metric) -> Metric:
-    if metric.measure not in ("dcg", "recall"):
-        raise ValueError(f"Only dcg@k and recall@k can be audited, not {metric}.")
-    return metric
-
-
-class MetricAudit(BiasStudy):
+class MetricAudit(MetricAuditOptions):
     """Do ranking metrics computed from clicks match the true ones, and do they pick the better ranker?"""
 
     presenter = "testbed.studies.audit.metrics.report:MetricAuditPresenter"
@@ -36,22 +24,6 @@ class MetricAudit(BiasStudy):
         "metric_audit": Estimate(("ranker", "metric", "estimator"), "mc_bias", ("bias_low", "bias_high"), "verdict")
     }
     large_tables = without_csv = ("metric_audit_draws",)
-
-    metrics: Annotated[list[Annotated[NamedMetric, AfterValidator(_linear_in_gains)]], Distinct] = [
-        Metric("dcg", 10),
-        Metric("recall", 10),
-    ]
-    """dcg@k or recall@k."""
-    rankers: Annotated[list[Prediction], Distinct] = [NoisyTruth(), Popularity()]
-    """Predictions, used here to rank all items."""
-    estimators: Annotated[list[Weighting], Distinct] = ["naive", "ips", "snips"]
-    """`snips` is IPS normalised by each user's own weights."""
-    propensity: Propensity = Auto()
-    """Where θ comes from."""
-    test_share: Annotated[float, Field(gt=0, lt=1)] | None = None
-    """Audit the protocol of a log without a test file: hold out this share of each draw, against the realised gain."""
-    expect: dict[str, Verdict] = {}
-    """Verdicts, by label, that must hold in every row; otherwise the exit status is 1."""
 
     def mistakes(self, source: Source) -> Iterator[Mistake]:
         return prediction_mistakes(source, "rankers", self.rankers, takes_logs=False)

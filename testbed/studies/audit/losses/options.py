@@ -1,0 +1,20 @@
+"""The keys of the `audit` section."""
+
+from typing import Annotated
+
+from testbed.core.kinds import Distinct
+from testbed.estimators import IPS, WMF, ClippedIPS, Estimator, ExpoMF, Naive
+from testbed.estimators.losses import LossName
+from testbed.studies.audit.verdicts.options import BiasStudy, Verdict
+from testbed.worlds.predictions import NoisyTruth, Popularity, Prediction
+
+
+class AuditOptions(BiasStudy):
+    losses: Annotated[list[LossName], Distinct] = ["log", "squared"]
+    """The local losses of pointwise estimators."""
+    predictions: Annotated[list[Prediction], Distinct] = [NoisyTruth(), Popularity()]
+    """Bias depends on the prediction, so audit several."""
+    estimators: Annotated[list[Estimator], Distinct] = [Naive(), WMF(), ExpoMF(), IPS(), ClippedIPS()]
+    """What to audit."""
+    expect: dict[str, Verdict] = {}
+    """Verdicts, by label, that must hold in every row; otherwise the exit status is 1."""
