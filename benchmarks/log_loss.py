@@ -56,7 +56,7 @@ def rows(cores: int) -> Iterator[Row]:
         l2 = model.fit(observed).chosen["l2"]
         ours = curve(model.train(observed, training, l2, Seed(0)), held_out)
     mask = training.contains(np.arange(observed.shape[0])[:, None], np.arange(observed.shape[1])).astype(np.float32)
-    targets = (observed.clicks.toarray() / observed.propensities().matrix).astype(np.float32)
+    targets = (observed.clicks.toarray() / observed.require_theta().matrix).astype(np.float32)
     with threadpool_limits(cores):
         theirs = [point for rate in LEARNING_RATES for point in curve(dense_adam(targets, mask, l2, rate), held_out)]
     goal = max(min(loss for _, loss in points) for points in (ours, theirs)) * 1.0001

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from testbed.core import families
 from testbed.core.errors import FitError, InputError
 
 if TYPE_CHECKING:
@@ -11,6 +12,15 @@ if TYPE_CHECKING:
     from testbed.runs.results import Results
 
 __all__ = ["FitError", "InputError", "compare", "load", "run"]
+
+
+def _model_family() -> type:
+    from testbed.models import Model
+
+    return Model
+
+
+families.LOADERS["model"] = _model_family
 
 
 def run(

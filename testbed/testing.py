@@ -12,6 +12,7 @@ from hypothesis.errors import NoSuchExample
 from testbed.core.arrays import Array
 from testbed.estimators.base import Estimator, PairwiseEstimator
 from testbed.estimators.losses import LossName, local_losses
+from testbed.estimators.undeclared import until_needs_are_met
 from testbed.studies.audit.losses.pairwise import ideal_pair_loss
 from testbed.studies.audit.simulation.outcomes import EstimatorInputs
 from testbed.studies.audit.simulation.replay import DenseCells, is_imputed_anew
@@ -59,16 +60,35 @@ def assert_unbiased(
     >>> from testbed.estimators import IPS
     >>> assert_unbiased(IPS, examples=5)
     """
-    own = estimator() if isinstance(estimator, type) else estimator
-    pairwise = isinstance(own, PairwiseEstimator)
+    instance = estimator() if isinstance(estimator, type) else estimator
+    if smallest := until_needs_are_met(instance, lambda: _smallest_biased_case(instance, worlds, examples)):
+        raise AssertionError(smallest.describe())
+
+
+def _smallest_biased_case(
+    estimator: Estimator, worlds: st.SearchStrategy[World] | None, examples: int
+) -> "_Case | None":
+    pairwise = isinstance(estimator, PairwiseEstimator)
+    needs = estimator.needs()
     fewest_items = 2 if pairwise else 1
     chosen = (_DEFAULT_WORLDS if worlds is None else worlds).filter(lambda world: world.items >= fewest_items)
     losses: list[LossName] = ["log"] if pairwise else ["squared", "log"]
 
     def cases(world: World) -> st.SearchStrategy[_Case]:
         guesses = _matrices(PREDICTIONS, world.shape)
-        imputed = guesses if own.uses_imputation and not is_imputed_anew(own) else st.none()
-        return st.builds(_Case, st.just(own), st.just(world), guesses, st.sampled_from(losses), imputed)
+        imputed = guesses if needs.imputer and not is_imputed_anew(estimator) else st.none()
+        return st.builds(_Case, st.just(estimator), st.just(world), guesses, st.sampled_from(losses), imputed)
+
+    def is_biased(case: _Case) -> bool:
+        # Once the estimator has asked for more, this search is void. An error would only be shrunk, to no purpose.
+        if estimator.needs() != needs:
+            return True
+        try:
+            return case.is_biased()
+        except Exception:
+            if estimator.needs() == needs:
+                raise
+            return True
 
     search = settings(
         max_examples=examples,
@@ -79,10 +99,9 @@ def assert_unbiased(
         suppress_health_check=list(HealthCheck),
     )
     try:
-        smallest = find(chosen.flatmap(cases), _Case.is_biased, settings=search)
+        return find(chosen.flatmap(cases), is_biased, settings=search)
     except NoSuchExample:
-        return
-    raise AssertionError(smallest.describe())
+        return None
 
 
 _DEFAULT_WORLDS = worlds()
@@ -134,7 +153,7 @@ class _Case:
             raise ValueError(f"Enumeration needs worlds of at most {MAX_ENUMERATED_CELLS} independent cells.")
         block = self.world.block(self.world.row_blocks[0])
         outcomes = {(0.0, 0.0): 1 - block.click_chance, (1.0, 1.0): block.click_chance}
-        if self.estimator.needs_impressions:
+        if self.estimator.needs().impressions:
             outcomes = block.outcomes()
         by_cell = [
             [(*outcome, chance.flat[cell]) for outcome, chance in outcomes.items() if chance.flat[cell]]

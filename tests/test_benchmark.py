@@ -7,7 +7,6 @@ from scipy import stats
 
 from testbed import FitError, InputError
 from testbed.core.seeds import Seed
-from testbed.data.observed import Revealed
 from testbed.models import Model, RelMF, load_model
 from testbed.models.tuning import _next_octave
 from testbed.worlds import Synthetic
@@ -26,7 +25,7 @@ class Snoop(Model):
     uses_propensity = False
 
     def learn(self, observed, seed):
-        assert not isinstance(observed, Revealed)
+        assert observed.gamma is None
         assert observed.theta is None
         return np.zeros(observed.shape[1])
 

@@ -1,5 +1,7 @@
 """The ceiling is the posterior mean, and is offered only where that is the best possible."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from helpers import run
@@ -9,7 +11,7 @@ from test_reports import sentences
 from testbed import InputError
 from testbed.core.seeds import Seed
 from testbed.models import BayesMF, Model
-from testbed.models.ceiling import Ceiling
+from testbed.models.ceiling import Ceiling, Prior
 from testbed.studies.benchmark.conclusions import Limit
 from testbed.studies.benchmark.result import BenchmarkResult
 from testbed.worlds import Synthetic
@@ -32,7 +34,7 @@ def test_it_matches_importance_sampling_from_the_prior(gain, noticed, impression
     weights = np.where(clicks, theta * gamma, 1 - theta * gamma).prod(axis=(1, 2))
     gains = gamma if gain == "fresh" else np.where(clicks, 1, gamma * (1 - theta) / (1 - theta * gamma))
     expected, model = np.average(gains, axis=0, weights=weights), Ceiling(steps=12_000, impressions=impressions)
-    found = model.fit(model.briefed(observed, recipe, 1, gain), Seed(0)).scores()
+    found = model.fit(replace(observed, prior=Prior(recipe.latents(1), gain)), Seed(0)).scores()
     assert found == pytest.approx(expected, abs=0.035)
     assert found != pytest.approx(gains.mean(axis=0), abs=0.07), "the prior's mean would pass too"
 
@@ -107,4 +109,4 @@ def test_bayes_mf_comes_near_it_without_the_prior():
     bayes, popularity, ceiling = scores.query("slice == 'all'")["mean"]
     assert ceiling - 0.02 < bayes < ceiling + 0.005
     assert popularity < bayes - 0.1
-    assert Model.kinds["bayes_mf"]().privileges() == "true θ"
+    assert Model.kinds["bayes_mf"]().needs().privileges == "true θ"

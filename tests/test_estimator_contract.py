@@ -14,7 +14,7 @@ from testbed.worlds.predictions import Random
 every_estimator = pytest.mark.parametrize("kind", Estimator.kinds)
 # The others have their own enumeration, in test_shown_estimators.py.
 on_clicks = pytest.mark.parametrize(
-    "kind", [kind for kind, part in Estimator.kinds.items() if not part.uses_impressions]
+    "kind", [kind for kind, part in Estimator.kinds.items() if not part().needs().impressions]
 )
 
 

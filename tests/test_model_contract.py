@@ -10,7 +10,7 @@ from testbed import InputError
 from testbed.core.parallel import use_threads
 from testbed.core.seeds import Seed
 from testbed.data.cells import Stored
-from testbed.data.observed import Revealed, click_matrix
+from testbed.data.observed import click_matrix
 from testbed.metrics.names import Metric
 from testbed.metrics.ranking import Ranking
 from testbed.models import Model, load_model
@@ -39,7 +39,7 @@ def make(kind, shape, **options):
 
 def observe(world, kind):
     observed = world.observe(with_impressions=Model.kinds[kind].uses_impressions)
-    return Revealed(**vars(observed), gamma=Stored(world.gamma())) if Model.kinds[kind].uses_relevance else observed
+    return replace(observed, gamma=Stored(world.gamma())) if Model.kinds[kind].uses_relevance else observed
 
 
 @every_model
@@ -112,7 +112,7 @@ def test_it_learns_taste_within_the_common_budget(kind):
 @factor_models
 def test_training_never_sees_held_out_cells(kind):
     world = Synthetic(users=30, items=20).build()
-    observed = Revealed(**vars(world.observe()), gamma=Stored(world.gamma()))
+    observed = replace(world.observe(), gamma=Stored(world.gamma()))
     if kind == "upl":
         observed = Imputed(**vars(world.observe()), relevance_logits=Stored(np.zeros(world.shape)))
     training, validation = Region.everything(world.shape, Seed(0)).split(0.2)

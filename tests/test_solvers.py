@@ -1,3 +1,4 @@
+from dataclasses import replace
 from itertools import islice
 
 import numpy as np
@@ -8,18 +9,16 @@ from scipy import sparse, stats
 
 from testbed.core.seeds import Seed
 from testbed.data.cells import Factored, Stored
-from testbed.data.observed import Revealed
 from testbed.models import BPR, MF, MFDU, UBPR, UPL, WMF, ClippedRelMF, LikelihoodMF, NaiveMF, RelMF
 from testbed.models.biases import biases_for
 from testbed.models.objective import Objective
-from testbed.models.pairwise import Imputed
 from testbed.models.pointwise import Oracle
 from testbed.models.regions import Region
 from testbed.models.solvers.exposure_em import ExposureEM, posterior
 from testbed.worlds import Synthetic
 
 WORLD = Synthetic(users=40, items=30, exposure={"kind": "popularity_activity", "power": 0.2}).build()
-OBSERVED = Revealed(**vars(WORLD.observe()), gamma=Stored(WORLD.gamma()))
+OBSERVED = replace(WORLD.observe(), gamma=Stored(WORLD.gamma()))
 Y, THETA, GAMMA = OBSERVED.clicks.toarray().astype(float), WORLD.theta(), WORLD.gamma()
 EVERYTHING = Region.everything(WORLD.shape, Seed(0))
 TRAINING, VALIDATION = EVERYTHING.split(0.3)
@@ -100,7 +99,7 @@ def test_objectives_are_their_formulas_and_gradients_match_finite_differences(mo
     ids=["bpr", "ubpr", "upl"],
 )
 def test_sampled_pairs_estimate_the_pairwise_loss(model, first, second, floor):
-    imputed = Imputed(**vars(WORLD.observe()), relevance_logits=Stored(GAMMA))
+    imputed = replace(WORLD.observe(), imputed=Stored(sigmoid(GAMMA)))
     objective, point, inside = model.objective(imputed, TRAINING), factors(), mask(TRAINING)
     scores = product(point)
     terms = first[:, :, None] * second[:, None, :] * np.logaddexp(0, scores[:, None, :] - scores[:, :, None])

@@ -3,15 +3,23 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+from numpy.lib.mixins import NDArrayOperatorsMixin
 from numpy.typing import ArrayLike
+from scipy import sparse
 
 from testbed.core.arrays import Array, row_blocks
 from testbed.core.compiling import compiled
 
 
-class CellValues(ABC):
+class CellValues(NDArrayOperatorsMixin, ABC):
+    """`np.asarray`, arithmetic and indexing treat it as a users × items array, which they build whole."""
+
+    # Set by the `Observed` that holds it, since one row may stand for any number of users.
+    shape: tuple[int, int]
+
     @abstractmethod
     def grid(self, users: Array, items: Array) -> Array:
         """Values for these users × these items. A single row stands for all users."""
@@ -20,8 +28,22 @@ class CellValues(ABC):
     def pairs(self, users: Array, items: Array) -> Array:
         """Values for (users[n], items[n])."""
 
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        users, items = self.shape
+        return np.array(np.broadcast_to(self.grid(np.arange(users), np.arange(items)), self.shape), dtype)
 
-@dataclass(frozen=True)
+    def __array_ufunc__(self, function: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+        if any(isinstance(output, CellValues) for output in options.get("out", ())):
+            # In `theta *= 2` the name gets a new array, and these values stay as they are.
+            del options["out"]
+        arrays = [entry.toarray() if sparse.issparse(entry) else np.asarray(entry) for entry in inputs]
+        return getattr(function, method)(*arrays, **options)
+
+    def __getitem__(self, key: Any) -> Any:
+        return np.asarray(self)[key]
+
+
+@dataclass(frozen=True, eq=False)
 class Stored(CellValues):
     """A users × items matrix, or one row that all users share."""
 
@@ -34,7 +56,7 @@ class Stored(CellValues):
         return self.matrix[0 if len(self.matrix) == 1 else users, items]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Factored(CellValues):
     """The products of user and item factors.
 
@@ -48,6 +70,10 @@ class Factored(CellValues):
     user_factors: Array
     item_factors: Array
 
+    @property
+    def shape(self) -> tuple[int, int]:  # type: ignore[override]
+        return len(self.user_factors), len(self.item_factors)
+
     def grid(self, users: Array, items: Array) -> Array:
         return self.user_factors[users] @ self.item_factors[items].T
 
@@ -55,35 +81,21 @@ class Factored(CellValues):
         return _pair_products(self.user_factors, self.item_factors, users, items)
 
 
-@dataclass(frozen=True)
-class Clipped(CellValues):
-    """Other values, held between a floor and 1."""
+@dataclass(frozen=True, eq=False)
+class Mapped(CellValues):
+    """Other values, each put through a function."""
 
     values: CellValues
-    floor: float
+    function: Callable[[Array], Array]
 
     def grid(self, users: Array, items: Array) -> Array:
-        return np.clip(self.values.grid(users, items), self.floor, 1)
+        return self.function(self.values.grid(users, items))
 
     def pairs(self, users: Array, items: Array) -> Array:
-        return np.clip(self.values.pairs(users, items), self.floor, 1)
+        return self.function(self.values.pairs(users, items))
 
 
-@dataclass(frozen=True)
-class Scaled(CellValues):
-    """Other values, times a constant."""
-
-    values: CellValues
-    factor: float
-
-    def grid(self, users: Array, items: Array) -> Array:
-        return self.factor * self.values.grid(users, items)
-
-    def pairs(self, users: Array, items: Array) -> Array:
-        return self.factor * self.values.pairs(users, items)
-
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Listed(CellValues):
     """Values for some cells, by sorted `user × items + item`; the other cells take their item's fallback."""
 
@@ -102,7 +114,7 @@ class Listed(CellValues):
         return np.where(self.keys[found] == wanted, self.values[found], self.fallback[items])
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Computed(CellValues):
     """Values that a function gives for a block of users × all items, so that the matrix never exists whole."""
 

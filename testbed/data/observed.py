@@ -1,8 +1,8 @@
-"""What a learner may see. Relevance and test data are not part of it."""
+"""What a learner is given. Test data are never part of it, and the truth only for one that declares its need."""
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -11,7 +11,7 @@ from scipy import sparse
 
 from testbed.core.arrays import Array
 from testbed.core.kinds import Options, Probability
-from testbed.data.cells import CellValues, Scaled
+from testbed.data.cells import CellValues, Factored, Mapped
 from testbed.data.impressions import Impressions
 
 
@@ -38,8 +38,15 @@ class ClickNoise(Options):
 class Observed:
     """Clicks as a users × items CSR array of ones, with the propensities if any are known.
 
-    `note` says what was read, if they come from a log. `impressions` and `imputed` are there for a model that asks.
-    In a feedback loop `previous` is what the model's last fit gave, to start from: `Factored`, if it gave that.
+    `theta` is users × items. It need not be stored whole, but `np.asarray`, arithmetic and indexing work on it, and on
+    `imputed` and `gamma`. `note` says what was read, if they come from a log. In a feedback loop `previous` is what the
+    model's last fit gave, to start from: `Factored`, if it gave that. The rest is None unless the model's class asks:
+
+    | Set | To get |
+    |---|---|
+    | `uses_impressions = True` | `impressions`, whose arrays have an entry for each row of what was shown |
+    | `uses_imputation = True` | `impressions`, and a guess at γ as `imputed` |
+    | `uses_relevance = True` | The true γ as `gamma`, in a world |
 
     >>> observed = read_log(pd.DataFrame({"user": ["ann", "bob"], "item": ["tea", "jam"]}))
     >>> list(observed.user_ids), list(observed.item_ids), observed.clicks.toarray().tolist()
@@ -55,6 +62,13 @@ class Observed:
     impressions: Impressions | None = None
     imputed: CellValues | None = None
     previous: CellValues | None = None
+    gamma: CellValues | None = None
+    prior: Any = None
+
+    def __post_init__(self) -> None:
+        for values in self.theta, self.imputed, self.previous, self.gamma:
+            if isinstance(values, CellValues) and not isinstance(values, Factored):
+                object.__setattr__(values, "shape", self.clicks.shape)
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -66,29 +80,28 @@ class Observed:
         users = np.repeat(np.arange(self.shape[0], dtype=np.int32), np.diff(self.clicks.indptr))
         return users, self.clicks.indices.astype(np.int32, copy=False)
 
-    def shown(self) -> Impressions:
+    @cached_property
+    def memo(self) -> dict[str, Any]:
+        """Holds what a model works out from these observations, so that its next trial need not."""
+        return {}
+
+    def require_impressions(self) -> Impressions:
         if self.impressions is None:
             raise ValueError("These observations have no impressions. Set `uses_impressions = True` on the model.")
         return self.impressions
 
     def thinned(self, share: float) -> Self:
         """θ for when only this share of the cells is kept: being left out is one more way to go unseen."""
-        theta, rows = self.theta and Scaled(self.theta, share), self.impressions
+        theta = self.theta and Mapped(self.theta, lambda whole: share * whole)
+        rows = self.impressions
         if rows and rows.theta is not None:
             rows = replace(rows, theta=share * rows.theta)
         return replace(self, theta=theta, impressions=rows)
 
-    def propensities(self) -> CellValues:
+    def require_theta(self) -> CellValues:
         if self.theta is None:
             raise ValueError("These observations have no propensities. Set `uses_propensity = True` on the model.")
         return self.theta
-
-
-@dataclass(frozen=True, kw_only=True)
-class Revealed(Observed):
-    """Observations together with the true relevance, for the oracle alone."""
-
-    gamma: CellValues
 
 
 def click_matrix(users: Array, items: Array, shape: tuple[int, int]) -> sparse.csr_array:

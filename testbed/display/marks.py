@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-from testbed.estimators.privileges import Privileges
+from testbed.core.privileges import Privileges
 
 
 def marked(title: str, given: Collection[Privileges]) -> str:

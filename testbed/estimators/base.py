@@ -1,39 +1,23 @@
 """The forms an estimator can take."""
 
-import dis
 from abc import abstractmethod
-from dataclasses import dataclass, field
-from inspect import isfunction
-from itertools import pairwise
-from types import CodeType
-from typing import Any, ClassVar, Self
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, Self
 
 import numpy as np
-from numpy.lib.mixins import NDArrayOperatorsMixin
 from pydantic import model_validator
 
 from testbed.core.arrays import Array, Values
 from testbed.data.observed import ClickNoise
-from testbed.estimators.imputations import Imputation, ImputedFrom, as_imputation
 from testbed.estimators.losses import LocalLosses
-from testbed.estimators.privileges import Method, Privileges, privileges_of
+from testbed.estimators.needs import IMPUTATION_OPTIONS, Method, Needs
+from testbed.estimators.undeclared import NotAskedFor
 
 # Stands in for θ = 0, where no click can happen, so that 0/θ counts as 0 in any estimator.
 NEVER_EXPOSED = 1e-100
 
 Weights = tuple[Values, Values]
-
-
-class _NotAskedFor(NDArrayOperatorsMixin):
-    """Any arithmetic on it is an error, so that it can never pass for numbers."""
-
-    def __array_ufunc__(self, *_: Any, **__: Any) -> Any:
-        raise ValueError(
-            "`cells.seen` and `cells.imputed` are filled in only if the estimator's own methods name them. "
-            "Otherwise set `uses_impressions = True` or `uses_imputation = True` on its class."
-        )
-
-    __array__ = __bool__ = __float__ = __array_ufunc__
 
 
 @dataclass(frozen=True)
@@ -51,8 +35,8 @@ class Cells:
     theta: Array
     click_noise: ClickNoise = field(default_factory=ClickNoise)
     revealed_gamma: Array | None = None
-    seen: Any = field(default_factory=_NotAskedFor)
-    imputed: Any = field(default_factory=_NotAskedFor)
+    seen: Any = field(default_factory=NotAskedFor)
+    imputed: Any = field(default_factory=NotAskedFor)
     mean_theta: float | None = None
 
     @property
@@ -60,13 +44,6 @@ class Cells:
         if self.revealed_gamma is None:
             raise ValueError("γ is privileged. Set `uses_relevance = True` on the estimator; reports then mark it.")
         return self.revealed_gamma
-
-
-def _attributes_read(code: CodeType) -> set[str]:
-    """Of anything but `self`. Reading the code spares the user a declaration, and runs none of it."""
-    steps = pairwise(dis.get_instructions(code))
-    own = {step.argval for before, step in steps if step.opname == "LOAD_ATTR" and before.argval != "self"}
-    return own.union(*(_attributes_read(inner) for inner in code.co_consts if isinstance(inner, CodeType)))
 
 
 class Estimator(Method, family="estimator"):
@@ -79,54 +56,29 @@ class Estimator(Method, family="estimator"):
     0.5
     """
 
-    uses_imputation: ClassVar[bool] = False
-
-    imputation: Imputation = None
-    """ĝ: a prediction, or a model whose scores estimate γ; by default `click_rate`."""
-    imputed_from: ImputedFrom | None = None
-    """What such a model is fitted on: by default `another_draw` in an audit, and `cross_fit` in training."""
-
-    def __init_subclass__(cls, **options: Any) -> None:
-        super().__init_subclass__(**options)
-        read = set().union(*(_attributes_read(own.__code__) for own in vars(cls).values() if isfunction(own)))
-        if cls.__module__ != __name__:
-            cls.uses_impressions |= "seen" in read
-            cls.uses_imputation |= "imputed" in read
-
     @classmethod
-    def options(cls) -> dict[str, Any]:
-        hidden = [name for name in ("imputation", "imputed_from") if not (cls.uses_imputation or cls._redefines(name))]
-        return {name: field for name, field in super().options().items() if name not in hidden}
+    def _may_impute(cls) -> bool:
+        """A plug-in need not declare it."""
+        return cls.uses_imputation or not cls.__module__.startswith("testbed.")
 
-    @model_validator(mode="after")
-    def _only_a_model_is_fitted(self) -> Self:
-        if self.imputer is not None and self.imputed_from and not isinstance(self.imputer, Method):
-            raise ValueError("A prediction is not fitted. Remove `imputed_from`, or make the `imputation` a model.")
-        return self
+    @cached_property
+    def fields_asked_for(self) -> set[str]:
+        """The fields of `Cells` that it was found to use without declaring them."""
+        return set()
 
-    @property
-    def imputer(self) -> Any:
-        """The prediction or the model behind `cells.imputed`, if that is read."""
-        return (self.imputation or as_imputation("click_rate")) if self.uses_imputation else None
-
-    def imputation_source(self, default: ImputedFrom) -> str:
-        """Empty without an imputation."""
-        if self.imputer is None:
-            return ""
-        return (self.imputed_from or default) if isinstance(self.imputer, Method) else "prediction"
-
-    @property
-    def needs_impressions(self) -> bool:
-        return self.uses_impressions or self.uses_imputation
-
-    def privileges(self) -> str:
-        own, imputer = Privileges(super().privileges()), self.imputer
-        sources = [each.needs()[0] for each in (self, imputer) if isinstance(each, Method)]
-        theta = next((source.privilege for source in sources if source and source.privilege), "")
-        return privileges_of(theta, own.gamma or getattr(imputer, "follows_relevance", False))
+    def needs(self) -> Needs:
+        needs = super().needs()
+        names_an_imputation = any(getattr(self, name) and not self._redefines(name) for name in IMPUTATION_OPTIONS)
+        if names_an_imputation or "imputed" in self.fields_asked_for:
+            return self._with_imputation(needs)
+        return replace(needs, impressions=True) if self.fields_asked_for else needs
 
     def cells(self, theta: Array, gamma: Array | None, click_noise: ClickNoise) -> Cells:
-        return Cells(np.maximum(theta, NEVER_EXPOSED), click_noise, gamma if self.uses_relevance else None)
+        """The caller fills in whatever else `needs` asks for."""
+        seen: Any = NotAskedFor("seen", self.fields_asked_for)
+        imputed = NotAskedFor("imputed", self.fields_asked_for)
+        revealed = gamma if self.uses_relevance else None
+        return Cells(np.maximum(theta, NEVER_EXPOSED), click_noise, revealed, seen, imputed, mean_theta=seen)
 
     @abstractmethod
     def estimate(self, clicks: Array, cells: Cells, losses: LocalLosses) -> float:
@@ -221,9 +173,13 @@ class PairwiseEstimator(WeightedEstimator):
 
     @model_validator(mode="after")
     def _on_clicks_alone(self) -> Self:
-        if self.needs_impressions:
-            raise ValueError("Pairwise estimators get no `cells.seen` or `cells.imputed`. Write a pointwise one.")
+        self.needs()
         return self
+
+    def needs(self) -> Needs:
+        if (needs := super().needs()).impressions:
+            raise ValueError("Pairwise estimators get no `cells.seen` or `cells.imputed`. Write a pointwise one.")
+        return needs
 
     def estimate(self, clicks: Array, cells: Cells, losses: LocalLosses) -> float:
         """`losses` are log losses, which determine the scores: s = δ⁰ − δ¹.

@@ -18,6 +18,7 @@ class ShownOnly(PointwiseEstimator, kind="shown_only"):
     """
 
     uses_propensity = False
+    uses_impressions = True
 
     def weights(self, click: Values, cells: Cells) -> Weights:
         mean = max(float(np.mean(cells.theta)) if cells.mean_theta is None else cells.mean_theta, NEVER_EXPOSED)
@@ -34,6 +35,8 @@ class ShownIPS(PointwiseEstimator, kind="shown_ips"):
     [[2.0, 0.0, 0.0], [0.0, 2.0, 0.0]]
     """
 
+    uses_impressions = True
+
     def weights(self, click: Values, cells: Cells) -> Weights:
         return click / cells.theta, (cells.seen - click) / cells.theta
 
@@ -49,6 +52,7 @@ class PositionIPS(PointwiseEstimator, kind="position_ips"):
     """
 
     uses_propensity = False
+    uses_impressions = True
 
     def weights(self, click: Values, cells: Cells) -> Weights:
         relevant = click / np.maximum(cells.seen, NEVER_EXPOSED)
@@ -66,6 +70,7 @@ class Imputed(PointwiseEstimator, kind="imputed"):
     """
 
     uses_propensity = False
+    uses_imputation = True
 
     def weights(self, click: Values, cells: Cells) -> Weights:
         relevant = click + (1 - cells.seen) * cells.imputed
@@ -81,6 +86,8 @@ class DR(PointwiseEstimator, kind="dr"):
     >>> np.round(DR().weights(np.array([1.0, 0, 0]), cells), 2).tolist()  # w¹, then w⁰
     [[1.8, -0.2, 0.2], [-0.8, 1.2, 0.8]]
     """
+
+    uses_imputation = True
 
     def weights(self, click: Values, cells: Cells) -> Weights:
         relevant = cells.imputed + (click - cells.seen * cells.imputed) / cells.theta

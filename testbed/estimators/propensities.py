@@ -13,7 +13,7 @@ from testbed.core.costs import Size
 from testbed.core.errors import InputError
 from testbed.core.kinds import Part, Positive, PositiveProbability, Power, Probability
 from testbed.core.seeds import Seed
-from testbed.data.cells import CellValues, Clipped, Factored, Stored, as_cell_values
+from testbed.data.cells import CellValues, Factored, Mapped, Stored, as_cell_values
 from testbed.data.observed import Observed, item_clicks
 
 
@@ -153,7 +153,7 @@ class UserItemEstimate(EstimatedPropensity, kind="user_item"):
 
     def estimate(self, clicks: sparse.csr_array) -> CellValues | ArrayLike:
         users, items = _relative(np.diff(clicks.indptr)) ** self.user_eta, _relative(item_clicks(clicks)) ** self.eta
-        return Clipped(Factored(users[:, None], items[:, None]), self.floor)
+        return _floored(Factored(users[:, None], items[:, None]), self.floor)
 
 
 class LowRankEstimate(EstimatedPropensity, kind="low_rank"):
@@ -168,7 +168,7 @@ class LowRankEstimate(EstimatedPropensity, kind="low_rank"):
 
     def estimate(self, clicks: sparse.csr_array) -> CellValues | ArrayLike:
         basis = leading_directions(clicks, self.rank)
-        return Clipped(Factored(clicks @ basis / self.relevance, basis), self.floor)
+        return _floored(Factored(clicks @ basis / self.relevance, basis), self.floor)
 
 
 def leading_directions(clicks: sparse.csr_array, rank: int) -> Array:
@@ -177,6 +177,10 @@ def leading_directions(clicks: sparse.csr_array, rank: int) -> Array:
     for _ in range(15):
         basis, _, _ = np.linalg.svd(clicks.T @ (clicks @ basis), full_matrices=False)
     return np.ascontiguousarray(basis[:, :rank])
+
+
+def _floored(values: CellValues, floor: float) -> CellValues:
+    return Mapped(values, lambda theta: np.clip(theta, floor, 1))
 
 
 def _relative(counts: Array) -> Array:

@@ -5,6 +5,7 @@ import warnings
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Annotated, Any, ClassVar, Literal, Self, TypeAlias
 
 import numpy as np
@@ -14,16 +15,16 @@ from pydantic import Field, model_validator
 from scipy import sparse
 
 from testbed.core.costs import Cost, Size
-from testbed.core.errors import FitError, InputError
+from testbed.core.errors import FitError
 from testbed.core.kinds import as_written
 from testbed.core.seeds import Seed, as_seed
-from testbed.data.cells import CellValues, Computed, Listed, as_cell_values
-from testbed.data.impressions import Impressions
+from testbed.data.cells import CellValues, Factored, Stored, as_cell_values
 from testbed.data.logs import read_clicks
-from testbed.data.observed import Observed, Revealed
-from testbed.estimators.privileges import Method
+from testbed.data.observed import Observed
+from testbed.estimators.needs import Method
+from testbed.estimators.undeclared import until_needs_are_met
 from testbed.models import tuning
-from testbed.models.fitted import Fitted, Learned
+from testbed.models.fitted import Fitted, Learned, arrays_of
 from testbed.models.regions import GROUPS, Region
 from testbed.models.selection import HeldOutShare, Selection, ranking_judge
 from testbed.models.space import (
@@ -38,13 +39,12 @@ from testbed.models.space import (
     ranges_of,
     with_settings,
 )
+from testbed.models.supply import supplied
 from testbed.readers.files import as_input
 from testbed.readers.formats import ClickFormat
-from testbed.worlds.recipes import Recipe
 
 Clicks: TypeAlias = Observed | pd.DataFrame | sparse.sparray | sparse.spmatrix | np.ndarray
 
-NAME_THEM = "A log has them if it keeps the rows without a click, and `columns` names its request, position or random."
 TUNING_OPTIONS = ("tune", "trials", "holdout", "select")
 
 
@@ -65,8 +65,9 @@ class Model(Method, family="model"):
     _tuned_by_default: ClassVar[Space] = {}
     _not_tunable: ClassVar[frozenset[str]] = frozenset()
     _takes_tuning: ClassVar[bool] = True
-    # Whether it learns from impressions, in place of θ, wherever there are any.
-    _prefers_impressions: ClassVar[bool] = False
+    # False for scores that were made elsewhere.
+    _is_fitted: ClassVar[bool] = True
+    _later_options = (*Method._later_options, *TUNING_OPTIONS)
     _selection: Selection | None = None
     _last_round_wanted: int | None = None
 
@@ -78,13 +79,6 @@ class Model(Method, family="model"):
     """The share of cells held out for tuning, in tenths."""
     select: Literal["loss", "ranking"] = "ranking"
     """Choose by held-out DCG@10 under its own propensities. Only factor models have a `loss` to choose by."""
-
-    def __init_subclass__(cls, **options: Any) -> None:
-        super().__init_subclass__(**options)
-        # Pydantic would take a plug-in's method or property of such a name for the option's default.
-        for name in TUNING_OPTIONS:
-            if hasattr(cls, name) and name not in inspect.get_annotations(cls):
-                cls.__annotations__[name] = ClassVar[Any]
 
     @classmethod
     def options(cls) -> dict[str, Any]:
@@ -180,14 +174,9 @@ class Model(Method, family="model"):
             observed, guesses = read_clicks(as_input(observed), ClickFormat())
             for guess in guesses:
                 warnings.warn(f"{guess} Give such keys to `read_log`.", stacklevel=2)
-        propensity, sees_relevance = self.needs()
-        if sees_relevance and not isinstance(observed, Revealed):
-            raise InputError(f"'{self.name}' needs the true relevance, which only a benchmark on a world provides.")
-        seed = as_seed(seed)
-        theta = propensity.resolve(propensity.lent(observed), Seed(seed.root)) if propensity else None
-        learned = self._tuned(replace(observed, theta=theta, impressions=self._impressions(observed, theta)), seed)
+        learned = until_needs_are_met(self, partial(self._learned, observed, as_seed(seed)))
         # Listed scores leave the cells that they do not cover as NaN, and blocks are checked as they are scored.
-        arrays = [] if isinstance(learned.values, Listed | Computed) else vars(learned.values).values()
+        arrays = arrays_of(learned.values).values() if isinstance(learned.values, Factored | Stored) else []
         if not all(np.isfinite(array).all() for array in arrays):
             raise FitError("The fit diverged: some scores are not finite.")
         if self.probabilities and not learned.logits:
@@ -199,29 +188,12 @@ class Model(Method, family="model"):
             learned = replace(learned, probabilities=True)
         return Fitted(learned, observed.clicks, observed.user_ids, observed.item_ids)
 
-    def given_in(self, observed: Observed) -> dict[str, Any]:
-        """The tables' `privileges` and `impressions`, for a fit to these observations."""
-        if self._prefers_impressions and observed.impressions is not None:
-            return {"privileges": "", "impressions": True}
-        return {"privileges": self.privileges(), "impressions": self.needs_impressions}
-
-    def _impressions(self, observed: Observed, theta: CellValues | None) -> Impressions | None:
-        """Those that this model gets, each with the θ that it uses."""
-        rows, has_own_theta = observed.impressions, theta is not None and theta is not observed.theta
-        if rows is None and self.needs_impressions:
-            raise InputError(
-                f"'{self.name}' needs impressions. Use `world.observe(with_impressions=True)`. {NAME_THEM}"
-            )
-        if self._prefers_impressions:
-            return rows
-        if rows is None or not (self.needs_impressions or (self._weights_each_request and not has_own_theta)):
-            return None
-        return replace(rows, theta=theta.pairs(rows.users, rows.items)) if theta and has_own_theta else rows
-
-    @property
-    def _weights_each_request(self) -> bool:
-        """Whether it uses impressions where there are any, since a cell may then be clicked in many requests."""
-        return False
+    def _learned(self, observed: Observed, seed: Seed) -> Learned:
+        needs = self.needs()
+        learned = self._tuned(supplied(needs, observed, seed, self.name), seed)
+        if source := needs.imputation_source("cross_fit"):
+            return replace(learned, chosen=learned.chosen | {"imputed_from": source})
+        return learned
 
     def _tuned(self, observed: Observed, seed: Seed) -> Learned:
         if not self._is_tuned():
@@ -248,14 +220,6 @@ class Model(Method, family="model"):
     def _last_round(self, observed: Observed, seed: Seed) -> Learned:
         return tuning.Trial(_ThroughLearn(self), 1.0, self._last_round_wanted).refit(observed, seed)
 
-    def why_unusable(self, recipe: Recipe | None) -> str | None:
-        """Why a benchmark must refuse it in this world or, given None, on real data."""
-        return None
-
-    def briefed(self, observed: Observed, recipe: Recipe, world_seed: int, gain: str) -> Observed:
-        """The observations, with whatever else it is entitled to know of a world. `privileges` must declare that."""
-        return observed
-
     def estimates_relevance(self, gain: str) -> bool:
         """False if under this gain its scores aim at something other than γ."""
         return True
@@ -274,13 +238,13 @@ class Model(Method, family="model"):
         return Cost(max(self._fitting_memory(size), size.reading), size.cells * self._passes_over_cells())
 
     def _fitting_memory(self, size: Size) -> float:
-        propensity, sees_relevance = self.needs()
+        needs = self.needs()
         memory = size.resident + 200 * size.block + 20 * size.clicks + 200 * size.users
-        if propensity:
-            memory += propensity.memory_needed(size, self._theta_copies)
-        if self.needs_impressions:
+        if needs.propensity:
+            memory += needs.propensity.memory_needed(size, self._theta_copies)
+        if self.needs().impressions:
             memory += 150 * size.impressions
-        if sees_relevance:
+        if needs.relevance:
             memory += 12 * size.cells
         # A plug-in is taken to return the whole matrix.
         return memory if self.is_built_in else memory + 8 * size.cells

@@ -60,7 +60,7 @@ class IPSPopularity(Model, kind="ips_popularity"):
 
     def learn(self, observed: Observed, seed: Seed) -> Array:
         users, items = observed.clicked_cells
-        return np.bincount(items, 1 / observed.propensities().pairs(users, items), observed.shape[1])
+        return np.bincount(items, 1 / observed.require_theta().pairs(users, items), observed.shape[1])
 
 
 class ClickRate(Model, kind="click_rate"):
@@ -81,7 +81,7 @@ class ClickRate(Model, kind="click_rate"):
     """How many looks at the overall rate each item starts with."""
 
     def learn(self, observed: Observed, seed: Seed) -> Array:
-        rows = observed.shown()
+        rows = observed.require_impressions()
         clicks, looks = (
             np.bincount(rows.items, rows.counts * own, observed.shape[1]) for own in (rows.clicks, rows.seen)
         )

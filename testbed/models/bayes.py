@@ -1,6 +1,7 @@
 """MF that averages over the posterior, and so has nothing to tune."""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from itertools import islice
 from typing import Annotated
 
@@ -13,6 +14,7 @@ from testbed.core.costs import Size
 from testbed.core.seeds import Seed
 from testbed.data.cells import Stored
 from testbed.data.observed import Observed
+from testbed.estimators.needs import IfLogged, Needs
 from testbed.models.base import Model
 from testbed.worlds.posterior import Posterior, State, random_state
 
@@ -35,15 +37,17 @@ class BayesMF(Model, kind="bayes_mf"):
     """
 
     probabilities = True
-    _prefers_impressions = True
 
     factors: Annotated[int, Field(ge=1, le=1000)] = 16
     """The most factors that it may use."""
     steps: Steps = 1200
     """Of the sampler, burn-in included."""
 
+    def needs(self) -> Needs:
+        return replace(super().needs(), if_logged=IfLogged.USE_IN_PLACE_OF_THETA)
+
     def learn(self, observed: Observed, seed: Seed) -> Array:
-        theta = observed.propensities()
+        theta = observed.require_theta()
         if rows := observed.impressions:
             # The chance of at least one look. It is exact for a cell that was shown once.
             missed = rows.by_cell(

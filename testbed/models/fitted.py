@@ -2,7 +2,7 @@
 
 import json
 import zipfile
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +14,7 @@ from scipy.special import logit
 from testbed.core.arrays import Array, indices, row_blocks
 from testbed.core.errors import InputError
 from testbed.core.seeds import Seed
-from testbed.data.cells import CellValues, Computed, Factored, Listed, Stored
+from testbed.data.cells import CellValues, Factored, Listed, Stored
 
 MODEL_FORMAT = 1
 CERTAINTY = 1e-7
@@ -113,15 +113,19 @@ class Fitted:
         """
         details = dict(vars(self.learned))
         values = details.pop("values")
-        if isinstance(values, Computed):
+        if not isinstance(values, tuple(STORAGE.values())):
             values = Stored(self.scores())
         storage = next(name for name, kind in STORAGE.items() if isinstance(values, kind))
         header = {"format": MODEL_FORMAT, "storage": storage, "details": details}
         header |= {"users": list(self.user_ids), "items": list(self.item_ids)}
-        arrays: dict[str, Any] = {f"values_{name}": array for name, array in vars(values).items()}
+        arrays: dict[str, Any] = {f"values_{name}": array for name, array in arrays_of(values).items()}
         arrays |= {"indptr": self.clicks.indptr, "indices": self.clicks.indices}
         with Path(path).open("wb") as stream:
             np.savez(stream, header=np.frombuffer(json.dumps(header).encode(), np.uint8), **arrays)
+
+
+def arrays_of(values: Any) -> dict[str, Any]:
+    return {part.name: getattr(values, part.name) for part in fields(values)}
 
 
 def load_model(path: str | Path) -> Fitted:

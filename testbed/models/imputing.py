@@ -1,40 +1,27 @@
 """Fit the model that imputes relevance."""
 
 from dataclasses import dataclass, replace
-from typing import TypeGuard, TypeVar
+from typing import Any, TypeGuard, TypeVar
 
 import numpy as np
 
 from testbed.core.arrays import Array, sigmoid
 from testbed.core.errors import FitError, InputError
 from testbed.core.seeds import Seed
-from testbed.data.cells import CellValues, Factored, Stored
+from testbed.data.cells import CellValues, Factored, Mapped, Stored
 from testbed.data.observed import Observed
-from testbed.estimators import Estimator
-from testbed.models.base import Model
+from testbed.estimators.needs import Method, Needs
 from testbed.models.regions import GROUPS, Region
+from testbed.worlds.predictions import Prediction
 from testbed.worlds.recipes import Recipe
 from testbed.worlds.world import World
 
-AnyEstimator = TypeVar("AnyEstimator", bound=Estimator)
+AnyMethod = TypeVar("AnyMethod", bound=Method)
+# A `Model`, whose own `fit` calls this module.
+Imputer = Any
 
 
-@dataclass(frozen=True)
-class Chances(CellValues):
-    scores: CellValues
-    are_logits: bool
-
-    def grid(self, users: Array, items: Array) -> Array:
-        return self._of(self.scores.grid(users, items))
-
-    def pairs(self, users: Array, items: Array) -> Array:
-        return self._of(self.scores.pairs(users, items))
-
-    def _of(self, scores: Array) -> Array:
-        return sigmoid(scores.astype(float)) if self.are_logits else np.clip(scores, 0, 1)
-
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class ByHalf(CellValues):
     half: Region
     inside: CellValues
@@ -49,13 +36,14 @@ class ByHalf(CellValues):
         return np.where(inside, self.inside.pairs(users, items), self.outside.pairs(users, items))
 
 
-def on_another_draw(model: Model, world: World) -> CellValues:
+def on_another_draw(model: Imputer, world: World) -> CellValues:
     """One draw for the whole run, which no replication shares."""
     seed = world.seed.child("imputation")
-    return _fitted(model, world.observe(seed, bool(model.privileges()), model.needs_impressions), seed)
+    needs = model.needs()
+    return _fitted(model, world.observe(seed, bool(needs.privileges), needs.impressions), seed)
 
 
-def on_this_draw(model: Model, observed: Observed, seed: Seed, cross_fit: bool) -> CellValues:
+def on_this_draw(model: Imputer, observed: Observed, seed: Seed, cross_fit: bool) -> CellValues:
     """Cross-fitting imputes each half of the cells from the other half."""
     seed, users = seed.child("imputation"), observed.shape[0]
     if not cross_fit:
@@ -71,35 +59,38 @@ def on_this_draw(model: Model, observed: Observed, seed: Seed, cross_fit: bool) 
     return Factored(np.eye(GROUPS, dtype=np.float32)[first.row_group], np.ascontiguousarray(table.T, np.float32))
 
 
-def _fitted(model: Model, observed: Observed, seed: Seed) -> CellValues:
+def _fitted(model: Imputer, observed: Observed, seed: Seed) -> CellValues:
     learned = model.fit(replace(observed, previous=None), seed).learned
     if not (learned.gives_chances or model.scores_approximate_relevance):
         raise FitError(f"The scores of '{model.name}' are no estimate of relevance. Choose another `imputation`.")
-    chances = Chances(learned.values, learned.logits)
-    return (
-        Stored(chances.grid(np.zeros(1, int), np.arange(observed.shape[1]))) if _is_by_item(learned.values) else chances
-    )
+
+    def as_chances(scores: Array) -> Array:
+        return sigmoid(scores.astype(float)) if learned.logits else np.clip(scores, 0, 1)
+
+    if _is_by_item(learned.values):
+        return Stored(as_chances(learned.values.matrix))
+    return Mapped(learned.values, as_chances)
 
 
 def _is_by_item(values: CellValues) -> TypeGuard[Stored]:
     return isinstance(values, Stored) and len(values.matrix) == 1
 
 
-def why_no_imputation(estimator: Estimator, recipe: Recipe | None) -> str | None:
+def why_no_imputation(needs: Needs, recipe: Recipe | None) -> str | None:
     """In this world or, given None, on real data."""
-    source = estimator.imputation_source("cross_fit")
+    source = needs.imputation_source("cross_fit")
     if recipe is None and source in ("prediction", "another_draw"):
         return "Real data have only one draw, and no known γ. Make the `imputation` a model, and cross-fit it."
     try:
         if recipe and source == "prediction":
-            estimator.imputer.check(recipe.shape(), takes_logs=False)
-            estimator.imputer.matched(recipe)
+            needs.imputer.check(recipe.shape(), takes_logs=False)
+            needs.imputer.matched(recipe)
     except InputError as error:
         return str(error)
     return None
 
 
-def with_matched_imputation(estimator: AnyEstimator, recipe: Recipe) -> AnyEstimator:
-    if estimator.imputation_source("cross_fit") != "prediction":
-        return estimator
-    return estimator.model_copy(update={"imputation": estimator.imputer.matched(recipe)})
+def with_matched_imputation(method: AnyMethod, recipe: Recipe) -> AnyMethod:
+    if not isinstance(imputer := method.needs().imputer, Prediction):
+        return method
+    return method.model_copy(update={"imputation": imputer.matched(recipe)})

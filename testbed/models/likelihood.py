@@ -1,13 +1,13 @@
 """MF that maximises the likelihood of the clicks."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from testbed.core.arrays import Array, sigmoid, softplus
 from testbed.data.impressions import Impressions
 from testbed.data.observed import Observed
-from testbed.estimators.propensities import Propensity
+from testbed.estimators.needs import IfLogged, Needs
 from testbed.models.objective import NOTHING, CellLoss, Objective
 from testbed.models.pointwise import PointwiseMF
 from testbed.models.regions import Region
@@ -72,22 +72,18 @@ class LikelihoodMF(PointwiseMF, kind="likelihood_mf"):
     """
 
     _theta_copies = 2
-    _prefers_impressions = True
 
     impressions: bool = False
     """Use what was shown, so that P(click) = a·σ(score) and no θ is needed. On a log of impressions it always does."""
 
-    def needs(self) -> tuple[Propensity | None, bool]:
-        return (None, False) if self.impressions else super().needs()
-
-    @property
-    def needs_impressions(self) -> bool:
-        return self.impressions
+    def needs(self) -> Needs:
+        needs = Needs(impressions=True) if self.impressions else super().needs()
+        return replace(needs, if_logged=IfLogged.USE_IN_PLACE_OF_THETA)
 
     def objective(self, observed: Observed, region: Region) -> Objective:
         if observed.impressions is None:
             return super().objective(observed, region)
-        rows = region.clicks_of(observed).shown()
+        rows = region.clicks_of(observed).require_impressions()
         cells, terms = (
             Observed(rows.pattern(observed.shape[1]), observed.user_ids, observed.item_ids),
             ShownLikelihoodTerms(rows),
@@ -95,4 +91,4 @@ class LikelihoodMF(PointwiseMF, kind="likelihood_mf"):
         return Objective(lambda is_shown, _: terms if is_shown else NOTHING, cells, region)
 
     def cell_loss(self, observed: Observed) -> CellLoss:
-        return lambda click, lookup: LikelihoodTerms(click, lookup(observed.propensities()).astype(np.float32))
+        return lambda click, lookup: LikelihoodTerms(click, lookup(observed.require_theta()).astype(np.float32))

@@ -66,7 +66,7 @@ class GradientNoise:
 
     @property
     def _theta(self) -> CellValues:
-        return self.objective.observed.propensities()
+        return self.objective.observed.require_theta()
 
     def _sum(self, part: Callable[[Rectangle, Terms], float]) -> float:
         """Over the strips or, in a very large matrix, over a sample of them."""

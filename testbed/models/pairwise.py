@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Annotated, NamedTuple
 
 import numpy as np
@@ -13,7 +13,7 @@ from testbed.core.compiling import compiled
 from testbed.core.costs import Size
 from testbed.core.kinds import NonNegative
 from testbed.core.seeds import Seed
-from testbed.data.cells import CellValues, Factored
+from testbed.data.cells import Factored, Mapped
 from testbed.data.observed import Observed
 from testbed.estimators import pairwise as estimators
 from testbed.estimators.base import PairwiseEstimator
@@ -27,13 +27,6 @@ from testbed.models.solvers.adam import Biases, adam_rounds
 HELD_OUT_SAMPLES = 16
 # An item's bias is one number fitted to all its pairs, so it needs only this share of the factors' penalty.
 ITEM_BIAS_SHARE = 0.1
-
-
-@dataclass(frozen=True, kw_only=True)
-class Imputed(Observed):
-    """Observations with a first model's estimate of relevance, made from those same clicks."""
-
-    relevance_logits: CellValues
 
 
 class Pairs(NamedTuple):
@@ -78,7 +71,7 @@ class PairObjective:
     def _weights(self, click: Array | float, users: Array, items: Array) -> tuple[Array | float, Array | float]:
         observed = self.observed
         theta = np.ones(1) if observed.theta is None else observed.theta.pairs(users, items)
-        gamma = sigmoid(observed.relevance_logits.pairs(users, items)) if isinstance(observed, Imputed) else None
+        gamma = observed.imputed.pairs(users, items) if observed.imputed else None
         return self.estimator.weights(click, self.estimator.cells(theta, gamma, observed.click_noise))
 
 
@@ -166,8 +159,7 @@ class UPL(PairwiseMF, kind="upl"):
         shared = {name: getattr(self, name) for name in ("factors", "rounds", "trials", "holdout")}
         # Without a refit the first model never trains on the cells that judge the second.
         first = RelMF(**shared, refit=False).learn(observed, seed)
-        known = {name: getattr(observed, name) for name in Observed.__dataclass_fields__}
-        learned = super().learn(Imputed(**known, relevance_logits=first.values), seed)
+        learned = super().learn(replace(observed, imputed=Mapped(first.values, sigmoid)), seed)
         return replace(learned, trials=learned.trials + first.trials)
 
     def objective(self, observed: Observed, region: Region) -> PairObjective:

@@ -8,27 +8,23 @@ from typing import Annotated, Any, Self
 import numpy as np
 from pydantic import Field, model_validator
 
-from testbed.core.errors import InputError
 from testbed.core.kinds import PositiveProbability
 from testbed.core.seeds import Seed
-from testbed.data.cells import Factored, Stored
-from testbed.data.observed import Observed, Revealed
+from testbed.data.cells import Factored
+from testbed.data.observed import Observed
 from testbed.estimators import pointwise as estimators
 from testbed.estimators.base import PointwiseEstimator
 from testbed.estimators.losses import LossName
-from testbed.estimators.propensities import Propensity
+from testbed.estimators.needs import IfLogged, Needs
 from testbed.models.biases import biases_for
 from testbed.models.factor_model import FactorModel
-from testbed.models.fitted import Learned
-from testbed.models.imputing import on_another_draw, on_this_draw, why_no_imputation, with_matched_imputation
 from testbed.models.noise import GradientNoise
 from testbed.models.objective import PROBES, CellLoss, Link, Lookup, Objective, WeightedTerms
 from testbed.models.regions import GROUPS, Region
-from testbed.models.request_weights import WithImpressions
+from testbed.models.request_weights import RequestWeights
 from testbed.models.selection import Judge
 from testbed.models.solvers.adam import adam_rounds
 from testbed.models.solvers.least_squares import BiasColumns, als_sweeps
-from testbed.worlds.recipes import Recipe
 
 LearningRate = Annotated[float, Field(gt=0, le=10)]
 
@@ -131,16 +127,12 @@ class EstimatorMF(WeightedMF):
     def trained_on(self) -> PointwiseEstimator:
         """The estimator to minimise."""
 
-    @property
-    def _weights_each_request(self) -> bool:
-        return self.needs()[0] is not None
-
-    def learn(self, observed: Observed, seed: Seed) -> Learned:
-        return super().learn(WithImpressions.of(observed) if observed.impressions else observed, seed)
+    def needs(self) -> Needs:
+        return _weighting_each_click(super().needs())
 
     def objective(self, observed: Observed, region: Region) -> Objective:
-        if isinstance(observed, WithImpressions):
-            return observed.weights(self.trained_on()).objective(self.loss, self.link, region)
+        if observed.impressions:
+            return RequestWeights.of(self.trained_on(), observed).objective(self.loss, self.link, region)
         return super().objective(observed, region)
 
     def cell_loss(self, observed: Observed) -> CellLoss:
@@ -151,7 +143,7 @@ class EstimatorMF(WeightedMF):
             if plain and not click:
                 return WeightedTerms.of(0.0, 1.0, self.loss, self.link)
             theta = np.ones(1) if observed.theta is None else lookup(observed.theta)
-            gamma = lookup(observed.gamma) if isinstance(observed, Revealed) else None
+            gamma = lookup(observed.gamma) if observed.gamma else None
             weights = estimator.weights(click, estimator.cells(theta, gamma, observed.click_noise))
             return WeightedTerms.of(*weights, self.loss, self.link)
 
@@ -175,40 +167,8 @@ class MF(EstimatorMF, kind="mf"):
     estimator: PointwiseEstimator = estimators.IPS()
     """The estimator to minimise, with its own `propensity`."""
 
-    def needs(self) -> tuple[Propensity | None, bool]:
-        return self.estimator.needs()
-
-    @property
-    def needs_impressions(self) -> bool:
-        return self.estimator.needs_impressions
-
-    def privileges(self) -> str:
-        return self.estimator.privileges()
-
-    def why_unusable(self, recipe: Recipe | None) -> str | None:
-        return why_no_imputation(self.estimator, recipe)
-
-    def briefed(self, observed: Observed, recipe: Recipe, world_seed: int, gain: str) -> Observed:
-        if (source := self.estimator.imputation_source("cross_fit")) not in ("prediction", "another_draw"):
-            return observed
-        world, imputer = recipe.build(world_seed), with_matched_imputation(self.estimator, recipe).imputer
-        if source == "another_draw":
-            return replace(observed, imputed=on_another_draw(imputer, world))
-        return replace(observed, imputed=Stored(world.stack(lambda block: imputer.of(world, block, "imputation"))))
-
-    def learn(self, observed: Observed, seed: Seed) -> Learned:
-        if not (source := self.estimator.imputation_source("cross_fit")):
-            return super().learn(observed, seed)
-        if source in ("cross_fit", "same_draw"):
-            observed = replace(
-                observed, imputed=on_this_draw(self.estimator.imputer, observed, seed, source == "cross_fit")
-            )
-        elif observed.imputed is None:
-            raise InputError(
-                f"Only a benchmark on a world can provide the `imputation` of '{self.name}'. Cross-fit a model."
-            )
-        learned = super().learn(observed, seed)
-        return replace(learned, chosen=learned.chosen | {"imputed_from": source})
+    def needs(self) -> Needs:
+        return _weighting_each_click(self.estimator.needs())
 
     def trained_on(self) -> PointwiseEstimator:
         return self.estimator
@@ -302,12 +262,17 @@ class Oracle(WeightedMF, kind="oracle"):
     uses_relevance = True
 
     def cell_loss(self, observed: Observed) -> CellLoss:
-        assert isinstance(observed, Revealed)
+        gamma = observed.gamma
+        assert gamma
 
         def terms(click: float, lookup: Lookup) -> WeightedTerms:
-            return WeightedTerms(lookup(observed.gamma).astype(np.float32), 1.0, self.loss, self.link)
+            return WeightedTerms(lookup(gamma).astype(np.float32), 1.0, self.loss, self.link)
 
         return terms
+
+
+def _weighting_each_click(needs: Needs) -> Needs:
+    return replace(needs, if_logged=IfLogged.WEIGHT_EACH_CLICK) if needs.propensity else needs
 
 
 def _is_plain_when_unclicked(estimator: PointwiseEstimator, observed: Observed) -> bool:

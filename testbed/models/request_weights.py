@@ -1,7 +1,7 @@
 """An estimator's loss on impressions. The cells that were shown take the place of the clicks in an `Objective`."""
 
 import math
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -18,29 +18,21 @@ from testbed.models.regions import Region
 ROWS_AT_ONCE = 2**20
 
 
-@dataclass(frozen=True, kw_only=True)
-class WithImpressions(Observed):
-    """Keeps the last estimator's weights between the trials of one fit."""
-
-    gamma: CellValues | None = None
-    _last: list["ShownWeights"] = field(default_factory=list)
-
-    @classmethod
-    def of(cls, observed: Observed) -> "WithImpressions":
-        return cls(**{own.name: getattr(observed, own.name) for own in fields(observed)})
-
-    def weights(self, estimator: PointwiseEstimator) -> "ShownWeights":
-        if not self._last or self._last[0].estimator != estimator:
-            self._last[:] = [ShownWeights(estimator, replace(self, _last=[]))]
-        return self._last[0]
-
-
 @dataclass(frozen=True)
-class ShownWeights:
+class RequestWeights:
     """A cell's weights are their mean over the user's requests, in most of which it was not shown."""
 
     estimator: PointwiseEstimator
-    observed: WithImpressions
+    observed: Observed
+
+    @classmethod
+    def of(cls, estimator: PointwiseEstimator, observed: Observed) -> "RequestWeights":
+        """The last estimator's weights are kept between the trials of one fit."""
+        last = observed.memo.get("request weights")
+        if last is None or last.estimator != estimator:
+            # They hold a copy of the observations, since a circle of references would outlive the fit.
+            last = observed.memo["request weights"] = cls(estimator, replace(observed))
+        return last
 
     def objective(self, loss: LossName, link: Link, region: Region) -> Objective:
         cells, relevant_jump, total_jump = self._jumps
@@ -61,12 +53,14 @@ class ShownWeights:
     def _cells(self, theta: Array, seen: Array | float, lookup: Lookup) -> Cells:
         observed = self.observed
         cells = self.estimator.cells(theta, lookup(observed.gamma) if observed.gamma else None, observed.click_noise)
+        if not self.estimator.needs().impressions:
+            return cells
         cells = replace(cells, seen=seen, mean_theta=self._mean_seen)
         return replace(cells, imputed=lookup(observed.imputed)) if observed.imputed else cells
 
     @cached_property
     def _mean_seen(self) -> float:
-        rows = self.observed.shown()
+        rows = self.observed.require_impressions()
         return float(rows.shares @ rows.seen) / math.prod(self.observed.shape)
 
     @cached_property
@@ -75,7 +69,9 @@ class ShownWeights:
         if self.estimator.uses_relevance:
             return "any"
         theta, guess = PROBES[:, None], np.linspace(0, 1, 11)
-        cells = replace(self.estimator.cells(theta, None, self.observed.click_noise), seen=0.0, imputed=guess)
+        cells = replace(self.estimator.cells(theta, None, self.observed.click_noise), seen=0.0)
+        if self.observed.imputed:
+            cells = replace(cells, imputed=guess)
         relevant, irrelevant = self.estimator.weights(0.0, replace(cells, mean_theta=self._mean_seen))
         forms = {"nothing": (0, 0), "irrelevant": (0, 1), "imputed": (guess, 1 - guess)}
         return next(
@@ -94,7 +90,7 @@ class ShownWeights:
     @cached_property
     def _jumps(self) -> tuple[Observed, Listed, Listed]:
         """The cells whose weights differ from those of an unshown cell, and by how much."""
-        rows, items = self.observed.shown(), self.observed.shape[1]
+        rows, items = self.observed.require_impressions(), self.observed.shape[1]
         jumps = np.empty((2, len(rows.users)), np.float32)
         for start in range(0, len(rows.users), ROWS_AT_ONCE):
             part = slice(start, start + ROWS_AT_ONCE)

@@ -33,7 +33,7 @@ class Scores(Model, LogFormat, kind="scores"):
     """
 
     uses_propensity = False
-    _takes_tuning = False
+    _takes_tuning = _is_fitted = False
 
     path: FileByDraw
     """The file of scores, with the data's ids. `{draw}` in it stands for each folder that `testbed export` wrote."""

@@ -15,7 +15,7 @@ from testbed.core.parallel import ordered_map
 from testbed.core.seeds import Seed
 from testbed.data.cells import CellValues
 from testbed.data.observed import Observed
-from testbed.estimators.privileges import Method
+from testbed.estimators.needs import Method
 from testbed.metrics.names import Metric, NamedMetric
 from testbed.metrics.ranking import Ranking
 from testbed.metrics.weighted import Weighting, average
@@ -65,7 +65,7 @@ class Rule(Method, family="selection"):
         return self
 
     def selection(self, observed: Observed, seed: Seed) -> Selection:
-        propensity = self.needs()[0]
+        propensity = self.needs().propensity
         theta = propensity.resolve(propensity.lent(observed), Seed(seed.root)) if propensity else None
         training, validation = Region.everything(observed.shape, seed).split(self.holdout)
         judge = ranking_judge(replace(observed, theta=theta), validation, self.metric, self.weighting)

@@ -5,19 +5,11 @@ from dataclasses import asdict, dataclass, replace
 import pandas as pd
 
 from testbed.core.seeds import Seed
-from testbed.data.cells import Stored
-from testbed.data.observed import Observed, Revealed
 from testbed.estimators.propensities import KnownPropensity
-from testbed.models import Model
-from testbed.models.base import NAME_THEM
-from testbed.protocols.dataset import Dataset, load
+from testbed.protocols.dataset import Dataset
 from testbed.protocols.impression_splits import impression_split, shares_one_draw
 from testbed.protocols.options import Data
 from testbed.protocols.splits import Gain, HeldOutClicks, Split, click_split, hold_out, random_test_split
-from testbed.worlds.recipes import Recipe
-from testbed.worlds.world import World
-
-NO_PROPENSITIES = "This data has no logged propensities. Use `propensity: popularity`."
 
 
 @dataclass(frozen=True)
@@ -30,23 +22,6 @@ class Protocol:
 
     def table(self) -> pd.DataFrame:
         return pd.DataFrame([asdict(self)])
-
-
-def why_unusable(model: Model, origin: Recipe | Data) -> str | None:
-    if isinstance(origin, Recipe):
-        return model.why_unusable(origin)
-    (propensity, sees_relevance), dataset = model.needs(), load(origin)
-    if sees_relevance:
-        return f"'{model.name}' needs the true relevance, which real data lack. Remove it."
-    if model.needs_impressions and dataset.observed.impressions is None:
-        return f"'{model.name}' needs impressions. {NAME_THEM}"
-    return model.why_unusable(None) or (NO_PROPENSITIES if dataset.lacks(propensity) else None)
-
-
-def observe_for(model: Model, world: World, seed: Seed, with_theta: bool = False) -> Observed:
-    propensity, sees_relevance = model.needs()
-    observed = world.observe(seed, with_theta or isinstance(propensity, KnownPropensity), model.needs_impressions)
-    return Revealed(**vars(observed), gamma=Stored(world.gamma())) if sees_relevance else observed
 
 
 def gain_of(dataset: Dataset, data: Data) -> Gain:

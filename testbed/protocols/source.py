@@ -4,6 +4,7 @@ from testbed.core.costs import Size
 from testbed.core.kinds import Options
 from testbed.core.seeds import Seed
 from testbed.protocols import dataset
+from testbed.protocols.dataset import Dataset
 from testbed.protocols.options import Data
 from testbed.worlds.recipes import Recipe
 from testbed.worlds.world import World
@@ -24,6 +25,11 @@ class Source(Options):
     def recipe(self) -> Recipe:
         assert isinstance(self.origin, Recipe)
         return self.origin
+
+    @property
+    def dataset(self) -> Dataset:
+        assert isinstance(self.origin, Data)
+        return dataset.load(self.origin)
 
     def world(self) -> World:
         return self.recipe.build(self.world_seed)

@@ -39,7 +39,7 @@ def perform(task: Planned | bytes, threads: int) -> Outcome:
     def unpack_and_run() -> Outcome:
         own = _unpack(task) if isinstance(task, bytes) else task
         with use_threads(threads):
-            return own.function(*own.arguments)
+            return attempt(own.function, *own.arguments)
 
     return attempt(unpack_and_run)
 

@@ -10,9 +10,9 @@ from testbed.core.errors import InputError
 from testbed.core.kinds import Label, Options, mistake, refuse
 from testbed.core.seeds import Seed
 from testbed.protocols import dataset
-from testbed.protocols.choice import NO_PROPENSITIES
 from testbed.protocols.options import Data
 from testbed.protocols.source import Source
+from testbed.protocols.supply import NO_PROPENSITIES
 from testbed.scenario.report_options import ReportOptions
 from testbed.studies.base import Mistake, Study
 from testbed.studies.registry import STUDIES, sections

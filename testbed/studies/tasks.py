@@ -3,6 +3,7 @@
 import traceback
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import pandas as pd
@@ -10,6 +11,7 @@ import pandas as pd
 from testbed.core.arrays import Array
 from testbed.core.costs import Cost
 from testbed.core.errors import FitError, InputError
+from testbed.estimators.undeclared import until_needs_are_met
 
 Output = dict[str, pd.DataFrame | Array]
 
@@ -45,7 +47,7 @@ class Task:
 
 def attempt(function: Callable[..., Any], *arguments: object) -> Output | Incomplete:
     try:
-        return function(*arguments)
+        return until_needs_are_met(arguments, partial(function, *arguments))
     except (FitError, InputError) as error:
         return Incomplete({}, [Failure(str(error))])
     except (Exception, SystemExit) as error:

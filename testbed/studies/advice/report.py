@@ -6,13 +6,13 @@ from typing import Any
 import pandas as pd
 from matplotlib.axes import Axes
 
+from testbed.core.privileges import IMPRESSIONS, Privileges
 from testbed.display import canvas
 from testbed.display.blocks import Block, Chart, Finding, Heading, Panels, Table, Text
 from testbed.display.marks import marked, marks_key
 from testbed.display.numbers import fixed, listing, number, percent, with_margin
 from testbed.display.parts import parts_table, scenario_yaml
 from testbed.display.presenter import Presenter
-from testbed.estimators.privileges import IMPRESSIONS, Privileges
 from testbed.models import Model
 from testbed.studies.advice.judging import FOLDS
 from testbed.studies.advice.result import FLOOR, NEGLIGIBLE, OVERALL, TRAINING, AdviceResult, Answer, Outcome

@@ -10,8 +10,8 @@ from testbed.core.kinds import Distinct, PositiveProbability
 from testbed.estimators import DR
 from testbed.models import MF, ClippedRelMF, Model, NaiveMF, RelMF, Scores
 from testbed.protocols import dataset
-from testbed.protocols.choice import why_unusable
 from testbed.protocols.source import Source
+from testbed.protocols.supply import why_unusable
 from testbed.studies.advice.judging import FOLDS, cross_validate
 from testbed.studies.advice.result import FLOOR, OVERALL, TRAINING, AdviceResult, floor_label
 from testbed.studies.advice.tables import FEWEST_CLICKS, comparison_tables, exploration_table
@@ -51,13 +51,13 @@ class Advice(Study):
             if (
                 text := "Fixed scores cannot be cross-validated. Remove them."
                 if isinstance(model, Scores)
-                else why_unusable(model, source.origin)
+                else why_unusable(model, source)
             ):
                 yield ("models", index), text
 
     def completed(self, source: Source) -> Self:
         """A log of nothing but clicks allows no DR."""
-        return self.model_copy(update={"models": [own for own in self.models if not why_unusable(own, source.origin)]})
+        return self.model_copy(update={"models": [own for own in self.models if not why_unusable(own, source)]})
 
     def tasks(self, source: Source, size: Size) -> Iterator[Task]:
         costs = [model.fitting_cost(size) for model in self.models]
@@ -94,7 +94,7 @@ def advise(source: Source, advice: Advice) -> Tables:
     evidence = cross_validate(log, [model._settled(own) for model, own in zip(models, chosen, strict=True)], seed)
     tables = comparison_tables(evidence, questions, log)
     tables["advice"]["chosen"] = [json.dumps(chosen[place]) for own in questions.values() for place in own.values()]
-    saw_impressions = [model.given_in(loaded.observed)["impressions"] for model in models]
+    saw_impressions = [model.needs().met_by(loaded.observed).impressions for model in models]
     tables["advice"]["impressions"] = [saw_impressions[place] for own in questions.values() for place in own.values()]
     clicks = [log.counts[log.clicks & rows].sum() for rows in (log.judging_rows, ~log.is_random)]
     if loaded.observed.impressions and min(clicks) >= FEWEST_CLICKS:

@@ -8,7 +8,7 @@ import pandas as pd
 from testbed.core.arrays import Array
 from testbed.core.finished import WORLD, Tables, with_world
 from testbed.core.intervals import Interval, holm, interval
-from testbed.estimators.privileges import Privileges
+from testbed.core.privileges import Privileges
 from testbed.metrics.weighted import Reported, reported_by_name
 from testbed.protocols.heavy_weights import allowances
 from testbed.studies.base import Outputs

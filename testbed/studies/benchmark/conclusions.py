@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from enum import StrEnum
 
-from testbed.estimators.privileges import Privileges
+from testbed.core.privileges import Privileges
 from testbed.metrics.weighted import Reported
 
 

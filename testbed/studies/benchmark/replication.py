@@ -8,17 +8,18 @@ import pandas as pd
 from testbed.core.arrays import indices
 from testbed.core.seeds import Seed
 from testbed.data.observed import Observed
-from testbed.estimators.propensities import Auto, KnownPropensity
+from testbed.estimators.propensities import Auto, KnownPropensity, Propensity
 from testbed.models import Model, Scores
 from testbed.models.fitted import Learned
 from testbed.models.selection import Rule
 from testbed.protocols import dataset
-from testbed.protocols.choice import data_split, observe_for
+from testbed.protocols.choice import data_split
 from testbed.protocols.draws import draw_seed
 from testbed.protocols.heavy_weights import weight_tails
 from testbed.protocols.scoring import Scoring, UserScores, evaluate, item_slices, why_no_log_loss
 from testbed.protocols.source import Source
 from testbed.protocols.splits import Split, world_split
+from testbed.protocols.supply import observe_for, with_privileges
 from testbed.studies.benchmark.given_scores import score_guesses
 from testbed.studies.benchmark.model_error import sampled_predictions
 from testbed.studies.benchmark.without_factors import scores_without_factors
@@ -28,7 +29,7 @@ from testbed.worlds.world import World
 
 def fit(source: Source, model: Model, scoring: Scoring, replication: int, rule: Rule | None = None) -> Output:
     seed = draw_seed(source, replication)
-    world, split = draw(source, model, scoring, seed, with_theta=bool(rule and rule.privileges()))
+    world, split = draw(source, model, scoring, seed, with_theta=bool(rule and rule.needs().privileges))
     if isinstance(model, Scores):
         learned = Learned(model.ranked(split.observed), probabilities=model.as_probabilities)
     else:
@@ -36,15 +37,15 @@ def fit(source: Source, model: Model, scoring: Scoring, replication: int, rule: 
         learned = chooser.fit(split.observed, seed).learned
     slices = item_slices(split, scoring.convention)
     scores = evaluate(learned, split, scoring, slices)
-    given = model.given_in(split.observed)
+    given = model.needs().met_by(split.observed)
     facts = {
         "status": "diverged" if learned.diverged else "ok" if learned.converged else "unconverged",
-        "propensity": _propensity_used(model, split.observed, real_data=world is None),
-        "privileges": (given["privileges"] or (rule.privileges() if rule else "")) if world else "",
+        "propensity": _propensity_used(given.propensity, split.observed, real_data=world is None),
+        "privileges": (given.privileges or (rule.needs().privileges if rule else "")) if world else "",
         "trials": learned.trials,
         "chosen": json.dumps({"read": model.description()} if isinstance(model, Scores) else learned.chosen),
         "propensity_log_rmse": _propensity_error(model, split.observed, world, seed) if world else np.nan,
-        "impressions": given["impressions"],
+        "impressions": given.impressions,
     }
     runs = metric_rows(scores, learned, split)
     alike = scores_without_factors(learned, split, scoring)
@@ -71,8 +72,8 @@ def draw(
     if source.data:
         return None, data_split(dataset.load(source.data), source.data, seed)
     world = source.world()
-    observed = observe_for(model, world, seed, with_theta)
-    observed = model.briefed(observed, source.recipe, source.world_seed, scoring.gain)
+    observed = observe_for(model.needs(), world, seed, with_theta)
+    observed = with_privileges(observed, model.needs(), source, world, scoring.gain)
     return world, world_split(world, observed, scoring.gain)
 
 
@@ -82,9 +83,8 @@ def metric_rows(scores: dict[str, UserScores], learned: Learned, split: Split) -
     return rows[["metric", "slice", "value", "users", "users_left_out", "note"]]
 
 
-def _propensity_used(model: Model, observed: Observed, real_data: bool) -> str:
-    propensity = model.needs()[0]
-    if propensity is None or (model._prefers_impressions and observed.impressions is not None):
+def _propensity_used(propensity: Propensity | None, observed: Observed, real_data: bool) -> str:
+    if propensity is None:
         return ""
     if isinstance(propensity, Auto) and observed.theta is None:
         return "popularity"
@@ -95,7 +95,7 @@ def _propensity_used(model: Model, observed: Observed, real_data: bool) -> str:
 
 def _propensity_error(model: Model, observed: Observed, world: World, seed: Seed) -> float:
     """The root mean square of log(θ̂/θ) over the cells that can be exposed; NaN unless the model has a θ̂."""
-    propensity = model.needs()[0]
+    propensity = model.needs().propensity
     if propensity is None or propensity.kind in ("auto", "true"):
         return np.nan
     estimate, squares, cells = propensity.resolve(propensity.lent(observed), Seed(seed.root)), 0.0, 0

@@ -13,7 +13,7 @@ import pandas as pd
 
 from testbed.core.finished import label_of
 from testbed.core.intervals import LEVEL
-from testbed.estimators.privileges import Privileges
+from testbed.core.privileges import Privileges
 from testbed.metrics.names import BY_GAIN, stored_metric
 from testbed.metrics.weighted import Reported, reported_by_name
 from testbed.studies.base import Result

@@ -13,10 +13,11 @@ from testbed.core.kinds import Distinct
 from testbed.models import WMF, ExpoMF, IPSPopularity, Model, NaiveMF, Popularity, Random, RelMF, Scores
 from testbed.models.selection import Rule
 from testbed.protocols import dataset
-from testbed.protocols.choice import NO_PROPENSITIES, gain_of, why_unusable
+from testbed.protocols.choice import gain_of
 from testbed.protocols.draws import draw_name
 from testbed.protocols.scoring import Scoring
 from testbed.protocols.source import Source
+from testbed.protocols.supply import NO_PROPENSITIES, why_unusable
 from testbed.studies.base import Estimate, Mistake, Outputs, Study
 from testbed.studies.benchmark.at_best import at_best_tables, deciding_metric, fit_at_best
 from testbed.studies.benchmark.comparison import compare
@@ -52,7 +53,7 @@ class Benchmark(Scoring, Study):
         if self.best_by_gamma and (source.data or deciding_metric(self) is None):
             yield ("best_by_gamma",), "This needs a world, and a metric such as ndcg@10 among `metrics`. Remove it."
         if data := source.data:
-            if self.select and dataset.load(data).lacks(self.select.needs()[0]):
+            if self.select and dataset.load(data).lacks(self.select.needs().propensity):
                 yield ("select",), NO_PROPENSITIES
             if self.convention == "saito2020" and dataset.load(data).tested is None:
                 yield ("convention",), "This convention ranks test items. Give `data.test`, or remove the key."
@@ -90,7 +91,7 @@ class Benchmark(Scoring, Study):
                 if isinstance(model, Scores) and model.is_by_draw:
                     own = model.for_draw(draw_name(source, replication))
                 yield Task(fit, (source, own, scoring, replication, rule), cost, title, tags, FAILED)
-                if self.best_by_gamma and model._is_tuned() and not model.needs()[1]:
+                if self.best_by_gamma and model._is_tuned() and not model.needs().relevance:
                     yield Task(fit_at_best, (source, model, scoring, replication), cost, f"{title}, at its best", tags)
 
     @classmethod
@@ -109,7 +110,7 @@ class Benchmark(Scoring, Study):
 
 
 def _why_unusable(model: Model, source: Source, scoring: Scoring) -> str | None:
-    if text := why_unusable(model, source.origin):
+    if text := why_unusable(model, source):
         return text
     if not isinstance(model, Scores) or model.is_by_draw:
         return None

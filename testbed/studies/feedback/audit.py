@@ -46,7 +46,7 @@ class LoopAudit:
             weights = self._weights(estimator, block, seen, self.mean_thetas[-1])
             self.sums[estimator.name] += _total(weights.expected(clicks), losses)
             # Given the past, which is exact for weights that depend on the click alone.
-            exact = np.nan if estimator.needs_impressions else _total(weights.expected(block.click_chance), losses)
+            exact = np.nan if estimator.needs().impressions else _total(weights.expected(block.click_chance), losses)
             self.expectations[estimator.name] += exact
 
     def rows(self) -> list[dict[str, object]]:
@@ -74,7 +74,7 @@ class LoopAudit:
 
     def _weights(self, estimator: PointwiseEstimator, block: Block, seen: Array, mean_theta: float) -> OutcomeWeights:
         cells = self.inputs.cells(estimator, block)
-        if estimator.needs_impressions:
+        if estimator.needs().impressions:
             cells = replace(cells, seen=seen, mean_theta=mean_theta)
         return OutcomeWeights.of(estimator, cells, block.gamma.shape)
 

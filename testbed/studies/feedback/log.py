@@ -21,7 +21,7 @@ class LoopLog:
     """The first draw counts as one request of each user, like every round after it."""
 
     def __init__(self, first: Observed) -> None:
-        shown = first.shown()
+        shown = first.require_impressions()
         assert shown.theta is not None
         cells = cell_keys(shown.users, shown.items, first.shape[1])
         self.rows, self.counts = rows_of(cells, shown.clicks, shown.seen, shown.theta), shown.counts.copy()

@@ -16,6 +16,7 @@ from testbed.data.observed import Observed
 from testbed.estimators import ShownOnly
 from testbed.models import MF, ClickRate, Model
 from testbed.protocols.source import Source
+from testbed.protocols.supply import with_privileges
 from testbed.studies.feedback.audit import LoopAudit
 from testbed.studies.feedback.log import LoopLog, rows_of
 from testbed.studies.feedback.measures import RoundMeasures
@@ -39,21 +40,21 @@ def rounds(source: Source, model: Model, options: FeedbackOptions, replication: 
     """No stream names the model, so all models meet the same first log, random slates, looks and relevance."""
     world, seed = source.world(), source.stream("feedback", replication)
     first = world.observe(seed, with_impressions=True)
-    log = LoopLog(model.briefed(first, source.recipe, source.world_seed, "fresh"))
+    log = LoopLog(with_privileges(first, model.needs(), source, world, "fresh"))
     audit = LoopAudit(world, options.estimators, options.prediction, options.loss)
     _audit_first_log(audit, world, log.first)
-    refitter = Refitter(model, source, options.retune_every, options.warm_start, seed)
+    refitter = Refitter(model, options.retune_every, options.warm_start, seed)
     for number in range(options.rounds):
         observed = log.observed()
         learned = refitter.fit(observed)
         measures = _play(world, learned.values, options, observed.clicks, log, audit, seed.child("round", number))
-        given = model.given_in(observed)
-        fit = {"privileges": given["privileges"], "debiased": is_debiased(model)}
+        given = model.needs().met_by(observed)
+        fit = {"privileges": given.privileges, "debiased": is_debiased(model)}
         fit |= {"diverged": learned.diverged, "trials": learned.trials, "chosen": json.dumps(learned.chosen)}
         yield {
             "feedback_runs": [{"metric": name, "value": value} for name, value in measures.values().items()],
             "feedback_audit_runs": audit.rows(),
-            "feedback_fits": [fit | {"impressions": given["impressions"]}],
+            "feedback_fits": [fit | {"impressions": given.impressions}],
         }
 
 
@@ -61,7 +62,7 @@ def is_debiased(model: Model) -> bool:
     """A click rate and the loss on what was shown use impressions, but correct for nothing that the policy chose."""
     if isinstance(model, ClickRate) or (isinstance(model, MF) and isinstance(model.estimator, ShownOnly)):
         return False
-    return bool(model.needs()[0] or model.needs_impressions)
+    return bool(model.needs().propensity or model.needs().impressions)
 
 
 def _play(
@@ -110,7 +111,7 @@ def _spread(by_position: Array, shown: Array, items: int) -> Array:
 
 
 def _audit_first_log(audit: LoopAudit, world: World, first: Observed) -> None:
-    shown = first.shown()
+    shown = first.require_impressions()
     seen = shown.by_cell(shown.seen, world.items)
     audit.start_round(world.mean_theta)
     for rows in world.row_blocks:

@@ -3,31 +3,26 @@
 from dataclasses import replace
 
 from testbed.core.seeds import Seed
-from testbed.data.cells import Stored
-from testbed.data.observed import Observed, Revealed
+from testbed.data.observed import Observed
 from testbed.models import Model, Scores
 from testbed.models.fitted import Learned
-from testbed.protocols.source import Source
 
 
 class Refitter:
     """Between two searches for its settings, the model keeps those of the last, and may start from its last fit."""
 
-    def __init__(self, model: Model, source: Source, retune_every: int, warm_start: bool, seed: Seed) -> None:
+    def __init__(self, model: Model, retune_every: int, warm_start: bool, seed: Seed) -> None:
         self.model, self.settled, self.seed = model, model, seed
         self.retune_every, self.warm_start = retune_every, warm_start
-        self.gamma = Stored(source.world().gamma()) if model.needs()[1] else None
         self.last: Learned | None = None
         self.fits = 0
 
     def fit(self, observed: Observed) -> Learned:
-        if self.gamma and self.model.kind == "oracle":
-            return Learned(self.gamma)
+        if observed.gamma and self.model.kind == "oracle":
+            return Learned(observed.gamma)
         if isinstance(self.model, Scores):
             return Learned(self.model.ranked(observed))
         observed = replace(observed, previous=self.last.values if self.last and self.warm_start else None)
-        if self.gamma:
-            observed = Revealed(**vars(observed), gamma=self.gamma)
         retunes = self.fits % self.retune_every == 0
         self.last = (self.model if retunes else self.settled).fit(observed, self.seed).learned
         if retunes:

@@ -11,7 +11,7 @@ import pandas as pd
 
 from testbed.core.finished import label_of
 from testbed.core.intervals import LEVEL
-from testbed.estimators.privileges import Privileges
+from testbed.core.privileges import Privileges
 from testbed.studies.base import Result
 from testbed.studies.feedback.tables import EXPLORATION
 

@@ -11,6 +11,7 @@ from testbed.estimators.propensities import KnownPropensity
 from testbed.models import Model, Scores
 from testbed.models.imputing import why_no_imputation, with_matched_imputation
 from testbed.protocols.source import Source
+from testbed.protocols.supply import why_unusable
 from testbed.studies.audit.simulation.replay import is_imputed_anew
 from testbed.studies.base import Estimate, Mistake, Outputs
 from testbed.studies.feedback.loop import run_loop
@@ -38,7 +39,7 @@ class Feedback(FeedbackOptions):
         for index, estimator in enumerate(self.estimators):
             if not isinstance(estimator.propensity, KnownPropensity) or is_imputed_anew(estimator):
                 yield ("estimators", index), "Here θ is logged and ĝ fixed. Remove `propensity` or `imputed_from`."
-            elif text := why_no_imputation(estimator, source.recipe):
+            elif text := why_no_imputation(estimator.needs(), source.recipe):
                 yield ("estimators", index, "imputation"), text
         try:
             self.prediction.check(source.shape(), takes_logs=self.loss == "log")
@@ -78,8 +79,8 @@ class Feedback(FeedbackOptions):
 
 
 def _why_unusable(model: Model, source: Source) -> str | None:
-    if model.kind == "ceiling":
+    if model.needs().prior:
         return "The ceiling is for one draw of clicks. In a loop, `oracle` shows the most that could be earned."
     if isinstance(model, Scores) and model.is_by_draw:
         return "A loop's draws cannot be exported. Give one file of scores, or make the model a plug-in."
-    return model.why_unusable(source.recipe)
+    return why_unusable(model, source)

@@ -36,7 +36,7 @@ def sums_over_cells(estimator: Estimator) -> bool:
 
 def has_item_weights(estimator: Estimator) -> bool:
     by_item = type(estimator.propensity) is PopularityEstimate and not estimator.uses_relevance
-    return by_item and not estimator.needs_impressions and sums_over_cells(estimator)
+    return by_item and not estimator.needs().impressions and sums_over_cells(estimator)
 
 
 @dataclass

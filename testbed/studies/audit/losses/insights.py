@@ -60,7 +60,7 @@ def _limit_ndcgs(inputs: EstimatorInputs, estimators: list[PointwiseEstimator], 
 
 def _limit(inputs: EstimatorInputs, estimator: PointwiseEstimator, block: Block) -> Array:
     """E[w¹]/(E[w¹] + E[w⁰])."""
-    if estimator.needs_impressions:
+    if estimator.needs().impressions:
         outcomes = ShownOutcomes.of(block)
         relevant, irrelevant = map(outcomes.expected, outcomes.weights(estimator, inputs.cells(estimator, block)))
     else:

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from testbed.core.finished import with_world
-from testbed.estimators.privileges import Privileges
+from testbed.core.privileges import Privileges
 from testbed.studies.audit.verdicts.result import BiasResult
 
 SETTING = ["point", "prediction", "loss"]

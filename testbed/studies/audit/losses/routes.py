@@ -51,7 +51,7 @@ def _pointwise_rows(
         return [], []
     passes, draws = {}, dict[Key, Array]()
     for shown, route in (False, PointwisePass), (True, ShownPass):
-        if own := [estimator for estimator in estimators if estimator.needs_impressions == shown]:
+        if own := [estimator for estimator in estimators if estimator.needs().impressions == shown]:
             passes[shown], own_draws = route(inputs, audit.predictions, audit.losses, own).run(drawn)
             draws |= own_draws
     requests: list[Request] = [(p, loss, e) for p in audit.predictions for loss in audit.losses for e in estimators]
@@ -60,16 +60,16 @@ def _pointwise_rows(
             draws[(prediction.name, loss), estimator.name] = values
     rows, by_popularity = [], []
     for prediction, loss, estimator in requests:
-        target, sums = (prediction.name, loss), passes[estimator.needs_impressions]
+        target, sums = (prediction.name, loss), passes[estimator.needs().impressions]
         ideal, moments = sums.ideal[target], sums.moments[target, estimator.name]
         exact = isinstance(estimator, PointwiseEstimator) and has_fixed_weights(estimator)
         names = {"prediction": prediction.name, "loss": loss, "estimator": estimator.name}
         facts = moments.facts(world.cells, exact, exact and not world.slates)
         facts |= {"ideal": ideal.sum() / world.cells}
         facts |= {"max_weight_error": sums.weight_error[estimator.name] if exact else np.nan}
-        given: dict[str, Any] = {"privileges": estimator.privileges()}
-        if estimator.needs_impressions:
-            given["imputed_from"] = estimator.imputation_source("another_draw") or "none"
+        given: dict[str, Any] = {"privileges": estimator.needs().privileges}
+        if estimator.needs().impressions:
+            given["imputed_from"] = estimator.needs().imputation_source("another_draw") or "none"
         rows.append(Row(names, {**facts, **given}, draws[target, estimator.name]))
         if exact:
             by_popularity.append(_split_by_popularity(world, sums.expected_clicks, moments, ideal).assign(**names))
@@ -93,7 +93,7 @@ def _pairwise_rows(inputs: EstimatorInputs, audit: AuditOptions, drawn: list[Bat
             facts = moments.facts(pairs, exact, exact) | {"ideal": ideal}
             facts["max_weight_error"] = pair_weight_error(inputs, estimator) if exact else np.nan
             names = {"prediction": prediction.name, "loss": "pairwise", "estimator": estimator.name}
-            rows.append(Row(names, {**facts, "privileges": estimator.privileges()}, draws))
+            rows.append(Row(names, {**facts, "privileges": estimator.needs().privileges}, draws))
     return rows
 
 

@@ -39,7 +39,7 @@ class Audit(AuditOptions):
             yield ("estimators",), "Pairwise estimators need at least two items. Remove them."
         yield from prediction_mistakes(source, "predictions", self.predictions, pairwise or "log" in self.losses)
         for index, estimator in enumerate(self.estimators):
-            if not source.data and (text := why_no_imputation(estimator, source.recipe)):
+            if not source.data and (text := why_no_imputation(estimator.needs(), source.recipe)):
                 yield ("estimators", index, "imputation"), text
 
     def completed(self, source: Source) -> Self:
@@ -104,7 +104,7 @@ def _cost(size: Size, audit: Audit, slate: int) -> Cost:
     memory = size.resident + 16 * size.block * (12 + 3 * targets + rows) + 100 * rows * audit.replications
     memory += 250 * rows * size.items
     work = rows * (size.cells + audit.replications * size.clicks / 4)
-    if shown := sum(estimator.needs_impressions for estimator in audit.estimators):
+    if shown := sum(estimator.needs().impressions for estimator in audit.estimators):
         # With position bias, a cell has two outcomes for each place in a slate.
         outcomes = 1 + 2 * slate
         memory += 16 * size.block * outcomes * (7 + 2 * shown * targets) + 150 * size.impressions

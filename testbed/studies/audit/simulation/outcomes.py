@@ -101,7 +101,7 @@ class EstimatorInputs:
 
     @classmethod
     def for_estimators(cls, world: World, estimators: list[Estimator], seed: Seed) -> "EstimatorInputs":
-        models = {estimator.imputer for estimator in estimators if isinstance(estimator.imputer, Model)}
+        models = {imputer for estimator in estimators if isinstance(imputer := estimator.needs().imputer, Model)}
         inputs = cls.gather(world, [estimator.propensity for estimator in estimators], seed)
         return replace(inputs, imputations={model: on_another_draw(model, world) for model in models})
 
@@ -121,13 +121,13 @@ class EstimatorInputs:
     def cells(self, estimator: Estimator, block: Block) -> Cells:
         """`seen` is as if clicks were all that is known: θ."""
         cells = estimator.cells(self.theta(estimator.propensity, block), block.gamma, self.world.click_noise)
-        if not estimator.needs_impressions:
+        if not estimator.needs().impressions:
             return cells
         cells = replace(cells, seen=block.theta, mean_theta=self.world.mean_theta)
-        return replace(cells, imputed=self.imputed(estimator, block)) if estimator.uses_imputation else cells
+        return replace(cells, imputed=self.imputed(estimator, block)) if estimator.needs().imputer else cells
 
     def imputed(self, estimator: Estimator, block: Block) -> Array:
-        if isinstance(imputer := estimator.imputer, Model):
+        if isinstance(imputer := estimator.needs().imputer, Model):
             return self.imputations[imputer].grid(indices(block.rows), np.arange(self.world.items))
         return imputer.of(self.world, block, "imputation")
 

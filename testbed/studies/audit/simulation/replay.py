@@ -66,7 +66,7 @@ class DenseCells:
         world, propensities = inputs.world, [estimator.propensity for estimator in estimators]
         if any(map(is_imputed_anew, estimators)):
             propensities.append(Auto())
-        fixed = [each for each in estimators if each.uses_imputation and not is_imputed_anew(each)]
+        fixed = [each for each in estimators if each.needs().imputer and not is_imputed_anew(each)]
         return cls(
             DenseTheta.prepare(inputs, propensities),
             world.gamma() if any(estimator.uses_relevance for estimator in estimators) else None,
@@ -76,14 +76,14 @@ class DenseCells:
     def of(self, estimator: Estimator, clicks: Array, seen: Array | None) -> Cells:
         world = self.thetas.inputs.world
         cells = estimator.cells(self.thetas.of(estimator.propensity, clicks), self.gamma, world.click_noise)
-        if seen is None or not estimator.needs_impressions:
+        if seen is None or not estimator.needs().impressions:
             return cells
         cells = replace(cells, seen=seen, mean_theta=world.mean_theta)
         if is_imputed_anew(estimator):
             cross_fit = estimator.imputed_from == "cross_fit"
-            values = on_this_draw(estimator.imputer, self._observed(clicks, seen), world.seed, cross_fit)
+            values = on_this_draw(estimator.needs().imputer, self._observed(clicks, seen), world.seed, cross_fit)
             return replace(cells, imputed=values.grid(np.arange(world.users), np.arange(world.items)))
-        return replace(cells, imputed=self.imputed[estimator.name]) if estimator.uses_imputation else cells
+        return replace(cells, imputed=self.imputed[estimator.name]) if estimator.needs().imputer else cells
 
     def _observed(self, clicks: Array, seen: Array) -> Observed:
         theta, (users, items) = self.thetas.known[Auto()], (part.astype(np.int32) for part in np.nonzero(seen))
@@ -93,7 +93,7 @@ class DenseCells:
 
 
 def is_imputed_anew(estimator: Estimator) -> bool:
-    return estimator.imputation_source("another_draw") in ("cross_fit", "same_draw")
+    return estimator.needs().imputation_source("another_draw") in ("cross_fit", "same_draw")
 
 
 def _clicks_alone(clicks: Array) -> Observed:
@@ -109,7 +109,7 @@ def replay_draws(inputs: EstimatorInputs, requests: list[Request], batches: list
             losses[prediction.name, loss] = local_losses(loss, prediction.whole(world))
 
     def draws(batch: Batch) -> Iterator[Any]:
-        if any(estimator.needs_impressions for estimator in estimators.values()):
+        if any(estimator.needs().impressions for estimator in estimators.values()):
             return dense_impressions(world, batch)
         return ((clicks, None) for clicks in dense_clicks(world, batch))
 

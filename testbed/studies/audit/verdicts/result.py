@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from testbed.core.finished import label_of
-from testbed.estimators.privileges import Privileges
+from testbed.core.privileges import Privileges
 from testbed.metrics.names import Metric, parse_metric
 from testbed.studies.audit.verdicts.options import MAX_REPLICATIONS
 from testbed.studies.base import Result

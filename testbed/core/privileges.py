@@ -1,0 +1,45 @@
+"""What a method knew beyond the clicks, as tables store it and reports word it."""
+
+from typing import Any, Self
+
+TRUE_THETA, DISTORTED_THETA = "true θ", "distorted θ"
+TRUE_GAMMA, TRUE_PRIOR, IMPRESSIONS = "true γ", "true prior", "impressions"
+
+
+class Privileges(str):
+    """What a method knew that one with only the clicks would not, in words: `true θ and impressions`."""
+
+    @classmethod
+    def of(cls, *parts: str) -> Self:
+        return cls(" and ".join(filter(None, parts)))
+
+    @classmethod
+    def of_row(cls, row: Any) -> Self:
+        """Read a table's `privileges` and `impressions` columns. Runs of earlier versions lack the second."""
+        return cls.of(row.privileges, IMPRESSIONS if getattr(row, "impressions", False) else "")
+
+    @property
+    def theta(self) -> bool:
+        """Whether it is given θ, true or distorted."""
+        return TRUE_THETA in self or self.distorted
+
+    @property
+    def distorted(self) -> bool:
+        return DISTORTED_THETA in self
+
+    @property
+    def gamma(self) -> bool:
+        return TRUE_GAMMA in self
+
+    @property
+    def prior(self) -> bool:
+        return TRUE_PRIOR in self
+
+    @property
+    def impressions(self) -> bool:
+        return IMPRESSIONS in self
+
+    @property
+    def is_reference(self) -> bool:
+        """Whether it knows so much that it is a yardstick for the others, and no contestant."""
+        return self.gamma or self.prior

@@ -1,0 +1,112 @@
+"""What a method is given. It declares one value, the frame fulfils that, and reports read it."""
+
+import inspect
+from dataclasses import dataclass, replace
+from enum import Enum, auto
+from typing import Any, ClassVar, Self
+
+from pydantic import model_validator
+
+from testbed.core.kinds import Part
+from testbed.core.privileges import TRUE_GAMMA, TRUE_PRIOR, Privileges
+from testbed.data.observed import Observed
+from testbed.estimators.imputations import Imputation, ImputedFrom, as_imputation
+from testbed.estimators.propensities import Auto, Propensity
+from testbed.worlds.predictions import Prediction
+
+IMPUTATION_OPTIONS = ("imputation", "imputed_from")
+
+
+class IfLogged(Enum):
+    """What a model that can do without impressions makes of them, where there are some."""
+
+    IGNORE = auto()
+    # A cell may be clicked in many requests, and each click has a propensity of its own.
+    WEIGHT_EACH_CLICK = auto()
+    USE_IN_PLACE_OF_THETA = auto()
+
+
+@dataclass(frozen=True)
+class Needs:
+    """What a method needs beyond the clicks.
+
+    `propensity` is where its θ comes from, and `relevance` is the true γ. `imputer` is the prediction or the model
+    behind its ĝ. `prior` is that of the world's generator.
+    """
+
+    propensity: Propensity | None = None
+    relevance: bool = False
+    impressions: bool = False
+    if_logged: IfLogged = IfLogged.IGNORE
+    imputer: Any = None
+    imputed_from: ImputedFrom | None = None
+    prior: bool = False
+
+    def imputation_source(self, default: ImputedFrom) -> str:
+        """`prediction`, or what the imputing model is fitted on. It is empty without an imputation."""
+        if self.imputer is None:
+            return ""
+        return "prediction" if isinstance(self.imputer, Prediction) else self.imputed_from or default
+
+    def met_by(self, observed: Observed) -> Self:
+        """What a fit to these observations really uses."""
+        if self.if_logged == IfLogged.USE_IN_PLACE_OF_THETA and observed.impressions is not None:
+            return replace(self, propensity=None, impressions=True)
+        return self
+
+    @property
+    def privileges(self) -> str:
+        """The value of the tables' `privileges` column. What its imputation knows, the method knows."""
+        sources = [self.propensity, self.imputer.needs().propensity if isinstance(self.imputer, Method) else None]
+        theta = next((source.privilege for source in sources if source and source.privilege), "")
+        knows_gamma = self.relevance or (isinstance(self.imputer, Prediction) and self.imputer.follows_relevance)
+        return str(Privileges.of(theta, TRUE_GAMMA if knows_gamma else "", TRUE_PRIOR if self.prior else ""))
+
+
+class Method(Part):
+    """An estimator or a model. Its class says what it uses, and its options say where that comes from."""
+
+    uses_propensity: ClassVar[bool] = True
+    uses_relevance: ClassVar[bool] = False
+    uses_impressions: ClassVar[bool] = False
+    uses_imputation: ClassVar[bool] = False
+    # Options that came after the first release, whose names a plug-in may already use for something else.
+    _later_options: ClassVar[tuple[str, ...]] = IMPUTATION_OPTIONS
+
+    propensity: Propensity = Auto()
+    """Where θ comes from."""
+    imputation: Imputation = None
+    """ĝ: a prediction, or a model whose scores estimate γ; by default `click_rate`."""
+    imputed_from: ImputedFrom | None = None
+    """What such a model is fitted on: by default `another_draw` in an audit, and `cross_fit` in training."""
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        # Pydantic would take a plug-in's method or property of such a name for the option's default.
+        for name in cls._later_options:
+            if hasattr(cls, name) and name not in inspect.get_annotations(cls):
+                cls.__annotations__[name] = ClassVar[Any]
+
+    @classmethod
+    def options(cls) -> dict[str, Any]:
+        hidden = [] if cls.uses_propensity else ["propensity"]
+        hidden += [name for name in IMPUTATION_OPTIONS if not (cls._may_impute() or cls._redefines(name))]
+        return {name: field for name, field in super().options().items() if name not in hidden}
+
+    @classmethod
+    def _may_impute(cls) -> bool:
+        return cls.uses_imputation
+
+    @model_validator(mode="after")
+    def _only_a_model_is_fitted(self) -> Self:
+        if isinstance(self.imputation, Prediction) and self.imputed_from:
+            raise ValueError("A prediction is not fitted. Remove `imputed_from`, or make the `imputation` a model.")
+        return self
+
+    def needs(self) -> Needs:
+        needs = Needs(self.propensity if self.uses_propensity else None, self.uses_relevance, self.uses_impressions)
+        return self._with_imputation(needs) if self.uses_imputation else needs
+
+    def _with_imputation(self, needs: Needs) -> Needs:
+        imputer = self.imputation or as_imputation("click_rate")
+        return replace(needs, impressions=True, imputer=imputer, imputed_from=self.imputed_from)
