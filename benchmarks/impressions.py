@@ -17,7 +17,6 @@ from testbed.core.parallel import use_threads
 from testbed.core.seeds import Seed
 from testbed.models import ClickRate
 from testbed.models.imputing import on_another_draw
-from testbed.studies.advice.scenario import advice_scenario
 from testbed.studies.audit.losses.routes import audit_losses
 from testbed.studies.audit.losses.study import Audit
 from testbed.worlds import Synthetic
@@ -60,5 +59,7 @@ def log_rows(cores: int) -> Iterator[Row]:
         folder = Path(name)
         parquet.write_table(pa.concat_tables(impression_tables(world, 20, Seed(0))), folder / "log.parquet")
         pa.default_memory_pool().release_unused()
-        (folder / "diagnosis.yaml").write_text(json.dumps(advice_scenario("diagnosis", {"log": "log.parquet"})))
+        (folder / "diagnosis.yaml").write_text(
+            json.dumps({"data": {"train": "log.parquet", "impressions": True}, "advice": {}})
+        )
         yield whole_run("20 million impressions: read and diagnose", folder / "diagnosis.yaml", folder, cores, 4)

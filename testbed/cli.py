@@ -78,27 +78,23 @@ def diagnose(
     with _exit_statuses():
         from testbed.runs.runner import default_folder, run_sweep
         from testbed.scenario.sweep import load, parse_overrides
-        from testbed.studies.advice.scenario import advice_scenario, has_evidence
-        from testbed.studies.diagnosis.scenario import scenario_for
+        from testbed.studies.diagnose import plan_diagnosis
 
         named = {role: name for role, _, name in (column.partition("=") for column in columns or [])}
-        options = {"log": str(log.expanduser().absolute()), "threshold": threshold, "columns": named or None}
-        options["separator"] = separator
-        given, overrides = (
-            {key: value for key, value in options.items() if value is not None},
-            parse_overrides(assignments or []),
-        )
-        # Keys of the other scenario ask for that one, whatever the log has.
-        by_worlds = {key.partition(".")[0] for key in overrides} & {"world", "sweep", "audit", "benchmark"}
-        by_evidence = not by_worlds and has_evidence(str(options["log"]), named, separator)
-        scenario = (advice_scenario if by_evidence else scenario_for)(f"diagnosis of {log.stem}", given)
+        flags = {"threshold": threshold, "columns": named or None, "separator": separator}
+        reading = {key: value for key, value in flags.items() if value is not None}
+        overrides = parse_overrides(assignments or [])
+        plan = plan_diagnosis(f"diagnosis of {log.stem}", str(log.expanduser().absolute()), reading, overrides)
+        if plan.warning:
+            say(f"Warning: {plan.warning}")
         try:
-            sweep = load(scenario, overrides)
+            sweep = load(plan.scenario, plan.overrides)
         except InputError as error:
-            section = "data" if by_evidence else "world"
-            flags = f"Here those keys are --threshold, --separator, --column ROLE=NAME and --set {section}.KEY=VALUE."
-            text = str(error).replace(f"scenario: {section}: ", "")
-            raise InputError(f"{text}\n{flags}" if "`" in text else text) from None
+            hint = (
+                f"Here those keys are --threshold, --separator, --column ROLE=NAME and --set {plan.section}.KEY=VALUE."
+            )
+            text = str(error).replace(f"scenario: {plan.section}: ", "")
+            raise InputError(f"{text}\n{hint}" if "`" in text else text) from None
         folder = out.expanduser() if out else default_folder(sweep.name)
         _conclude(run_sweep(sweep, folder, jobs, as_command=True), folder)
 

@@ -23,6 +23,7 @@ from testbed.report.outline import charts_of
 from testbed.report.overview import findings
 from testbed.scenario.sweep import load
 from testbed.studies.advice.result import TRAINING, AdviceResult, Outcome
+from testbed.studies.diagnose import plan_diagnosis
 from testbed.studies.impressions.result import Fit, ImpressionsResult
 from testbed.worlds import Synthetic
 from testbed.worlds.written_log import impression_tables
@@ -335,3 +336,19 @@ def test_each_exported_draw_has_its_own_impressions(here):
     for draw in draws:
         clicked = pd.read_csv(draw / "impressions.csv").query("click == 1")[["user", "item"]]
         assert sorted(clicked.to_numpy().tolist()) == pd.read_csv(draw / "clicks.csv").to_numpy().tolist()
+
+
+@pytest.mark.parametrize(
+    ("overrides", "section", "placed", "warned"),
+    [
+        ({}, "data", {}, False),
+        ({"world.clicks": 1}, "data", {"data.clicks": 1}, False),
+        ({"data.columns.random": "none", "data.columns.propensity": "none"}, "world", None, False),
+        ({"world.max_users": 9, "data.clicks": 1}, "world", {"world.max_users": 9, "world.clicks": 1}, True),
+    ],
+)
+def test_an_override_never_changes_the_study_of_a_diagnosis_in_silence(here, overrides, section, placed, warned):
+    simulated()[1].head(50).to_csv("log.csv", index=False)
+    plan = plan_diagnosis("d", "log.csv", {}, overrides)
+    assert (section in plan.scenario, "random and propensity column goes unused" in plan.warning) == (True, warned)
+    assert placed is None or plan.overrides == placed

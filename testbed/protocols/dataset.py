@@ -1,7 +1,7 @@
 """Read the training and test files of a `data` section into one set of ids."""
 
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 import numpy as np
 import pandas as pd
@@ -15,6 +15,7 @@ from testbed.data.logs import Pairs, is_yes_or_no, logged, require_values, to_im
 from testbed.data.observed import Observed
 from testbed.data.requests import later_rows
 from testbed.estimators.propensities import Auto, KnownPropensity, Propensity
+from testbed.protocols.collection import Collection
 from testbed.protocols.options import Data
 from testbed.readers.events import Events, read_events, sorted_ids
 from testbed.readers.matrices import names_of, read_probabilities, require_same_names, require_shape
@@ -28,6 +29,7 @@ class Dataset:
     inflate them, since the users like them who had none are missing.
     """
 
+    options: Data
     observed: Observed
     notes: list[str]
     relevant: sparse.csr_array | None = None
@@ -36,6 +38,13 @@ class Dataset:
     weighted_users: Array | None = None
     guesses: tuple[str, ...] = ()
     log: ImpressionLog | None = None
+
+    @cached_property
+    def collection(self) -> Collection:
+        test_is_random = self.tested is not None
+        if self.log:
+            return Collection.of_impressions(self.options, test_is_random, self.log)
+        return Collection.of_clicks(self.options, test_is_random, self.observed.theta is not None)
 
     def lacks(self, propensity: Propensity | None) -> bool:
         needs_truth = isinstance(propensity, KnownPropensity) and not isinstance(propensity, Auto)
@@ -66,7 +75,7 @@ def load(data: Data) -> Dataset:
     test = [to_pairs(each, form, user_ids, item_ids) for each, form in zip(sources[1:], forms[1:], strict=True)]
     if not train.clicked.any():
         raise InputError(f"{data.train} holds no click. Lower `threshold`, or check `columns.value`.")
-    dataset = Dataset(log.observed() if log else train.observed(user_ids, item_ids), [train.note])
+    dataset = Dataset(data, log.observed() if log else train.observed(user_ids, item_ids), [train.note])
     if data.propensities:
         dataset = _with_propensities(dataset, data, sources[0])
     guesses = train.guesses
@@ -151,7 +160,7 @@ def _with_propensities(dataset: Dataset, data: Data, train: Events) -> Dataset:
         row, column = impossible[0] + 1
         raise InputError(f"{data.propensities}, row {row}, column {column}: 0, yet the cell was clicked. Correct it.")
     notes = [*dataset.notes, f"{data.propensities}: a propensity for every cell."]
-    return Dataset(replace(dataset.observed, theta=Stored(matrix)), notes)
+    return Dataset(data, replace(dataset.observed, theta=Stored(matrix)), notes)
 
 
 def _with_test(dataset: Dataset, data: Data, train: Pairs, test: Pairs, seen: Events, events: Events) -> Dataset:
@@ -175,12 +184,12 @@ def _with_test(dataset: Dataset, data: Data, train: Pairs, test: Pairs, seen: Ev
         if test.propensities is None and train.propensities is not None:
             notes.append(f"{events.name} has no propensities, so its clicks take their item's average from training.")
         users = dataset.observed.user_ids.isin(seen.user_ids) | (not test.clicked.all())
-        return Dataset(dataset.observed, notes, relevant, None, _test_theta(test, dataset.observed), users)
+        return Dataset(data, dataset.observed, notes, relevant, None, _test_theta(test, dataset.observed), users)
     if relevant.nnz == tested.nnz:
         raise InputError(
             f"Every pair in {events.name} is a click, so any order of them is perfect. Use `candidates: all`."
         )
-    return Dataset(dataset.observed, notes, relevant, tested)
+    return Dataset(data, dataset.observed, notes, relevant, tested)
 
 
 def _test_theta(test: Pairs, training: Observed) -> Listed | None:

@@ -3,8 +3,7 @@
 from testbed.core.costs import Size
 from testbed.core.kinds import Options
 from testbed.core.seeds import Seed
-from testbed.protocols import dataset
-from testbed.protocols.dataset import Dataset
+from testbed.protocols.dataset import Dataset, load
 from testbed.protocols.options import Data
 from testbed.worlds.recipes import Recipe
 from testbed.worlds.world import World
@@ -29,25 +28,25 @@ class Source(Options):
     @property
     def dataset(self) -> Dataset:
         assert isinstance(self.origin, Data)
-        return dataset.load(self.origin)
+        return load(self.origin)
 
     def world(self) -> World:
         return self.recipe.build(self.world_seed)
 
     def guesses(self) -> tuple[str, ...]:
         """A warning for each guess that reading its files took."""
-        return dataset.load(self.origin).guesses if isinstance(self.origin, Data) else self.origin.guesses()
+        return self.dataset.guesses if isinstance(self.origin, Data) else self.origin.guesses()
 
     def stream(self, *names: str | int) -> Seed:
         return Seed(self.click_seed, names)
 
     def shape(self) -> tuple[int, int]:
-        return dataset.load(self.origin).observed.shape if isinstance(self.origin, Data) else self.origin.shape()
+        return self.dataset.observed.shape if isinstance(self.origin, Data) else self.origin.shape()
 
     def size(self) -> Size:
         if isinstance(self.origin, Recipe):
             return self.origin.estimated_size()
-        loaded = dataset.load(self.origin)
+        loaded = self.dataset
         clicks, shown = loaded.observed.clicks.nnz, len(loaded.log.users) if loaded.log else 0
         reading = 3 * sum(file.size for file in (self.origin.train, self.origin.test) if file)
         if loaded.log:

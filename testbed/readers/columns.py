@@ -142,6 +142,16 @@ def context_roles(table: Table, named: Columns, taken: dict[str, int], impressio
     return found
 
 
+def evidence_roles(header: list[str], named: dict[str, str]) -> list[str]:
+    """Which of the roles `random` and `propensity` a column has, by being named or by a usual name."""
+    usual, names = CONTEXT | ALIASES, set(map(plain, header))
+    return [
+        role
+        for role in ("random", "propensity")
+        if (str(named[role]).lower() != "none" if role in named else names & usual[role])
+    ]
+
+
 def names_context(named: Columns) -> bool:
     return any((getattr(named, role) or "none").lower() != "none" for role in CONTEXT)
 

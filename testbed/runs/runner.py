@@ -15,7 +15,6 @@ from tqdm import tqdm
 from testbed.core.errors import InputError, say
 from testbed.core.finished import Run
 from testbed.core.kinds import as_written
-from testbed.protocols import dataset
 from testbed.runs import execute, identity
 from testbed.runs.assemble import assemble
 from testbed.runs.folder import RunFolder, open_folder, require_run
@@ -86,12 +85,12 @@ def describe_plan(sweep: Sweep, jobs: int | None) -> str:
     tasks = list({task.key: task for task in plan(sweep)}.values())
     allocation = allocate(tasks, count_jobs(jobs))
     users, items = max((point.scenario.source.shape() for point in sweep.points), key=math.prod)
-    sources = dict.fromkeys(point.scenario.data for point in sweep.points if point.scenario.data)
+    logs = {point.scenario.data: point.scenario.source for point in sweep.points if point.scenario.data}
     scenarios = [point.scenario for point in sweep.points]
     guesses = [text for each in scenarios for study in each.studies.values() for text in study.guesses(each.source)]
     lines = [
         f"{sweep.name} is valid.",
-        *(note for data in sources for note in dataset.load(data).notes),
+        *(note for source in logs.values() for note in source.dataset.notes),
         *(f"Warning: {guess}" for guess in dict.fromkeys(guesses)),
         f"points: {len(sweep.points):,}",
         f"tasks:  {len(tasks):,}, of which {sum('model' in task.tags for task in tasks):,} fit a model",

@@ -9,7 +9,6 @@ from pydantic import BeforeValidator, Field, create_model, model_validator
 from testbed.core.errors import InputError
 from testbed.core.kinds import Label, Options, mistake, refuse
 from testbed.core.seeds import Seed
-from testbed.protocols import dataset
 from testbed.protocols.options import Data
 from testbed.protocols.source import Source
 from testbed.protocols.supply import NO_PROPENSITIES
@@ -80,7 +79,7 @@ class Scenario(Options):
             if self.world:
                 yield ("data",), "Give either `world` or `data`, not both."
             try:
-                loaded = dataset.load(self.data)
+                loaded = self.source.dataset
             except InputError as error:
                 yield ("data",), str(error)
                 return

@@ -9,7 +9,6 @@ from testbed.core.finished import Run, Tables
 from testbed.core.kinds import Distinct, PositiveProbability
 from testbed.estimators import DR
 from testbed.models import MF, ClippedRelMF, Model, NaiveMF, RelMF, Scores
-from testbed.protocols import dataset
 from testbed.protocols.source import Source
 from testbed.protocols.supply import why_unusable
 from testbed.studies.advice.judging import FOLDS, cross_validate
@@ -41,8 +40,7 @@ class Advice(Study):
     """Shares of random traffic to put a price on."""
 
     def mistakes(self, source: Source) -> Iterator[Mistake]:
-        log = source.data and dataset.load(source.data).log
-        if not log or not (log.has_random_rows or log.propensities is not None):
+        if not (source.data and source.dataset.collection.can_compare_training):
             yield (), "Advice needs `data` with `impressions: true`, and with random rows or propensities."
             return
         if len(self.models) < 2:
@@ -74,7 +72,7 @@ class Advice(Study):
 
 
 def advise(source: Source, advice: Advice) -> Tables:
-    loaded = dataset.load(source.data)
+    loaded = source.dataset
     log = loaded.log
     theta = log.impressions().theta if log else None
     assert log and theta is not None
@@ -97,6 +95,6 @@ def advise(source: Source, advice: Advice) -> Tables:
     saw_impressions = [model.needs().met_by(loaded.observed).impressions for model in models]
     tables["advice"]["impressions"] = [saw_impressions[place] for own in questions.values() for place in own.values()]
     clicks = [log.counts[log.clicks & rows].sum() for rows in (log.judging_rows, ~log.is_random)]
-    if loaded.observed.impressions and min(clicks) >= FEWEST_CLICKS:
+    if loaded.collection.has_unclicked_rows and min(clicks) >= FEWEST_CLICKS:
         tables["exploration"] = exploration_table(evidence, list(range(len(advice.models))), advice.exploration, log)
     return tables

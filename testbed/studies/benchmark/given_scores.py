@@ -5,8 +5,7 @@ import numpy as np
 from testbed.core.arrays import indices
 from testbed.core.errors import InputError
 from testbed.models import Scores
-from testbed.protocols import dataset
-from testbed.protocols.choice import data_split
+from testbed.protocols.log_splits import data_split
 from testbed.protocols.scoring import Scoring, require_scores
 from testbed.protocols.source import Source
 from testbed.protocols.splits import Split, split_before_clicks
@@ -15,9 +14,7 @@ from testbed.protocols.splits import Split, split_before_clicks
 def score_guesses(model: Scores, source: Source, scoring: Scoring, drawn: Split | None = None) -> tuple[str, ...]:
     """Warnings about the file. Users without a relevant candidate need no scores, since any order serves them alike."""
     data, depth, cut_short = source.data, max(metric.k for metric in scoring.named), 0
-    split = drawn or (
-        data_split(dataset.load(data), data, source.stream()) if data else split_before_clicks(source.shape())
-    )
+    split = drawn or (data_split(source.dataset, source.stream()) if data else split_before_clicks(source.shape()))
     scores, users, partly, wholly = model.listed(split.observed), 0, 0, 0
     for rows in split.blocks:
         items, gains, candidates = split.judgements(rows)

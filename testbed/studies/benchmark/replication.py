@@ -12,10 +12,9 @@ from testbed.estimators.propensities import Auto, KnownPropensity, Propensity
 from testbed.models import Model, Scores
 from testbed.models.fitted import Learned
 from testbed.models.selection import Rule
-from testbed.protocols import dataset
-from testbed.protocols.choice import data_split
 from testbed.protocols.draws import draw_seed
 from testbed.protocols.heavy_weights import weight_tails
+from testbed.protocols.log_splits import data_split
 from testbed.protocols.scoring import Scoring, UserScores, evaluate, item_slices, why_no_log_loss
 from testbed.protocols.source import Source
 from testbed.protocols.splits import Split, world_split
@@ -70,7 +69,7 @@ def draw(
     source: Source, model: Model, scoring: Scoring, seed: Seed, with_theta: bool = False
 ) -> tuple[World | None, Split]:
     if source.data:
-        return None, data_split(dataset.load(source.data), source.data, seed)
+        return None, data_split(source.dataset, seed)
     world = source.world()
     observed = observe_for(model.needs(), world, seed, with_theta)
     observed = with_privileges(observed, model.needs(), source, world, scoring.gain)

@@ -12,8 +12,7 @@ from testbed.core.finished import Run, Tables
 from testbed.core.kinds import Distinct
 from testbed.models import WMF, ExpoMF, IPSPopularity, Model, NaiveMF, Popularity, Random, RelMF, Scores
 from testbed.models.selection import Rule
-from testbed.protocols import dataset
-from testbed.protocols.choice import gain_of
+from testbed.protocols.collection import JudgedOn
 from testbed.protocols.draws import draw_name
 from testbed.protocols.scoring import Scoring
 from testbed.protocols.source import Source
@@ -52,12 +51,12 @@ class Benchmark(Scoring, Study):
     def mistakes(self, source: Source) -> Iterator[Mistake]:
         if self.best_by_gamma and (source.data or deciding_metric(self) is None):
             yield ("best_by_gamma",), "This needs a world, and a metric such as ndcg@10 among `metrics`. Remove it."
-        if data := source.data:
-            if self.select and dataset.load(data).lacks(self.select.needs().propensity):
+        if source.data:
+            if self.select and source.dataset.lacks(self.select.needs().propensity):
                 yield ("select",), NO_PROPENSITIES
-            if self.convention == "saito2020" and dataset.load(data).tested is None:
+            if self.convention == "saito2020" and source.dataset.collection.judged_on != JudgedOn.TESTED_ITEMS:
                 yield ("convention",), "This convention ranks test items. Give `data.test`, or remove the key."
-            if "gain" in self.model_fields_set and self.gain != (gain := gain_of(dataset.load(data), data)):
+            if "gain" in self.model_fields_set and self.gain != (gain := source.dataset.collection.gain):
                 yield ("gain",), f"On these data the protocol sets the gain, to `{gain}`. Remove the key."
         for index, model in enumerate(self.models):
             if text := _why_unusable(model, source, self):
@@ -75,7 +74,7 @@ class Benchmark(Scoring, Study):
             return self
         taken = {name for model in self.models for name in (model.kind, model.name)}
         baselines = [model for model in (Random(), Popularity()) if model.kind not in taken]
-        gain = gain_of(dataset.load(source.data), source.data)
+        gain = source.dataset.collection.gain
         return self.model_copy(update={"models": [*baselines, *self.models], "gain": gain})
 
     def tasks(self, source: Source, size: Size) -> Iterator[Task]:

@@ -1,6 +1,7 @@
 """Describe the source."""
 
 from collections.abc import Iterator
+from dataclasses import asdict
 
 import numpy as np
 import pandas as pd
@@ -8,10 +9,9 @@ import pandas as pd
 from testbed.core.costs import Size
 from testbed.core.finished import Run, Tables
 from testbed.data.observed import item_clicks
-from testbed.protocols import dataset
-from testbed.protocols.choice import data_protocol
 from testbed.protocols.source import Source
 from testbed.studies.base import Outputs, Result, Study
+from testbed.studies.description.protocol import protocol_note
 from testbed.studies.tasks import Task
 from testbed.worlds.profile import long_tail, profile
 
@@ -41,9 +41,9 @@ def describe(source: Source) -> Tables:
     guesses = {"input_guesses": pd.DataFrame({"warning": source.guesses()})} if source.guesses() else {}
     if not source.data:
         return profile(source.world()) | guesses
-    loaded = dataset.load(source.data)
+    loaded = source.dataset
     return guesses | {
         "data": pd.DataFrame({"note": loaded.notes}),
-        "protocol": data_protocol(loaded, source.data).table(),
+        "protocol": pd.DataFrame([asdict(protocol_note(loaded))]),
         "long_tail": long_tail(np.sort(item_clicks(loaded.observed.clicks))[::-1]),
     }

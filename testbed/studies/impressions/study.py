@@ -7,7 +7,6 @@ import pandas as pd
 
 from testbed.core.costs import Size
 from testbed.core.finished import Run, Tables
-from testbed.protocols import dataset
 from testbed.protocols.source import Source
 from testbed.studies.base import Estimate, Outputs, Study
 from testbed.studies.impressions.checks import position_bias, propensity_checks
@@ -22,7 +21,7 @@ class ImpressionChecks(Study):
 
     @classmethod
     def applies_to(cls, source: Source) -> bool:
-        return bool(source.data and dataset.load(source.data).log)
+        return bool(source.data and source.dataset.collection.has_requests)
 
     def tasks(self, source: Source, size: Size) -> Iterator[Task]:
         yield Task(check_log, (source,), size.one_pass, "checks of the log")
@@ -37,19 +36,19 @@ class ImpressionChecks(Study):
 
 
 def check_log(source: Source) -> Tables:
-    log = dataset.load(source.data).log
+    log, collection = source.dataset.log, source.dataset.collection
     assert log
     summary = {
         "impressions": int(log.counts.sum(dtype=float)),
         "requests": int(log.requests.sum()),
         "clicks": int(log.counts[log.clicks].sum(dtype=float)),
         "random_rows": int(log.counts[log.is_random].sum(dtype=float)),
-        "share_never_random": np.mean(log.random_shares == 0) if log.has_random_rows else np.nan,
-        "propensities": "logged" if log.propensities is not None else "estimated" if log.has_random_rows else "",
+        "share_never_random": np.mean(log.random_shares == 0) if collection.has_random_rows else np.nan,
+        "propensities": collection.propensities,
     }
     tables = {"impressions": pd.DataFrame([summary])}
-    if log.has_random_rows and log.positions.any():
+    if collection.has_random_rows and log.positions.any():
         tables["position_bias"] = position_bias(log)
-    if log.propensities is not None and not log.clicks.all():
+    if collection.logs_propensities and collection.has_unclicked_rows:
         tables["propensity_checks"] = propensity_checks(log)
     return tables

@@ -1,0 +1,72 @@
+"""How a log was collected, and so what models are judged on. Every estimate on real data reads this."""
+
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import Literal, Self
+
+from testbed.data.impression_log import ImpressionLog
+from testbed.protocols.options import Data
+from testbed.protocols.splits import Gain
+
+
+class JudgedOn(Enum):
+    # Each user's items in a test file, which were exposed at random.
+    TESTED_ITEMS = auto()
+    # The clicks of a test file, or of the latest rows, among all items.
+    OTHER_CLICKS = auto()
+    # A random share of the log's own clicks, among all items.
+    HELD_OUT_CLICKS = auto()
+    # A share of the log's random rows.
+    RANDOM_ROWS = auto()
+    # The clicks of a share of the log's requests, among all items.
+    HELD_OUT_REQUESTS = auto()
+
+
+@dataclass(frozen=True)
+class Collection:
+    """What a log's rows are, as its `data` section declares and its columns show.
+
+    With `has_requests` each row is an impression in some request, and a propensity is that request's. Without, rows
+    that repeat a pair were merged, and a propensity is the pair's over the whole log.
+    """
+
+    judged_on: JudgedOn
+    has_requests: bool = False
+    has_unclicked_rows: bool = False
+    has_random_rows: bool = False
+    logs_propensities: bool = False
+
+    @classmethod
+    def of_clicks(cls, data: Data, test_is_random: bool, logs_propensities: bool) -> Self:
+        if test_is_random:
+            judged_on = JudgedOn.TESTED_ITEMS
+        else:
+            judged_on = JudgedOn.OTHER_CLICKS if data.test or data.needs_times else JudgedOn.HELD_OUT_CLICKS
+        return cls(judged_on, logs_propensities=logs_propensities)
+
+    @classmethod
+    def of_impressions(cls, data: Data, test_is_random: bool, log: ImpressionLog) -> Self:
+        if data.test:
+            judged_on = JudgedOn.TESTED_ITEMS if test_is_random else JudgedOn.OTHER_CLICKS
+        elif log.has_random_rows:
+            judged_on = JudgedOn.RANDOM_ROWS
+        elif log.lists_pairs_once and not data.needs_times:
+            judged_on = JudgedOn.HELD_OUT_CLICKS
+        else:
+            judged_on = JudgedOn.HELD_OUT_REQUESTS
+        return cls(judged_on, True, not log.clicks.all(), log.has_random_rows, log.propensities is not None)
+
+    @property
+    def gain(self) -> Gain:
+        """A test file or another request draws relevance anew, while held-out clicks share the training clicks'."""
+        return "realised" if self.judged_on == JudgedOn.HELD_OUT_CLICKS else "fresh"
+
+    @property
+    def propensities(self) -> Literal["logged", "estimated", ""]:
+        """Where the chance of an impression comes from. Random rows allow an estimate."""
+        return "logged" if self.logs_propensities else "estimated" if self.has_random_rows else ""
+
+    @property
+    def can_compare_training(self) -> bool:
+        """Whether its own rows can show which of two ways to train ranks better."""
+        return self.has_requests and bool(self.propensities)

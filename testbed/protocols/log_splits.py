@@ -1,0 +1,95 @@
+"""Split real data into what is trained on and what is judged, as its `Collection` says."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from testbed.core.arrays import row_blocks
+from testbed.core.errors import InputError
+from testbed.core.seeds import Seed
+from testbed.data.cells import CellValues
+from testbed.data.impression_log import LOTS, ImpressionLog
+from testbed.data.impressions import Impressions
+from testbed.data.observed import Observed
+from testbed.protocols.collection import JudgedOn
+from testbed.protocols.dataset import Dataset
+from testbed.protocols.options import Data
+from testbed.protocols.splits import (
+    LOG_BLOCK_CELLS,
+    HeldOutClicks,
+    Judgements,
+    Split,
+    click_split,
+    hold_out,
+    random_test_split,
+)
+
+
+def data_split(dataset: Dataset, seed: Seed) -> Split:
+    data, observed = dataset.options, dataset.observed
+    judged_on = dataset.collection.judged_on
+    if judged_on == JudgedOn.TESTED_ITEMS:
+        return random_test_split(observed, dataset.relevant, dataset.tested)
+    if judged_on == JudgedOn.OTHER_CLICKS:
+        assert dataset.weighted_users is not None
+        theta = _metric_theta(data, replace(observed, theta=dataset.test_theta or observed.theta), seed)
+        return click_split(observed, HeldOutClicks(dataset.relevant, theta, 1.0, dataset.weighted_users))
+    if dataset.log:
+        return _split_rows(dataset.log, data, judged_on, seed)
+    return hold_out(observed, _metric_theta(data, observed, seed), data.test_share, seed)
+
+
+def _metric_theta(data: Data, observed: Observed, seed: Seed) -> CellValues:
+    """The θ that weights the test clicks."""
+    return data.propensity.resolve(data.propensity.lent(observed), Seed(seed.root))
+
+
+def _split_rows(log: ImpressionLog, data: Data, judged_on: JudgedOn, seed: Seed) -> Split:
+    training, test, share = _training_and_test(log, data, seed)
+    observed, items = training.observed(), len(log.item_ids)
+    rows = test.impressions()
+    if judged_on == JudgedOn.RANDOM_ROWS:
+        rows = rows.only(test.is_random)
+    if not rows.clicks.any():
+        raise InputError(
+            f"{data.train}: none of the held-out rows is a click. Raise `test_share`, or give a `test` file."
+        )
+    if judged_on == JudgedOn.RANDOM_ROWS:
+        return _by_click_rate(observed, rows)
+    clicks = rows.only(rows.clicks).pattern(items)
+    if judged_on == JudgedOn.HELD_OUT_CLICKS:
+        # A log of clicks alone lists a user without a training click only thanks to a held-out one.
+        counted = np.diff(observed.clicks.indptr) > 0 if log.clicks.all() else log.requests > 0
+        return click_split(observed, HeldOutClicks(clicks, _metric_theta(data, log.observed(), seed), share, counted))
+    rows = replace(rows, counts=rows.counts / share)
+    if (per_request := rows.effective_theta(items)) and data.propensity.kind in ("auto", "true"):
+        # A click on any other cell would be weighted per request too.
+        theta: CellValues = replace(per_request, fallback=per_request.fallback / np.median(rows.shares))
+    else:
+        theta = _metric_theta(data, log.observed(), seed)
+    return _among_all_items(observed, HeldOutClicks(clicks, theta, 1.0, test.requests > 0, ranks_training_clicks=True))
+
+
+def _training_and_test(log: ImpressionLog, data: Data, seed: Seed) -> tuple[ImpressionLog, ImpressionLog, float]:
+    """The last value is the share of its period's judging rows that the test has."""
+    if data.needs_times:
+        return log.period(late=False), log.period(late=True), 1.0
+    lots = seed.generator("test rows").permutation(LOTS)[: np.clip(round(data.test_share * LOTS), 1, LOTS - 1)]
+    return log.without(lots), log.only(lots), len(lots) / LOTS
+
+
+def _by_click_rate(observed: Observed, rows: Impressions) -> Split:
+    items = observed.shape[1]
+    rates = rows.pattern(items)
+    rates.data = rows.by_cell(rows.counts * rows.clicks, items).values / rows.by_cell(rows.counts, items).values
+    return random_test_split(observed, rates, rows.pattern(items))
+
+
+def _among_all_items(observed: Observed, held_out: HeldOutClicks) -> Split:
+    """Each request draws relevance anew, so an item that was clicked in training is a candidate like any other."""
+
+    def judgements(users: slice) -> Judgements:
+        gains = held_out.clicks[users].toarray()
+        return Judgements(np.arange(observed.shape[1]), gains, np.ones(gains.shape, bool))
+
+    return Split(observed, row_blocks(*observed.shape, LOG_BLOCK_CELLS), judgements, held_out)

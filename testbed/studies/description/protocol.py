@@ -1,0 +1,59 @@
+"""The protocol of real data, in words."""
+
+from dataclasses import dataclass
+
+from testbed.estimators.propensities import KnownPropensity
+from testbed.protocols.collection import JudgedOn
+from testbed.protocols.dataset import Dataset
+
+
+@dataclass(frozen=True)
+class ProtocolNote:
+    """`propensity` names the θ that weights held-out clicks, if those are the test."""
+
+    note: str
+    propensity: str = ""
+    estimated: bool = False
+
+
+def protocol_note(dataset: Dataset) -> ProtocolNote:
+    data, judged_on = dataset.options, dataset.collection.judged_on
+    if judged_on == JudgedOn.TESTED_ITEMS:
+        return ProtocolNote("Each user's test items are ranked. They are taken to have been exposed at random.")
+    held = f"{'The latest' if data.needs_times else 'A random'} {data.test_share:.0%} of the"
+    if judged_on == JudgedOn.RANDOM_ROWS:
+        rows = "rows are held out, and the random ones among them"
+        return ProtocolNote(
+            f"{held} {rows if data.needs_times else 'random slates are held out, and'} ranked for each user. An item's "
+            "gain is its click rate there, whatever its position. Pairs that also occur in training are kept."
+        )
+    is_known = isinstance(data.propensity, KnownPropensity) and bool(dataset.test_theta or dataset.observed.theta)
+    theta = data.propensity.name
+    if theta in ("auto", "true"):
+        theta = "logged" if is_known else "popularity"
+    if judged_on == JudgedOn.HELD_OUT_REQUESTS:
+        note = (
+            f"{held} requests are held out, and all items are ranked. Each metric comes naive, IPS-weighted and "
+            f"self-normalised (snips), with {theta} propensities. IPS weights a click by 1/θ over the user's requests, "
+            "and counts nothing for items that the policy never shows."
+        )
+        return ProtocolNote(note, theta, estimated=not is_known)
+    if judged_on == JudgedOn.OTHER_CLICKS:
+        clicks = "The test file's clicks are" if data.test else f"{held} rows are"
+        weight = "1/θ, and so estimates DCG with the fresh gain γ"
+        if dataset.weighted_users is not None and not dataset.weighted_users.all():
+            weight += ", for the users in the training file"
+    else:
+        clicks = f"{held} clicks are"
+        weight = (
+            f"(1 − {1 - data.test_share:.4g}θ)/({data.test_share:g}θ), and so estimates DCG with the realised gain "
+            "(whether an item is relevant, given that it has no training click)"
+        )
+        weight += "" if dataset.collection.has_unclicked_rows else ", for users with a training click"
+    note = (
+        f"{clicks} held out, and all items that a user did not click in training are ranked. Held-out clicks share "
+        f"the log's exposure bias, so each metric comes naive, IPS-weighted and self-normalised (snips), with {theta} "
+        f"propensities; MAP has no weighted form. IPS DCG weights a click by {weight}. IPS recall estimates pooled "
+        "recall: all users' hits over all their relevant items. Both are only as good as the propensities."
+    )
+    return ProtocolNote(note, theta, estimated=not is_known)
