@@ -26,7 +26,7 @@ from testbed.estimators.undeclared import until_needs_are_met
 from testbed.models import tuning
 from testbed.models.fitted import Fitted, Learned, arrays_of
 from testbed.models.regions import GROUPS, Region
-from testbed.models.selection import HeldOutShare, Selection, ranking_judge
+from testbed.models.selection import HeldOutShare, Judge, Selection, ranking_judge
 from testbed.models.space import (
     NOT_TUNABLE,
     Space,
@@ -65,6 +65,8 @@ class Model(Method, family="model"):
     _tuned_by_default: ClassVar[Space] = {}
     _not_tunable: ClassVar[frozenset[str]] = frozenset()
     _takes_tuning: ClassVar[bool] = True
+    # A factor model tunes inside `learn`, so that a subclass which wraps `learn` wraps the whole search.
+    _tunes_within_learn: ClassVar[bool] = False
     # False for scores that were made elsewhere.
     _is_fitted: ClassVar[bool] = True
     _later_options = (*Method._later_options, *TUNING_OPTIONS)
@@ -86,12 +88,17 @@ class Model(Method, family="model"):
         return {name: field for name, field in super().options().items() if name not in hidden}
 
     def _tuning_option(self, name: str) -> Any:
-        return Model.model_fields[name].default if self._redefines(name) else getattr(self, name)
+        return Model.model_fields[name].default if self._repurposes(name) else getattr(self, name)
+
+    @classmethod
+    def _repurposes(cls, name: str) -> bool:
+        """Whether a plug-in means something else by this option of tuning. A factor model's only changes the default."""
+        return cls._redefines(name) and not cls._tunes_within_learn
 
     @model_validator(mode="before")
     @classmethod
     def _required_options_may_be_tuned(cls, value: Any) -> Any:
-        if not isinstance(value, Mapping) or cls._redefines("tune") or not isinstance(value.get("tune"), dict):
+        if not isinstance(value, Mapping) or cls._repurposes("tune") or not isinstance(value.get("tune"), dict):
             return value
         required = [name for name, field in cls.options().items() if field.is_required() and name in value["tune"]]
         space = as_space({name: value["tune"][name] for name in required})
@@ -99,7 +106,7 @@ class Model(Method, family="model"):
 
     @model_validator(mode="after")
     def _tunable(self) -> Self:
-        fixed = {name for name in NOT_TUNABLE if name == "tune" or not self._redefines(name)} | self._not_tunable
+        fixed = {name for name in NOT_TUNABLE if name == "tune" or not self._repurposes(name)} | self._not_tunable
         if space := self._tuning_option("tune"):
             check_space(self, space, [name for name in self.options() if name not in fixed])
         if self._tuning_option("select") == "loss" and not hasattr(self, "held_out_loss"):
@@ -120,7 +127,7 @@ class Model(Method, family="model"):
         return corners(self, self._space())
 
     def _is_tuned(self) -> bool:
-        in_rounds = inspect.isgeneratorfunction(self.learn)
+        in_rounds = self._tunes_within_learn or inspect.isgeneratorfunction(self.learn)
         return self._tuning_option("tune") is not False and bool(self._space() or in_rounds)
 
     def _selected_by(self, selection: Selection) -> Self:
@@ -131,7 +138,7 @@ class Model(Method, family="model"):
 
     def _settled(self, chosen: dict[str, Any]) -> Self:
         """A copy that fits at once with the settings that an earlier fit chose."""
-        if not self._is_tuned() or self._redefines("tune"):
+        if not self._is_tuned() or self._repurposes("tune"):
             return self
         model = with_settings(self, {name: chosen[name] for name in self._space()}).model_copy(update={"tune": False})
         model._last_round_wanted = chosen.get("best_round")
@@ -196,29 +203,60 @@ class Model(Method, family="model"):
         return learned
 
     def _tuned(self, observed: Observed, seed: Seed) -> Learned:
-        if not self._is_tuned():
-            return self._last_round(observed, seed)
-        selection = self._selection
-        if selection is None:
-            training, validation = Region.everything(observed.shape, seed).split(self._tuning_option("holdout"))
-            selection = Selection(training, ranking_judge(observed, validation))
-
-        def judge(learned: Learned) -> float:
-            return selection.judge(learned.values)
-
-        observed = replace(observed, previous=None)
-        search = tuning.Search(observed, selection.training, lambda _: judge, seed)
-        search.over(self, self._space(), self._tuning_option("trials"), _ThroughLearn)
-        if (best := search.best) is None:
-            raise FitError(f"No setting of '{self.name}' gave finite scores. Check `learn` and the values in `tune`.")
-        learned = best.refit(observed, seed)
-        chosen = {name: as_written(getattr(best.trainer.model, name)) for name in self._space()}
+        if self._tunes_within_learn:
+            return tuning.Trial(_ThroughLearn(self), 1.0, None).refit(observed, seed)
+        best, trials = self._best_trial(_ThroughLearn, observed, seed)
+        learned: Learned = best.scores
+        if not trials:
+            return learned
+        chosen = self._chosen_for(best.trainer.model)
         if inspect.isgeneratorfunction(self.learn):
             chosen["best_round"] = best.rounds
-        return replace(learned, chosen=learned.chosen | chosen, trials=learned.trials + search.trials)
+        return replace(learned, chosen=learned.chosen | chosen, trials=learned.trials + trials)
 
-    def _last_round(self, observed: Observed, seed: Seed) -> Learned:
-        return tuning.Trial(_ThroughLearn(self), 1.0, self._last_round_wanted).refit(observed, seed)
+    def _best_trial(
+        self, trainer_of: Callable[[Any], tuning.Trainer], observed: Observed, seed: Seed, refit: bool = True
+    ) -> tuple[tuning.Trial, int]:
+        """Tune any model. Return the best trial with its scores, and the number of fits spent on finding it."""
+        everything = Region.everything(observed.shape, seed)
+        if not self._is_tuned():
+            trainer = trainer_of(self)
+            trial = tuning.Trial(trainer, trainer.searched_option(observed, everything).start, trainer.rounds)
+            return replace(trial, scores=trial.refit(observed, seed)), 0
+        # A search must start cold, since the last fit saw the cells that it holds out.
+        observed = replace(observed, previous=None)
+        training, validation = everything.split(self._tuning_option("holdout"))
+
+        def judge_of(trainer: tuning.Trainer) -> Judge:
+            judge = self._selection.judge if self._selection else self._judge(trainer, observed, validation, seed)
+            return lambda scores: judge(scores.values if isinstance(scores, Learned) else scores)
+
+        training = self._selection.training if self._selection else training
+        search = tuning.Search(observed, training, judge_of, seed, keep_scores=not refit)
+        search.over(self, self._space(), self._tuning_option("trials"), trainer_of)
+        if (best := search.best) is None:
+            raise FitError(self._why_no_trial_was_finite())
+        if refit:
+            best = replace(best, value=best.trainer.value_for_all_cells(best.value, training))
+            best = replace(best, scores=best.refit(observed, seed))
+        return best, search.trials
+
+    def _judge(self, trainer: Any, observed: Observed, validation: Region, seed: Seed) -> Judge:
+        return ranking_judge(observed, validation)
+
+    def _why_no_trial_was_finite(self) -> str:
+        return f"No setting of '{self.name}' gave finite scores. Check `learn` and the values in `tune`."
+
+    def _chosen_for(self, candidate: "Model") -> dict[str, Any]:
+        return {name: as_written(getattr(candidate, name)) for name in self._space()}
+
+    def _for_draw(self, draw_name: Callable[[], str]) -> Self:
+        """The model as it takes part in one replication."""
+        return self
+
+    def _ranking(self, observed: Observed, seed: Seed) -> Learned:
+        """What a study ranks by. Unlike the scores of `fit`, it leaves out no cell."""
+        return self.fit(observed, seed).learned
 
     def estimates_relevance(self, gain: str) -> bool:
         """False if under this gain its scores aim at something other than γ."""
@@ -258,7 +296,13 @@ class _ThroughLearn:
     """Any model as a `tuning.Trainer`. `learn` cannot skip cells, so held-out ones reach it as unclicked."""
 
     model: Model
-    rounds: None = None
+
+    @property
+    def rounds(self) -> int | None:
+        return self.model._last_round_wanted
+
+    def value_for_all_cells(self, value: float, training: Region) -> float:
+        return value
 
     def searched_option(self, observed: Observed, region: Region) -> tuning.SearchedOption:
         return tuning.SearchedOption(1.0, trials=1)

@@ -2,15 +2,13 @@
 
 from abc import abstractmethod
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 import numpy as np
 from pydantic import Field
 
 from testbed.core.costs import Cost, Size
-from testbed.core.errors import FitError
-from testbed.core.kinds import Positive, as_written
+from testbed.core.kinds import Positive
 from testbed.core.seeds import Seed
 from testbed.data.cells import Factored
 from testbed.data.observed import Observed
@@ -31,6 +29,7 @@ class FactorModel(Model):
 
     # Options that leave the loss itself alone, so that held-out losses can be compared across their values.
     solver_options: ClassVar[set[str]] = {"l2", "factors", "learning_rate"}
+    _tunes_within_learn = True
     _not_tunable = frozenset({"refit", "rounds"})
 
     factors: Annotated[int, Field(ge=1, le=2000)] = 16
@@ -53,13 +52,16 @@ class FactorModel(Model):
         """Where the search for `l2` starts."""
 
     def _warm_start(self, observed: Observed) -> Factored | None:
-        """A search must start cold, since the last fit saw the cells that it holds out."""
-        return observed.previous if self.tune is False and isinstance(observed.previous, Factored) else None
+        return observed.previous if isinstance(observed.previous, Factored) else None
 
     def searched_option(self, observed: Observed, region: Region) -> tuning.SearchedOption:
         if self.l2:
             return tuning.SearchedOption(self.l2, trials=1)
         return tuning.SearchedOption(max(self.noise_level(observed, region), SMALLEST_START), self.trials)
+
+    def value_for_all_cells(self, value: float, training: Region) -> float:
+        """The penalty must hold back the gradient's noise, which grows with the root of the number of cells."""
+        return self.l2 or value * (GROUPS / len(training.diagonals)) ** 0.5
 
     def held_out_loss(self, observed: Observed, region: Region, seed: Seed) -> Judge:
         return ranking_judge(observed, region)
@@ -85,54 +87,23 @@ class FactorModel(Model):
     def fitting_cost(self, size: Size) -> Cost:
         return self._cost_of_one_fit(size)
 
-    @classmethod
-    def _redefines(cls, name: str) -> bool:
-        """A subclass that declares `trials` or the like only changes its default."""
-        return False
-
-    def _is_tuned(self) -> bool:
-        return self.tune is not False
-
     def _settled(self, chosen: dict[str, Any]) -> Self:
         return super()._settled(chosen).model_copy(update={"l2": chosen["l2"], "rounds": chosen["rounds"]})
-
-    def _tuned(self, observed: Observed, seed: Seed) -> Learned:
-        """`learn` does the tuning."""
-        return self._last_round(observed, seed)
 
     def learn(self, observed: Observed, seed: Seed) -> Learned:
         # Overflow is how a fit diverges. It is detected from the scores and reported.
         with np.errstate(over="ignore", invalid="ignore"):
-            if self.tune is False:
-                start = self.searched_option(observed, Region.everything(observed.shape, seed)).start
-                best, trials = tuning.Trial(self, start, self.rounds), 0
-            else:
-                search = self._search(observed, seed)
-                if search.best is None:
-                    raise FitError("Every candidate diverged. Raise `l2`, or clip the propensities.")
-                best, trials = search.best, search.trials
-                if self.refit and best.trainer.l2 is None:
-                    # The penalty must hold back the gradient's noise, which grows with the root of the cells.
-                    best = replace(best, value=best.value * (GROUPS / len(search.training.diagonals)) ** 0.5)
-            factors = best.scores or best.refit(observed, seed)
-        runaway = np.count_nonzero(factors.pairs(*observed.clicked_cells) > RUNAWAY_LOGIT) > observed.clicks.nnz / 100
-        chosen = {name: as_written(getattr(best.trainer, name)) for name in self._space()}
-        chosen |= {"l2": best.value, "rounds": best.rounds}
-        return Learned(factors, best.trainer.gives_logits, bool(runaway), chosen, trials)
+            best, trials = self._best_trial(lambda candidate: candidate, observed, seed, self.refit)
+        runaway_clicks = np.count_nonzero(best.scores.pairs(*observed.clicked_cells) > RUNAWAY_LOGIT)
+        diverged = bool(runaway_clicks > observed.clicks.nnz / 100)
+        chosen = self._chosen_for(best.trainer) | {"l2": best.value, "rounds": best.rounds}
+        return Learned(best.scores, best.trainer.gives_logits, diverged, chosen, trials)
 
-    def _search(self, observed: Observed, seed: Seed) -> tuning.Search:
-        space = self._space()
-        varied = {name for name, values in space.items() if len(extremes(values)) > 1}
-        training, validation = Region.everything(observed.shape, seed).split(self.holdout)
+    def _judge(self, trainer: "FactorModel", observed: Observed, validation: Region, seed: Seed) -> Judge:
+        varied = {name for name, values in self._space().items() if len(extremes(values)) > 1}
+        if self.select == "loss" and varied <= self.solver_options:
+            return trainer.held_out_loss(observed, validation, seed)
+        return ranking_judge(observed, validation)
 
-        def judge_of(trainer: FactorModel) -> Judge:
-            if self._selection:
-                return self._selection.judge
-            if self.select == "loss" and varied <= self.solver_options:
-                return trainer.held_out_loss(observed, validation, seed)
-            return ranking_judge(observed, validation)
-
-        training = self._selection.training if self._selection else training
-        search = tuning.Search(observed, training, judge_of, seed, keep_scores=not self.refit)
-        search.over(self, space, self.trials, lambda candidate: candidate)
-        return search
+    def _why_no_trial_was_finite(self) -> str:
+        return "Every candidate diverged. Raise `l2`, or clip the propensities."

@@ -1,6 +1,7 @@
 """Scores made by any other library."""
 
 import warnings
+from collections.abc import Callable
 from dataclasses import replace
 from functools import lru_cache
 from typing import Self
@@ -13,7 +14,7 @@ from testbed.core.seeds import Seed
 from testbed.data.cells import Listed, cell_keys
 from testbed.data.observed import Observed
 from testbed.models.base import Clicks, Model
-from testbed.models.fitted import Fitted
+from testbed.models.fitted import Fitted, Learned
 from testbed.readers.columns import plain
 from testbed.readers.events import Events, read_events
 from testbed.readers.files import FileByDraw, InputFile
@@ -54,8 +55,10 @@ class Scores(Model, LogFormat, kind="scores"):
     def is_by_draw(self) -> bool:
         return isinstance(self.path, dict)
 
-    def for_draw(self, name: str) -> Self:
-        if name not in self.path:
+    def _for_draw(self, draw_name: Callable[[], str]) -> Self:
+        if not self.is_by_draw:
+            return self
+        if (name := draw_name()) not in self.path:
             raise InputError(
                 f"'{self.name}' has no scores for {name}. If the scenario's clicks have changed, run `testbed export` "
                 "again. Then write a file for each draw, and check `path`."
@@ -78,17 +81,16 @@ class Scores(Model, LogFormat, kind="scores"):
     def guesses(self) -> tuple[str, ...]:
         return _read(self.path, self.log_format()).guesses
 
-    def ranked(self, observed: Observed) -> Listed:
-        """A score for every cell: those that the file omits come last."""
+    def _ranking(self, observed: Observed, seed: Seed) -> Learned:
+        """The cells that the file omits come last."""
         scores = self.listed(observed)
         lowest = 0 if self.as_probabilities else 2 * scores.values.min(initial=0) - 1
-        return replace(scores, fallback=np.nan_to_num(scores.fallback, nan=lowest))
+        complete = replace(scores, fallback=np.nan_to_num(scores.fallback, nan=lowest))
+        read = f"{self.path}: {_read(self.path, self.log_format()).description}."
+        return Learned(complete, chosen={"read": read}, probabilities=self.as_probabilities)
 
     def learn(self, observed: Observed, seed: Seed) -> Listed:
         return self.listed(observed)
-
-    def description(self) -> str:
-        return f"{self.path}: {_read(self.path, self.log_format()).description}."
 
     def listed(self, observed: Observed) -> Listed:
         events = _read(self.path, self.log_format())

@@ -40,6 +40,9 @@ class Trainer(Protocol):
 
     def searched_option(self, observed: Observed, region: Region) -> SearchedOption: ...
 
+    def value_for_all_cells(self, value: float, training: Region) -> float:
+        """The searched option for the refit, given the `value` that was best on the `training` cells."""
+
     def train(self, observed: Observed, region: Region, value: float, seed: Seed, /) -> Iterator[Any]:
         """The scores after each round of fitting to the region's cells, with the searched option at `value`."""
 

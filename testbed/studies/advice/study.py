@@ -8,7 +8,7 @@ from testbed.core.costs import Cost, Size
 from testbed.core.finished import Run, Tables
 from testbed.core.kinds import Distinct, PositiveProbability
 from testbed.estimators import DR
-from testbed.models import MF, ClippedRelMF, Model, NaiveMF, RelMF, Scores
+from testbed.models import MF, ClippedRelMF, Model, NaiveMF, RelMF
 from testbed.protocols.source import Source
 from testbed.protocols.supply import why_unusable
 from testbed.studies.advice.judging import FOLDS, cross_validate
@@ -48,7 +48,7 @@ class Advice(Study):
         for index, model in enumerate(self.models if "models" in self.model_fields_set else []):
             if (
                 text := "Fixed scores cannot be cross-validated. Remove them."
-                if isinstance(model, Scores)
+                if not model._is_fitted
                 else why_unusable(model, source)
             ):
                 yield ("models", index), text

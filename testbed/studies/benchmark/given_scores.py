@@ -4,15 +4,40 @@ import numpy as np
 
 from testbed.core.arrays import indices
 from testbed.core.errors import InputError
-from testbed.models import Scores
+from testbed.models import Model, Scores
 from testbed.protocols.log_splits import data_split
 from testbed.protocols.scoring import Scoring, require_scores
 from testbed.protocols.source import Source
 from testbed.protocols.splits import Split, split_before_clicks
 
 
-def score_guesses(model: Scores, source: Source, scoring: Scoring, drawn: Split | None = None) -> tuple[str, ...]:
-    """Warnings about the file. Users without a relevant candidate need no scores, since any order serves them alike."""
+def why_no_scores(model: Model, source: Source, scoring: Scoring) -> str | None:
+    """Why one file of scores cannot be judged here."""
+    if (scores := _one_file(model)) is None:
+        return None
+    if source.data and not source.data.test:
+        return (
+            "These scores may have seen the clicks that would be held out. Give `data.test`, or use `testbed export`."
+        )
+    try:
+        _coverage_warnings(scores, source, scoring, None)
+    except InputError as error:
+        return f"{scores.path}: {error}"
+    return None
+
+
+def score_guesses(model: Model, source: Source, scoring: Scoring, drawn: Split | None = None) -> tuple[str, ...]:
+    """Warnings about a model's file of scores, if it has one."""
+    scores = _one_file(model)
+    return _coverage_warnings(scores, source, scoring, drawn) if scores else ()
+
+
+def _one_file(model: Model) -> Scores | None:
+    return model if isinstance(model, Scores) and not model.is_by_draw else None
+
+
+def _coverage_warnings(model: Scores, source: Source, scoring: Scoring, drawn: Split | None) -> tuple[str, ...]:
+    """Users without a relevant candidate need no scores, since any order serves them alike."""
     data, depth, cut_short = source.data, max(metric.k for metric in scoring.named), 0
     split = drawn or (data_split(source.dataset, source.stream()) if data else split_before_clicks(source.shape()))
     scores, users, partly, wholly = model.listed(split.observed), 0, 0, 0

@@ -9,7 +9,7 @@ from testbed.core.arrays import indices
 from testbed.core.seeds import Seed
 from testbed.data.observed import Observed
 from testbed.estimators.propensities import Auto, KnownPropensity, Propensity
-from testbed.models import Model, Scores
+from testbed.models import Model
 from testbed.models.fitted import Learned
 from testbed.models.selection import Rule
 from testbed.protocols.draws import draw_seed
@@ -29,11 +29,8 @@ from testbed.worlds.world import World
 def fit(source: Source, model: Model, scoring: Scoring, replication: int, rule: Rule | None = None) -> Output:
     seed = draw_seed(source, replication)
     world, split = draw(source, model, scoring, seed, with_theta=bool(rule and rule.needs().privileges))
-    if isinstance(model, Scores):
-        learned = Learned(model.ranked(split.observed), probabilities=model.as_probabilities)
-    else:
-        chooser = model._selected_by(rule.selection(split.observed, seed)) if rule else model
-        learned = chooser.fit(split.observed, seed).learned
+    chooser = model._selected_by(rule.selection(split.observed, seed)) if rule else model
+    learned = chooser._ranking(split.observed, seed)
     slices = item_slices(split, scoring.convention)
     scores = evaluate(learned, split, scoring, slices)
     given = model.needs().met_by(split.observed)
@@ -42,7 +39,7 @@ def fit(source: Source, model: Model, scoring: Scoring, replication: int, rule: 
         "propensity": _propensity_used(given.propensity, split.observed, real_data=world is None),
         "privileges": (given.privileges or (rule.needs().privileges if rule else "")) if world else "",
         "trials": learned.trials,
-        "chosen": json.dumps({"read": model.description()} if isinstance(model, Scores) else learned.chosen),
+        "chosen": json.dumps(learned.chosen),
         "propensity_log_rmse": _propensity_error(model, split.observed, world, seed) if world else np.nan,
         "impressions": given.impressions,
     }
@@ -50,7 +47,7 @@ def fit(source: Source, model: Model, scoring: Scoring, replication: int, rule: 
     alike = scores_without_factors(learned, split, scoring)
     runs["without_factors"] = runs.metric.map(alike).where(runs["slice"] == "all").astype(float)
     output: Output = {"benchmark_runs": runs, "fits": pd.DataFrame([facts])}
-    if isinstance(model, Scores) and (guesses := score_guesses(model, source, scoring, split)):
+    if guesses := score_guesses(model, source, scoring, split):
         output["score_guesses"] = pd.DataFrame({"warning": guesses})
     if world and model.estimates_relevance(scoring.gain):
         output |= sampled_predictions(model, learned, world, with_truth=replication == 0)

@@ -1,16 +1,16 @@
 """The `benchmark` section: its options, checks and tasks."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Annotated, Self
 
 import pandas as pd
 from pydantic import Field
 
 from testbed.core.costs import Size
-from testbed.core.errors import InputError
 from testbed.core.finished import Run, Tables
 from testbed.core.kinds import Distinct
-from testbed.models import WMF, ExpoMF, IPSPopularity, Model, NaiveMF, Popularity, Random, RelMF, Scores
+from testbed.models import WMF, ExpoMF, IPSPopularity, Model, NaiveMF, Popularity, Random, RelMF
 from testbed.models.selection import Rule
 from testbed.protocols.collection import JudgedOn
 from testbed.protocols.draws import draw_name
@@ -20,7 +20,7 @@ from testbed.protocols.supply import NO_PROPENSITIES, why_unusable
 from testbed.studies.base import Estimate, Mistake, Outputs, Study
 from testbed.studies.benchmark.at_best import at_best_tables, deciding_metric, fit_at_best
 from testbed.studies.benchmark.comparison import compare
-from testbed.studies.benchmark.given_scores import score_guesses
+from testbed.studies.benchmark.given_scores import score_guesses, why_no_scores
 from testbed.studies.benchmark.model_error import error_tables
 from testbed.studies.benchmark.replication import fit
 from testbed.studies.benchmark.result import BenchmarkResult
@@ -59,12 +59,11 @@ class Benchmark(Scoring, Study):
             if "gain" in self.model_fields_set and self.gain != (gain := source.dataset.collection.gain):
                 yield ("gain",), f"On these data the protocol sets the gain, to `{gain}`. Remove the key."
         for index, model in enumerate(self.models):
-            if text := _why_unusable(model, source, self):
+            if text := why_unusable(model, source) or why_no_scores(model, source, self):
                 yield ("models", index), text
 
     def guesses(self, source: Source) -> tuple[str, ...]:
-        fixed = [model for model in self.models if isinstance(model, Scores) and not model.is_by_draw]
-        return tuple(text for model in fixed for text in score_guesses(model, source, self))
+        return tuple(text for model in self.models for text in score_guesses(model, source, self))
 
     def compared(self) -> list[str]:
         return [model.name for model in self.models]
@@ -86,10 +85,8 @@ class Benchmark(Scoring, Study):
                     f"model {model.name}, replication {replication}",
                     {"model": model.name, "replication": replication},
                 )
-                own = model
-                if isinstance(model, Scores) and model.is_by_draw:
-                    own = model.for_draw(draw_name(source, replication))
-                yield Task(fit, (source, own, scoring, replication, rule), cost, title, tags, FAILED)
+                entrant = model._for_draw(partial(draw_name, source, replication))
+                yield Task(fit, (source, entrant, scoring, replication, rule), cost, title, tags, FAILED)
                 if self.best_by_gamma and model._is_tuned() and not model.needs().relevance:
                     yield Task(fit_at_best, (source, model, scoring, replication), cost, f"{title}, at its best", tags)
 
@@ -106,19 +103,3 @@ class Benchmark(Scoring, Study):
     @classmethod
     def result(cls, run: Run) -> BenchmarkResult | None:
         return BenchmarkResult(run) if "fits" in run.tables else None
-
-
-def _why_unusable(model: Model, source: Source, scoring: Scoring) -> str | None:
-    if text := why_unusable(model, source):
-        return text
-    if not isinstance(model, Scores) or model.is_by_draw:
-        return None
-    if source.data and not source.data.test:
-        return (
-            "These scores may have seen the clicks that would be held out. Give `data.test`, or use `testbed export`."
-        )
-    try:
-        score_guesses(model, source, scoring)
-    except InputError as error:
-        return f"{model.path}: {error}"
-    return None

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from testbed.core.seeds import Seed
 from testbed.data.observed import Observed
-from testbed.models import Model, Scores
+from testbed.models import Model
 from testbed.models.fitted import Learned
 
 
@@ -20,11 +20,9 @@ class Refitter:
     def fit(self, observed: Observed) -> Learned:
         if observed.gamma and self.model.kind == "oracle":
             return Learned(observed.gamma)
-        if isinstance(self.model, Scores):
-            return Learned(self.model.ranked(observed))
         observed = replace(observed, previous=self.last.values if self.last and self.warm_start else None)
         retunes = self.fits % self.retune_every == 0
-        self.last = (self.model if retunes else self.settled).fit(observed, self.seed).learned
+        self.last = (self.model if retunes else self.settled)._ranking(observed, self.seed)
         if retunes:
             self.settled = self.model._settled(self.last.chosen)
         self.fits += 1
