@@ -1,5 +1,6 @@
 """From the evidence to scores, paired differences and the price of exploration."""
 
+from dataclasses import replace
 from itertools import combinations
 
 import numpy as np
@@ -7,8 +8,9 @@ import pandas as pd
 from scipy.special import ndtri
 
 from testbed.core.arrays import Array
+from testbed.core.differences import corrected
 from testbed.core.finished import Tables
-from testbed.core.intervals import LEVEL, holm, interval, ratio_interval
+from testbed.core.intervals import LEVEL, Interval, interval, ratio_interval
 from testbed.data.impression_log import ImpressionLog
 from testbed.metrics.ranking import discounts
 from testbed.studies.advice.judging import DEPTH, Evidence
@@ -24,6 +26,11 @@ def comparison_tables(evidence: Evidence, questions: dict[str, dict[str, int]], 
     """`questions` has, for each, its candidates' labels with their places in the evidence."""
     scores, differences, judged = [], [], log.judging_rows
     rows, clicks = log.counts[judged].sum(dtype=float), log.counts[judged & log.clicks].sum(dtype=float)
+
+    def gap_of(model: int, baseline: int) -> Interval:
+        gap = ratio_interval(evidence.totals[model] - evidence.totals[baseline], evidence.sizes)
+        return gap if clicks >= FEWEST_CLICKS else replace(gap, p_value=np.nan)
+
     for question, candidates in questions.items():
         own = {label: ratio_interval(evidence.totals[place], evidence.sizes) for label, place in candidates.items()}
         scores += [
@@ -31,24 +38,15 @@ def comparison_tables(evidence: Evidence, questions: dict[str, dict[str, int]], 
             for label, found in own.items()
         ]
         pairs, best = list(combinations(candidates, 2)), max(found.mean for found in own.values())
-        gaps = [
-            ratio_interval(evidence.totals[candidates[second]] - evidence.totals[candidates[first]], evidence.sizes)
-            for first, second in pairs
-        ]
-        corrected = holm(np.array([gap.p_value if clicks >= FEWEST_CLICKS else np.nan for gap in gaps]))
-        for (first, second), gap, p_holm in zip(pairs, gaps, corrected, strict=True):
-            error = (
-                (gap.ci_high - gap.mean) / ndtri(1 - LEVEL / 2) / best
-                if clicks >= FEWEST_CLICKS
-                else _error_in_theory(log, rows, clicks)
-            )
+        gaps = {(second, first): gap_of(candidates[second], candidates[first]) for first, second in pairs}
+        for difference in corrected(gaps):
+            if clicks >= FEWEST_CLICKS:
+                error = (difference.gap.ci_high - difference.gap.mean) / ndtri(1 - LEVEL / 2) / best
+            else:
+                error = _error_in_theory(log, rows, clicks)
             needed = rows * ((ndtri(1 - LEVEL / 2 / len(pairs)) + ndtri(POWER)) * error / WORTH_SEEING) ** 2
-            figures = {"difference": gap.mean, "ci_low": gap.ci_low, "ci_high": gap.ci_high, "p_holm": p_holm}
-            differences.append(
-                {"question": question, "model": second, "baseline": first}
-                | figures
-                | {"rows": rows, "rows_needed": np.ceil(needed)}
-            )
+            sizes = {"rows": rows, "rows_needed": np.ceil(needed)}
+            differences.append({"question": question} | difference.row() | sizes)
     return {"advice": pd.DataFrame(scores), "advice_differences": pd.DataFrame(differences)}
 
 

@@ -1,13 +1,15 @@
 """Means with 95% intervals, and paired differences between models."""
 
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass, replace
 
 import numpy as np
 import pandas as pd
 
 from testbed.core.arrays import Array
+from testbed.core.differences import each_against_all
 from testbed.core.finished import WORLD, Tables, with_world
-from testbed.core.intervals import Interval, holm, interval
+from testbed.core.intervals import Interval, interval
 from testbed.core.privileges import Privileges
 from testbed.metrics.weighted import Reported, reported_by_name
 from testbed.protocols.heavy_weights import allowances
@@ -71,15 +73,7 @@ def compare(runs: pd.DataFrame, fits: pd.DataFrame, tails: pd.DataFrame | None, 
                 row |= {"worlds": statuses[WORLD].nunique(), "win_share": wins.get(model, np.nan)}
             row |= _circumstances(group[group.model == model], statuses)
             summary.append(row | {"note": row["note"] or _caveats(each, found)})
-        for model in samples:
-            gaps = {rival: samples[model].minus(samples[rival]).interval() for rival in samples if rival != model}
-            for (rival, gap), corrected in zip(
-                gaps.items(), holm(np.array([own.p_value for own in gaps.values()])), strict=True
-            ):
-                row = names | {"model": model, "baseline": rival} | asdict(gap) | {"p_holm": corrected}
-                differences.append(
-                    row | ({"win_share": _win_shares(merits[[model, rival]])[model]} if WORLD in fits else {})
-                )
+        differences += [names | row for row in _differences(samples, merits if WORLD in fits else None)]
     leading, trailing = (
         ["point", "model", "metric", "slice"],
         ["heavy_weights", "gain", "impressions", "without_factors"],
@@ -88,8 +82,16 @@ def compare(runs: pd.DataFrame, fits: pd.DataFrame, tails: pd.DataFrame | None, 
     table["gain"] = [outputs.options[point].gain for point in table.point]
     tables = {"benchmark": table[leading + [column for column in table if column not in leading + trailing] + trailing]}
     if differences:
-        tables["differences"] = pd.DataFrame(differences).rename(columns={"mean": "difference"})
+        tables["differences"] = pd.DataFrame(differences)
     return tables
+
+
+def _differences(samples: dict[str, Sample], merits_by_world: pd.DataFrame | None) -> Iterator[dict[str, object]]:
+    for difference in each_against_all(samples, lambda model, rival: samples[model].minus(samples[rival]).interval()):
+        row = difference.row("p_value", "heavy_weights")
+        if merits_by_world is not None:
+            row["win_share"] = _win_shares(merits_by_world[[difference.model, difference.baseline]])[difference.model]
+        yield row
 
 
 def _independent_values(runs: pd.DataFrame, fits: pd.DataFrame) -> pd.DataFrame:
