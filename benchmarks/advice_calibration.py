@@ -18,7 +18,7 @@ from testbed.metrics.ranking import Ranking
 from testbed.models import ClippedRelMF, Model, RelMF
 from testbed.protocols import dataset
 from testbed.protocols.options import Data
-from testbed.studies.advice.result import FLOOR, OVERALL, TRAINING, AdviceResult, Outcome, floor_label
+from testbed.studies.advice.result import FLOOR, OVERALL, TRAINING, AdviceResult, Decision, floor_label
 from testbed.studies.advice.study import SOLVER, Advice
 from testbed.studies.impressions.result import Fit, ImpressionsResult
 from testbed.worlds import Synthetic
@@ -76,7 +76,7 @@ def trial(seed: int, kind: str) -> dict:
     def is_wrong(fitted: dict[str, Model]) -> bool:
         """Any lead that is called clear but is not one, or a large gain that is said not to be there."""
         pairs = [(each.leader, rival) for each in answers for rival, lead in each.leads.items() if lead.is_clear]
-        hidden = training.outcome == Outcome.LEVEL and gain(fitted) > LARGE
+        hidden = training.outcome == Decision.LEVEL and gain(fitted) > LARGE
         return hidden or any(truth(fitted[leader]) <= truth(fitted[rival]) for leader, rival in pairs)
 
     dcg = {label: truth(model, "dcg") for label, model in advised.items()}
@@ -84,7 +84,7 @@ def trial(seed: int, kind: str) -> dict:
         "log": kind,
         "gain": gain(advised),
         "large": abs(gain(advised)) > LARGE,
-        "decides": training.outcome in (Outcome.BEATEN, Outcome.BEST),
+        "decides": training.outcome in (Decision.BEATEN, Decision.BEST),
         "wrong": is_wrong(advised),
         "intervals hold": (gaps.model.map(dcg) - gaps.baseline.map(dcg)).between(gaps.ci_low, gaps.ci_high).mean(),
         "false alarm": bool(check and check.fit != Fit.CONSISTENT),

@@ -9,7 +9,7 @@ import testbed
 from benchmarks.common import each_case
 from benchmarks.results.markdown import table
 from testbed.runs.results import Results
-from testbed.studies.diagnosis.result import WORTHWHILE, Advice, Conclusion, conclude
+from testbed.studies.diagnosis.result import WORTHWHILE, Conclusion, Recommendation, conclude
 from testbed.studies.diagnosis.scenario import BASELINE, IDEAL, PRACTICAL, scenario_for
 from testbed.worlds import Synthetic
 
@@ -64,7 +64,9 @@ def true_share(options: dict[str, Any], seed: int) -> float:
 def judge(found: Conclusion, gains: pd.Series, share: float) -> dict[str, bool]:
     practical = gains[list(PRACTICAL)]
     helps = practical.max() > WORTHWHILE
-    use, avoid, depends = (found.advice is advice for advice in (Advice.USE, Advice.AVOID, Advice.DEPENDS))
+    use, avoid, depends = (
+        found.advice is advice for advice in (Recommendation.USE, Recommendation.AVOID, Recommendation.DEPENDS)
+    )
     hypothesis = min(found.standing + found.contradicted, key=lambda own: abs(own - share))
     said_helps, said_hurts = depends and hypothesis in found.helps.values, depends and hypothesis in found.hurts.values
     assert found.true_theta_range

@@ -9,7 +9,7 @@ from scipy import stats
 
 from testbed.core.finished import Run
 from testbed.studies.diagnosis.report.presenter import DiagnosisPresenter
-from testbed.studies.diagnosis.result import Advice, DiagnosisResult, contradicted_shares, diagnose, effect_of
+from testbed.studies.diagnosis.result import DiagnosisResult, Recommendation, contradicted_shares, diagnose, effect_of
 from testbed.studies.diagnosis.scenario import BASELINE, DRAW, IDEAL, METRIC, PRACTICAL, SHARE, scenario_for
 from testbed.studies.diagnosis.study import Diagnosis
 
@@ -159,7 +159,7 @@ def test_contradiction(gaps, contradicted):
 def test_each_value_of_a_second_key_has_its_own_advice():
     run = finished([0.03, 0.05], seeds=(0, 1))
     found = DiagnosisResult(run).conclusions
-    assert [(each.point, each.advice) for each in found] == [(0, Advice.USE), (6, Advice.AVOID)]
+    assert [(each.point, each.advice) for each in found] == [(0, Recommendation.USE), (6, Recommendation.AVOID)]
     assert {"Use IPS (seed = 0)", "Do not use IPS (seed = 1)"} <= set(said(run))
     assert presenter(run).headline()[0].rows[2][:2] == ["0%, seed = 1", "−0.030 hurts"]
 

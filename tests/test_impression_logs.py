@@ -22,7 +22,7 @@ from testbed.protocols.options import Data
 from testbed.report.outline import charts_of
 from testbed.report.overview import findings
 from testbed.scenario.sweep import load
-from testbed.studies.advice.result import TRAINING, AdviceResult, Outcome
+from testbed.studies.advice.result import TRAINING, AdviceResult, Decision
 from testbed.studies.diagnose import plan_diagnosis
 from testbed.studies.impressions.result import Fit, ImpressionsResult
 from testbed.worlds import Synthetic
@@ -133,7 +133,7 @@ def test_the_share_without_support_is_found_and_stops_the_advice():
     results = run({"data": {"train": log}, "advice": {"models": ["popularity", "ips_popularity"], "floors": 0.1}})
     said = {finding.subject: finding.text for finding in findings(results._run)}
     assert said["Support"].startswith("a user is never shown 80% of the log's items")
-    assert AdviceResult(results._run).answer(TRAINING).outcome == Outcome.NO_JUDGE
+    assert AdviceResult(results._run).answer(TRAINING).outcome == Decision.NO_JUDGE
 
 
 class Fixed(Model):
@@ -222,7 +222,7 @@ def advice_on(log, models, **options):
 
 @pytest.mark.parametrize("dropped", [[], ["random"]], ids=["random rows", "propensities"])
 @pytest.mark.parametrize(
-    ("signs", "outcome"), [((-1, 1), Outcome.BEATEN), ((1, -1), Outcome.BEST), ((1, 1), Outcome.LEVEL)]
+    ("signs", "outcome"), [((-1, 1), Decision.BEATEN), ((1, -1), Decision.BEST), ((1, 1), Decision.LEVEL)]
 )
 def test_the_advice_follows_the_truth(signs, outcome, dropped):
     simulation = {"examination": 0}
@@ -244,7 +244,7 @@ def test_too_few_rows_give_the_number_that_would_do_and_exploration_has_its_pric
     models = [Blurred(sign=1, label="a"), Blurred(sign=2, label="b")]
     few, many = (advice_on(simulated(requests)[1], models, exploration=[0.2, 0.05]) for requests in (20, 400))
     small, large = (AdviceResult(results._run).answer(TRAINING) for results in (few, many))
-    assert (small.outcome, large.outcome) == (Outcome.TOO_FEW_ROWS, Outcome.LEVEL)
+    assert (small.outcome, large.outcome) == (Decision.TOO_FEW_ROWS, Decision.LEVEL)
     assert small.rows < small.rows_needed < large.rows
     assert 0.5 < small.rows_needed / large.rows_needed < 2
     world, policy = simulated()[0], simulated(exploration=0)[0]

@@ -23,7 +23,7 @@ class Size:
     resident: float
     theta_by_cell: bool
     reading: float = 0.0
-    shown: float | None = None
+    known_impressions: float | None = None
 
     @property
     def cells(self) -> int:
@@ -31,7 +31,7 @@ class Size:
 
     @property
     def impressions(self) -> float:
-        return min(self.cells, 4 * self.clicks) if self.shown is None else self.shown
+        return min(self.cells, 4 * self.clicks) if self.known_impressions is None else self.known_impressions
 
     @property
     def block(self) -> int:

@@ -69,7 +69,7 @@ class Run:
     def setting(self, point: int, keys: list[str] | None = None) -> str:
         """As in `exposure skew = 1`; empty without a sweep."""
         values, keys = self.points[point]["values"], self.swept if keys is None else keys
-        return ", ".join(f"{self.key_title(key)} = {shown(values[key])}" for key in keys)
+        return ", ".join(f"{self.key_title(key)} = {value_text(values[key])}" for key in keys)
 
     def key_title(self, key: str) -> str:
         """In words, unless another swept key would get the same ones."""
@@ -141,7 +141,7 @@ def with_world(rows: pd.DataFrame, *keys: str) -> list[str]:
     return [*keys, WORLD] if WORLD in rows else list(keys)
 
 
-def shown(value: object) -> str:
+def value_text(value: object) -> str:
     return f"{value:.10g}" if isinstance(value, float) else str(value)
 
 

@@ -1,6 +1,6 @@
 """A log of impressions: what its random rows reveal, and the weights that follow."""
 
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
@@ -14,6 +14,7 @@ from testbed.data.observed import Observed
 
 UNIFORMITY_LEVEL = 0.001
 LOTS = 100
+ROW_COLUMNS = ("users", "items", "clicks", "positions", "is_random", "is_late", "lots", "propensities")
 
 
 @dataclass(frozen=True)
@@ -57,11 +58,11 @@ class ImpressionLog:
         return bool(self.requests.max() <= 1)
 
     def with_counts(self, counts: Array) -> Self:
-        kept, names = counts > 0, [field.name for field in fields(self)]
-        by_row = {name: getattr(self, name) for name in names[names.index("users") : names.index("counts")]}
-        return replace(
-            self, **{name: own[kept] for name, own in by_row.items() if own is not None}, counts=counts[kept]
-        )
+        """The same rows with these counts, and without those whose count is 0."""
+        kept = counts > 0
+        columns = {name: getattr(self, name) for name in ROW_COLUMNS}
+        kept_columns = {name: column[kept] for name, column in columns.items() if column is not None}
+        return replace(self, **kept_columns, counts=counts[kept])
 
     def without(self, lots: Array) -> Self:
         """The judging rows that are left count for more, so that no propensity changes."""

@@ -117,7 +117,7 @@ class Formula:
     type: str = "formula"
 
 
-Block = Answer | Heading | Text | Code | Findings | Table | Chart | Formula
+Element = Answer | Heading | Text | Code | Findings | Table | Chart | Formula
 
 
 def folded(*tables: Table | None) -> list[Table]:

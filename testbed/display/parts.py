@@ -4,7 +4,7 @@ import io
 
 from ruamel.yaml import YAML
 
-from testbed.core.finished import Run, shown
+from testbed.core.finished import Run, value_text
 from testbed.core.kinds import Part
 from testbed.display.blocks import Table
 
@@ -39,6 +39,6 @@ def parts_table(run: Run, section: str, key: str, family: type[Part], table: str
 
 def _written(value: object) -> str:
     if not isinstance(value, dict):
-        return shown(value)
+        return value_text(value)
     options = ", ".join(f"{name} {_written(entry)}" for name, entry in value.items() if name != "kind")
     return f"{value.get('kind', '')} ({options})".removesuffix(" ()").strip()

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import ClassVar, Generic, TypeVar
 
 from testbed.core.finished import Run
-from testbed.display.blocks import Block, Finding, Table
+from testbed.display.blocks import Element, Finding, Table
 
 AnyResult = TypeVar("AnyResult")
 
@@ -48,10 +48,10 @@ class Presenter(Generic[AnyResult]):
         """Tables for the first screen. The section need not repeat them."""
         return ()
 
-    def section(self) -> Iterable[Block | None]:
+    def section(self) -> Iterable[Element | None]:
         return ()
 
-    def methods(self) -> Iterable[Block]:
+    def methods(self) -> Iterable[Element]:
         return ()
 
     def files(self) -> dict[str, bytes]:

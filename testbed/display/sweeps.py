@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from testbed.core.finished import Run, shown
+from testbed.core.finished import Run, value_text
 from testbed.display import canvas
 from testbed.display.blocks import Panels
 from testbed.display.canvas import look
@@ -53,7 +53,7 @@ class Along:
             values[index] for index in np.unique(np.linspace(0, len(values) - 1, MAX_COLUMNS).round().astype(int))
         ]
         return [
-            (f"{self.run.key_title(self.across)} = {shown(value)}", rows[rows[self.across] == value])
+            (f"{self.run.key_title(self.across)} = {value_text(value)}", rows[rows[self.across] == value])
             for value in chosen
         ]
 
@@ -78,7 +78,7 @@ class Along:
         if numeric and min(values) > 0 and max(values) / min(values) >= 20:
             canvas.plain_log(axes, "x")
         elif not numeric:
-            names = [canvas.clip(shown(value), 16) for value in values]
+            names = [canvas.clip(value_text(value), 16) for value in values]
             axes.set_xticks(range(len(values)), names, rotation=30, ha="right", rotation_mode="anchor")
         axes.set_xlabel(canvas.clip(self.title, 32))
 

@@ -92,7 +92,7 @@ class Model(Method, family="model"):
 
     @classmethod
     def _repurposes(cls, name: str) -> bool:
-        """Whether a plug-in means something else by this option of tuning. A factor model's only changes the default."""
+        """Whether a plug-in means something else by this option of tuning. A factor model only sets its default."""
         return cls._redefines(name) and not cls._tunes_within_learn
 
     @model_validator(mode="before")

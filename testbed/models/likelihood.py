@@ -34,7 +34,7 @@ class LikelihoodTerms:
         return (1 - self.total + np.float32(1e-30)) + self.total * irrelevant
 
 
-class ShownLikelihoodTerms:
+class ImpressionLikelihoodTerms:
     """The same for each cell that was shown, summed over its impressions, where P(Y = 1) = a·σ(score)."""
 
     def __init__(self, rows: Impressions) -> None:
@@ -86,7 +86,7 @@ class LikelihoodMF(PointwiseMF, kind="likelihood_mf"):
         rows = region.clicks_of(observed).require_impressions()
         cells, terms = (
             Observed(rows.pattern(observed.shape[1]), observed.user_ids, observed.item_ids),
-            ShownLikelihoodTerms(rows),
+            ImpressionLikelihoodTerms(rows),
         )
         return Objective(lambda is_shown, _: terms if is_shown else NOTHING, cells, region)
 

@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 from testbed.core.errors import InputError, suggest
 from testbed.core.kinds import Options
 from testbed.readers.layout import is_number
-from testbed.readers.tables import DATAFRAME_ROUTE, Table
+from testbed.readers.tables import DATAFRAME_ROUTE, Sheet
 
 STAR_NAMES = {"rating", "ratings", "stars"}
 SCORE_NAMES = {"score", "scores", "prediction", "pred", "est", "estimate"}
@@ -61,7 +61,7 @@ def plain(name: str) -> str:
     return re.sub(r"[\W_]", "", re.sub(r":(token|float)(_seq)?$", "", name.strip().lower()))
 
 
-def take_header(table: Table, named: Columns, header: bool | None) -> Table:
+def take_header(table: Sheet, named: Columns, header: bool | None) -> Sheet:
     if not any(name and name.isdecimal() for _, name in named):
         table = table.without_margin()
     if table.header is not None:
@@ -89,7 +89,7 @@ def take_header(table: Table, named: Columns, header: bool | None) -> Table:
     return table.with_header(at or 0)
 
 
-def assign_roles(table: Table, named: Columns, holds_scores: bool) -> tuple[dict[str, int], list[str]]:
+def assign_roles(table: Sheet, named: Columns, holds_scores: bool) -> tuple[dict[str, int], list[str]]:
     """The column of each role that has one, and the roles that were taken by position."""
     width = len(table.columns)
     if width < 2:
@@ -127,7 +127,7 @@ def assign_roles(table: Table, named: Columns, holds_scores: bool) -> tuple[dict
     return found, list(by_position)
 
 
-def context_roles(table: Table, named: Columns, taken: dict[str, int], impressions: bool | None) -> dict[str, int]:
+def context_roles(table: Sheet, named: Columns, taken: dict[str, int], impressions: bool | None) -> dict[str, int]:
     """Unless told, a log is one of impressions if one of their columns is named, or it has requests and feedback."""
 
     def located(role: str) -> int | None:
@@ -156,7 +156,7 @@ def names_context(named: Columns) -> bool:
     return any((getattr(named, role) or "none").lower() != "none" for role in CONTEXT)
 
 
-def refuse_lists(table: Table, index: int) -> None:
+def refuse_lists(table: Sheet, index: int) -> None:
     cells = table.flat(index)[:100].to_pylist()
     if 2 * sum(LIST.fullmatch(str(cell)) is not None for cell in cells) > len(cells):
         raise table.error(0, index, f"its cells hold lists, where a log has one item a row. {DATAFRAME_ROUTE}")
@@ -166,7 +166,7 @@ def _names_user_and_item(cells: list[str]) -> bool:
     return all(ALIASES[role] & set(map(plain, cells)) for role in ("user", "item"))
 
 
-def looks_like_feedback(table: Table, index: int) -> bool:
+def looks_like_feedback(table: Sheet, index: int) -> bool:
     """Yes or no, clicks among impressions, or ratings. Ignoring such a column would turn every row into a click."""
     name = plain(table.header[index]) if table.header else ""
     is_named = FEEDBACK_NAME.search(name)
@@ -183,7 +183,7 @@ def is_numbering(cells: list[str]) -> bool:
     return cells == [str(index) for index in range(len(cells))]
 
 
-def first_row(table: Table, named: Columns) -> Literal["names", "numbering", "data", "unclear"]:
+def first_row(table: Sheet, named: Columns) -> Literal["names", "numbering", "data", "unclear"]:
     """What the first row of a log or a matrix holds."""
     first = table.row(0)
     given = {plain(name) for _, name in named if name and not name.isdigit()}
@@ -203,7 +203,7 @@ def first_row(table: Table, named: Columns) -> Literal["names", "numbering", "da
     return "data" if any(pc.any(pc.equal(column[1:], cell)).as_py() for column, cell in pairs) else "unclear"
 
 
-def find(table: Table, key: str, given: str | None, usual: set[str]) -> int | None:
+def find(table: Sheet, key: str, given: str | None, usual: set[str]) -> int | None:
     names = [plain(name) for name in table.header or []]
     wanted = {plain(given)} if given else usual
     matches = [index for index, name in enumerate(names) if name in wanted]

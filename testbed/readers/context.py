@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from testbed.core.arrays import Array
 from testbed.readers.layout import is_number
-from testbed.readers.tables import Table
+from testbed.readers.tables import Sheet
 
 LAST_POSITION = 10_000
 
@@ -24,7 +24,7 @@ class Context:
     moments: Array | None = None
 
 
-def read_context(table: Table, roles: dict[str, int], guesses: list[str]) -> Context:
+def read_context(table: Sheet, roles: dict[str, int], guesses: list[str]) -> Context:
     found = {}
     if "request" in roles:
         found["requests"] = _codes(table, roles["request"])
@@ -44,7 +44,7 @@ def read_context(table: Table, roles: dict[str, int], guesses: list[str]) -> Con
     return Context(**found)
 
 
-def read_times(table: Table, index: int) -> Array:
+def read_times(table: Sheet, index: int) -> Array:
     """Numbers that are in the same order."""
     column = table.flat(index)
     table.require(pc.is_valid(column).to_numpy(), index, "is no time. Fill it in, or remove the row.")
@@ -59,7 +59,7 @@ def read_times(table: Table, index: int) -> Array:
     return times
 
 
-def _codes(table: Table, index: int) -> Array:
+def _codes(table: Sheet, index: int) -> Array:
     """A hash of each cell's text, so that neither the order of rows nor the type of file matters."""
     column = table.flat(index)
     filled = pc.invert(column.is_null(nan_is_null=True)) if not table.is_text else pc.not_equal(column, "")

@@ -33,7 +33,7 @@ from testbed.readers.files import InputFile, decode
 from testbed.readers.formats import ClickFormat, LogFormat
 from testbed.readers.layout import is_number
 from testbed.readers.matrices import has_row_names, read_npy
-from testbed.readers.tables import Table, read_table, spelled
+from testbed.readers.tables import Sheet, read_table, spelled
 
 LARGEST_RATING = 10
 CLICK_WORDS = {"1", "y", "t", "click", "clicked", "like", "liked"}
@@ -129,7 +129,7 @@ def numbered_ids(count: int) -> pd.Index:
     return pd.Index(map(str, range(count)), dtype=object)
 
 
-def _looks_like_matrix(table: Table, file: InputFile) -> bool:
+def _looks_like_matrix(table: Sheet, file: InputFile) -> bool:
     wide = len(table.columns) > 4 or file.suffix == ".ascii"
     return wide and table.header is None and all(map(is_number, table.row(0)))
 
@@ -153,7 +153,7 @@ def _from_matrix(file: InputFile, values: Array | sparse.coo_array, source: str)
     return Events(file.name, description, *cells, matrix.data.astype(float), is_matrix=True, precision=precision)
 
 
-def _from_grid(file: InputFile, table: Table, form: LogFormat, holds_scores: bool) -> Events:
+def _from_grid(file: InputFile, table: Sheet, form: LogFormat, holds_scores: bool) -> Events:
     first = 1 if table.header and has_row_names(table) else 0
     matrix = np.column_stack([table.numbers(index) for index in range(first, len(table.columns))])
     if form.layout is None and matrix.max(initial=0) > LARGEST_RATING:
@@ -197,7 +197,7 @@ def _from_lists(file: InputFile, form: LogFormat) -> Events:
     )
 
 
-def _from_log(table: Table, form: LogFormat, holds_scores: bool, clicks: tuple[str, ...] | None) -> Events:
+def _from_log(table: Sheet, form: LogFormat, holds_scores: bool, clicks: tuple[str, ...] | None) -> Events:
     roles, by_position = assign_roles(table, form.columns, holds_scores)
     impressions = form.impressions if isinstance(form, ClickFormat) else False
     roles |= (context := context_roles(table, form.columns, roles, impressions))
@@ -256,11 +256,11 @@ def _from_log(table: Table, form: LogFormat, holds_scores: bool, clicks: tuple[s
     return replace(events, guesses=tuple(guesses))
 
 
-def _precision(table: Table, index: int) -> type:
+def _precision(table: Sheet, index: int) -> type:
     return np.float32 if pa.types.is_float32(table.columns[index].type) else float
 
 
-def _matching(table: Table, index: int, wanted: tuple[str, ...], key: str, guesses: list[str]) -> Array:
+def _matching(table: Sheet, index: int, wanted: tuple[str, ...], key: str, guesses: list[str]) -> Array:
     found, cells = table.among(index, wanted), table.few_values(index)
     held = f" It holds {', '.join(map(repr, sorted(cells)))}." if cells else ""
     if not found.any():
@@ -270,31 +270,29 @@ def _matching(table: Table, index: int, wanted: tuple[str, ...], key: str, guess
     return found
 
 
-def _feedback(table: Table, index: int, clicks: tuple[str, ...], guesses: list[str]) -> tuple[Array, str | None]:
+def _feedback(table: Sheet, index: int, clicks: tuple[str, ...], guesses: list[str]) -> tuple[Array, str | None]:
     """Numbers for a threshold, or else which rows are clicks, and by what rule."""
     if clicks:
         return _matching(table, index, clicks, "clicks", guesses), f"{' or '.join(clicks)} is a click"
     try:
         values = table.numbers(index, "Correct it, or list the values that are clicks as `clicks`.")
-        return values, "true is a click" if spelled(first := table.row(0)[index]) in ("0", "1") and not is_number(
-            first
-        ) else None
+        first = table.row(0)[index]
+        is_true_or_false = spelled(first) in ("0", "1") and not is_number(first)
+        return values, "true is a click" if is_true_or_false else None
     except InputError:
         cells = table.few_values(index)
         yes, no = cells & CLICK_WORDS, cells - CLICK_WORDS - {""}
         if len(yes) != 1 or len(no) > 1 or any(is_number(cell) and cell not in ("0", "-1") for cell in no):
             raise
-    word, others = (
-        yes.pop(),
-        " or ".join(f"'{cell}'" if cell else "an empty cell" for cell in sorted(cells - CLICK_WORDS)),
-    )
+    word = yes.pop()
+    others = " or ".join(f"'{cell}'" if cell else "an empty cell" for cell in sorted(cells - CLICK_WORDS))
     guesses.append(
         f"'{word}' was taken for a click, and {others or 'all else'} for none. Confirm with `clicks: {word}`."
     )
     return table.among(index, [word]), f"{word} is a click"
 
 
-def _read_ids(table: Table, index: int) -> tuple[pd.Index, Array]:
+def _read_ids(table: Sheet, index: int) -> tuple[pd.Index, Array]:
     """Ids stay text, so 007 is not 7 and NA is not missing."""
     column = table.flat(index)
     table.require(

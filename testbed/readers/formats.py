@@ -23,7 +23,7 @@ def _as_texts(given: object) -> tuple[str, ...]:
 
 
 Cell = str | float | bool
-Cells = Annotated[tuple[str, ...], BeforeValidator(_as_texts, json_schema_input_type=Cell | list[Cell])]
+CellTexts = Annotated[tuple[str, ...], BeforeValidator(_as_texts, json_schema_input_type=Cell | list[Cell])]
 Separator = Annotated[
     str, Field(pattern=r"^[\t !#-~]{1,3}$"), BeforeValidator(lambda text: "\t" if text in ("tab", "\\t") else text)
 ]
@@ -40,7 +40,7 @@ class LogFormat(Options):
     """Whether the first row names the columns."""
     layout: Literal["log", "matrix", "lists", "counted_lists"] | None = None
     """A row per event, or a row per user: ratings with 0 for none, the user then items, or a count then items."""
-    where: Annotated[dict[str, Cells], AfterValidator(Filter)] = Filter()
+    where: Annotated[dict[str, CellTexts], AfterValidator(Filter)] = Filter()
     """Keep only the rows in which each of these columns has this value, or one of this list."""
 
     def log_format(self) -> "LogFormat":
@@ -51,7 +51,7 @@ class LogFormat(Options):
 class ClickFormat(LogFormat):
     threshold: float | None = None
     """The least value that is a click; by default 4 for star ratings. Feedback of 0 or 1 needs none."""
-    clicks: Cells | None = None
+    clicks: CellTexts | None = None
     """The values of the feedback that are clicks, as in `[click, buy]`, in place of a `threshold`."""
     repeats: Literal["merge"] | None = None
     """`merge` confirms that rows which repeat a pair become one, with their largest propensity."""

@@ -13,7 +13,7 @@ from testbed.core.errors import InputError
 from testbed.readers.columns import ALIASES, NO_NAME, Columns, first_row, is_numbering, plain
 from testbed.readers.files import InputFile, as_input
 from testbed.readers.layout import is_number
-from testbed.readers.tables import YES_NO, Table, read_table
+from testbed.readers.tables import YES_NO, Sheet, read_table
 
 # Of a matrix's rows and of its columns; empty where it has none.
 Names = tuple[list[str], list[str]]
@@ -89,7 +89,7 @@ def _require(file: InputFile, matrix: Array, good: Array, problem: str) -> None:
         raise InputError(f"{file}, row {row + 1}, column {column + 1}: {matrix[row, column]} {problem}")
 
 
-def has_row_names(table: Table) -> bool:
+def has_row_names(table: Sheet) -> bool:
     """Below a corner cell that is empty or says `user`, or else all words."""
     corner = table.header is not None and plain(table.header[0]) in {"", *ALIASES["user"]}
     cells = (str(cell) for cell in table.columns[0].to_pylist())
@@ -100,7 +100,7 @@ def has_row_names(table: Table) -> bool:
     return len(table.columns) > 1 and (corner or all(words))
 
 
-def _from_table(table: Table) -> tuple[Array, list[str], list[str]]:
+def _from_table(table: Sheet) -> tuple[Array, list[str], list[str]]:
     """The matrix, and its row and column names if it has any."""
     first = table.row(0)
     if table.header is None and len(table) > 1:

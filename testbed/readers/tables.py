@@ -33,7 +33,7 @@ DATAFRAME_ROUTE = "From Python, make a DataFrame with a row per user and item (s
 
 
 @dataclass(frozen=True)
-class Table:
+class Sheet:
     name: str
     columns: list[pa.ChunkedArray]
     header: list[str] | None
@@ -48,20 +48,20 @@ class Table:
     def row(self, index: int) -> list[str]:
         return [str(column[index].as_py()) for column in self.columns]
 
-    def with_header(self, at: int = 0) -> "Table":
+    def with_header(self, at: int = 0) -> "Sheet":
         """The same table, with one row taken as the column names and any above it as titles."""
         below, titles = [column[at + 1 :] for column in self.columns], [(0, self.row(row)) for row in range(at)]
-        return Table(
+        return Sheet(
             self.name, below, self.row(at), self.description, lambda row: self.place(row + at + 1), self.titles + titles
         )
 
-    def without_margin(self) -> "Table":
+    def without_margin(self) -> "Sheet":
         """Without empty columns on the left, as where a spreadsheet's table starts at column B."""
         if self.header is None and pc.all(pc.equal(self.columns[0], "")).as_py():
             return replace(self, columns=self.columns[1:]).without_margin()
         return self
 
-    def only(self, kept: Array) -> "Table":
+    def only(self, kept: Array) -> "Sheet":
         columns = [column.filter(kept) for column in self.columns]
         return replace(
             self, columns=columns, place=lambda row: self.place(row if row < 0 else np.flatnonzero(kept)[row])
@@ -131,7 +131,7 @@ def spelled(cell: object) -> str:
     return YES_NO.get(text, text)
 
 
-def read_table(file: InputFile, separator: str | None = None) -> Table:
+def read_table(file: InputFile, separator: str | None = None) -> Sheet:
     """Text tables come back with every cell as text and no header taken."""
     if file.suffix in (".xlsx", ".xls", ".ods", ".zip"):
         raise InputError(f"{file} is not a text table. Save or unpack it as CSV.")
@@ -159,7 +159,7 @@ def _is_text(column: pa.ChunkedArray) -> bool:
     return pa.types.is_string(column.type) or pa.types.is_large_string(column.type)
 
 
-def _read_typed(file: InputFile, description: str, read: Callable[[pa.BufferReader], pa.Table]) -> Table:
+def _read_typed(file: InputFile, description: str, read: Callable[[pa.BufferReader], pa.Table]) -> Sheet:
     try:
         table = read(pa.BufferReader(file.read_bytes()))
         table.validate(full=description != "Parquet")
@@ -170,10 +170,10 @@ def _read_typed(file: InputFile, description: str, read: Callable[[pa.BufferRead
     # Categories and UUIDs become the plain values that they stand for.
     columns = [each.cast(each.type.value_type) if pa.types.is_dictionary(each.type) else each for each in table.columns]
     columns = [each.cast(getattr(each.type, "storage_type", each.type)) for each in columns]
-    return Table(file.name, columns, table.column_names, description, lambda row: f"row {row + 1}", [], is_text=False)
+    return Sheet(file.name, columns, table.column_names, description, lambda row: f"row {row + 1}", [], is_text=False)
 
 
-def _read_text(file: InputFile, separator: str | None) -> Table:
+def _read_text(file: InputFile, separator: str | None) -> Sheet:
     text = decode(file.read_bytes(), file.name)
     layout = find_layout(text, file.name, separator)
     text, delimiter = with_one_character(text, layout.separator)
@@ -217,7 +217,7 @@ def _read_text(file: InputFile, separator: str | None) -> Table:
         # A stray quotation mark swallows the rows after it; a strict second reading finds it.
         deque(rows(decode(file.read_bytes(), file.name), layout.separator, file.name, strict=True), maxlen=0)
         description += f"; {spanning:,} quoted cell(s) span several lines"
-    return Table(file.name, columns, None, description, lambda row: _line_of(file, layout, row), layout.titles)
+    return Sheet(file.name, columns, None, description, lambda row: _line_of(file, layout, row), layout.titles)
 
 
 def _line_of(file: InputFile, layout: Layout, row: int) -> str:

@@ -7,7 +7,7 @@ import numpy as np
 
 from testbed.core.finished import Run
 from testbed.core.parallel import in_forks
-from testbed.display.blocks import Block, Chart, Table
+from testbed.display.blocks import Chart, Element, Table
 from testbed.report import pages
 from testbed.report.drawing import chart_files
 from testbed.report.latex import latex_bytes
@@ -49,10 +49,10 @@ def _offered_settings(run: Run) -> dict[int, str]:
     return {int(point): run.setting(point) for point in np.unique(spread)}
 
 
-def _at_other_setting(run: Run, point: int, usual: list[Block]) -> list[Block]:
+def _at_other_setting(run: Run, point: int, usual: list[Element]) -> list[Element]:
     """The named blocks that differ there. A chart's caption says which setting it shows."""
 
-    def content(block: Block) -> object:
+    def content(block: Element) -> object:
         return block.caption if isinstance(block, Chart) else block
 
     there, known = replace(run, chosen=point), {key: content(block) for block in usual if (key := pages.key_of(block))}

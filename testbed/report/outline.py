@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from itertools import pairwise
 
-from testbed.core.finished import Run, once_a_run, shown
-from testbed.display.blocks import Answer, Block, Chart, Code, Findings, Heading, Table, Text
+from testbed.core.finished import Run, once_a_run, value_text
+from testbed.display.blocks import Answer, Chart, Code, Element, Findings, Heading, Table, Text
 from testbed.display.numbers import count, listing
 from testbed.display.parts import scenario_yaml
 from testbed.report import overview
@@ -23,9 +23,9 @@ def subtitle(run: Run) -> str:
     return " · ".join(dict.fromkeys([*parts, f"seed {run.points[-1]['scenario']['seed']}"]))
 
 
-def first_screen(run: Run) -> list[Block]:
+def first_screen(run: Run) -> list[Element]:
     said, warned, charts = overview.answer(run), overview.alerts(run), charts_of(run)
-    blocks: list[Block] = [Answer(said)] if said else []
+    blocks: list[Element] = [Answer(said)] if said else []
     blocks += [Findings(warned)] if warned else []
     blocks += [charts[name] for name in overview.main_figures(run) if name in charts][:1]
     blocks += overview.headline_tables(run)
@@ -42,11 +42,11 @@ def charts_of(run: Run) -> dict[str, Chart]:
 
 
 @once_a_run
-def sections(run: Run) -> list[Block]:
+def sections(run: Run) -> list[Element]:
     return [block for study in presenters(run) for block in study.section() if block]
 
 
-def outline(run: Run) -> list[Block]:
+def outline(run: Run) -> list[Element]:
     blocks = first_screen(run)
     shown = {(block.type, block.name) for block in blocks if isinstance(block, Chart | Table)}
     blocks += [block for block in sections(run) if (block.type, getattr(block, "name", "")) not in shown]
@@ -59,11 +59,11 @@ def outline(run: Run) -> list[Block]:
 
 
 def _values(run: Run, key: str) -> str:
-    values = [shown(value) for value in run.values_of(key)]
+    values = [value_text(value) for value in run.values_of(key)]
     return ", ".join(values) if len(values) <= 6 and sum(map(len, values)) < 60 else count(len(values), "value")
 
 
-def _failures(run: Run) -> Iterator[Block]:
+def _failures(run: Run) -> Iterator[Element]:
     if len(run.failures):
         yield Heading("Failed tasks")
     for failure in run.failures.drop_duplicates("message").head(10).itertuples():
@@ -72,7 +72,7 @@ def _failures(run: Run) -> Iterator[Block]:
             yield Code(failure.traceback.rstrip())
 
 
-def _reproduction(run: Run) -> Iterator[Block]:
+def _reproduction(run: Run) -> Iterator[Element]:
     yield Heading("How to reproduce")
     yield Text("Save this scenario, which includes any overrides, as scenario.yaml, and run: testbed run scenario.yaml")
     yield Code(scenario_yaml(run).rstrip())

@@ -12,7 +12,7 @@ from typing import Any
 import jinja2
 import typst
 
-from testbed.display.blocks import Block, Chart, Findings, Formula, Table
+from testbed.display.blocks import Chart, Element, Findings, Formula, Table
 from testbed.display.layout import MAX_HEIGHT, height_of
 from testbed.report.overview import SYMBOLS
 
@@ -20,7 +20,7 @@ FORMULA_PAGE = "#set page(width: auto, height: auto, margin: 4pt, fill: none)\n#
 PAGES = jinja2.Environment(loader=jinja2.PackageLoader("testbed.report"), autoescape=True, trim_blocks=True)
 
 
-def key_of(block: Block) -> str:
+def key_of(block: Element) -> str:
     """What a block keeps from one setting to the next; empty if it has no name."""
     return f"{block.type} {name}" if (name := getattr(block, "name", "")) else ""
 
@@ -31,10 +31,10 @@ class Document:
 
     title: str
     subtitle: str
-    blocks: list[Block]
+    blocks: list[Element]
     pictures: dict[int, bytes]
     settings: dict[int, str] = field(default_factory=dict)
-    others: dict[int, list[Block]] = field(default_factory=dict)
+    others: dict[int, list[Element]] = field(default_factory=dict)
 
     def pdf(self) -> bytes:
         files = {f"{each.name}.svg": self.pictures[id(each)] for each in self.blocks if isinstance(each, Chart)}
@@ -58,7 +58,7 @@ class Document:
     def _head(self) -> dict[str, Any]:
         return {"title": self.title, "subtitle": self.subtitle, "symbols": SYMBOLS}
 
-    def _numbered(self) -> list[tuple[Block, str]]:
+    def _numbered(self) -> list[tuple[Element, str]]:
         counts, numbered = Counter[str](), []
         for block in self.blocks:
             series = ("Table A" if block.folded else "Table ") if isinstance(block, Table) else ""
@@ -67,7 +67,7 @@ class Document:
             numbered.append((block, f"{series}{counts[series]}." if series else ""))
         return numbered
 
-    def _with_picture(self, block: Block) -> dict[str, Any]:
+    def _with_picture(self, block: Element) -> dict[str, Any]:
         if isinstance(block, Formula):
             picture = _typeset(f"{FORMULA_PAGE}$ {block.source} $", {}, "svg")
         else:
@@ -75,7 +75,7 @@ class Document:
         return _plain(block) | {"data": base64.b64encode(picture).decode()}
 
 
-def _plain(block: Block) -> dict[str, Any]:
+def _plain(block: Element) -> dict[str, Any]:
     if isinstance(block, Chart):
         # Even one method's rows can pass a page, if its label is long enough.
         scale = min(1.0, MAX_HEIGHT / height_of(block))

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from testbed.core.finished import WORLD, Run, label_of, shown
+from testbed.core.finished import WORLD, Run, label_of, value_text
 from testbed.display.numbers import count
 from testbed.report import overview
 from testbed.studies.base import Estimate
@@ -109,7 +109,7 @@ def _sentences(run: Run) -> dict[str, str]:
 def _settings(run: Run) -> dict[str, str]:
     """With defaults filled in, so that a changed default shows too."""
     settings = dict(_flattened(run.points[-1]["scenario"] | {"report": run.manifest.get("report", {})}))
-    settings |= {key: ", ".join(map(shown, run.values_of(key))) for key in run.swept}
+    settings |= {key: ", ".join(map(value_text, run.values_of(key))) for key in run.swept}
     settings |= {f"version of {name}": version for name, version in run.manifest["versions"].items()}
     digests = run.manifest["inputs"] | run.manifest["plugins"]
     return settings | {f"content of {name}": (digest or "unknown")[:12] for name, digest in digests.items()}
@@ -122,7 +122,7 @@ def _flattened(value: Any, key: str = "") -> Iterator[tuple[str, str]]:
         for name, entry in value.items():
             yield from _flattened(entry, f"{key}.{name}" if key else name)
     elif value != []:
-        yield key, ", ".join(map(shown, value)) if isinstance(value, list) else shown(value)
+        yield key, ", ".join(map(value_text, value)) if isinstance(value, list) else value_text(value)
 
 
 def _estimates(run: Run, name: str, estimate: Estimate, swept: list[str]) -> pd.DataFrame:
@@ -131,7 +131,7 @@ def _estimates(run: Run, name: str, estimate: Estimate, swept: list[str]) -> pd.
     fixed = dict(_flattened(run.points[-1]["scenario"]))
     settings = {
         point: ", ".join(
-            f"{key} = {shown(run.points[point]['values'].get(key, fixed.get(key, ABSENT)))}" for key in swept
+            f"{key} = {value_text(run.points[point]['values'].get(key, fixed.get(key, ABSENT)))}" for key in swept
         )
         for point in table.point.unique()
     }

@@ -8,7 +8,7 @@ from threadpoolctl import threadpool_limits
 
 from testbed.core.errors import InputError
 from testbed.readers import files
-from testbed.runs.execute import WORKER_DIED, Finished, Outcome, pack, perform
+from testbed.runs.execute import WORKER_DIED, Finished, TaskResult, pack, perform
 from testbed.runs.identity import environment, input_files
 from testbed.runs.plan import Planned, useful_workers
 from testbed.studies.tasks import Failure, Incomplete
@@ -58,7 +58,7 @@ def on_cluster(tasks: list[Planned], address: str) -> Finished:
                 client.unregister_worker_plugin(name)
 
 
-def _outcome(future: Future, address: str) -> Outcome:
+def _outcome(future: Future, address: str) -> TaskResult:
     try:
         return future.result()
     except KilledWorker:
@@ -67,7 +67,7 @@ def _outcome(future: Future, address: str) -> Outcome:
         raise ConnectionError(f"The scheduler at {address} was lost") from error
 
 
-def _perform_here(task: bytes, threads: int, expected: dict[str, str]) -> Outcome:
+def _perform_here(task: bytes, threads: int, expected: dict[str, str]) -> TaskResult:
     """A result from other versions would be stored as if it came from ours."""
     if different := [name for name, version in environment().items() if expected.get(name) != version]:
         text = f"A worker differs from this machine in: {', '.join(different)}. Install the same versions."

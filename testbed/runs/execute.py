@@ -20,8 +20,8 @@ from testbed.studies.tasks import Failure, Incomplete, Output, attempt
 ATTEMPTS = 3
 ONE_BLAS_THREAD = dict.fromkeys(("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 
-Outcome = Output | Incomplete
-Finished = Generator[tuple[Planned, Outcome], None, None]
+TaskResult = Output | Incomplete
+Finished = Generator[tuple[Planned, TaskResult], None, None]
 
 WORKER_DIED = Incomplete(
     {},
@@ -33,10 +33,10 @@ WORKER_DIED = Incomplete(
 )
 
 
-def perform(task: Planned | bytes, threads: int) -> Outcome:
+def perform(task: Planned | bytes, threads: int) -> TaskResult:
     """A worker is sent bytes, so that an error in unpickling a plug-in is caught here too."""
 
-    def unpack_and_run() -> Outcome:
+    def unpack_and_run() -> TaskResult:
         own = _unpack(task) if isinstance(task, bytes) else task
         with use_threads(threads):
             return attempt(own.function, *own.arguments)
@@ -85,7 +85,7 @@ def in_workers(tasks: list[Planned], allocation: Allocation) -> Finished:
     """Each worker is a pool of its own, because one death fails everything in a pool and would hide the culprit."""
     waiting, deaths = deque(tasks), Counter[str]()
     idle = [_start_worker(allocation) for _ in range(allocation.workers)]
-    running: dict[Future[Outcome], tuple[Planned, ProcessPoolExecutor]] = {}
+    running: dict[Future[TaskResult], tuple[Planned, ProcessPoolExecutor]] = {}
     try:
         while waiting or running:
             while waiting and idle:
@@ -105,12 +105,12 @@ def in_workers(tasks: list[Planned], allocation: Allocation) -> Finished:
             worker.shutdown(kill_workers=True)
 
 
-def _submit(worker: ProcessPoolExecutor, payload: bytes, threads: int) -> Future[Outcome]:
+def _submit(worker: ProcessPoolExecutor, payload: bytes, threads: int) -> Future[TaskResult]:
     try:
         return worker.submit(perform, payload, threads)
     except BrokenProcessPool as error:
         # It died while idle.
-        broken: Future[Outcome] = Future()
+        broken: Future[TaskResult] = Future()
         broken.set_exception(error)
         return broken
 

@@ -12,7 +12,7 @@ from testbed.core.arrays import Array, Values, indices
 from testbed.core.kinds import Count, Part, PositiveProbability, Power, Probability
 from testbed.core.seeds import Seed
 from testbed.worlds.positions import Positions
-from testbed.worlds.world import Source, World
+from testbed.worlds.world import BlockMaker, World
 
 SlateSize = Annotated[int, Field(ge=1, le=100)]
 Examination = Annotated[float, Field(ge=0, le=5)]
@@ -186,7 +186,7 @@ def _noisy_view(audience: Audience, noise: float) -> Array:
     return np.log(np.maximum(audience.gamma, 1e-300)) + noise * audience.generator.standard_normal(audience.gamma.shape)
 
 
-def expose(relevance: Callable[[slice], Array], exposure: Exposure, seed: Seed) -> Source:
+def expose(relevance: Callable[[slice], Array], exposure: Exposure, seed: Seed) -> BlockMaker:
     """Join a function from a block's rows to its γ with the policy that exposes it."""
 
     def block(rows: slice) -> tuple[Array, Array]:

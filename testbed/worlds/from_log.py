@@ -16,7 +16,7 @@ from testbed.data.observed import Observed, item_clicks
 from testbed.readers.files import File, InputFile
 from testbed.readers.formats import ClickFormat
 from testbed.worlds.click_model import ClickModel, fit_click_model
-from testbed.worlds.recipes import Recipe, Source
+from testbed.worlds.recipes import BlockMaker, Recipe
 
 
 class FromLog(Recipe, ClickFormat, kind="from_log"):
@@ -54,7 +54,7 @@ class FromLog(Recipe, ClickFormat, kind="from_log"):
     def click_model(self, seed: Seed) -> ClickModel:
         return _fit(self.log, self.click_format(), self.max_users, self.exposure_share, self.draw, seed)
 
-    def source(self, seed: Seed) -> Source:
+    def source(self, seed: Seed) -> BlockMaker:
         return self.click_model(seed).block
 
 

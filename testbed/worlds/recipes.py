@@ -15,7 +15,7 @@ from testbed.readers.matrices import in_order_of, read_probabilities, require_sh
 from testbed.worlds.exposure import Exposure, Popularity, expose, require_possible
 from testbed.worlds.positions import Positions
 from testbed.worlds.relevance import Latents, LowRank, Relevance
-from testbed.worlds.world import Source, World
+from testbed.worlds.world import BlockMaker, World
 
 MAX_CELLS = 10**11
 SAMPLE_USERS = 64
@@ -36,7 +36,7 @@ class Recipe(Part, family="world"):
         """Users and items, found without building the world."""
 
     @abstractmethod
-    def source(self, seed: Seed) -> Source:
+    def source(self, seed: Seed) -> BlockMaker:
         """A function from a block's rows to its θ and γ."""
 
     @property
@@ -142,9 +142,9 @@ class Synthetic(Recipe, kind="synthetic"):
         block = sample.block(slice(0, max(min(2, sample.users), sample.row_blocks[0].stop)))
         clicks, looks = (float(np.mean(chance)) * users * items for chance in (block.click_chance, block.theta))
         shown = users * self.positions.k if self.positions else looks
-        return Size(users, items, clicks, resident, len(block.theta) > 1, shown=shown)
+        return Size(users, items, clicks, resident, len(block.theta) > 1, known_impressions=shown)
 
-    def source(self, seed: Seed) -> Source:
+    def source(self, seed: Seed) -> BlockMaker:
         relevance = self.relevance.prepare(self.users, self.items, seed.child("relevance"))
         return expose(relevance, self.exposure, seed)
 
@@ -173,6 +173,6 @@ class Arrays(Recipe, kind="arrays"):
         users, items = read_probabilities(self.gamma).shape
         return users, items
 
-    def source(self, seed: Seed) -> Source:
+    def source(self, seed: Seed) -> BlockMaker:
         theta, gamma = read_probabilities(in_order_of(self.theta, self.gamma)), read_probabilities(self.gamma)
         return lambda rows: (theta[rows], gamma[rows])

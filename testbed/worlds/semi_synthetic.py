@@ -17,7 +17,7 @@ from testbed.readers.events import read_events
 from testbed.readers.files import File, InputFile
 from testbed.readers.formats import LogFormat
 from testbed.worlds.factorise import fit_presence, fit_ratings
-from testbed.worlds.recipes import Recipe, Source
+from testbed.worlds.recipes import BlockMaker, Recipe
 
 # Near the best held-out fit of each model to ml-latest-small.
 RATING_L2, PRESENCE_L2 = 15.0, 4.0
@@ -56,7 +56,7 @@ class SemiSynthetic(Recipe, LogFormat, kind="semi_synthetic"):
     def guesses(self) -> tuple[str, ...]:
         return _read_ratings(self.ratings, self.log_format(), self.min_item_ratings)[1]
 
-    def source(self, seed: Seed) -> Source:
+    def source(self, seed: Seed) -> BlockMaker:
         rating, presence = _fit(self.ratings, self.log_format(), self.min_item_ratings, self.rank, seed)
         items = np.arange(len(rating.item_factors))
 

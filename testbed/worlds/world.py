@@ -28,7 +28,7 @@ from testbed.worlds.sampling import (
 )
 
 # From a block's rows to its θ and γ.
-Source = Callable[[slice], tuple[Array, Array]]
+BlockMaker = Callable[[slice], tuple[Array, Array]]
 
 
 @dataclass(frozen=True)
@@ -96,7 +96,7 @@ class World:
 
     users: int
     items: int
-    source: Source
+    source: BlockMaker
     seed: Seed = field(default_factory=lambda: Seed(0))
     click_noise: ClickNoise = field(default_factory=ClickNoise)
     confounding: float = 1.0

@@ -26,7 +26,7 @@ EXTRAPOLATION = (FOLDS - 2) / FOLDS
 
 
 @dataclass(frozen=True)
-class Evidence:
+class DCGByUser:
     """`totals` is models × users, and a model's DCG is its sum over that of `sizes`.
 
     `spread` is models × models: the variance of the difference that one random row would show.
@@ -37,7 +37,7 @@ class Evidence:
     spread: Array
 
 
-def cross_validate(log: ImpressionLog, models: list[Model], seed: Seed) -> Evidence:
+def cross_validate(log: ImpressionLog, models: list[Model], seed: Seed) -> DCGByUser:
     """The models' settings are already chosen."""
     judged, users = log.only(np.arange(LOTS)), len(log.requests)
     folds = seed.generator("folds").permutation(LOTS).reshape(FOLDS // 2, 2, -1)
@@ -72,7 +72,7 @@ def cross_validate(log: ImpressionLog, models: list[Model], seed: Seed) -> Evide
             products += credits * judged.counts[rows] * squares @ credits.T
     sizes = np.bincount(judged.users, judged.counts, users) if log.has_random_rows else log.requests
     spread = (products.diagonal()[:, None] + products.diagonal() - 2 * products) / sizes.sum()
-    return Evidence(totals + constant * sizes, sizes, spread)
+    return DCGByUser(totals + constant * sizes, sizes, spread)
 
 
 def _worth(judged: ImpressionLog) -> tuple[Array, float]:

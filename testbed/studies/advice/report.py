@@ -8,18 +8,18 @@ from matplotlib.axes import Axes
 
 from testbed.core.privileges import IMPRESSIONS, Privileges
 from testbed.display import canvas
-from testbed.display.blocks import Block, Chart, Finding, Heading, Panels, Table, Text
+from testbed.display.blocks import Chart, Element, Finding, Heading, Panels, Table, Text
 from testbed.display.marks import marked, marks_key
 from testbed.display.numbers import fixed, listing, number, percent, with_margin
 from testbed.display.parts import parts_table, scenario_yaml
 from testbed.display.presenter import Presenter
 from testbed.models import Model
 from testbed.studies.advice.judging import FOLDS
-from testbed.studies.advice.result import FLOOR, NEGLIGIBLE, OVERALL, TRAINING, AdviceResult, Answer, Outcome
+from testbed.studies.advice.result import FLOOR, NEGLIGIBLE, OVERALL, TRAINING, AdviceResult, Answer, Decision
 from testbed.studies.advice.tables import WORTH_SEEING
 
 SUBJECTS = {TRAINING: "How to train", FLOOR: "How much to clip IPS"}
-TONES = {Outcome.BEATEN: "unbiased", Outcome.BEST: "unbiased", Outcome.LEVEL: ""}
+TONES = {Decision.BEATEN: "unbiased", Decision.BEST: "unbiased", Decision.LEVEL: ""}
 
 
 class AdvicePresenter(Presenter[AdviceResult]):
@@ -35,7 +35,7 @@ class AdvicePresenter(Presenter[AdviceResult]):
     def _best_of_all(self) -> Answer | None:
         """Where a clipped model leads them all, and beats the baseline."""
         overall, training = self.result.answer(OVERALL), self.result.answer(TRAINING)
-        if not (overall and training and overall.outcome == Outcome.BEATEN):
+        if not (overall and training and overall.outcome == Decision.BEATEN):
             return None
         return None if overall.leader in (training.leader, *training.leads) else overall
 
@@ -78,7 +78,7 @@ class AdvicePresenter(Presenter[AdviceResult]):
         caption += marks_key([self._given(row) for row in self.run.at_focus("advice").itertuples()])
         yield Table("advice", caption, ["Training", "DCG@10", "Against the first of its group"], body)
 
-    def section(self) -> Iterator[Block]:
+    def section(self) -> Iterator[Element]:
         if not self._is_judged:
             return
         yield Heading("What should be trained on this log?")
@@ -100,7 +100,7 @@ class AdvicePresenter(Presenter[AdviceResult]):
             )
             yield Table("exploration", caption, ["Random traffic", "Clicks lost", "Random rows", "Margin"], body)
 
-    def methods(self) -> Iterator[Block]:
+    def methods(self) -> Iterator[Element]:
         yield Text(
             f"{self._rows.capitalize()} are dealt by request into {FOLDS} folds. Each model is fitted "
             "without one and ranks "
@@ -129,22 +129,22 @@ class AdvicePresenter(Presenter[AdviceResult]):
     @property
     def _is_judged(self) -> bool:
         found = self.result.answer(TRAINING)
-        return bool(found and found.outcome != Outcome.NO_JUDGE)
+        return bool(found and found.outcome != Decision.NO_JUDGE)
 
     def _text(self, found: Answer) -> str:
         title, rows = self.run.title, "random rows" if self.result.by_random_rows else "rows"
-        if found.outcome == Outcome.NO_JUDGE:
+        if found.outcome == Decision.NO_JUDGE:
             return "the log cannot tell, since its propensities do not cover the catalogue. Show some random slates."
-        if found.outcome == Outcome.LEVEL:
+        if found.outcome == Decision.LEVEL:
             return f"nothing clearly beats {title(found.baseline)}, though a gain of {WORTH_SEEING:.0%} should show."
-        if found.outcome == Outcome.TOO_FEW_ROWS:
+        if found.outcome == Decision.TOO_FEW_ROWS:
             needed = (
                 f" About {number(float(f'{found.rows_needed:.2g}'))} would show a difference of {WORTH_SEEING:.0%}."
             )
             return f"{number(found.rows)} {rows} are too few to tell.{needed if found.rows_needed > found.rows else ''}"
         rival = (
             found.baseline
-            if found.outcome == Outcome.BEATEN
+            if found.outcome == Decision.BEATEN
             else min(found.leads, key=lambda label: found.leads[label].share)
         )
         lead = found.leads[rival]

@@ -19,7 +19,7 @@ def floor_label(floor: float) -> str:
     return f"floor {floor:g}" if floor else "no floor"
 
 
-class Outcome(Enum):
+class Decision(Enum):
     """Of the other candidates against the baseline, which is the first."""
 
     BEATEN = auto()
@@ -47,7 +47,7 @@ class Answer:
 
     baseline: str
     leader: str
-    outcome: Outcome
+    outcome: Decision
     leads: dict[str, Lead]
     rows: float
     rows_needed: float
@@ -79,14 +79,14 @@ def answer(scores: pd.DataFrame, gaps: pd.DataFrame, trusted: bool) -> Answer:
     against = gaps[gaps.baseline == baseline]
     better = against.model[against.is_clear & (against.difference > 0)]
     if not trusted:
-        outcome = Outcome.NO_JUDGE
+        outcome = Decision.NO_JUDGE
     elif len(better):
-        outcome = Outcome.BEATEN
+        outcome = Decision.BEATEN
     elif against.is_clear.all():
-        outcome = Outcome.BEST
+        outcome = Decision.BEST
     else:
         enough = (against.rows_needed <= against.rows)[~against.is_clear].all() and against.p_holm.notna().all()
-        outcome = Outcome.LEVEL if enough else Outcome.TOO_FEW_ROWS
+        outcome = Decision.LEVEL if enough else Decision.TOO_FEW_ROWS
     leader, leads = dcg[better].idxmax() if len(better) else dcg.idxmax(), {}
     for row in gaps[(gaps.model == leader) | (gaps.baseline == leader)].itertuples():
         sign, rival = (1, row.baseline) if row.model == leader else (-1, row.model)

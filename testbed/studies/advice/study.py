@@ -89,12 +89,12 @@ def advise(source: Source, advice: Advice) -> Tables:
     }
     seed = source.stream("advice")
     chosen = [model.fit(loaded.observed, seed).chosen for model in models]
-    evidence = cross_validate(log, [model._settled(own) for model, own in zip(models, chosen, strict=True)], seed)
-    tables = comparison_tables(evidence, questions, log)
+    dcgs = cross_validate(log, [model._settled(own) for model, own in zip(models, chosen, strict=True)], seed)
+    tables = comparison_tables(dcgs, questions, log)
     tables["advice"]["chosen"] = [json.dumps(chosen[place]) for own in questions.values() for place in own.values()]
     saw_impressions = [model.needs().met_by(loaded.observed).impressions for model in models]
     tables["advice"]["impressions"] = [saw_impressions[place] for own in questions.values() for place in own.values()]
     clicks = [log.counts[log.clicks & rows].sum() for rows in (log.judging_rows, ~log.is_random)]
     if loaded.collection.has_unclicked_rows and min(clicks) >= FEWEST_CLICKS:
-        tables["exploration"] = exploration_table(evidence, list(range(len(advice.models))), advice.exploration, log)
+        tables["exploration"] = exploration_table(dcgs, list(range(len(advice.models))), advice.exploration, log)
     return tables

@@ -13,7 +13,7 @@ from testbed.core.finished import Tables
 from testbed.core.intervals import LEVEL, Interval, interval, ratio_interval
 from testbed.data.impression_log import ImpressionLog
 from testbed.metrics.ranking import discounts
-from testbed.studies.advice.judging import DEPTH, Evidence
+from testbed.studies.advice.judging import DEPTH, DCGByUser
 
 # As a share of the best DCG, the difference that it is worth being able to see.
 WORTH_SEEING = 0.05
@@ -22,17 +22,17 @@ POWER = 0.8
 FEWEST_CLICKS = 50
 
 
-def comparison_tables(evidence: Evidence, questions: dict[str, dict[str, int]], log: ImpressionLog) -> Tables:
-    """`questions` has, for each, its candidates' labels with their places in the evidence."""
+def comparison_tables(dcgs: DCGByUser, questions: dict[str, dict[str, int]], log: ImpressionLog) -> Tables:
+    """`questions` has, for each, its candidates' labels with their places in the dcgs."""
     scores, differences, judged = [], [], log.judging_rows
     rows, clicks = log.counts[judged].sum(dtype=float), log.counts[judged & log.clicks].sum(dtype=float)
 
     def gap_of(model: int, baseline: int) -> Interval:
-        gap = ratio_interval(evidence.totals[model] - evidence.totals[baseline], evidence.sizes)
+        gap = ratio_interval(dcgs.totals[model] - dcgs.totals[baseline], dcgs.sizes)
         return gap if clicks >= FEWEST_CLICKS else replace(gap, p_value=np.nan)
 
     for question, candidates in questions.items():
-        own = {label: ratio_interval(evidence.totals[place], evidence.sizes) for label, place in candidates.items()}
+        own = {label: ratio_interval(dcgs.totals[place], dcgs.sizes) for label, place in candidates.items()}
         scores += [
             {"question": question, "model": label, "dcg": found.mean, "ci_low": found.ci_low, "ci_high": found.ci_high}
             for label, found in own.items()
@@ -56,7 +56,7 @@ def _error_in_theory(log: ImpressionLog, rows: float, clicks: float) -> float:
     return float(np.sqrt(2 * len(log.item_ids) * (credits @ credits) / (rate * rows)) / credits.sum())
 
 
-def exploration_table(evidence: Evidence, compared: list[int], shares: list[float], log: ImpressionLog) -> pd.DataFrame:
+def exploration_table(dcgs: DCGByUser, compared: list[int], shares: list[float], log: ImpressionLog) -> pd.DataFrame:
     """For a log of this size: the share of the policy's clicks that is lost, and the margin of a comparison."""
     users, items = len(log.requests), len(log.item_ids)
     impressions, clicks = log.counts.sum(dtype=float), log.counts * log.clicks
@@ -67,8 +67,8 @@ def exploration_table(evidence: Evidence, compared: list[int], shares: list[floa
         blind = [np.bincount(log.users, clicks / log.propensities, users), log.requests * items]
     (blind_rate, blind_pulls), (rate, pulls) = (_rate_and_pulls(*own) for own in (blind, policy))
     lost = interval(1 - blind_rate / rate - (blind_pulls - blind_rate / rate * pulls) / rate)
-    best = (evidence.totals[compared].sum(axis=1) / evidence.sizes.sum()).max()
-    spread, share = evidence.spread[np.ix_(compared, compared)].max(), np.array(shares)
+    best = (dcgs.totals[compared].sum(axis=1) / dcgs.sizes.sum()).max()
+    spread, share = dcgs.spread[np.ix_(compared, compared)].max(), np.array(shares)
     costs = {"clicks_lost": share * lost.mean, "ci_low": share * lost.ci_low, "ci_high": share * lost.ci_high}
     margin = ndtri(1 - LEVEL / 2) * np.sqrt(spread / (share * impressions)) / best
     return pd.DataFrame({"share": share} | costs | {"random_rows": np.round(share * impressions), "margin": margin})

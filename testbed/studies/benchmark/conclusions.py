@@ -7,7 +7,7 @@ from testbed.core.privileges import Privileges
 from testbed.metrics.weighted import Reported
 
 
-class Outcome(StrEnum):
+class Direction(StrEnum):
     BETTER = "better"
     WORSE = "worse"
     UNCLEAR = "no clear difference"
@@ -24,8 +24,8 @@ class Gap:
     difference: float
     low: float
     high: float
-    outcome: Outcome
-    corrected: Outcome
+    outcome: Direction
+    corrected: Direction
     heavy_weights: bool
     win_share: float
 
@@ -43,7 +43,7 @@ class Leader:
 
     @property
     def level_with(self) -> list[str]:
-        return [label for label, gap in self.rivals.items() if gap.corrected == Outcome.UNCLEAR]
+        return [label for label, gap in self.rivals.items() if gap.corrected == Direction.UNCLEAR]
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,7 @@ class Comparison:
     given: list[Privileges]
     baseline_given: list[Privileges]
     propensities: list[str]
-    dissent: dict[Reported, list[Outcome]]
+    dissent: dict[Reported, list[Direction]]
     propensity_errors: list[float]
 
 

@@ -19,6 +19,7 @@ from testbed.metrics.weighted import Reported, reported_by_name
 from testbed.studies.base import Result
 from testbed.studies.benchmark.conclusions import (
     Comparison,
+    Direction,
     ErrorSplit,
     FailedModel,
     Gap,
@@ -26,7 +27,6 @@ from testbed.studies.benchmark.conclusions import (
     IdleFactors,
     Leader,
     Limit,
-    Outcome,
     Overtaking,
     Reversal,
 )
@@ -101,7 +101,7 @@ class BenchmarkResult(Result):
         tied = rows[rows["mean"] == rows["mean"].iloc[0]] if len(rows) else rows
         return list(tied.model) if len(tied) < len(rows) else []
 
-    def against(self, baseline: str, point: int, metric: Reported, part: str) -> dict[str, Outcome]:
+    def against(self, baseline: str, point: int, metric: Reported, part: str) -> dict[str, Direction]:
         """Each other model's outcome, after Holm's correction over the baseline's comparisons."""
         if (rows := self.run.tables.get("differences")) is None:
             return {}
@@ -149,7 +149,7 @@ class BenchmarkResult(Result):
         return [
             other
             for other in others
-            if other and lead.model in other.rivals and other.rivals[lead.model].corrected == Outcome.BETTER
+            if other and lead.model in other.rivals and other.rivals[lead.model].corrected == Direction.BETTER
         ]
 
     @property
@@ -284,8 +284,8 @@ class BenchmarkResult(Result):
                     for gap in self.gaps(model, rival, self.lead)
                     if gap.point in along
                 )
-                behind = max((size for size, outcome in outcomes if outcome == Outcome.WORSE), default=math.inf)
-                if ahead := [size for size, outcome in outcomes if outcome == Outcome.BETTER and size > behind]:
+                behind = max((size for size, outcome in outcomes if outcome == Direction.WORSE), default=math.inf)
+                if ahead := [size for size, outcome in outcomes if outcome == Direction.BETTER and size > behind]:
                     found.append(Overtaking(key, model, rival, behind, ahead[0]))
         return found
 
@@ -320,14 +320,14 @@ class BenchmarkResult(Result):
     def _comparison(self, model: str, baseline: str, metric: Reported) -> Comparison:
         gaps = [gap for gap in self.gaps(model, baseline, metric) if math.isfinite(gap.low)]
         outcomes = {gap.point: gap.outcome for gap in gaps}
-        dissent: dict[Reported, list[Outcome]] = {}
+        dissent: dict[Reported, list[Direction]] = {}
         for other in self.lead_weightings[1:]:
             own = self.gaps(model, baseline, other)
-            clear = [gap for gap in own if gap.outcome != Outcome.UNCLEAR]
+            clear = [gap for gap in own if gap.outcome != Direction.UNCLEAR]
             if differing := [gap.outcome for gap in clear if gap.outcome != outcomes.get(gap.point)]:
                 dissent[other] = differing
         fits = self.fits[(self.fits.model == model) & (self.fits.status != "failed")]
-        lost = fits[fits.point.map(outcomes) == Outcome.WORSE].reindex(columns=["point", "propensity_log_rmse"])
+        lost = fits[fits.point.map(outcomes) == Direction.WORSE].reindex(columns=["point", "propensity_log_rmse"])
         errors = lost.groupby("point").propensity_log_rmse.mean().dropna()
         given = list(dict.fromkeys(map(Privileges.of_row, fits.itertuples())))
         propensities = list(fits.propensity.unique())
@@ -336,10 +336,10 @@ class BenchmarkResult(Result):
 
 
 def _gap(row: Any, metric: Reported) -> Gap:
-    def outcome(p_value: float) -> Outcome:
+    def outcome(p_value: float) -> Direction:
         if not p_value < LEVEL:
-            return Outcome.UNCLEAR
-        return Outcome.BETTER if (row.difference < 0) == metric.metric.lower_is_better else Outcome.WORSE
+            return Direction.UNCLEAR
+        return Direction.BETTER if (row.difference < 0) == metric.metric.lower_is_better else Direction.WORSE
 
     # Runs of earlier versions lack the later columns.
     outcomes = outcome(row.p_value), outcome(getattr(row, "p_holm", row.p_value))

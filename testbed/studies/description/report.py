@@ -8,7 +8,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from testbed.display import canvas
-from testbed.display.blocks import Block, Chart, Heading, Panels, Text
+from testbed.display.blocks import Chart, Element, Heading, Panels, Text
 from testbed.display.numbers import count, number, percent
 from testbed.display.presenter import Presenter
 from testbed.studies.base import Result
@@ -27,7 +27,7 @@ class DescriptionPresenter(Presenter[Result]):
     def warnings(self) -> list[str]:
         return list(self.run.tables["input_guesses"].warning.unique()) if "input_guesses" in self.run.tables else []
 
-    def section(self) -> Iterator[Block]:
+    def section(self) -> Iterator[Element]:
         run, tail = self.run, self.run.at_focus("long_tail")
         if notes := self.notes():
             yield Heading("The data")

@@ -22,7 +22,7 @@ CONTRADICTING_ERRORS, CONTRADICTING_GAP = 3.5, 10.0
 SweptValues = list[dict[str, Any]]
 
 
-class Advice(StrEnum):
+class Recommendation(StrEnum):
     USE = "use IPS"
     AVOID = "do not use IPS"
     DEPENDS = "the log cannot tell"
@@ -55,7 +55,7 @@ class Shares:
 class Conclusion:
     point: int
     """The first point of the sweep that it covers."""
-    advice: Advice
+    advice: Recommendation
     model: str
     """The floor to use, if any is."""
     standing: tuple[float, ...]
@@ -166,11 +166,11 @@ def conclude(rows: pd.DataFrame, point: int = 0) -> Conclusion:
     merits["advisable"] = (merits.helps > 0) & (merits.worst > -NEGLIGIBLE)
     best = merits.sort_values(["advisable", "helps", "gain"], ascending=False, kind="stable").iloc[0]
     if best.advisable:
-        advice = Advice.USE
+        advice = Recommendation.USE
     elif best.helps == 0 and practical.range_high.max() < WORTHWHILE:
-        advice = Advice.AVOID
+        advice = Recommendation.AVOID
     else:
-        advice = Advice.DEPENDS
+        advice = Recommendation.DEPENDS
     effects = practical.pivot(index=SHARE, columns="model", values="effect")
     return Conclusion(
         point=point,

@@ -58,7 +58,9 @@ class Feedback(FeedbackOptions):
         # Without these, a further model or replication repeats no other loop.
         shared = self.model_copy(update={"models": [], "replications": 1})
         rows = size.impressions + size.users * self.slate * self.rounds
-        logged = replace(size, clicks=min(size.cells, size.clicks + rows / 2), shown=rows, theta_by_cell=True)
+        logged = replace(
+            size, clicks=min(size.cells, size.clicks + rows / 2), known_impressions=rows, theta_by_cell=True
+        )
         for model in self.models:
             fit = model.fitting_cost(logged)
             work = self.rounds * (20 * size.cells + fit.work * (0.2 + 1 / self.retune_every))

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from matplotlib.axes import Axes
 
 from testbed.display import canvas
-from testbed.display.blocks import Block, Chart, Finding, Heading, Panels, Text
+from testbed.display.blocks import Chart, Element, Finding, Heading, Panels, Text
 from testbed.display.numbers import number, percent
 from testbed.display.presenter import Presenter
 from testbed.studies.impressions.result import Fit, ImpressionsResult
@@ -53,7 +53,7 @@ class ImpressionsPresenter(Presenter[ImpressionsResult]):
             )
             yield Finding("Support", text, "" if check.fit == Fit.CONSISTENT else "inconclusive")
 
-    def section(self) -> Iterator[Block]:
+    def section(self) -> Iterator[Element]:
         if (rows := self.run.at_focus("position_bias")).empty:
             return
 

@@ -58,7 +58,7 @@ class Sums:
 
 
 @dataclass(frozen=True)
-class PointwisePass:
+class ClickPass:
     inputs: EstimatorInputs
     predictions: list[Prediction]
     losses: list[LossName]

@@ -5,16 +5,16 @@ import numpy as np
 from testbed.core.arrays import Array
 from testbed.estimators import SNIPS, Estimator, PointwiseEstimator, ShownIPS
 from testbed.estimators.base import WeightedEstimator
-from testbed.studies.audit.losses.click_pass import PointwisePass, Sums, has_fixed_weights, sums_over_cells
+from testbed.studies.audit.losses.click_pass import ClickPass, Sums, has_fixed_weights, sums_over_cells
 from testbed.studies.audit.simulation import exact
-from testbed.studies.audit.simulation.impression_outcomes import ShownOutcomes
+from testbed.studies.audit.simulation.impression_outcomes import ImpressionOutcomes
 from testbed.studies.audit.simulation.monte_carlo import Batch, ItemWeights, add_jumps
 
 
-class ShownPass(PointwisePass):
+class ImpressionPass(ClickPass):
     def _block_sums(self, batch: Batch, item_weights: dict[str, ItemWeights], with_exact: bool, rows: slice) -> Sums:
         block = self.inputs.world.block(rows)
-        targets, outcomes = self._local_losses(block), ShownOutcomes.of(block)
+        targets, outcomes = self._local_losses(block), ImpressionOutcomes.of(block)
         sums, series = Sums(block.click_chance.sum(axis=0)), list[tuple[Array, Array]]()
         if with_exact:
             sums.ideal = {target: exact.ideal_loss(block.gamma, losses) for target, losses in targets.items()}

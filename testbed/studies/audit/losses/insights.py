@@ -16,7 +16,7 @@ from testbed.metrics.ranking import Ranking
 from testbed.studies.audit.losses.click_pass import has_fixed_weights
 from testbed.studies.audit.losses.clipping import clipping_curves, clipping_sums
 from testbed.studies.audit.losses.options import AuditOptions
-from testbed.studies.audit.simulation.impression_outcomes import ShownOutcomes
+from testbed.studies.audit.simulation.impression_outcomes import ImpressionOutcomes
 from testbed.studies.audit.simulation.outcomes import EstimatorInputs
 from testbed.worlds.world import Block, World
 
@@ -61,7 +61,7 @@ def _limit_ndcgs(inputs: EstimatorInputs, estimators: list[PointwiseEstimator], 
 def _limit(inputs: EstimatorInputs, estimator: PointwiseEstimator, block: Block) -> Array:
     """E[w¹]/(E[w¹] + E[w⁰])."""
     if estimator.needs().impressions:
-        outcomes = ShownOutcomes.of(block)
+        outcomes = ImpressionOutcomes.of(block)
         relevant, irrelevant = map(outcomes.expected, outcomes.weights(estimator, inputs.cells(estimator, block)))
     else:
         relevant, irrelevant = inputs.weights(estimator, block).expected(block.click_chance)

@@ -9,13 +9,13 @@ from testbed.core.arrays import Array
 from testbed.core.seeds import Seed
 from testbed.estimators.base import Estimator, PairwiseEstimator, PointwiseEstimator
 from testbed.studies.audit.losses.click_pass import (
+    ClickPass,
     Key,
-    PointwisePass,
     has_fixed_weights,
     has_item_weights,
     sums_over_cells,
 )
-from testbed.studies.audit.losses.impression_pass import ShownPass
+from testbed.studies.audit.losses.impression_pass import ImpressionPass
 from testbed.studies.audit.losses.options import AuditOptions
 from testbed.studies.audit.losses.pairwise import ideal_pair_loss, pair_sums, pair_weight_error
 from testbed.studies.audit.simulation.exact import Moments
@@ -50,7 +50,7 @@ def _pointwise_rows(
     if not estimators:
         return [], []
     passes, draws = {}, dict[Key, Array]()
-    for shown, route in (False, PointwisePass), (True, ShownPass):
+    for shown, route in (False, ClickPass), (True, ImpressionPass):
         if own := [estimator for estimator in estimators if estimator.needs().impressions == shown]:
             passes[shown], own_draws = route(inputs, audit.predictions, audit.losses, own).run(drawn)
             draws |= own_draws

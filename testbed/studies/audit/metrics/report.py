@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from testbed.core.finished import Run
-from testbed.display.blocks import Block, Finding, Heading, Table, Text
+from testbed.display.blocks import Element, Finding, Heading, Table, Text
 from testbed.display.numbers import listing, metric_title, percent
 from testbed.metrics.names import parse_metric
 from testbed.studies.audit.metrics.result import MetricAuditResult
@@ -27,7 +27,7 @@ class MetricAuditPresenter(BiasPresenter[MetricAuditResult]):
             text = f"the truly best ranker{where}, {found.best_ranker}, is picked by {shares} of draws."
             yield Finding(f"Choosing by {metric_title(found.metric)}", text, value=found)
 
-    def section(self) -> Iterator[Block]:
+    def section(self) -> Iterator[Element]:
         yield Heading("Can offline metrics be trusted?")
         yield from self.bias_intervals()
         if self.result.choices:
@@ -36,7 +36,7 @@ class MetricAuditPresenter(BiasPresenter[MetricAuditResult]):
         yield from self.curves(self.rows.head(1), f"ranker {self.case_title(first.ranker, first.metric)}")
         yield from self.details()
 
-    def methods(self) -> Iterator[Block]:
+    def methods(self) -> Iterator[Element]:
         yield self.verdict_rule()
         if share := self.run.scenario("metric_audit")["metric_audit"].get("test_share"):
             yield Text(

@@ -13,14 +13,14 @@ from testbed.worlds.world import Block
 
 
 @dataclass(frozen=True)
-class ShownOutcomes:
+class ImpressionOutcomes:
     """`chances` is outcomes × users × items, unshown first. `places` finds an outcome by its (seen, click)."""
 
     places: dict[tuple[float, float], int]
     chances: Array
 
     @classmethod
-    def of(cls, block: Block) -> "ShownOutcomes":
+    def of(cls, block: Block) -> "ImpressionOutcomes":
         outcomes = block.outcomes()
         return cls({outcome: place for place, outcome in enumerate(outcomes)}, np.array(list(outcomes.values())))
 

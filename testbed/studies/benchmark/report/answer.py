@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from testbed.display.numbers import count, fixed, listing, metric_title
 from testbed.display.words import failed_in_words, given_in_words, some_of
 from testbed.metrics.names import BY_GAIN
-from testbed.studies.benchmark.conclusions import Comparison, Leader, Outcome
+from testbed.studies.benchmark.conclusions import Comparison, Direction, Leader
 from testbed.studies.benchmark.result import BenchmarkResult
 
 
@@ -50,7 +50,7 @@ def _comparison(result: BenchmarkResult, found: Comparison, verb: str) -> str:
     if any(found.baseline_given) and found.given != found.baseline_given:
         rival += f" given {given_in_words(found.baseline_given)}"
     tally = Counter(gap.outcome for gap in found.gaps)
-    clear = [outcome for outcome, _ in tally.most_common() if outcome != Outcome.UNCLEAR]
+    clear = [outcome for outcome, _ in tally.most_common() if outcome != Direction.UNCLEAR]
     text = f"Trained on clicks, {name} {verb} {clear[0] if clear else 'neither clearly better nor worse'} than {rival}"
     if len(run.points) == 1:
         ours, theirs = (result.score(label, found.metric) for label in (found.model, found.baseline))
@@ -60,7 +60,7 @@ def _comparison(result: BenchmarkResult, found: Comparison, verb: str) -> str:
         return f"{text} in {every}{count(tally.total(), 'setting')}, by {metric}"
     text += f" in {tally[clear[0]]} of {tally.total()} settings, by {metric}"
     rest = [f"{each} in {tally[each]}" for each in clear[1:]]
-    rest += [f"the difference is unclear in {tally[Outcome.UNCLEAR]}"] if Outcome.UNCLEAR in tally else []
+    rest += [f"the difference is unclear in {tally[Direction.UNCLEAR]}"] if Direction.UNCLEAR in tally else []
     return f"{text}; {listing(rest)}"
 
 

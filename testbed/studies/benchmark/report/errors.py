@@ -8,7 +8,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from testbed.display import canvas
-from testbed.display.blocks import Block, Chart, Heading, Panels, Table, Text
+from testbed.display.blocks import Chart, Element, Heading, Panels, Table, Text
 from testbed.display.canvas import FAINT, INK, look
 from testbed.display.layout import paged
 from testbed.display.numbers import MISSING, number
@@ -27,7 +27,7 @@ ROUGH = (
 )
 
 
-def error_section(result: BenchmarkResult) -> Iterator[Block]:
+def error_section(result: BenchmarkResult) -> Iterator[Element]:
     rows = result.run.at_focus("model_error")
     if rows.empty:
         return

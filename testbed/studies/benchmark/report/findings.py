@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from testbed.core.finished import Run, shown
+from testbed.core.finished import Run, value_text
 from testbed.display.blocks import Finding
 from testbed.display.numbers import count, fixed, listing, metric_title, number, number_range, with_margin
 from testbed.display.words import some_of
@@ -98,7 +98,7 @@ def _across_settings(result: BenchmarkResult) -> Iterator[Finding]:
             "Highest score in each setting", f"{wins} of {count(leaders.total(), 'setting')}.{advice}", value=leaders
         )
     for each in result.overtakings[:OVERTAKINGS_NAMED]:
-        behind, ahead = shown(each.behind_at), shown(each.ahead_at)
+        behind, ahead = value_text(each.behind_at), value_text(each.ahead_at)
         text = f"clearly behind at {run.key_title(each.key)} = {behind}, and clearly ahead at {ahead}."
         yield Finding(f"{run.title(each.model)} overtakes {run.title(each.rival)}", text, value=each)
 

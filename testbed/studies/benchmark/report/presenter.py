@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from testbed.display.blocks import Block, Finding, Formula, Heading, Table, Text, folded
+from testbed.display.blocks import Element, Finding, Formula, Heading, Table, Text, folded
 from testbed.display.parts import parts_table
 from testbed.display.presenter import Presenter
 from testbed.models import Model
@@ -37,7 +37,7 @@ class BenchmarkPresenter(Presenter[BenchmarkResult]):
     def headline(self) -> Iterator[Table]:
         return tables.score_tables(self.result, "all")
 
-    def section(self) -> Iterator[Block | None]:
+    def section(self) -> Iterator[Element | None]:
         result = self.result
         yield Heading("Do the models rank better?")
         if result.metrics:
@@ -50,7 +50,7 @@ class BenchmarkPresenter(Presenter[BenchmarkResult]):
         yield from folded(tables.tuning_table(self.run), tables.at_best_table(result))
         yield from errors.error_section(result)
 
-    def methods(self) -> Iterator[Block]:
+    def methods(self) -> Iterator[Element]:
         yield Text(
             "Unless its options say otherwise, each factor model searches for its L2 weight and stops early on "
             "held-out cells, then is fitted again on all cells. Only the oracle sees γ, and none sees test data. With "

@@ -9,17 +9,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from testbed.core.finished import Run
-from testbed.core.finished import shown as shown_as
+from testbed.core.finished import Run, value_text
 from testbed.display.blocks import Table
 from testbed.display.numbers import fixed, listing, metric_title, number_range, sentences_if, with_margin
-from testbed.studies.benchmark.conclusions import Outcome
+from testbed.studies.benchmark.conclusions import Direction
 from testbed.studies.benchmark.report.names import SLICE_TITLES, model_name, privileges_note, span
 from testbed.studies.benchmark.result import BenchmarkResult
 
 METRICS_PER_TABLE = 5
 SETTINGS_PER_TABLE, SETTING_TABLES = 4, 10
-MARKS = {Outcome.BETTER: "△", Outcome.WORSE: "▽"}
+MARKS = {Direction.BETTER: "△", Direction.WORSE: "▽"}
 HEAVY = "‡ The interval allows for heavily weighted clicks that are too rare to have been drawn."
 
 
@@ -69,7 +68,7 @@ def setting_tables(result: BenchmarkResult) -> Iterator[Table]:
         cells = [{row.model: _score_cell(row) for row in own.itertuples()} for own in columns]
         listed = pd.concat(columns)
         body = [[model_name(result, label), *(own.get(label, "–") for own in cells)] for label in listed.model.unique()]
-        header = [", ".join(shown_as(own[key].iloc[0]) for key in run.swept) for own in columns]
+        header = [", ".join(value_text(own[key].iloc[0]) for key in run.swept) for own in columns]
         notes = privileges_note(result) + (f" {HEAVY}" if any("‡" in cell for row in body for cell in row) else "")
         name = "models_by_setting" + (f"_{index + 1}" if index else "")
         table = Table(name, caption + notes, ["Model", *header], body, folded=len(points) > 2 * SETTINGS_PER_TABLE)

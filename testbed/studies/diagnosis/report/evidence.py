@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 
 from testbed.core.finished import Run
 from testbed.display import canvas
-from testbed.display.blocks import Block, Chart, Heading, Panels, Table, Text
+from testbed.display.blocks import Chart, Element, Heading, Panels, Table, Text
 from testbed.display.numbers import MISSING, fixed, number, percent
 from testbed.studies.diagnosis.result import DiagnosisResult, Effect
 from testbed.studies.diagnosis.scenario import DRAW, SHARE
@@ -63,7 +63,7 @@ def gains_chart(run: Run) -> Chart:
     return Chart("diagnosis", caption, "The gain from IPS along exposure's share.", Panels(1, 1, 2.4), plot, legend)
 
 
-def log_section(result: DiagnosisResult) -> Iterator[Block]:
+def log_section(result: DiagnosisResult) -> Iterator[Element]:
     run, log = result.run, result.run.at_focus("log").iloc[0]
     yield Heading("The log")
     yield from map(Text, run.at_focus("log_notes").note)

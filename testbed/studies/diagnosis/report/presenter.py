@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from testbed.display.blocks import Block, Finding, Table
+from testbed.display.blocks import Element, Finding, Table
 from testbed.display.numbers import fixed, listing, number, percent
 from testbed.display.parts import scenario_yaml
 from testbed.display.presenter import Presenter
 from testbed.studies.diagnosis.report.evidence import diagnosis_table, gains_chart, log_section, other_keys
-from testbed.studies.diagnosis.result import WORTHWHILE, Advice, Conclusion, DiagnosisResult, Obstacle, Shares
+from testbed.studies.diagnosis.result import WORTHWHILE, Conclusion, DiagnosisResult, Obstacle, Recommendation, Shares
 from testbed.studies.diagnosis.scenario import BASELINE, DRAW, METRIC, PRACTICAL, SHARE
 
 OBSTACLES = {
@@ -26,9 +26,11 @@ OBSTACLES = {
 }
 WEIGHTING = "IPS, which gives more weight to clicks on rarely shown items"
 ANSWERS = {
-    Advice.USE: f"Use {WEIGHTING}: it ranked better in some simulated worlds that fit this log, and worse in none.",
-    Advice.AVOID: f"Do not use {WEIGHTING}: it brought no real gain in any simulated world that fits this log.",
-    Advice.DEPENDS: f"This log cannot tell whether to use {WEIGHTING}.",
+    Recommendation.USE: (
+        f"Use {WEIGHTING}: it ranked better in some simulated worlds that fit this log, and worse in none."
+    ),
+    Recommendation.AVOID: f"Do not use {WEIGHTING}: it brought no real gain in any simulated world that fits this log.",
+    Recommendation.DEPENDS: f"This log cannot tell whether to use {WEIGHTING}.",
 }
 WHAT_TO_LOG = (
     "impressions, clicked or not. The share is the slope of log impressions on log clicks, across items. "
@@ -49,7 +51,7 @@ class DiagnosisPresenter(Presenter[DiagnosisResult]):
             yield ANSWERS[only.advice]
             if only.helps.values:
                 yield f"{only.model} helps if {_condition(only.helps)} of the skew in popularity is due to exposure."
-            if only.advice is Advice.DEPENDS:
+            if only.advice is Recommendation.DEPENDS:
                 yield "To find out, log what was shown as well as what was clicked."
 
     def notes(self) -> list[str]:
@@ -80,7 +82,7 @@ class DiagnosisPresenter(Presenter[DiagnosisResult]):
                 f"{number(weights.effective_clicks)} clicks.",
             )
 
-    def section(self) -> Iterator[Block]:
+    def section(self) -> Iterator[Element]:
         if self.leads and not (self.result.is_outdated or other_keys(self.run)):
             yield gains_chart(self.run)
         if self.notes():
@@ -89,7 +91,7 @@ class DiagnosisPresenter(Presenter[DiagnosisResult]):
 
 def conclusion_findings(found: Conclusion) -> Iterator[Finding]:
     yield replace(_advice(found), value=found)
-    if found.advice is Advice.DEPENDS:
+    if found.advice is Recommendation.DEPENDS:
         yield Finding("What to log", WHAT_TO_LOG)
     if found.contradicted:
         yield Finding(
@@ -112,9 +114,9 @@ def conclusion_findings(found: Conclusion) -> Iterator[Finding]:
 def _advice(found: Conclusion) -> Finding:
     scope = f"This covers the hypotheses in which {_either(found.standing)} of the skew in popularity is exposure."
     helps = f"{found.model} helps if {_condition(found.helps)} of the skew is exposure" if found.helps.values else ""
-    if found.advice is Advice.USE:
+    if found.advice is Recommendation.USE:
         return Finding("Use IPS", f"{helps}, and hurts under no hypothesis that stands. {scope}", "unbiased")
-    if found.advice is Advice.AVOID:
+    if found.advice is Recommendation.AVOID:
         text = f"with propensities estimated from this log, no floor gains as much as {WORTHWHILE} nDCG@10. {scope}"
         return Finding("Do not use IPS", text, "biased")
     sentences = [f"{helps}." if helps else "no hypothesis shows a clear gain, but one cannot be ruled out."]

@@ -7,7 +7,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from testbed.display import canvas
-from testbed.display.blocks import Block, Chart, Finding, Heading, Panels, Table, Text
+from testbed.display.blocks import Chart, Element, Finding, Heading, Panels, Table, Text
 from testbed.display.layout import paged
 from testbed.display.marks import marked, marks_key
 from testbed.display.numbers import count, percent, with_margin
@@ -81,7 +81,7 @@ class FeedbackPresenter(Presenter[FeedbackResult]):
         key = "Bold: the most clicks. ▽: clearly fewer, by a paired test with Holm's correction."
         yield Table("feedback", caption, header, body, bold={(labels.index(top.model), 1)}, marks=marks, key=key)
 
-    def section(self) -> Iterator[Block]:
+    def section(self) -> Iterator[Element]:
         run, rows = self.run, self.result.here("feedback")
         yield from (Heading("What does the loop do?"), Text(DEFINITIONS))
         details = [each for each in METRICS if each not in MAIN and each in set(rows.metric)]
@@ -92,7 +92,7 @@ class FeedbackPresenter(Presenter[FeedbackResult]):
         if len(biases := self.result.here("feedback_audit").dropna(subset="relative_bias")):
             yield from paged(biases, "model", self._audit_chart)
 
-    def methods(self) -> Iterator[Block]:
+    def methods(self) -> Iterator[Element]:
         options = self.result.options
         looks = f"chance j^−{options['examination']:g}" if options["examination"] else "certainty"
         start = ", starting from its last fit if it can" if options["warm_start"] else ""

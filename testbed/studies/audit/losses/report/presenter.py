@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 import pandas as pd
 
 from testbed.core.finished import Run
-from testbed.display.blocks import Block, Chart, Finding, Formula, Heading, Text, folded
+from testbed.display.blocks import Chart, Element, Finding, Formula, Heading, Text, folded
 from testbed.display.layout import paged
 from testbed.display.numbers import listing, number_range
 from testbed.display.parts import parts_table
@@ -79,7 +79,7 @@ class AuditPresenter(BiasPresenter[AuditResult]):
                     text += f" {note}: {listing(map(run.title, labels))}."
             yield Finding("Lowest RMSE", text, value=found)
 
-    def section(self) -> Iterator[Block | None]:
+    def section(self) -> Iterator[Element | None]:
         run, rows = self.run, self.result.featured
         words = f"prediction: {_prediction_title(rows.prediction.iloc[0])}; {' and '.join(rows.loss.unique())} loss"
         yield Heading("Are the losses unbiased?")
@@ -113,7 +113,7 @@ class AuditPresenter(BiasPresenter[AuditResult]):
         if self._has("limits"):
             yield from folded(tables.limits_table(run))
 
-    def methods(self) -> Iterator[Block]:
+    def methods(self) -> Iterator[Element]:
         yield Text(
             "A prediction r costs δ¹ if the item is relevant and δ⁰ if not: −log r and −log(1−r), or (1−r)² and r². "
             "Over N cells, an estimator replaces the unknown γ and 1−γ by weights that depend on the click:"

@@ -7,7 +7,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.colors import ListedColormap
 
-from testbed.core.finished import Run, first_world, shown
+from testbed.core.finished import Run, first_world, value_text
 from testbed.display import canvas
 from testbed.display.blocks import Chart, Panels
 from testbed.display.canvas import FAINT, INK, look
@@ -187,6 +187,6 @@ def _name_axes(run: Run, axes: Axes, keys: list[str]) -> None:
     for axis, key in zip((axes.xaxis, axes.yaxis), keys, strict=True):
         values = _in_order(run, key)
         step = -(-len(values) // 12)
-        axis.set_ticks(range(0, len(values), step), [canvas.clip(shown(value), 14) for value in values[::step]])
+        axis.set_ticks(range(0, len(values), step), [canvas.clip(value_text(value), 14) for value in values[::step]])
         axis.set_label_text(canvas.clip(run.key_title(key), 32))
     axes.grid(False)
