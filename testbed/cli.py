@@ -177,7 +177,7 @@ def schema() -> None:
 
 @contextmanager
 def _exit_statuses() -> Iterator[None]:
-    """The exit status for each way to stop."""
+    """Turn each way to stop into a message and an exit status."""
     resume = "Finished tasks are stored: the same command resumes."
     try:
         yield

@@ -121,7 +121,8 @@ class _Case:
     imputed: Array | None
 
     def ideal(self) -> float:
-        gamma, losses = self.world.gamma(), local_losses(self.loss, self.prediction)
+        gamma = self.world.gamma()
+        losses = local_losses(self.loss, self.prediction)
         if isinstance(self.estimator, PairwiseEstimator):
             return ideal_pair_loss(gamma, self.prediction) / (self.world.cells * (self.world.items - 1))
         return float(np.mean(gamma * losses.if_relevant + (1 - gamma) * losses.if_irrelevant))
@@ -129,7 +130,8 @@ class _Case:
     def expectation(self) -> float:
         estimator, world = self.estimator, self.world
         known = DenseCells.prepare(EstimatorInputs(world, {}), [estimator], self.imputed)
-        losses, total = local_losses(self.loss, self.prediction), 0.0
+        losses = local_losses(self.loss, self.prediction)
+        total = 0.0
         for seen, clicks, chance in self._patterns():
             total += chance * estimator.estimate_safely(clicks, known.of(estimator, clicks, seen), losses)
         return total

@@ -22,7 +22,7 @@ def indices(rows: slice) -> Array:
 
 
 def sigmoid(logits: Array) -> Array:
-    """Several times faster than SciPy's expit, because NumPy's exp is vectorised."""
+    """This is several times faster than SciPy's expit, because NumPy's exp is vectorised."""
     with np.errstate(over="ignore"):
         result = np.exp(-logits)
     result += 1

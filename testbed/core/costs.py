@@ -39,5 +39,5 @@ class Size:
 
     @property
     def one_pass(self) -> Cost:
-        """Of reading the source and visiting each block once."""
+        """The cost of reading the source and visiting each block once."""
         return Cost(max(self.reading, self.resident + 200 * self.block), self.cells)

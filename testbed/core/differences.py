@@ -19,7 +19,7 @@ class Difference:
     p_holm: float
 
     def row(self, *columns: str) -> dict[str, Any]:
-        """The columns that every table of differences has, with these of the interval's before `p_holm`."""
+        """Give the columns that every table of differences has. The interval's `columns` go before `p_holm`."""
         gap = self.gap
         shared = {"difference": gap.mean, "ci_low": gap.ci_low, "ci_high": gap.ci_high}
         further = {column: getattr(gap, column) for column in columns}
@@ -33,7 +33,7 @@ def corrected(gaps: Mapping[tuple[Any, Any], Interval]) -> list[Difference]:
 
 
 def each_against_all(models: Iterable[str], gap_of: Callable[[str, str], Interval]) -> list[Difference]:
-    """Every ordered pair. Each model's comparisons are one family."""
+    """Compare every ordered pair of models. Each model's comparisons are one family."""
     labels = list(models)
     return [
         difference

@@ -36,7 +36,7 @@ class FitError(RuntimeError):
 
 
 def printable(text: str) -> str:
-    """With control characters spelled out, since a terminal would obey those that come from a file."""
+    """Spell out control characters, since a terminal would obey those that come from a file."""
     return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]", lambda found: ascii(found[0])[1:-1], text)
 
 

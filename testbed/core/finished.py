@@ -49,7 +49,7 @@ class Run:
         return self.chosen if self.chosen is not None and self.chosen in points else int(max(points, default=0))
 
     def at_focus(self, table: str) -> pd.DataFrame:
-        """Empty if the run has no such table."""
+        """Give the table's rows at the focus, in the first world. There are none if the run has no such table."""
         if table in self.large:
             return first_world(self.large[table].at(self.focus(table)))
         if table not in self.tables:
@@ -67,21 +67,20 @@ class Run:
         return self.points[self.focus(table)]["scenario"]
 
     def setting(self, point: int, keys: list[str] | None = None) -> str:
-        """As in `exposure skew = 1`; empty without a sweep."""
-        values, keys = self.points[point]["values"], self.swept if keys is None else keys
+        """Describe a point, as in `exposure skew = 1`. The text is empty without a sweep."""
+        values = self.points[point]["values"]
+        keys = self.swept if keys is None else keys
         return ", ".join(f"{self.key_title(key)} = {value_text(values[key])}" for key in keys)
 
     def key_title(self, key: str) -> str:
-        """In words, unless another swept key would get the same ones."""
+        """Put a key in words, unless another swept key would get the same ones."""
         return key if [*map(key_title, self.swept)].count(key_title(key)) > 1 else key_title(key)
 
     def where(self, table: str) -> str:
         setting = f" at {self.setting(self.focus(table))}" if self.swept else ""
-        return (
-            f"{setting} in the first of {self.worlds} worlds"
-            if self.worlds > 1 and WORLD in self.at_focus(table)
-            else setting
-        )
+        if self.worlds > 1 and WORLD in self.at_focus(table):
+            return f"{setting} in the first of {self.worlds} worlds"
+        return setting
 
     def sections(self, name: str) -> dict[int, dict[str, Any]]:
         """A section with its defaults filled in, for each point that has it."""
@@ -89,13 +88,13 @@ class Run:
 
     def parts(self, section: str, key: str) -> dict[str, dict[str, Any]]:
         """The entries of one list of a section, over all points, by label."""
-        return {label_of(part): part for own in self.sections(section).values() for part in own.get(key, [])}
+        return {label_of(part): part for options in self.sections(section).values() for part in options.get(key, [])}
 
     @cached_property
     def methods(self) -> list[str]:
         """What any section lists as `estimators` or `models`."""
         sections = dict.fromkeys(
-            name for point in self.points for name, own in point["scenario"].items() if isinstance(own, dict)
+            name for point in self.points for name, value in point["scenario"].items() if isinstance(value, dict)
         )
         return list(
             dict.fromkeys(
@@ -104,7 +103,7 @@ class Run:
         )
 
     def report_option(self, name: str, default: Any = None) -> Any:
-        """Runs of earlier versions have none."""
+        """Look up an option of the report. A manifest may have none."""
         return self.manifest.get("report", {}).get(name, default)
 
     def named(self, role: str, labels: Collection[str]) -> list[str]:
@@ -121,7 +120,7 @@ class Run:
 
 
 def once_a_run(function: Callable[[Run], Value]) -> Callable[[Run], Value]:
-    """The result lives as long as the run does."""
+    """Cache a function of a run. The result lives as long as the run does."""
 
     @wraps(function)
     def remembered(run: Run) -> Value:

@@ -29,7 +29,8 @@ def interval(by_replication: Array, by_user: Array | None = None, down: float = 
     The sum counts their interaction twice, so it errs on the wide side. `down` and `up` are the allowances for heavy
     weights: a truth further off in that direction has more variance than the sample shows, as in a score interval.
     """
-    mean, samples = float(by_replication.mean()), [by_replication]
+    mean = float(by_replication.mean())
+    samples = [by_replication]
     if by_user is not None:
         samples.append(pd.DataFrame(by_user).mean().dropna().to_numpy())
     if np.isnan(mean) or len(samples[-1]) < 2:
@@ -39,9 +40,10 @@ def interval(by_replication: Array, by_user: Array | None = None, down: float = 
     if variance < 1e-24:
         if max(down, up) == 0:
             return Interval(mean, mean, mean, float(abs(mean) < 1e-12))
-        variance, freedom = 1e-24, len(samples[-1]) - 1.0
+        variance = 1e-24
+        freedom = len(samples[-1]) - 1.0
     else:
-        freedom = variance**2 / sum(part**2 / own for part, own in parts)
+        freedom = variance**2 / sum(part**2 / degrees for part, degrees in parts)
     quantile = stdtrit(freedom, 1 - LEVEL / 2)
     plain = quantile * math.sqrt(variance)
     below, above = (allowance / 2 + math.hypot(plain, allowance / 2) for allowance in (down, up))
@@ -51,7 +53,10 @@ def interval(by_replication: Array, by_user: Array | None = None, down: float = 
 
 
 def holm(p_values: Array) -> Array:
-    """A missing test counts, but cannot be rejected. statsmodels' version collects garbage on every call."""
+    """Apply Holm's correction. A missing test counts, but cannot be rejected.
+
+    statsmodels' version is not used because it collects garbage on every call.
+    """
     order = np.argsort(p_values, kind="stable")
     corrected = np.empty(len(order))
     corrected[order] = np.minimum(np.maximum.accumulate(p_values[order] * np.arange(len(order), 0, -1)), 1)
@@ -59,7 +64,7 @@ def holm(p_values: Array) -> Array:
 
 
 def ratio_interval(totals: Array, sizes: Array) -> Interval:
-    """Of Σtotals/Σsizes, where each pair belongs to one independent user. Users of size 0 are left out."""
+    """Give the interval of Σtotals/Σsizes, with an entry for each independent user. Users of size 0 are left out."""
     totals, sizes = totals[sizes > 0], sizes[sizes > 0]
     if not len(sizes):
         return Interval(math.nan)

@@ -126,9 +126,11 @@ class Part(Options):
 
     def __init_subclass__(cls, family: str | None = None, kind: str | None = None, **options: Any) -> None:
         super().__init_subclass__(**options)
-        cls.kind, cls.plugin = kind or f"{cls.__module__}:{cls.__name__}", None
+        cls.kind = kind or f"{cls.__module__}:{cls.__name__}"
+        cls.plugin = None
         if family:
-            cls.family, cls.kinds = family, {}
+            cls.family = family
+            cls.kinds = {}
         if kind and not cls.__module__.startswith("testbed."):
             raise TypeError("Remove `kind=`. A scenario names your class as my_module:MyClass and can give it a label.")
         if kind:
@@ -145,8 +147,8 @@ class Part(Options):
     @classmethod
     def _redefines(cls, name: str) -> bool:
         """Whether a plug-in declares this name itself. It then means what the plug-in makes of it."""
-        own = [parent for parent in cls.__mro__ if not parent.__module__.startswith("testbed.")]
-        return any(name in inspect.get_annotations(parent) for parent in own)
+        plugin_classes = [parent for parent in cls.__mro__ if not parent.__module__.startswith("testbed.")]
+        return any(name in inspect.get_annotations(parent) for parent in plugin_classes)
 
     def lent(self, value: Value) -> Value:
         """An argument for this part's methods. Only built-in parts are trusted to leave theirs alone."""

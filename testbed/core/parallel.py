@@ -55,7 +55,7 @@ def for_each(function: Callable[[Piece], object], pieces: Iterable[Piece]) -> No
 
 
 def in_forks(jobs: Sequence[Callable[[], Result]], cores: int) -> list[Result]:
-    """For pure Python, which threads cannot share. A fork need import nothing, but is safe only on Linux."""
+    """Run pure Python jobs, which threads cannot share. A fork need import nothing, but is safe only on Linux."""
     if min(cores, len(jobs)) < 2 or sys.platform != "linux":
         return [job() for job in jobs]
     pool = ProcessPoolExecutor(min(cores, len(jobs)), multiprocessing.get_context("fork"), _adopt, (jobs, os.getpid()))

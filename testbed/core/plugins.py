@@ -42,14 +42,17 @@ class Plugin:
                     sys.modules.pop(".".join(path.with_suffix("").parts).removesuffix(".__init__"), None)
             root = str(self._find_or_copy())
             # Python judges cached bytecode by the second, which would miss a quick edit.
-            path_before, bytecode_before = sys.path, sys.dont_write_bytecode
-            sys.path, sys.dont_write_bytecode = [root, *sys.path], True
+            path_before = sys.path
+            bytecode_before = sys.dont_write_bytecode
+            sys.path = [root, *sys.path]
+            sys.dont_write_bytecode = True
             importlib.invalidate_caches()
             try:
                 module = importlib.import_module(self.module)
             finally:
                 # Left at the end, for imports inside the plug-in's functions.
-                sys.path, sys.dont_write_bytecode = list(dict.fromkeys([*path_before, root])), bytecode_before
+                sys.path = list(dict.fromkeys([*path_before, root]))
+                sys.dont_write_bytecode = bytecode_before
             _loaded[self.module] = self.digest
             return module
 

@@ -26,8 +26,9 @@ class SpooledTable:
 
     @classmethod
     def joined(cls, parts: Iterable[pd.DataFrame]) -> "SpooledTable | None":
-        """None without parts."""
-        table, writer = cls(), None
+        """Join the parts into one table, or give None if there are none."""
+        table = cls()
+        writer = None
         for part in parts:
             columns = pa.Table.from_pandas(part, preserve_index=False)
             writer = writer or parquet.ParquetWriter(table._file, columns.schema, compression="zstd")
@@ -58,8 +59,9 @@ class SpooledTable:
 
     @cached_property
     def _points(self) -> list[tuple[int, int]]:
-        """The first and the last in each group of rows."""
-        metadata, column = self._parquet.metadata, self._parquet.schema_arrow.get_field_index("point")
+        """The first and the last point in each group of rows."""
+        metadata = self._parquet.metadata
+        column = self._parquet.schema_arrow.get_field_index("point")
         ranges = (metadata.row_group(group).column(column).statistics for group in range(metadata.num_row_groups))
         return [(each.min, each.max) for each in ranges]
 
