@@ -49,12 +49,12 @@ class ImpressionLog:
 
     @property
     def judging_rows(self) -> Array:
-        """Those that models are tested on: the random ones, if there are any."""
+        """A mask of the rows that models are tested on: the random ones, if there are any."""
         return self.is_random if self.has_random_rows else np.ones(len(self.users), bool)
 
     @property
     def lists_pairs_once(self) -> bool:
-        """Then a pair is in training or is judged, never both, so training's pairs must not be ranked."""
+        """If true, a pair is in training or is judged, never both, so training's pairs must not be ranked."""
         return bool(self.requests.max() <= 1)
 
     def with_counts(self, counts: Array) -> Self:
@@ -65,7 +65,7 @@ class ImpressionLog:
         return replace(self, **kept_columns, counts=counts[kept])
 
     def without(self, lots: Array) -> Self:
-        """The judging rows that are left count for more, so that no propensity changes."""
+        """Hold out these lots. The judging rows that are left count for more, so that no propensity changes."""
         upweight = LOTS / (LOTS - len(lots))
         factors = np.where(self.judging_rows, np.isin(self.lots, lots, invert=True) * np.float32(upweight), 1)
         return replace(self.with_counts(self.counts * factors), upweight=upweight)
@@ -80,7 +80,8 @@ class ImpressionLog:
 
     def random_by_position(self) -> tuple[Array, Array]:
         """The random rows at each position, and their clicks."""
-        random, size = self.is_random, int(self.positions.max(initial=0)) + 1
+        random = self.is_random
+        size = int(self.positions.max(initial=0)) + 1
         shown = np.bincount(self.positions[random], self.counts[random], size)
         return shown, np.bincount(self.positions[random], (self.counts * self.clicks)[random], size)
 
@@ -104,7 +105,10 @@ class ImpressionLog:
         return np.full(len(shown), 1 / len(shown)) if is_uniform else shown / shown.sum()
 
     def chances(self, rows: Impressions) -> Array | None:
-        """That a request shows each row's item. If not logged: how often the policy did, plus what chance adds."""
+        """Give the chance that a request shows each row's item.
+
+        If it is not logged, it is how often the policy showed the item, plus what random rows add.
+        """
         if self.propensities is not None or not self.has_random_rows:
             return self.propensities
         starts = rows.cell_starts()
@@ -119,6 +123,8 @@ class ImpressionLog:
 
     def observed(self) -> Observed:
         """A log of nothing but clicks does not say what else was shown, so it gives only its weights."""
-        rows, items = self.impressions(), len(self.item_ids)
-        clicks, shown = rows.only(rows.clicks).pattern(items), None if self.clicks.all() else rows
+        rows = self.impressions()
+        items = len(self.item_ids)
+        clicks = rows.only(rows.clicks).pattern(items)
+        shown = None if self.clicks.all() else rows
         return Observed(clicks, self.user_ids, self.item_ids, rows.effective_theta(items), impressions=shown)

@@ -32,7 +32,7 @@ class Impressions:
 
     @property
     def shares(self) -> Array:
-        """Of its user's requests, for each row."""
+        """Each row's count as a share of its user's requests."""
         return self.counts / self.requests[self.users]
 
     def cell_starts(self) -> Array:
@@ -54,7 +54,7 @@ class Impressions:
         return sparse.csr_array(layout, (len(self.requests), item_count))
 
     def effective_theta(self, item_count: int) -> Listed | None:
-        """For methods that know only whether a cell was ever clicked: one over this is ΣY/θ per request.
+        """Give θ for methods that know only whether a cell was ever clicked: its inverse is ΣY/θ per request.
 
         At a click it may pass 1. Other cells take their item's average.
         """
@@ -62,6 +62,7 @@ class Impressions:
             return None
         clicked = self.only(self.clicks)
         weights = clicked.by_cell(clicked.shares / clicked.theta, item_count)
-        totals, counts = (np.bincount(self.items, own, item_count) for own in (self.counts * self.theta, self.counts))
+        totals = np.bincount(self.items, self.counts * self.theta, item_count)
+        counts = np.bincount(self.items, self.counts, item_count)
         overall = totals.sum() / counts.sum() if counts.any() else 1.0
         return Listed(weights.keys, 1 / weights.values, np.where(counts > 0, totals / np.maximum(counts, 1), overall))

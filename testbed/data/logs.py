@@ -131,8 +131,8 @@ def to_impressions(
     threshold, guess = _threshold(events, form.threshold)
     clicks = np.ones(len(events.users), bool) if events.values is None else events.values >= events.precision(threshold)
     log, note, guesses = gather(events, clicks, user_ids, item_ids, form.repeats == "merge", late_share)
-    own = (printable(f"{events.name}: {text}") for text in (guess, *guesses) if text)
-    return log, printable(f"{_note(events, threshold, clicks.sum())} {note}"), (*events.guesses, *own)
+    new_guesses = (printable(f"{events.name}: {text}") for text in (guess, *guesses) if text)
+    return log, printable(f"{_note(events, threshold, clicks.sum())} {note}"), (*events.guesses, *new_guesses)
 
 
 def to_pairs(events: Events, form: ClickFormat, user_ids: pd.Index, item_ids: pd.Index) -> Pairs:
@@ -140,7 +140,8 @@ def to_pairs(events: Events, form: ClickFormat, user_ids: pd.Index, item_ids: pd
     guesses = [guess] if guess else []
     keys = user_ids.get_indexer(events.user_ids)[events.users] * len(item_ids)
     keys += item_ids.get_indexer(events.item_ids).astype(np.int32)[events.items]
-    rows, propensities = len(keys), None
+    rows = len(keys)
+    propensities = None
     if events.values is None and events.propensities is None:
         keys.sort()
         keys = keys[np.append(True, keys[1:] != keys[:-1])]
@@ -150,7 +151,8 @@ def to_pairs(events: Events, form: ClickFormat, user_ids: pd.Index, item_ids: pd
         keys.sort()
         starts = np.flatnonzero(np.append(True, keys[1:] != keys[:-1])[:rows])
         passed = np.ones(rows, bool) if events.values is None else events.values >= events.precision(threshold)
-        keys, clicked = keys[starts], np.logical_or.reduceat(passed[order], starts)
+        keys = keys[starts]
+        clicked = np.logical_or.reduceat(passed[order], starts)
         if events.propensities is not None:
             propensities = np.maximum.reduceat(events.propensities[order], starts)
     note = _note(events, threshold, clicked.sum())
@@ -162,5 +164,5 @@ def to_pairs(events: Events, form: ClickFormat, user_ids: pd.Index, item_ids: pd
                 f"{repeats:,} rows repeat a pair and were merged{kept}, though a pair that is shown often has a "
                 "higher chance to be seen. Confirm with `repeats: merge`, or name the requests as `columns.request`."
             )
-    own = (printable(f"{events.name}: {guess}") for guess in guesses)
-    return Pairs(keys, clicked, propensities, printable(note), (*events.guesses, *own))
+    new_guesses = (printable(f"{events.name}: {guess}") for guess in guesses)
+    return Pairs(keys, clicked, propensities, printable(note), (*events.guesses, *new_guesses))

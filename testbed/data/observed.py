@@ -91,7 +91,7 @@ class Observed:
         return self.impressions
 
     def thinned(self, share: float) -> Self:
-        """θ for when only this share of the cells is kept: being left out is one more way to go unseen."""
+        """Scale θ for when only this share of the cells is kept: being left out is one more way to go unseen."""
         theta = self.theta and Mapped(self.theta, lambda whole: share * whole)
         rows = self.impressions
         if rows and rows.theta is not None:

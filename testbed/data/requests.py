@@ -30,8 +30,10 @@ def gather(
         is_late = later_rows(
             events.name, pd.Series(events.times).groupby(requests).transform("min").to_numpy(), late_share
         )
-    user_of_request, request_is_late = np.zeros(requests.max() + 1, np.int32), np.zeros(requests.max() + 1, bool)
-    user_of_request[requests], request_is_late[requests] = users, is_late
+    user_of_request = np.zeros(requests.max() + 1, np.int32)
+    request_is_late = np.zeros(requests.max() + 1, bool)
+    user_of_request[requests] = users
+    request_is_late[requests] = is_late
     positions = np.zeros(len(users), np.int16) if context.positions is None else context.positions
     is_random = np.zeros(len(users), bool) if context.is_random is None else context.is_random
     if np.bincount(user_of_request).max() == 1:
@@ -52,7 +54,8 @@ def gather(
             note += f" {len(users) - len(kept):,} rows repeat an item within a request and were merged."
             by_row = [None if column is None else column[kept] for column in by_row]
     del requests
-    totals, late = (np.bincount(user_of_request, own, len(user_ids)).astype(float) for own in (None, request_is_late))
+    totals = np.bincount(user_of_request, None, len(user_ids)).astype(float)
+    late = np.bincount(user_of_request, request_is_late, len(user_ids)).astype(float)
     log = ImpressionLog(user_ids, item_ids, totals, late, *_counted(by_row, len(item_ids)))
     if context.positions is not None and not log.has_random_rows and positions.any():
         guesses.append(
@@ -65,7 +68,7 @@ def gather(
 
 
 def later_rows(name: str, times: Array, share: float) -> Array:
-    """About the last `share` of them. Rows with the same time stay together."""
+    """Mark about the last `share` of the rows. Rows with the same time stay together."""
     late = times > np.quantile(times, 1 - share, method="lower")
     if not late.any():
         late = times == times.max()
@@ -79,13 +82,13 @@ def _mixed(users: Array, within: Array) -> Array:
 
 
 def _hash_requests(users: Array, context: Context) -> tuple[Array, list[str]]:
-    """For each row. Ids need be distinct only within a user."""
-    within, guesses = context.requests, []
+    """Give a hash of each row's request, and a warning for each guess. Ids need be distinct only within a user."""
+    within = context.requests
+    guesses = []
     if within is None and context.positions is not None:
         within = pd.Series(users).groupby([users, context.positions]).cumcount().to_numpy()
-        guesses = (
-            [f"a user's requests were counted by the rows at each position. {NAME_REQUESTS}."] if within.any() else []
-        )
+        if within.any():
+            guesses = [f"a user's requests were counted by the rows at each position. {NAME_REQUESTS}."]
     elif within is None and context.moments is not None:
         within = context.moments
         guesses = [f"a user's rows with the same time were taken for one request. {NAME_REQUESTS}."]
@@ -93,7 +96,7 @@ def _hash_requests(users: Array, context: Context) -> tuple[Array, list[str]]:
 
 
 def _first_of_each(keys: Array, clicks: Array, propensities: Array | None) -> Array | None:
-    """Of rows with the same key, a click if there is one, and else the likeliest. None if no key repeats."""
+    """Pick a row for each key: a click if there is one, and else the likeliest. Give None if no key repeats."""
     if np.diff(np.sort(keys)).all():
         return None
     order = np.lexsort((*(() if propensities is None else (-propensities,)), ~clicks, keys))
@@ -118,5 +121,6 @@ def _counted(by_row: list[Any], item_count: int) -> list[Any]:
     if propensities is not None:
         differs |= np.diff(propensities[order]) != 0
     starts = np.flatnonzero(np.append(True, differs))
-    counts, order = np.diff(starts, append=len(order)).astype(np.float32), order[starts]
+    counts = np.diff(starts, append=len(order)).astype(np.float32)
+    order = order[starts]
     return [*(None if column is None else column[order] for column in by_row), counts]

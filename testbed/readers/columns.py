@@ -100,7 +100,8 @@ def assign_roles(table: Sheet, named: Columns, holds_scores: bool) -> tuple[dict
     if holds_scores and not aliases["value"] & set(map(plain, table.header or [])):
         aliases["value"] = {"rank"}
     located = {role: find(table, f"columns.{role}", getattr(named, role), names) for role, names in aliases.items()}
-    found, by_position = {role: index for role, index in located.items() if index is not None}, {}
+    found = {role: index for role, index in located.items() if index is not None}
+    by_position = {}
     if (table.header is None or is_numbering(table.header)) and width <= 4:
         if named.user is None and named.item is None:
             by_position = {"user": 0, "item": 1}
@@ -144,7 +145,8 @@ def context_roles(table: Sheet, named: Columns, taken: dict[str, int], impressio
 
 def evidence_roles(header: list[str], named: dict[str, str]) -> list[str]:
     """Which of the roles `random` and `propensity` a column has, by being named or by a usual name."""
-    usual, names = CONTEXT | ALIASES, set(map(plain, header))
+    usual = CONTEXT | ALIASES
+    names = set(map(plain, header))
     return [
         role
         for role in ("random", "propensity")
@@ -167,7 +169,10 @@ def _names_user_and_item(cells: list[str]) -> bool:
 
 
 def looks_like_feedback(table: Sheet, index: int) -> bool:
-    """Yes or no, clicks among impressions, or ratings. Ignoring such a column would turn every row into a click."""
+    """Whether a column holds yes or no, clicks among impressions, or ratings.
+
+    Ignoring such a column would turn every row into a click.
+    """
     name = plain(table.header[index]) if table.header else ""
     is_named = FEEDBACK_NAME.search(name)
     if (CONTEXT_NAME.search(name) and not is_named) or len(cells := table.few_values(index) - {""}) < 2:
@@ -179,7 +184,7 @@ def looks_like_feedback(table: Sheet, index: int) -> bool:
 
 
 def is_numbering(cells: list[str]) -> bool:
-    """As pandas writes above columns that have no names."""
+    """Whether the cells are 0, 1, 2 and so on, as pandas writes above columns that have no names."""
     return cells == [str(index) for index in range(len(cells))]
 
 

@@ -16,7 +16,7 @@ LAST_POSITION = 10_000
 
 @dataclass(frozen=True)
 class Context:
-    """For each row. `requests` and `moments` are hashes of the ids of requests and of times."""
+    """Each array has an entry for each row. `requests` and `moments` are hashes of the ids of requests and of times."""
 
     requests: Array | None = None
     positions: Array | None = None
@@ -45,7 +45,7 @@ def read_context(table: Sheet, roles: dict[str, int], guesses: list[str]) -> Con
 
 
 def read_times(table: Sheet, index: int) -> Array:
-    """Numbers that are in the same order."""
+    """Read a column of times as numbers that sort in the same order."""
     column = table.flat(index)
     table.require(pc.is_valid(column).to_numpy(), index, "is no time. Fill it in, or remove the row.")
     if pa.types.is_temporal(column.type):

@@ -63,16 +63,15 @@ class Events:
     times: Array | None = None
 
     def only(self, kept: Array) -> "Events":
-        """Of a log of clicks, with just the users and items that these rows have."""
-        (user_codes, users), (item_codes, items) = (
-            np.unique(own[kept], return_inverse=True) for own in (self.users, self.items)
-        )
-        values, propensities = (None if own is None else own[kept] for own in (self.values, self.propensities))
-        ids = self.user_ids[user_codes], self.item_ids[item_codes]
+        """Keep these rows of a log of clicks, and just the users and items that they have."""
+        user_codes, users = np.unique(self.users[kept], return_inverse=True)
+        item_codes, items = np.unique(self.items[kept], return_inverse=True)
+        values = None if self.values is None else self.values[kept]
+        propensities = None if self.propensities is None else self.propensities[kept]
         return replace(
             self,
-            user_ids=ids[0],
-            item_ids=ids[1],
+            user_ids=self.user_ids[user_codes],
+            item_ids=self.item_ids[item_codes],
             users=users,
             items=items,
             values=values,
@@ -93,7 +92,8 @@ def read_events(
 
 
 def _read_events(file: InputFile, form: LogFormat, holds_scores: bool, clicks: tuple[str, ...] | None) -> Events:
-    is_array, for_logs = file.suffix in (".npy", ".npz"), form.columns != Columns() or form.where or clicks
+    is_array = file.suffix in (".npy", ".npz")
+    for_logs = form.columns != Columns() or form.where or clicks
     if is_array and (for_logs or form.layout not in (None, "matrix")):
         raise InputError(f"{file} is read as a users × items matrix. Give a log as a DataFrame or a CSV file.")
     if form.layout not in (None, "log") and (form.where or clicks or (for_logs and form.layout != "matrix")):
@@ -120,7 +120,7 @@ def _read_events(file: InputFile, form: LogFormat, holds_scores: bool, clicks: t
 
 
 def sorted_ids(ids: Iterable[str]) -> pd.Index:
-    """Shortest first, then by text: whole numbers fall in numerical order, and the order of rows never matters."""
+    """Sort by length, then by text: whole numbers fall in numerical order, and the order of rows never matters."""
     return pd.Index(sorted(ids, key=lambda text: (len(text), text)), dtype=object)
 
 
@@ -161,9 +161,11 @@ def _from_grid(file: InputFile, table: Sheet, form: LogFormat, holds_scores: boo
             f"{file}, {table.place(0)}: {matrix.shape[1]} columns of numbers and no header. Is it a matrix or a "
             "log? Set `layout` to matrix or lists, or name the columns, as in `columns: {user: 1, item: 2}`."
         )
-    names, precision = (table.header or [])[first:], _precision(table, first)
+    names = (table.header or [])[first:]
+    precision = _precision(table, first)
     if first:
-        (user_ids, users), (item_ids, items) = _read_ids(table, 0), _encode(pa.chunked_array([names]))
+        user_ids, users = _read_ids(table, 0)
+        item_ids, items = _encode(pa.chunked_array([names]))
         rows, columns = np.nonzero((matrix != 0) | holds_scores)
         description = f"{table.description}; a matrix with ids in its header and first column, and 0 for no rating"
         cells = user_ids, item_ids, users[rows], items[columns], matrix[rows, columns]
@@ -191,7 +193,8 @@ def _from_lists(file: InputFile, form: LogFormat) -> Events:
             listed.append(pa.array(items, pa.string()))
     if not any(lengths):
         raise InputError(f"{file} lists no item. Set `separator` if spaces do not part the items.")
-    (user_ids, users), (item_ids, codes) = _encode(pa.chunked_array([names])), _encode(pa.chunked_array(listed))
+    user_ids, users = _encode(pa.chunked_array([names]))
+    item_ids, codes = _encode(pa.chunked_array(listed))
     return Events(
         file.name, "a list of items for each user", user_ids, item_ids, np.repeat(users, lengths), codes, None
     )
@@ -207,7 +210,8 @@ def _from_log(table: Sheet, form: LogFormat, holds_scores: bool, clicks: tuple[s
         roles["time"] = index
     names = [f"'{name}'" for name in table.header or []] or [f"column {n + 1}" for n in range(len(table.columns))]
     parts = [table.description, ", ".join(f"{role} = {names[index]}" for role, index in roles.items())]
-    guesses, unused = [], [index for index in range(len(names)) if index not in roles.values()]
+    guesses = []
+    unused = [index for index in range(len(names)) if index not in roles.values()]
     if by_position:
         keys = ", ".join(
             f"{role}: {table.header[roles[role]] if table.header else roles[role] + 1}" for role in by_position
@@ -218,7 +222,8 @@ def _from_log(table: Sheet, form: LogFormat, holds_scores: bool, clicks: tuple[s
             raise InputError(f"{table.name} has no column '{name}' for `where`. Correct it.")
         kept = _matching(table, index, wanted, "where", guesses)
         parts.append(f"`where` left out {len(table) - kept.sum():,} rows by {names[index]}")
-        table, unused = table.only(kept), [other for other in unused if other != index]
+        table = table.only(kept)
+        unused = [other for other in unused if other != index]
     if unused:
         parts.append(f"not used: {', '.join(names[index] for index in unused)}")
     if table.titles:
@@ -233,7 +238,8 @@ def _from_log(table: Sheet, form: LogFormat, holds_scores: bool, clicks: tuple[s
             f"every row was taken for a click, beside the unused {', '.join(names[index] for index in unused)}. "
             "Name the feedback as `columns.value`, or set that to none."
         )
-    (user_ids, users), (item_ids, items) = _read_ids(table, roles["user"]), _read_ids(table, roles["item"])
+    user_ids, users = _read_ids(table, roles["user"])
+    item_ids, items = _read_ids(table, roles["item"])
     events = Events(table.name, "; ".join(parts), user_ids, item_ids, users, items, None)
     if (index := roles.get("propensity")) is not None:
         propensities = table.numbers(index)
@@ -261,7 +267,8 @@ def _precision(table: Sheet, index: int) -> type:
 
 
 def _matching(table: Sheet, index: int, wanted: tuple[str, ...], key: str, guesses: list[str]) -> Array:
-    found, cells = table.among(index, wanted), table.few_values(index)
+    found = table.among(index, wanted)
+    cells = table.few_values(index)
     held = f" It holds {', '.join(map(repr, sorted(cells)))}." if cells else ""
     if not found.any():
         raise table.error(0, index, f"no row has {' or '.join(map(repr, wanted))}.{held} Correct `{key}`.")

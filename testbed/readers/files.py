@@ -55,7 +55,9 @@ class InputFile:
     @property
     def suffix(self) -> str:
         name = Path(self.name.lower())
-        return ".parquet" if self.parts else Path(name.stem).suffix if name.suffix in DECOMPRESS else name.suffix
+        if self.parts:
+            return ".parquet"
+        return Path(name.stem).suffix if name.suffix in DECOMPRESS else name.suffix
 
     @property
     def size(self) -> int:
@@ -73,7 +75,8 @@ class InputFile:
         return content
 
     def read_bytes(self) -> bytes:
-        content, packing = self.stored_bytes(), Path(self.name.lower()).suffix
+        content = self.stored_bytes()
+        packing = Path(self.name.lower()).suffix
         try:
             return DECOMPRESS[packing](content) if packing in DECOMPRESS else content
         except (OSError, EOFError, ValueError, zlib.error, lzma.LZMAError) as error:

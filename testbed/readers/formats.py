@@ -9,7 +9,7 @@ from testbed.readers.columns import Columns
 
 
 class Filter(dict[str, Any]):
-    """Hashable, since what was read is cached by its options."""
+    """A dict that can be hashed, since what was read is cached by its options."""
 
     def __hash__(self) -> int:  # type: ignore[override]
         return hash(frozenset(self.items()))

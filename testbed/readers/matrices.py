@@ -15,7 +15,7 @@ from testbed.readers.files import InputFile, as_input
 from testbed.readers.layout import is_number
 from testbed.readers.tables import YES_NO, Sheet, read_table
 
-# Of a matrix's rows and of its columns; empty where it has none.
+# The names of a matrix's rows and of its columns; empty where it has none.
 Names = tuple[list[str], list[str]]
 NOT_A_PROBABILITY = "is not a probability. Every cell must lie between 0 and 1; remove any ids."
 
@@ -32,18 +32,20 @@ def read_npy(file: InputFile) -> Array:
 
 
 def read_probabilities(file: InputFile) -> Array:
-    """A matrix of probabilities. Names of its rows or columns are skipped."""
+    """Read a users × items matrix of probabilities. Names of its rows or columns are skipped."""
     return _read(file)[0]
 
 
 def in_order_of(file: InputFile, *references: InputFile) -> InputFile:
     """The matrix with its rows and columns matched by name to the first reference that names them, else by position."""
     matrix = read_probabilities(file)
-    names = [list(own) for own in names_of(file)]
-    for axis, own in enumerate(names):
-        wanted = next((found for other in references if (found := names_of(other)[axis])), own)
-        if own and sorted(own) == sorted(wanted) and len(set(own)) == len(own):
-            matrix, names[axis] = matrix if own == wanted else matrix.take(pd.Index(own).get_indexer(wanted), axis), []
+    names = [list(axis_names) for axis_names in names_of(file)]
+    for axis, given in enumerate(names):
+        wanted = next((found for other in references if (found := names_of(other)[axis])), given)
+        if given and sorted(given) == sorted(wanted) and len(set(given)) == len(given):
+            if given != wanted:
+                matrix = matrix.take(pd.Index(given).get_indexer(wanted), axis)
+            names[axis] = []
     for other in references:
         require_same_names(file, (names[0], names[1]), other, names_of(other))
     return file if matrix is _read(file)[0] else replace(as_input(matrix), name=f"{file}, reordered.npy")
@@ -90,7 +92,7 @@ def _require(file: InputFile, matrix: Array, good: Array, problem: str) -> None:
 
 
 def has_row_names(table: Sheet) -> bool:
-    """Below a corner cell that is empty or says `user`, or else all words."""
+    """Whether the first column names the rows: its header is empty or says `user`, or all its cells are words."""
     corner = table.header is not None and plain(table.header[0]) in {"", *ALIASES["user"]}
     cells = (str(cell) for cell in table.columns[0].to_pylist())
     words = (

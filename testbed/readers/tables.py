@@ -28,7 +28,9 @@ TYPED = {
     (".jsonl", ".ndjson", ".json"): ("JSON Lines", arrow_json.read_json),
 }
 YES_NO = {"true": "1", "yes": "1", "false": "0", "no": "0"}
-FEW_VALUES, SCAN_ROWS, HEAD_BYTES = 30, 2**16, 2**20
+FEW_VALUES = 30
+SCAN_ROWS = 2**16
+HEAD_BYTES = 2**20
 DATAFRAME_ROUTE = "From Python, make a DataFrame with a row per user and item (see `explode`), and pass or save that."
 
 
@@ -50,13 +52,14 @@ class Sheet:
 
     def with_header(self, at: int = 0) -> "Sheet":
         """The same table, with one row taken as the column names and any above it as titles."""
-        below, titles = [column[at + 1 :] for column in self.columns], [(0, self.row(row)) for row in range(at)]
+        below = [column[at + 1 :] for column in self.columns]
+        titles = [(0, self.row(row)) for row in range(at)]
         return Sheet(
             self.name, below, self.row(at), self.description, lambda row: self.place(row + at + 1), self.titles + titles
         )
 
     def without_margin(self) -> "Sheet":
-        """Without empty columns on the left, as where a spreadsheet's table starts at column B."""
+        """Drop empty columns on the left, as where a spreadsheet's table starts at column B."""
         if self.header is None and pc.all(pc.equal(self.columns[0], "")).as_py():
             return replace(self, columns=self.columns[1:]).without_margin()
         return self
@@ -79,7 +82,8 @@ class Sheet:
         return found
 
     def among(self, index: int, wanted: Iterable[str]) -> Array:
-        distinct, spellings = pc.unique(self.flat(index)), set(map(spelled, wanted))
+        distinct = pc.unique(self.flat(index))
+        spellings = set(map(spelled, wanted))
         chosen = distinct.filter(pa.array([spelled(cell) in spellings for cell in distinct.to_pylist()]))
         return pc.is_in(self.columns[index], chosen).to_numpy()
 
@@ -142,7 +146,7 @@ def read_table(file: InputFile, separator: str | None = None) -> Sheet:
 
 
 def column_names(file: InputFile, separator: str | None) -> list[str]:
-    """Every cell that may be one, found without parsing the whole of a large file."""
+    """List every cell that may be a column's name, without parsing the whole of a large file."""
     if file.suffix in (".npy", ".npz"):
         return []
     if file.suffix in (".parquet", ".pq") and file.path and file.suffix == file.path.suffix:
@@ -209,7 +213,8 @@ def _read_text(file: InputFile, separator: str | None) -> Sheet:
     width = max((index + 1 for index, mask in enumerate(filled) if pc.any(mask).as_py()), default=0)
     if not width:
         raise InputError(f"{file} is empty. Give a file with at least one row of data.")
-    kept, columns = reduce(pc.or_, filled), columns[:width]
+    kept = reduce(pc.or_, filled)
+    columns = columns[:width]
     if not pc.all(kept).as_py():
         columns = [column.filter(kept) for column in columns]
     description = f"text separated by {SEPARATORS.get(layout.separator, repr(layout.separator))}"
