@@ -58,7 +58,7 @@ class Estimator(Method, family="estimator"):
 
     @classmethod
     def _may_impute(cls) -> bool:
-        """A plug-in need not declare it."""
+        """Whether it may use an imputation. A plug-in need not declare that."""
         return cls.uses_imputation or not cls.__module__.startswith("testbed.")
 
     @cached_property
@@ -90,7 +90,7 @@ class Estimator(Method, family="estimator"):
         """
 
     def estimate_safely(self, clicks: Array, cells: Cells, losses: LocalLosses) -> float:
-        """For arrays that are used again."""
+        """Call `estimate` so that a plug-in cannot change arrays that are used again."""
         return float(self.estimate(self.lent(clicks), self.lent(cells), self.lent(losses)))
 
 

@@ -113,5 +113,5 @@ class SNIPS(CoupledEstimator, kind="snips"):
         return weights[0] * losses.if_relevant + weights[1] * losses.if_irrelevant, weights[0] + weights[1]
 
     def combine(self, weighted: Values, weight: Values, /) -> Values:
-        """0 if nothing was shown."""
+        """The estimate is 0 if nothing was shown."""
         return weighted / np.maximum(weight, NEVER_EXPOSED)

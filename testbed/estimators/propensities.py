@@ -25,7 +25,7 @@ class Propensity(Part, family="propensity"):
         """θ for every cell. `seed` is the same in every replication."""
 
     def memory_needed(self, size: Size, copies: int) -> float:
-        """Bytes, for a model that keeps so many copies of a θ that differs from cell to cell."""
+        """Count the bytes for a model that keeps this many copies of a θ that differs from cell to cell."""
         return 0
 
 
@@ -77,7 +77,8 @@ class Distorted(KnownPropensity, kind="distorted"):
         return np.minimum(distorted, 1)
 
     def resolve(self, observed: Observed, seed: Seed) -> CellValues:
-        truth, items = super().resolve(observed, seed), np.arange(observed.shape[1])
+        truth = super().resolve(observed, seed)
+        items = np.arange(observed.shape[1])
         if isinstance(truth, Stored) and not self.noise:
             return Stored(self.distort(truth.matrix, slice(0, len(truth.matrix)), seed))
         distorted = np.empty(observed.shape)
@@ -134,7 +135,7 @@ class PopularityEstimate(EstimatedPropensity, kind="popularity"):
     """The smallest θ̂."""
 
     def from_counts(self, counts: Array) -> Array:
-        """Items run along the first axis."""
+        """Give θ̂ from counts of clicks. Items run along the first axis."""
         return np.maximum(_relative(counts) ** self.eta, self.floor)
 
     def estimate(self, clicks: sparse.csr_array) -> CellValues | ArrayLike:
@@ -152,7 +153,8 @@ class UserItemEstimate(EstimatedPropensity, kind="user_item"):
     """The smallest θ̂."""
 
     def estimate(self, clicks: sparse.csr_array) -> CellValues | ArrayLike:
-        users, items = _relative(np.diff(clicks.indptr)) ** self.user_eta, _relative(item_clicks(clicks)) ** self.eta
+        users = _relative(np.diff(clicks.indptr)) ** self.user_eta
+        items = _relative(item_clicks(clicks)) ** self.eta
         return _floored(Factored(users[:, None], items[:, None]), self.floor)
 
 

@@ -7,13 +7,16 @@ from testbed.core.compiling import compiled
 
 
 def top_items(scores: Array, k: int, generator: np.random.Generator) -> Array:
-    """Users × k columns, the best first. Ties fall at random. A score of −∞ is never listed, and −1 fills the gap."""
+    """From users × items scores, list each user's best items in order, as users × k.
+
+    Ties fall at random. A score of −∞ is never listed, and −1 fills the gap.
+    """
     ties = generator.random(scores.shape, np.float32)
     return _top_items(np.ascontiguousarray(scores, float), ties, min(k, scores.shape[1]))
 
 
 def gini(amounts: Array) -> float:
-    """0 if all are equal, and near 1 if one has everything."""
+    """The Gini coefficient is 0 if all amounts are equal, and near 1 if one has everything."""
     if not amounts.any():
         return float("nan")
     size = len(amounts)
@@ -25,7 +28,10 @@ def _top_items(scores: Array, ties: Array, k: int) -> Array:
     users, items = scores.shape
     lists = np.full((users, k), -1, np.int32)
     for user in range(users):
-        row, tie, best, length = scores[user], ties[user], lists[user], 0
+        row = scores[user]
+        tie = ties[user]
+        best = lists[user]
+        length = 0
         for item in range(items):
             if not row[item] > -np.inf:
                 continue
@@ -38,5 +44,6 @@ def _top_items(scores: Array, ties: Array, k: int) -> Array:
                     best[place] = above
                 place -= 1
             if place < k:
-                best[place], length = item, min(length + 1, k)
+                best[place] = item
+                length = min(length + 1, k)
     return lists

@@ -22,7 +22,7 @@ MAX_CUTOFF = 100_000
 
 @dataclass(frozen=True)
 class Metric:
-    """For a user's own, `measure` is "own" and `label` its name."""
+    """For a metric of the user's own, `measure` is "own" and `label` its name."""
 
     measure: str
     k: int = 0
@@ -78,7 +78,7 @@ def parse_metric(text: Any) -> Metric:
 
 
 def stored_metric(written: str | dict[str, Any]) -> Metric:
-    """As a manifest has it. No code of the user's is needed."""
+    """Read a metric as a manifest has it. No code of the user's is needed."""
     if isinstance(written, str):
         return parse_metric(written)
     return Metric("own", 0, written.get("label", written["kind"]), written["lower_is_better"])
@@ -86,10 +86,10 @@ def stored_metric(written: str | dict[str, Any]) -> Metric:
 
 def _built_in_or_own(given: Any, info: ValidationInfo) -> Metric | UserMetric:
     if isinstance(given, UserMetric | Mapping) or ":" in str(given):
-        own = UserMetric.model_validate(given, context=info.context)
-        if re.fullmatch(rf"((naive|ips|snips)_)?({'|'.join(BY_GAIN + OF_LISTS + WITHOUT_CUTOFF)})(@\d+)?", own.name):
-            raise ValueError(f"'{own.name}' names a built-in metric. Give yours another label.")
-        return own
+        metric = UserMetric.model_validate(given, context=info.context)
+        if re.fullmatch(rf"((naive|ips|snips)_)?({'|'.join(BY_GAIN + OF_LISTS + WITHOUT_CUTOFF)})(@\d+)?", metric.name):
+            raise ValueError(f"'{metric.name}' names a built-in metric. Give yours another label.")
+        return metric
     return parse_metric(given)
 
 

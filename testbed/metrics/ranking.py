@@ -21,7 +21,7 @@ def discounts(k: int, convention: Convention = "standard") -> Array:
 
 
 def rank_credit(scores: Array, metric: Metric) -> Array:
-    """What each cell's gain counts for at its rank. Tied cells share their ranks' credit equally."""
+    """What each cell's gain counts for at its rank, as users × items. Tied cells share their ranks' credit equally."""
     from scipy.stats import rankdata
 
     k = min(metric.k, scores.shape[1])
@@ -65,7 +65,8 @@ class Ranking:
         return self._ranked[2]
 
     def unnormalised(self, metric: Metric) -> Array:
-        gains, precisions = self._ranked[0][:, : metric.k], self._ranked[1][:, : metric.k]
+        gains = self._ranked[0][:, : metric.k]
+        precisions = self._ranked[1][:, : metric.k]
         if metric.measure == "map" and self.convention == "saito2020":
             # Precision counts the floored gains, but is summed over the relevant ranks only.
             plain = replace(self, convention="standard")
@@ -85,7 +86,7 @@ class Ranking:
         return best @ discounts(best.shape[1], self.convention)
 
     def per_user(self, metric: Metric) -> Array:
-        """NaN for a user with nothing to gain."""
+        """Give the metric for each user, and NaN for one with nothing to gain."""
         if metric.measure == "auc":
             full = np.ascontiguousarray(np.broadcast_to(self.scores, self.gains.shape), float)
             return _auc(full, np.ascontiguousarray(self.gains, float), np.ascontiguousarray(self.candidates))
@@ -99,11 +100,15 @@ class Ranking:
 def _rank(scores: Array, gains: Array, candidates: Array, depth: int) -> tuple[Array, Array, Array]:
     """For each user and rank j, the expected gⱼ and gⱼ(1 + the gains above it); and each user's total gain."""
     users, items = scores.shape
-    expected, precision, totals = np.zeros((users, depth)), np.zeros((users, depth)), np.zeros(users)
+    expected = np.zeros((users, depth))
+    precision = np.zeros((users, depth))
+    totals = np.zeros(users)
     # The best distinct scores so far, each with its count and its sums of gains and of squared gains.
     level, count, gain_sum, square_sum = np.empty(depth), np.empty(depth), np.empty(depth), np.empty(depth)
     for user in range(users):
-        levels, total, bar = 0, 0.0, -np.inf
+        levels = 0
+        total = 0.0
+        bar = -np.inf
         for item in range(items):
             if not candidates[user, item]:
                 continue
@@ -126,7 +131,8 @@ def _rank(scores: Array, gains: Array, candidates: Array, depth: int) -> tuple[A
             gain_sum[place] += gain
             square_sum[place] += gain * gain
         totals[user] = total
-        rank, above = 0, 0.0
+        rank = 0
+        above = 0.0
         for place in range(levels):
             size = count[place]
             mean = gain_sum[place] / size
@@ -144,13 +150,14 @@ def _auc(scores: Array, gains: Array, candidates: Array) -> Array:
     """Over pairs i ≠ j weighted by gᵢ(1 − gⱼ), the share in which i scores higher. A tie counts half."""
     values = np.full(len(scores), np.nan)
     for user in range(len(scores)):
-        own, gain = scores[user][candidates[user]], gains[user][candidates[user]]
-        order = np.argsort(own)
+        score = scores[user][candidates[user]]
+        gain = gains[user][candidates[user]]
+        order = np.argsort(score)
         right = below = tied_up = tied_down = 0.0
         for place in range(len(order)):
             tied_up += gain[order[place]]
             tied_down += 1 - gain[order[place]]
-            if place + 1 == len(order) or own[order[place + 1]] != own[order[place]]:
+            if place + 1 == len(order) or score[order[place + 1]] != score[order[place]]:
                 right += tied_up * (below + tied_down / 2)
                 below += tied_down
                 tied_up = tied_down = 0.0

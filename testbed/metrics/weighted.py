@@ -58,6 +58,6 @@ def from_weighted_gains(metric: Metric, weighting: Weighting, found: Array, avai
 
 
 def average(metric: Metric, weighting: Weighting, found: Array, available: Array) -> float:
-    """Over the users who have a value; 0 if none has."""
+    """Average over the users who have a value, or give 0 if none has."""
     values = from_weighted_gains(metric, weighting, found, available)
     return 0.0 if np.isnan(values).all() else float(np.nanmean(values))

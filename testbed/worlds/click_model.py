@@ -16,7 +16,9 @@ FACTORS = 12
 FOLDS = 4
 USER_GROUPS = 30
 # A step costs as much as there are cells, so a large log gets fewer.
-FEWEST_STEPS, MOST_STEPS, CELL_STEPS = 240, 900, 2 * 10**8
+FEWEST_STEPS = 240
+MOST_STEPS = 900
+CELL_STEPS = 2 * 10**8
 STEPS_PER_PREDICTION = 8
 # Bounds on the top item's starting γ and θ. Near γ = 1 the likelihood is flat, and a chain would stay there.
 HIGHEST_START, LOWEST_START = 0.5, 0.1
@@ -37,7 +39,7 @@ class ClickModel:
 
 
 def fit_click_model(clicks: sparse.csr_array, share: float, draw: int, seed: Seed) -> ClickModel:
-    """One chain. It first runs without a fold of the cells, on which it is scored, and then ends on all of them.
+    """Run one chain. It starts without a fold of the cells, on which it is scored, and then ends on all of them.
 
     Hypotheses with the same `draw` hide the same fold, so that their scores can be compared in pairs.
     """
@@ -85,17 +87,19 @@ def _start(posterior: Posterior, generator: np.random.Generator) -> State:
     state.level[:] = generator.uniform(0, np.log(np.clip(HIGHEST_START / rates.max(), 1, 1 / LOWEST_START)))
     theta = posterior.theta_and_gamma(state, state.logits(), slice(0, min(len(state.users), 100)))[0].mean(axis=0)
     biases = logit(np.minimum(rates / theta, 0.7))
-    state.offset[:], state.scales[-1] = biases.mean(), max(biases.std(), 0.1)
+    state.offset[:] = biases.mean()
+    state.scales[-1] = max(biases.std(), 0.1)
     state.items[:, -1] = (biases - state.offset) / state.scales[-1]
     return state
 
 
 def _held_out_fit(posterior: Posterior, states: list[State], outcomes: Array) -> Array:
-    by_user, logits = np.zeros(len(outcomes)), [state.logits() for state in states]
+    by_user = np.zeros(len(outcomes))
+    logits = [state.logits() for state in states]
     for rows in row_blocks(*outcomes.shape):
         chances = np.zeros(outcomes[rows].shape, np.float32)
-        for state, own in zip(states, logits, strict=True):
-            theta, gamma = posterior.theta_and_gamma(state, own, rows)
+        for state, state_logits in zip(states, logits, strict=True):
+            theta, gamma = posterior.theta_and_gamma(state, state_logits, rows)
             chances += theta * gamma / len(states)
         likelihood = np.where(outcomes[rows] == 1, chances, 1 - chances).clip(1e-9)
         by_user[rows] = np.log(likelihood).sum(axis=1, where=posterior.outcomes[rows] == HIDDEN)

@@ -17,7 +17,7 @@ STEPS = 200
 
 
 def fit_ratings(ratings: sparse.csr_array, rank: int, l2: float, seed: Seed) -> Factored:
-    """Least squares on the rated cells."""
+    """Fit users × items ratings by least squares on the rated cells."""
     rated = ratings.tocoo()
 
     def loss(model: Factored) -> tuple[float, Array, Array]:
@@ -33,7 +33,8 @@ def fit_presence(present: sparse.csr_array, rank: int, l2: float, seed: Seed) ->
     users, items = present.shape
 
     def loss(model: Factored) -> tuple[float, Array, Array]:
-        for_users, for_items = -(present @ model.item_factors), -(present.T @ model.user_factors)
+        for_users = -(present @ model.item_factors)
+        for_items = -(present.T @ model.user_factors)
         total = float((for_users * model.user_factors).sum())
         for rows in row_blocks(users, items):
             logits = model.grid(indices(rows), np.arange(items))

@@ -48,7 +48,8 @@ class FromLog(Recipe, ClickFormat, kind="from_log"):
         return self.read()[0].shape
 
     def estimated_size(self) -> Size:
-        (users, items), clicks = self.shape(), self.read()[0].clicks.nnz
+        users, items = self.shape()
+        clicks = self.read()[0].clicks.nnz
         return Size(users, items, clicks, 3 * self.log.size + 100 * clicks + 500 * (users + items), True)
 
     def click_model(self, seed: Seed) -> ClickModel:
@@ -64,7 +65,8 @@ def _read(
 ) -> tuple[Observed, tuple[str, ...], tuple[str, ...]]:
     # The log's propensities are not used, so merging them changes nothing.
     whole, guesses = read_clicks(file, form.model_copy(update={"repeats": "merge", "impressions": False}))
-    users, notes = np.flatnonzero(np.diff(whole.clicks.indptr)), [whole.note]
+    users = np.flatnonzero(np.diff(whole.clicks.indptr))
+    notes = [whole.note]
     if max_users and len(users) > max_users:
         users = np.sort(Seed(0).generator("users").choice(users, max_users, replace=False))
         notes.append(f"A random sample of {max_users:,} users is used.")

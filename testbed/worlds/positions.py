@@ -39,7 +39,7 @@ class Positions:
         return total
 
     def requests(self, top: Array, appeal: Array, count: int, generator: np.random.Generator) -> Iterator[Requests]:
-        """Some users at a time. `appeal` is users × items: the chance of a click once an item is looked at."""
+        """Yield requests, some users at a time. `appeal` is users × items: the chance of a click after a look."""
         for rows in row_blocks(len(top), count * self.k):
             users = indices(rows)
             is_random = generator.random((len(users), count)) < self.exploration
@@ -52,7 +52,8 @@ class Positions:
 @compiled()
 def _random_slates(uniforms: Array, items: int) -> Array:
     """The first steps of a Fisher–Yates shuffle, which is uniform from any order."""
-    order, slates = np.arange(items), np.empty(uniforms.shape, np.int64)
+    order = np.arange(items)
+    slates = np.empty(uniforms.shape, np.int64)
     for slate in range(len(slates)):
         for place in range(len(slates[slate])):
             other = place + int(uniforms[slate, place] * (items - place))

@@ -16,7 +16,8 @@ from testbed.core.compiling import compiled
 from testbed.data.cells import CellValues, Factored
 
 HIDDEN = -1
-STEP, MOMENTUM = 0.35, 0.9
+STEP = 0.35
+MOMENTUM = 0.9
 # Far from the posterior, forces are huge. In equilibrium a velocity is a unit normal, which this all but never binds.
 TOP_SPEED = 5.0
 STEPS_PER_MASS = 20
@@ -41,7 +42,8 @@ class State(NamedTuple):
     level: Array
 
     def logits(self) -> Factored:
-        user_bias, item_bias = self.users[:, -1] * self.scales[-2], self.items[:, -1] * self.scales[-1] + self.offset
+        user_bias = self.users[:, -1] * self.scales[-2]
+        item_bias = self.items[:, -1] * self.scales[-1] + self.offset
         return Factored(
             np.column_stack([self.users[:, :-1] * self.scales[:-2], user_bias, np.ones_like(user_bias)]),
             np.column_stack([self.items[:, :-1], np.ones_like(item_bias), item_bias]),
@@ -65,7 +67,7 @@ class Doubt:
         return self.item_spread * (by_item - self.settled @ (self.settled.T @ by_item))
 
     def multipliers(self, state: State) -> tuple[Array, Array]:
-        """For users and for items. Their product with the given θ is capped at 1."""
+        """Give θ's factor for each user and for each item. Their product with the given θ is capped at 1."""
         by_item = self.free_part(state.item_exposure) - np.abs(state.level)
         return np.exp(state.user_exposure * state.user_exposure_scale), np.exp(by_item).astype(np.float32)
 
@@ -93,13 +95,15 @@ class Posterior:
             velocity = velocity.clip(-TOP_SPEED, TOP_SPEED)
             noise = generator.standard_normal(len(position), np.float32)
             refreshed = MOMENTUM * velocity + (1 - MOMENTUM**2) ** 0.5 * noise
-            position, velocity = position + stride * (velocity + refreshed) / 2, refreshed
+            position = position + stride * (velocity + refreshed) / 2
+            velocity = refreshed
             if step >= burn_in:
                 yield _shaped(position, start)
 
     def gradient(self, state: State) -> State:
-        """Of the log-likelihood."""
-        logits, (user_multipliers, item_multipliers) = state.logits(), self._multipliers(state)
+        """The gradient of the log-likelihood in each unknown."""
+        logits = state.logits()
+        user_multipliers, item_multipliers = self._multipliers(state)
         by_user, by_item = np.zeros_like(logits.user_factors), np.zeros_like(logits.item_factors)
         user_pull, item_pull = np.zeros_like(user_multipliers), np.zeros_like(item_multipliers)
         negated = np.ascontiguousarray(-logits.item_factors.T)
@@ -165,13 +169,15 @@ def random_state(shape: tuple[int, int], scales: Array, offset: float, generator
     """Factors and biases from their prior. `scales` is as in `State`, and so gives the number of factors."""
     users, items = (generator.standard_normal((size, len(scales) - 1), np.float32) for size in shape)
     user_exposure, item_exposure = (generator.standard_normal(size, np.float32) for size in shape)
-    offsets, zero = np.array([offset], np.float32), np.zeros(1, np.float32)
+    offsets = np.array([offset], np.float32)
+    zero = np.zeros(1, np.float32)
     return State(users, items, scales.astype(np.float32), offsets, user_exposure, item_exposure, zero, zero)
 
 
 def _through_logits(state: State, by_user: Array, by_item: Array) -> tuple[Array, Array, Array, Array]:
     """The chain rule, from the two tables of `State.logits` to users, items, scales and offset."""
-    user_side, item_bias = by_user[:, :-1], by_item[:, -1]
+    user_side = by_user[:, :-1]
+    item_bias = by_item[:, -1]
     items = np.column_stack([by_item[:, :-2], item_bias * state.scales[-1]])
     scales = np.append(np.einsum("uk,uk->k", user_side, state.users), item_bias @ state.items[:, -1])
     return user_side * state.scales[:-1], items, scales, item_bias.sum()
@@ -182,7 +188,8 @@ def _flat(state: State) -> Array:
 
 
 def _shaped(flat: Array, like: State) -> State:
-    parts, start = [], 0
+    parts = []
+    start = 0
     for part in like:
         parts.append(flat[start : start + part.size].reshape(part.shape))
         start += part.size
@@ -192,12 +199,19 @@ def _shaped(flat: Array, like: State) -> State:
 @compiled(fastmath=True, error_model="numpy")
 def _slopes(cells: Array, outcomes: Array, theta: Array, by_user: Array, user_pull: Array, item_pull: Array) -> None:
     """Turn each cell's exp(−logit) into the log-likelihood's slope in that logit, and sum its slopes in log θ."""
-    zero, one, tiny, largest = np.float32(0), np.float32(1), np.float32(1e-6), np.float32(LARGEST_ODDS)
+    zero = np.float32(0)
+    one = np.float32(1)
+    tiny = np.float32(1e-6)
+    largest = np.float32(LARGEST_ODDS)
     for user in range(len(cells)):
-        row, seen, given = cells[user], outcomes[user], theta[user if len(theta) > 1 else 0]
-        multiplier, total = by_user[user], zero
+        row = cells[user]
+        seen = outcomes[user]
+        given = theta[user if len(theta) > 1 else 0]
+        multiplier = by_user[user]
+        total = zero
         for item in range(len(row)):
-            gamma, uncapped = one / (one + row[item]), given[item] * multiplier
+            gamma = one / (one + row[item])
+            uncapped = given[item] * multiplier
             chance = min(uncapped, one) * gamma
             slope = -chance / max(one - chance, tiny)
             slope = one if seen[item] == 1 else slope

@@ -30,7 +30,7 @@ class Prediction(Part, family="prediction"):
         """Raise InputError if this prediction does not suit the world or the loss."""
 
     def matched(self, recipe: Recipe) -> Self:
-        """With its rows and columns in the world's order."""
+        """Give this prediction with its rows and columns in the world's order."""
         return self
 
     def of(self, world: World, block: Block, stream: str = "prediction") -> Array:

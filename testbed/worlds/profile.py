@@ -15,19 +15,26 @@ TAIL_POINTS = 400
 
 
 def profile(world: World) -> dict[str, pd.DataFrame]:
-    theta_counts, gamma_counts = np.zeros(len(THETA_EDGES) - 1), np.zeros(len(GAMMA_EDGES) - 1)
-    by_item, smallest, largest, unexposed = np.zeros((3, world.items)), np.inf, 0.0, 0
+    theta_counts = np.zeros(len(THETA_EDGES) - 1)
+    gamma_counts = np.zeros(len(GAMMA_EDGES) - 1)
+    by_item = np.zeros((3, world.items))
+    smallest = np.inf
+    largest = 0.0
+    unexposed = 0
 
     def describe(rows: slice) -> tuple[Array, Array, Array, Array, int]:
         block = world.block(rows)
-        repeats, exposed = len(block.gamma) // len(block.theta), block.theta[block.theta > 0]
+        repeats = len(block.gamma) // len(block.theta)
+        exposed = block.theta[block.theta > 0]
         sums = np.array([block.theta.sum(axis=0) * repeats, block.gamma.sum(axis=0), block.click_chance.sum(axis=0)])
         theta = np.histogram(np.maximum(exposed, THETA_EDGES[0]), THETA_EDGES)[0] * repeats
         gamma = np.bincount((block.gamma.ravel() * (len(gamma_counts) - 1e-9)).astype(int), None, len(gamma_counts))
         return sums, theta, gamma, exposed, (block.theta.size - len(exposed)) * repeats
 
     for sums, theta, gamma, exposed, zeros in ordered_map(describe, world.row_blocks):
-        by_item, theta_counts, gamma_counts = by_item + sums, theta_counts + theta, gamma_counts + gamma
+        by_item = by_item + sums
+        theta_counts = theta_counts + theta
+        gamma_counts = gamma_counts + gamma
         smallest, largest = exposed.min(initial=smallest), exposed.max(initial=largest)
         unexposed += zeros
     theta, gamma, clicks = by_item[:, np.argsort(-by_item[2], kind="stable")]

@@ -56,11 +56,11 @@ class Recipe(Part, family="world"):
         return "only a `synthetic` world has a known prior"
 
     def latents(self, seed: int) -> Latents:
-        """Of the world that `build` gives. Only where `why_no_posterior` has no objection."""
+        """Give the latents of the world that `build` makes. Call it only if `why_no_posterior` has no objection."""
         raise NotImplementedError
 
     def estimated_size(self) -> Size:
-        """Found cheaply, for planning memory."""
+        """Estimate the size cheaply, for planning memory."""
         users, items = self.shape()
         return Size(users, items, users * items / 10, 32 * users * items, theta_by_cell=True)
 
@@ -70,13 +70,13 @@ class Recipe(Part, family="world"):
         >>> Synthetic(users=4, items=3).build(seed=1).shape
         (4, 3)
         """
-        own = as_seed(seed).child("world")
+        world_seed = as_seed(seed).child("world")
         users, items = self.shape()
-        source = self.source(own)
+        source = self.source(world_seed)
         departures = self.click_noise, self.confounding, self.no_support
-        world = World(users, items, source, own, *departures, self.shows_slates, self.positions)
+        world = World(users, items, source, world_seed, *departures, self.shows_slates, self.positions)
         if not as_seed(seed).path:
-            world.origin.extend([self, own.root])
+            world.origin.extend([self, world_seed.root])
         return world
 
 
@@ -174,5 +174,6 @@ class Arrays(Recipe, kind="arrays"):
         return users, items
 
     def source(self, seed: Seed) -> BlockMaker:
-        theta, gamma = read_probabilities(in_order_of(self.theta, self.gamma)), read_probabilities(self.gamma)
+        theta = read_probabilities(in_order_of(self.theta, self.gamma))
+        gamma = read_probabilities(self.gamma)
         return lambda rows: (theta[rows], gamma[rows])

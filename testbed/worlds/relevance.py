@@ -50,7 +50,8 @@ class LowRank(Relevance, kind="low_rank"):
 
     def prepare(self, users: int, items: int, seed: Seed) -> Callable[[slice], Array]:
         latents = self.latents(users, items, seed)
-        tastes, traits = latents.tastes * self.spread / np.sqrt(self.rank), latents.traits.T
+        tastes = latents.tastes * self.spread / np.sqrt(self.rank)
+        traits = latents.traits.T
         appeal = latents.appeal * self.quality + latents.offset
         return lambda rows: sigmoid(tastes[rows] @ traits + appeal)
 

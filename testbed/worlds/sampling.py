@@ -43,12 +43,14 @@ def independent_impressions(
 ) -> Iterator[Shown]:
     """The very clicks of `independent_clicks`, and then which of the other cells were shown."""
     if_unclicked = np.divide(np.maximum(theta - chance, 0), 1 - chance, out=np.zeros(chance.shape), where=chance < 1)
-    hazard, room = _hazard(if_unclicked), _room(if_unclicked, replications)
+    hazard = _hazard(if_unclicked)
+    room = _room(if_unclicked, replications)
     coarse = bool(hazard.min() * replications > LONG_STRETCH)
     for start, stop, clicks in _stretches(chance, replications, generator):
         yield Shown(1.0, 1.0, clicks)
         while start < stop:
-            chunk, jumps = Chunk(*np.empty((3, room), np.uint32)), _exponentials(room + 1, for_the_rest, coarse)
+            chunk = Chunk(*np.empty((3, room), np.uint32))
+            jumps = _exponentials(room + 1, for_the_rest, coarse)
             start, passed, count = _jump_past(
                 hazard, replications, start, stop, jumps, clicks.cell, clicks.replication, *chunk
             )
@@ -67,12 +69,12 @@ def slate_impressions(
         replication, slot = np.nonzero(points < edges[-1])
         item = np.searchsorted(edges, points[replication, slot], side="right")
         clicked = generator.random(len(item)) * exposure[item] < chance[user, item]
-        for click, own in (1.0, clicked), (0.0, ~clicked):
-            yield Shown(1.0, click, _chunk(user, item[own], replication[own], items))
+        for click, chosen in (1.0, clicked), (0.0, ~clicked):
+            yield Shown(1.0, click, _chunk(user, item[chosen], replication[chosen], items))
 
 
 def ranked_impressions(requests: Iterator[Requests], looks: Array, supported: Array) -> Iterator[Shown]:
-    """A request for each replication. A cell that is not `supported` leaves its position empty."""
+    """Each request is one replication. A cell that is not `supported` leaves its position empty."""
     for users, shown, clicks, _ in requests:
         filled = supported[users[:, None, None], shown]
         for place, seen in enumerate(looks):
@@ -93,7 +95,9 @@ def _stretches(chance: Array, replications: int, generator: np.random.Generator)
     A jump ends inside a given stretch with probability exactly p, whatever came before. Cells go item by item,
     which keeps sums per item in the cache. Each chunk comes with its first cell in that order, and the next chunk's.
     """
-    hazard, room, start = _hazard(chance), _room(chance, replications), 0
+    hazard = _hazard(chance)
+    room = _room(chance, replications)
+    start = 0
     while start < hazard.size:
         chunk = Chunk(*np.empty((3, room), np.uint32))
         stop, count = _jump(hazard, replications, start, generator.standard_exponential(room + 1), *chunk)
@@ -102,7 +106,10 @@ def _stretches(chance: Array, replications: int, generator: np.random.Generator)
 
 
 def _exponentials(count: int, generator: np.random.Generator, coarse: bool) -> Array:
-    """Faster than NumPy's own, because its logarithm is vectorised, and twice as fast again in single precision."""
+    """Draw standard exponentials.
+
+    This is faster than NumPy's own, because its logarithm is vectorised, and twice as fast again in single precision.
+    """
     values = generator.random(count, np.float32 if coarse else np.float64)
     # The middle of each step, so that the mean is right and no jump is infinite.
     values += np.finfo(values.dtype).epsneg / 2
@@ -160,10 +167,15 @@ def _jump_past(
 ) -> tuple[int, int, int]:
     """As `_jump`, up to cell `stop`, but keep no landing on a click. It also returns how many clicks it passed."""
     item_count, user_count = hazard.shape
-    one, used, count, passed = np.uint64(1), np.uint64(0), np.uint64(0), 0
+    one = np.uint64(1)
+    used = np.uint64(0)
+    count = np.uint64(0)
+    passed = 0
     last_safe = np.uint64(len(cells) - replications)
     last_click = np.full(replications, -1, np.int64)
-    distance, item, user = np.float64(jumps[0]), start // user_count, start % user_count
+    distance = np.float64(jumps[0])
+    item = start // user_count
+    user = start % user_count
     for position in range(start, stop):
         if used > last_safe:
             return position, passed, int(count)

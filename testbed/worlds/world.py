@@ -46,7 +46,8 @@ class Block:
 
     def relevance_if_unclicked(self, kept: float = 1.0) -> Array:
         """P(R = 1 given no click) where a share of the clicks is `kept`; in the plain case γ(1−θ)/(1−θγ)."""
-        missed, unclicked = self.gamma * (1 - kept * self.clicked_if_relevant), 1 - kept * self.click_chance
+        missed = self.gamma * (1 - kept * self.clicked_if_relevant)
+        unclicked = 1 - kept * self.click_chance
         return np.divide(missed, unclicked, out=self.gamma.copy(), where=unclicked > 0)
 
     def draw(self, replications: int, seed: Seed) -> Clicks:
@@ -74,7 +75,9 @@ class Block:
         if not self.positions or self.top is None:
             shown = {(1.0, 0.0): np.maximum(self.theta - self.click_chance, 0), (1.0, 1.0): self.click_chance}
         else:
-            shown, appeal, looks = {}, self._appeal(), self.positions.looks
+            shown = {}
+            appeal = self._appeal()
+            looks = self.positions.looks
             for seen in np.unique(looks):
                 placed = self.positions.chance(self.top, appeal.shape[1], 1.0 * (looks == seen)) * (self.theta > 0)
                 shown |= {(seen, 0.0): placed * (1 - seen * appeal), (seen, 1.0): placed * seen * appeal}
@@ -141,13 +144,14 @@ class World:
         return row_blocks(self.users, self.items)
 
     def block(self, rows: slice) -> Block:
-        """One of `row_blocks`. Under confounding its θ is the average over relevance, all a learner could know."""
+        """Build one of `row_blocks`. Under confounding its θ is the mean over relevance, all a learner could know."""
         theta, gamma = map(read_only, self.source(rows))
         # The policy's own slate is the k cells with the largest θ.
         top = np.argsort(-theta, axis=1, kind="stable")[:, : self.positions.k] if self.positions else None
         if self.no_support:
             theta = theta * (self.seed.generator("support", rows.start).random(gamma.shape) >= self.no_support)
-        click_chance, if_relevant = theta * gamma, theta
+        click_chance = theta * gamma
+        if_relevant = theta
         if self.confounding != 1 or self.click_noise != ClickNoise():
             if_relevant = self.click_noise.relevant * theta
             seen_irrelevant = theta / self.confounding * (1 - gamma)
@@ -220,14 +224,15 @@ class World:
             (rows.start * self.items, each) for rows in self.row_blocks for each in self.block(rows).show(1, seed)
         ]
         keys = np.concatenate([each.chunk.cell.astype(np.int64) + first for first, each in groups])
-        order, sizes = np.argsort(keys), [len(each.chunk.cell) for _, each in groups]
+        order = np.argsort(keys)
+        sizes = [len(each.chunk.cell) for _, each in groups]
         seen, clicks = np.repeat([each[:2] for _, each in groups], sizes, axis=0)[order].T
         users, items = (part.astype(np.int32) for part in np.divmod(keys[order], self.items))
         weights = theta.pairs(users, items) if theta else None
         return Impressions(users, items, clicks > 0, seen, weights, np.ones(len(keys)), np.ones(self.users))
 
     def _compact_theta(self) -> Array:
-        """One row if all users share it."""
+        """Give θ as users × items, or as 1 × items if all users share it."""
         first = self.block(self.row_blocks[0]).theta
         shared = len(first) == 1 and all(np.array_equal(self.block(rows).theta, first) for rows in self.row_blocks[1:])
         return first if shared else self.theta()

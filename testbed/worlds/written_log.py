@@ -10,7 +10,7 @@ from testbed.worlds.world import World
 
 
 def impression_tables(world: World, requests: int, seed: Seed) -> Iterator[pa.Table]:
-    """Some users at a time. Each user's first request, at time 0, has the clicks that `observe(seed)` draws."""
+    """Yield the log, some users at a time. A user's first request, at time 0, has the clicks of `observe(seed)`."""
     assert world.positions
     for block in map(world.block, world.row_blocks):
         assert block.top is not None
@@ -18,7 +18,8 @@ def impression_tables(world: World, requests: int, seed: Seed) -> Iterator[pa.Ta
         for first, count, stream in (0, 1, "clicks"), (1, requests - 1, "later requests"):
             for users, items, clicks, is_random in block.requests(count, seed.child(stream)) if count else ():
                 row, time, place = np.nonzero(block.theta[users[:, None, None], items] > 0)
-                user, item = block.rows.start + users[row], items[row, time, place]
+                user = block.rows.start + users[row]
+                item = items[row, time, place]
                 columns = {"request": user * requests + first + time, "time": first + time, "user": user, "item": item}
                 columns |= {"position": place + 1, "click": clicks[row, time, place].astype(np.int8)}
                 columns |= {"random": is_random[row, time].astype(np.int8), "propensity": chance[users[row], item]}
