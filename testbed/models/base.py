@@ -119,7 +119,7 @@ class Model(Method, family="model"):
         return self._tuned_by_default.keys() - self.model_fields_set
 
     def _space(self) -> Space:
-        """What is searched: `tune`, or else what matters for this model and was not given."""
+        """The search covers `tune`, or else what matters for this model and was not given."""
         defaults = {name: values for name, values in self._tuned_by_default.items() if name in self._left_open()}
         return self._tuning_option("tune") or defaults
 
@@ -251,19 +251,19 @@ class Model(Method, family="model"):
         return {name: as_written(getattr(candidate, name)) for name in self._space()}
 
     def _for_draw(self, draw_name: Callable[[], str]) -> Self:
-        """The model as it takes part in one replication."""
+        """Return the model as it takes part in one replication."""
         return self
 
     def _ranking(self, observed: Observed, seed: Seed) -> Learned:
-        """What a study ranks by. Unlike the scores of `fit`, it leaves out no cell."""
+        """Return the scores that a study ranks by. Unlike those of `fit`, they leave out no cell."""
         return self.fit(observed, seed).learned
 
     def estimates_relevance(self, gain: str) -> bool:
-        """False if under this gain its scores aim at something other than γ."""
+        """Return False if under this gain its scores aim at something other than γ."""
         return True
 
     def fitting_cost(self, size: Size) -> Cost:
-        """What one fit, with its tuning and its evaluation, will need."""
+        """Estimate what one fit, with its tuning and its evaluation, will need."""
         if not self._is_tuned():
             return self._cost_of_one_fit(size)
         space = self._space()
@@ -310,6 +310,7 @@ class _ThroughLearn:
     def train(self, observed: Observed, region: Region, value: float, seed: Seed) -> Iterator[Learned]:
         if (share := len(region.diagonals) / GROUPS) < 1:
             observed = region.clicks_of(observed).thinned(share)
-        result, source = self.model.learn(self.model.lent(observed), seed), f"Model '{self.model.name}'"
+        result = self.model.learn(self.model.lent(observed), seed)
+        source = f"Model '{self.model.name}'"
         for scores in result if isinstance(result, Iterator) else [result]:
             yield scores if isinstance(scores, Learned) else Learned(as_cell_values(scores, observed.shape, source))

@@ -83,7 +83,7 @@ class ClickRate(Model, kind="click_rate"):
     def learn(self, observed: Observed, seed: Seed) -> Array:
         rows = observed.require_impressions()
         clicks, looks = (
-            np.bincount(rows.items, rows.counts * own, observed.shape[1]) for own in (rows.clicks, rows.seen)
+            np.bincount(rows.items, rows.counts * per_row, observed.shape[1]) for per_row in (rows.clicks, rows.seen)
         )
         overall = (clicks.sum() + 0.5) / (looks.sum() + 1)
         return np.minimum((clicks + self.prior * overall) / (looks + self.prior), 1)

@@ -70,17 +70,20 @@ class BayesMF(Model, kind="bayes_mf"):
 def relevance_draws(
     posterior: Posterior, start: State, steps: int, burn_in: int, generator: np.random.Generator
 ) -> Iterator[Array]:
-    """Users × items draws of γ."""
+    """Yield draws of γ, each users × items."""
     for state in islice(posterior.draws(start, burn_in, generator), 0, steps - burn_in, STEPS_PER_DRAW):
         logits = state.logits()
         yield sigmoid(logits.user_factors @ logits.item_factors.T)
 
 
 def mean_and_variance(draws: Iterable[Array]) -> tuple[Array, float]:
-    """Each cell's mean, and the average over cells of the variance."""
-    total, squares, count = np.zeros(()), 0.0, 0
+    """Return each cell's mean (users × items), and the variance averaged over cells."""
+    total = np.zeros(())
+    squares = 0.0
+    count = 0
     for draw in draws:
-        total, count = total + draw.astype(float), count + 1
+        total = total + draw.astype(float)
+        count += 1
         squares += float(np.square(draw).mean(dtype=float))
     mean = total / count
     return mean, max(squares / count - float(np.square(mean).mean()), 0.0)
@@ -96,5 +99,6 @@ def _match_item_clicks(state: State, posterior: Posterior) -> None:
     overall = (clicks.sum() + 1) / (exposure.sum() + 2)
     # Near γ = 1 the likelihood is flat, and a chain would stay there.
     biases = logit(np.minimum((clicks + 1) / (exposure + 1 / overall), 0.7))
-    state.offset[:], state.scales[-1] = biases.mean(), max(biases.std(), STARTING_SCALE)
+    state.offset[:] = biases.mean()
+    state.scales[-1] = max(biases.std(), STARTING_SCALE)
     state.items[:, -1] = (biases - state.offset) / state.scales[-1]

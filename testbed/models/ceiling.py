@@ -42,7 +42,7 @@ class Ceiling(Model, kind="ceiling"):
 
     @classmethod
     def options(cls) -> dict[str, Any]:
-        """With any θ but the true one it would be no ceiling."""
+        """Leave out `propensity`: with any θ but the true one it would be no ceiling."""
         return {name: field for name, field in super().options().items() if name != "propensity"}
 
     def needs(self) -> Needs:
@@ -67,7 +67,8 @@ class Ceiling(Model, kind="ceiling"):
                 draws = (_realised(gamma, theta, posterior.outcomes) for gamma in draws)
             return mean_and_variance(draws)
 
-        burn_in, checking_steps = self.steps // 5, self.steps // 2
+        burn_in = self.steps // 5
+        checking_steps = self.steps // 2
         start = _from_prior(prior.latents, seed.generator("start"))
         mean, _ = gains(start, self.steps, burn_in, "chain")
         # The truth is itself a draw from the posterior, so this chain needs no burn-in.
@@ -85,12 +86,13 @@ class Ceiling(Model, kind="ceiling"):
 
 
 def _realised(gamma: Array, theta: Array, clicks: Array) -> Array:
-    """The chance that a cell is relevant, given γ and whether it was clicked."""
+    """Return the chance that each cell is relevant, given γ and its click. All arrays are users × items."""
     return np.where(clicks, 1, np.minimum(gamma * (1 - theta) / np.maximum(1 - theta * gamma, 1e-12), 1))
 
 
 def _from_prior(latents: Latents, generator: np.random.Generator) -> State:
-    (users, rank), items = latents.tastes.shape, len(latents.traits)
+    users, rank = latents.tastes.shape
+    items = len(latents.traits)
     scales = np.append(np.full(rank, latents.spread / np.sqrt(rank)), [0, latents.quality])
     return random_state((users, items), scales, latents.offset, generator)
 

@@ -45,11 +45,11 @@ class FactorModel(Model):
 
     @abstractmethod
     def train(self, observed: Observed, region: Region, l2: float, seed: Seed) -> Iterator[Factored]:
-        """The factors after each round of fitting to the region's cells."""
+        """Yield the factors after each round of fitting to the region's cells."""
 
     @abstractmethod
     def noise_level(self, observed: Observed, region: Region) -> float:
-        """Where the search for `l2` starts."""
+        """Return the value at which the search for `l2` starts."""
 
     def _warm_start(self, observed: Observed) -> Factored | None:
         return observed.previous if isinstance(observed.previous, Factored) else None

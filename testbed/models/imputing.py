@@ -37,7 +37,7 @@ class ByHalf(CellValues):
 
 
 def on_another_draw(model: Imputer, world: World) -> CellValues:
-    """One draw for the whole run, which no replication shares."""
+    """Fit the model to one draw for the whole run, which no replication shares."""
     seed = world.seed.child("imputation")
     needs = model.needs()
     return _fitted(model, world.observe(seed, bool(needs.privileges), needs.impressions), seed)
@@ -45,7 +45,8 @@ def on_another_draw(model: Imputer, world: World) -> CellValues:
 
 def on_this_draw(model: Imputer, observed: Observed, seed: Seed, cross_fit: bool) -> CellValues:
     """Cross-fitting imputes each half of the cells from the other half."""
-    seed, users = seed.child("imputation"), observed.shape[0]
+    seed = seed.child("imputation")
+    users = observed.shape[0]
     if not cross_fit:
         values = _fitted(model, observed, seed)
         return Factored(np.ones((users, 1)), values.matrix.T.copy()) if _is_by_item(values) else values
@@ -77,7 +78,7 @@ def _is_by_item(values: CellValues) -> TypeGuard[Stored]:
 
 
 def why_no_imputation(needs: Needs, recipe: Recipe | None) -> str | None:
-    """In this world or, given None, on real data."""
+    """Say why the imputation cannot be made in this world or, given None, on real data."""
     source = needs.imputation_source("cross_fit")
     if recipe is None and source in ("prediction", "another_draw"):
         return "Real data have only one draw, and no known γ. Make the `imputation` a model, and cross-fit it."

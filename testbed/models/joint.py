@@ -54,22 +54,26 @@ class JointMF(FactorModel, kind="joint_mf"):
         return RelMF().noise_level(replace(observed, theta=Stored(theta[None, :])), region)
 
     def train(self, observed: Observed, region: Region, l2: float, seed: Seed) -> Iterator[Factored]:
-        diagonals, chains = region.diagonals, []
+        diagonals = region.diagonals
+        chains = []
         for part in range(self.parts):
-            kept = tuple(own for place, own in enumerate(diagonals) if place % self.parts != part) or diagonals
+            kept = (
+                tuple(diagonal for place, diagonal in enumerate(diagonals) if place % self.parts != part) or diagonals
+            )
             chains.append(self._alternate(observed, region.only(kept), l2, seed.child("part", part)))
         for models in zip(*chains, strict=True):
             users = np.hstack([model.user_factors for model in models]) / self.parts
             yield Factored(users, np.hstack([model.item_factors for model in models]))
 
     def _alternate(self, observed: Observed, region: Region, l2: float, seed: Seed) -> Iterator[Factored]:
-        own, cells = region.clicks_of(observed), np.zeros(observed.shape[1])
+        in_region = region.clicks_of(observed)
+        cells = np.zeros(observed.shape[1])
         for rows, columns in region.rectangles():
             cells[columns] += len(rows)
-        exposure = ItemExposure(item_clicks(own.clicks), self.factors)
+        exposure = ItemExposure(item_clicks(in_region.clicks), self.factors)
 
         def ips() -> Objective:
-            weighted = replace(own, theta=Stored(exposure.theta[None, :]))
+            weighted = replace(in_region, theta=Stored(exposure.theta[None, :]))
             return Objective(RelMF().cell_loss(weighted), weighted, region)
 
         objective = ips()
@@ -78,10 +82,10 @@ class JointMF(FactorModel, kind="joint_mf"):
         def gradient(model: Factored) -> tuple[Array, Array]:
             return objective.gradient(model)
 
-        for model in adam_rounds(gradient, own.shape, self.factors, l2, self.learning_rate, biases, seed):
+        for model in adam_rounds(gradient, in_region.shape, self.factors, l2, self.learning_rate, biases, seed):
             yield model
-            relevance = sigmoid(model.pairs(*own.clicked_cells)).clip(EDGE, 1 - EDGE)
-            seen = np.bincount(own.clicked_cells[1], 1 / relevance, own.shape[1])
+            relevance = sigmoid(model.pairs(*in_region.clicked_cells)).clip(EDGE, 1 - EDGE)
+            seen = np.bincount(in_region.clicked_cells[1], 1 / relevance, in_region.shape[1])
             exposure.improve(model.item_factors[:, : self.factors], seen, cells, l2)
             objective = ips()
 
@@ -101,25 +105,27 @@ class ItemExposure:
         self.theta = np.sqrt(0.25 + 0.5 * self.popularity)
 
     def improve(self, item_factors: Array, seen: Array, cells: Array, l2: float) -> None:
+        """Take a few steps on `loss`. `item_factors` is items × factors; `seen` and `cells` are per item."""
         features = np.column_stack([item_factors, np.ones(len(item_factors))]).astype(float)
-        arguments, options = (features, seen, cells, l2), {"maxiter": PROPENSITY_STEPS}
+        arguments = features, seen, cells, l2
+        options = {"maxiter": PROPENSITY_STEPS}
         self.coefficients = minimize(self.loss, self.coefficients, arguments, "L-BFGS-B", True, options=options).x
         *_, power, base = self._terms(self.coefficients, features)
         self.theta = np.clip(base**power, EDGE, 1 - EDGE)
 
     def loss(self, flat: Array, features: Array, seen: Array, cells: Array, l2: float) -> tuple[float, Array]:
-        """The log loss of θ against each item's ΣY/γ̂ out of its cells, with its gradient."""
-        mix, own, power, base = self._terms(flat, features)
+        """Return the log loss of θ against each item's ΣY/γ̂ out of its cells, with its gradient."""
+        mix, learnt, power, base = self._terms(flat, features)
         theta = np.clip(base**power, EDGE, 1 - EDGE)
         value = -seen @ np.log(theta) - (cells - seen) @ np.log1p(-theta) + l2 * flat @ flat
         in_log_theta = np.where(theta == base**power, (cells * theta - seen) / (1 - theta), 0)
         inner = [
-            power / base * (own - self.popularity) * mix * (1 - mix),
-            power / base * mix * own * (1 - own),
+            power / base * (learnt - self.popularity) * mix * (1 - mix),
+            power / base * mix * learnt * (1 - learnt),
             np.log(base) * power * (1 - power),
         ]
         return value, ((in_log_theta * np.array(inner)) @ features).ravel() + 2 * l2 * flat
 
     def _terms(self, flat: Array, features: Array) -> tuple[Array, Array, Array, Array]:
-        mix, own, power = sigmoid(flat.reshape(3, -1) @ features.T)
-        return mix, own, power, np.maximum(mix * own + (1 - mix) * self.popularity, 1e-12)
+        mix, learnt, power = sigmoid(flat.reshape(3, -1) @ features.T)
+        return mix, learnt, power, np.maximum(mix * learnt + (1 - mix) * self.popularity, 1e-12)

@@ -35,15 +35,16 @@ class LikelihoodTerms:
 
 
 class ImpressionLikelihoodTerms:
-    """The same for each cell that was shown, summed over its impressions, where P(Y = 1) = a·σ(score)."""
+    """Each shown cell's loss is −log P(Y) summed over its impressions, where P(Y = 1) = a·σ(score)."""
 
     def __init__(self, rows: Impressions) -> None:
         starts = rows.cell_starts()
         cells = np.repeat(np.arange(len(starts)), np.diff(starts, append=len(rows.users)))
         self.relevant, self.total = (
-            np.bincount(cells, rows.counts * own, len(starts)) for own in (rows.clicks, rows.seen)
+            np.bincount(cells, rows.counts * per_row, len(starts)) for per_row in (rows.clicks, rows.seen)
         )
-        self._cells, self._counts = cells[~rows.clicks], rows.counts[~rows.clicks]
+        self._cells = cells[~rows.clicks]
+        self._counts = rows.counts[~rows.clicks]
         self._clicked, self._unclicked = (
             LikelihoodTerms(y, rows.seen[~rows.clicks].astype(np.float32)) for y in (1.0, 0.0)
         )
@@ -84,10 +85,8 @@ class LikelihoodMF(PointwiseMF, kind="likelihood_mf"):
         if observed.impressions is None:
             return super().objective(observed, region)
         rows = region.clicks_of(observed).require_impressions()
-        cells, terms = (
-            Observed(rows.pattern(observed.shape[1]), observed.user_ids, observed.item_ids),
-            ImpressionLikelihoodTerms(rows),
-        )
+        cells = Observed(rows.pattern(observed.shape[1]), observed.user_ids, observed.item_ids)
+        terms = ImpressionLikelihoodTerms(rows)
         return Objective(lambda is_shown, _: terms if is_shown else NOTHING, cells, region)
 
     def cell_loss(self, observed: Observed) -> CellLoss:

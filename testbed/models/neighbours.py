@@ -63,8 +63,11 @@ class ItemKNN(Model, kind="item_knn"):
     """Added to the cosine's denominator, to distrust rare items. Unless it or `tune` is given: 0 and 30."""
 
     def learn(self, observed: Observed, seed: Seed) -> Callable[[Array], Array]:
-        clicks, items = observed.clicks, observed.shape[1]
-        by_item, lengths, parts = clicks.T.tocsr(), np.sqrt(np.maximum(item_clicks(clicks), 1)), []
+        clicks = observed.clicks
+        items = observed.shape[1]
+        by_item = clicks.T.tocsr()
+        lengths = np.sqrt(np.maximum(item_clicks(clicks), 1))
+        parts = []
         for rows in row_blocks(items, items):
             similarity = (by_item[rows] @ clicks).toarray() / (lengths[rows, None] * lengths + self.shrink)
             similarity[indices(rows) - rows.start, indices(rows)] = 0

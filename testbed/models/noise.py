@@ -18,7 +18,7 @@ MAX_STRIPS = 300
 
 @dataclass(frozen=True)
 class GradientNoise:
-    """Measured where every cell has the same `score`."""
+    """The noise is measured where every cell has the same `score`."""
 
     objective: Objective
     score: float
@@ -60,7 +60,7 @@ class GradientNoise:
 
     @cached_property
     def _click_rate(self) -> float:
-        """Clicks for each unit of exposure."""
+        """This is the number of clicks for each unit of exposure."""
         exposure = self._sum(lambda strip, _: _total(self._theta.grid(*strip), strip))
         return self.objective.observed.clicks.nnz / exposure if exposure else 0.0
 
@@ -69,7 +69,7 @@ class GradientNoise:
         return self.objective.observed.require_theta()
 
     def _sum(self, part: Callable[[Rectangle, Terms], float]) -> float:
-        """Over the strips or, in a very large matrix, over a sample of them."""
+        """Sum `part` over the strips or, in a very large matrix, estimate that sum from a sample of them."""
         strips = self.objective.strips
         chosen = Seed(0).generator("strips").permutation(len(strips))[:MAX_STRIPS]
         return sum(ordered_map(lambda index: part(*strips[index]), list(chosen))) * len(strips) / max(len(chosen), 1)

@@ -30,7 +30,7 @@ class Terms(Protocol):
     def total(self) -> Values: ...
     def value(self, scores: Array) -> Array: ...
     def slope(self, scores: Array) -> Array:
-        """May overwrite `scores`."""
+        """Return each loss's derivative in its score. It may overwrite `scores`."""
 
 
 # From the click (0 or 1) and a way to look up values at some cells, to those cells' terms.
@@ -78,7 +78,9 @@ class Objective:
     base: Factored | None = None
 
     def __init__(self, loss: CellLoss, observed: Observed, region: Region) -> None:
-        self.loss, self.region, self.observed = loss, region, region.clicks_of(observed)
+        self.loss = loss
+        self.region = region
+        self.observed = region.clicks_of(observed)
         users, items = self.observed.clicked_cells
         self.unclicked, self.clicked = (loss(y, lambda values: values.pairs(users, items)) for y in (0.0, 1.0))
 
@@ -110,12 +112,16 @@ class Objective:
         if not self.is_plain_least_squares:
             return sum(ordered_map(strip_value, self.strips)) + float(correction)
         for rows, columns in self.region.rectangles():
-            users, items = model.user_factors[rows].astype(float), model.item_factors[columns].astype(float)
+            users = model.user_factors[rows].astype(float)
+            items = model.item_factors[columns].astype(float)
             correction += np.vdot(users.T @ users, items.T @ items)
         return float(correction)
 
     def gradient(self, model: Factored) -> tuple[Array, Array]:
-        """For the user and item factors. Every cell counts: sampling them is faster, but Adam then fits far worse."""
+        """Return the gradients for the user factors (users × factors) and the item factors (items × factors).
+
+        Every cell counts: sampling them is faster, but Adam then fits far worse.
+        """
         slopes = self.click_slopes(model.pairs(*self.observed.clicked_cells))
         for_users, for_items = self.pattern.gradients(slopes, model)
         add_unclicked = self._add_square_gradients if self.is_plain_least_squares else self._add_dense_gradients
@@ -125,7 +131,8 @@ class Objective:
     def _add_dense_gradients(self, model: Factored, for_users: Array, for_items: Array) -> None:
         def strip_gradient(entry: tuple[Rectangle, Terms]) -> tuple[Array, Array]:
             (rows, columns), terms = entry
-            users, items = model.user_factors.take(rows, axis=0), model.item_factors.take(columns, axis=0)
+            users = model.user_factors.take(rows, axis=0)
+            items = model.item_factors.take(columns, axis=0)
             slopes = terms.slope(users @ items.T)
             return slopes @ items, slopes.T @ users
 
@@ -161,14 +168,15 @@ class Objective:
         return float(np.log(mean / (1 - mean))) if link == "sigmoid" else mean
 
     def item_logits(self, l2: float) -> Array:
-        """Where to start: a Newton step from the best constant towards each item's best logit, shrunk by `l2`."""
-        (relevant, total), mean = self._item_sums, self.constant_score("identity")
+        """Start with a Newton step from the best constant towards each item's best logit, shrunk by `l2`."""
+        relevant, total = self._item_sums
+        mean = self.constant_score("identity")
         step = (relevant - total * mean) / (np.maximum(total, 0) * mean * (1 - mean) + 2 * l2)
         return self.constant_score("sigmoid") + np.clip(step, -2, 2)
 
     @cached_property
     def _item_sums(self) -> Array:
-        """Σrelevant and Σtotal."""
+        """The rows of this 2 × items array are Σrelevant and Σtotal."""
         items = self.observed.clicked_cells[1]
         jumps = self.clicked.relevant - self.unclicked.relevant, self.clicked.total - self.unclicked.total
         sums = np.array(
@@ -189,5 +197,5 @@ class Objective:
         return sums
 
     def click_slopes(self, scores: Array) -> Array:
-        """How much each click changes the slope of its cell's loss."""
+        """Return how much each click changes the slope of its cell's loss, given one score per click."""
         return self.clicked.slope(scores.copy()) - self.unclicked.slope(scores)

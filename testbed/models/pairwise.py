@@ -43,13 +43,16 @@ class PairObjective:
     """Σ over clicks of the mean loss against the user's other items in the region, estimated by sampling those."""
 
     def __init__(self, estimator: PairwiseEstimator, observed: Observed, region: Region, floor: float) -> None:
-        self.estimator, self.observed, self.floor = estimator, region.clicks_of(observed), floor
+        self.estimator = estimator
+        self.observed = region.clicks_of(observed)
+        self.floor = floor
         rectangles = region.rectangles()
         self.choices = np.concatenate([columns for _, columns in rectangles]).astype(np.int32)
         self.start, self.count = np.zeros((2, observed.shape[0]), np.int64)
         start = 0
         for rows, columns in rectangles:
-            self.start[rows], self.count[rows] = start, len(columns)
+            self.start[rows] = start
+            self.count[rows] = len(columns)
             start += len(columns)
 
     def sample(self, per_click: int, generator: np.random.Generator) -> Pairs:
@@ -83,7 +86,7 @@ class PairwiseMF(FactorModel):
 
     @abstractmethod
     def objective(self, observed: Observed, region: Region) -> PairObjective:
-        """The loss over a region."""
+        """Return the loss over a region."""
 
     def held_out_loss(self, observed: Observed, region: Region, seed: Seed) -> Judge:
         objective = self.objective(observed, region)
@@ -95,12 +98,14 @@ class PairwiseMF(FactorModel):
         return float(np.linalg.norm(pairs.weight.astype(float)) * sum(size**-0.5 for size in observed.shape) / 7)
 
     def train(self, observed: Observed, region: Region, l2: float, seed: Seed) -> Iterator[Factored]:
-        objective, generator = self.objective(observed, region), seed.generator("pairs")
+        objective = self.objective(observed, region)
+        generator = seed.generator("pairs")
 
         def gradient(model: Factored) -> tuple[Array, Array]:
             return objective.gradient(model, objective.sample(self.samples, generator))
 
-        penalty, start = l2 * self.samples, self._warm_start(observed)
+        penalty = l2 * self.samples
+        start = self._warm_start(observed)
         # A user's bias cancels in every pair, so it stays at 0.
         biases = Biases(item_scores=0.0, item_l2=ITEM_BIAS_SHARE * penalty)
         return adam_rounds(gradient, observed.shape, self.factors, penalty, self.learning_rate, biases, seed, start)
@@ -184,7 +189,10 @@ def _is_click(indptr: Array, indices: Array, users: Array, items: Array) -> Arra
 def _spread(users: Array, items: Array, user: Array, first: Array, second: Array, slopes: Array) -> tuple[Array, Array]:
     for_users, for_items = np.zeros_like(users), np.zeros_like(items)
     for pair in range(len(slopes)):
-        who, better, worse, slope = user[pair], first[pair], second[pair], slopes[pair]
+        who = user[pair]
+        better = first[pair]
+        worse = second[pair]
+        slope = slopes[pair]
         for factor in range(users.shape[1]):
             for_users[who, factor] += slope * (items[better, factor] - items[worse, factor])
             for_items[better, factor] += slope * users[who, factor]

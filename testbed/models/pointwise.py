@@ -35,7 +35,7 @@ class PointwiseMF(FactorModel):
 
     @abstractmethod
     def cell_loss(self, observed: Observed) -> CellLoss:
-        """The loss of any cells, given their click."""
+        """Return the loss of any cells, given their click."""
 
     def objective(self, observed: Observed, region: Region) -> Objective:
         return Objective(self.cell_loss(observed), observed, region)
@@ -73,7 +73,8 @@ class PointwiseMF(FactorModel):
         has_biases = self.has_biases or self.link_function == "sigmoid"
         biases = biases_for(objective, self.link_function) if has_biases else None
         if objective.is_plain_least_squares:
-            clicked, count = objective.clicked, objective.observed.clicks.nnz
+            clicked = objective.clicked
+            count = objective.observed.clicks.nnz
             targets = np.full(count, clicked.relevant - objective.unclicked.relevant, np.float32)
             extra = np.full(count, clicked.total - 1, np.float32)
             if np.all(extra >= 0):
@@ -99,7 +100,9 @@ class WeightedMF(PointwiseMF):
     def _pair_loss_and_link(cls, value: Any) -> Any:
         if isinstance(value, dict) and value.get("link") == "identity":
             return {"loss": "squared"} | value
-        return {"link": "sigmoid"} | value if isinstance(value, dict) and value.get("loss") == "log" else value
+        if isinstance(value, dict) and value.get("loss") == "log":
+            return {"link": "sigmoid"} | value
+        return value
 
     @model_validator(mode="after")
     def _log_needs_probabilities(self) -> Self:
@@ -125,7 +128,7 @@ class EstimatorMF(WeightedMF):
 
     @abstractmethod
     def trained_on(self) -> PointwiseEstimator:
-        """The estimator to minimise."""
+        """Return the estimator to minimise."""
 
     def needs(self) -> Needs:
         return _weighting_each_click(super().needs())

@@ -36,7 +36,7 @@ class Region:
         return replace(self, diagonals=diagonals)
 
     def split(self, held_out_share: float) -> tuple["Region", "Region"]:
-        """Training and validation."""
+        """Return the training region and the validation region."""
         held = round(held_out_share * GROUPS)
         return self.only(self.diagonals[held:]), self.only(self.diagonals[:held])
 
@@ -48,7 +48,7 @@ class Region:
         return inside[(self.row_group[rows] - self.column_group[columns]) % GROUPS]
 
     def rectangles(self) -> list[Rectangle]:
-        """Sets of rows, each with the columns that all of them have here."""
+        """Return sets of rows, each with the columns that all of them have here."""
         columns = np.arange(len(self.column_group))
         if len(self.diagonals) == GROUPS:
             return [(np.arange(len(self.row_group)), columns)]
@@ -56,11 +56,11 @@ class Region:
         return [(rows, columns[self.contains(rows[:1], columns)]) for rows in groups]
 
     def as_indexers(self, rectangle: Rectangle) -> tuple[Array | slice, Array | slice]:
-        """The whole matrix as slices, which copy nothing."""
+        """Index the whole matrix by slices, which copy nothing, and any other rectangle by its arrays."""
         return (slice(None), slice(None)) if len(self.diagonals) == GROUPS else rectangle
 
     def strips(self) -> list[Rectangle]:
-        """The rectangles, cut into pieces that fit in the processor's cache."""
+        """Cut the rectangles into pieces that fit in the processor's cache."""
         return [
             (rows[block], columns[start : start + STRIP_WIDTH])
             for rows, columns in self.rectangles()
@@ -69,7 +69,7 @@ class Region:
         ]
 
     def whole_rows(self) -> list[Rectangle]:
-        """The same, but never cut within a row, for ranking."""
+        """Cut the rectangles into blocks of whole rows, as ranking needs."""
         rectangles = [rectangle for rectangle in self.rectangles() if len(rectangle[1])]
         return [(rows[block], columns) for rows, columns in rectangles for block in row_blocks(len(rows), len(columns))]
 

@@ -42,7 +42,8 @@ class RequestWeights:
                 return NOTHING
             relevant, total = self._unshown(lookup)
             if is_shown:
-                relevant, total = relevant + lookup(relevant_jump), total + lookup(total_jump)
+                relevant = relevant + lookup(relevant_jump)
+                total = total + lookup(total_jump)
             return WeightedTerms(np.asarray(relevant, np.float32), np.asarray(total, np.float32), loss, link)
 
         imputed = self.observed.imputed
@@ -68,18 +69,20 @@ class RequestWeights:
         """Dense work is spared if an unshown cell's weights are (0, 0), (0, 1) or (ĝ, 1 − ĝ), whatever its θ."""
         if self.estimator.uses_relevance:
             return "any"
-        theta, guess = PROBES[:, None], np.linspace(0, 1, 11)
+        theta = PROBES[:, None]
+        guess = np.linspace(0, 1, 11)
         cells = replace(self.estimator.cells(theta, None, self.observed.click_noise), seen=0.0)
         if self.observed.imputed:
             cells = replace(cells, imputed=guess)
         relevant, irrelevant = self.estimator.weights(0.0, replace(cells, mean_theta=self._mean_seen))
         forms = {"nothing": (0, 0), "irrelevant": (0, 1), "imputed": (guess, 1 - guess)}
-        return next(
-            (name for name, own in forms.items() if np.all(relevant == own[0]) and np.all(irrelevant == own[1])), "any"
-        )
+        for name, weights in forms.items():
+            if np.all(relevant == weights[0]) and np.all(irrelevant == weights[1]):
+                return name
+        return "any"
 
     def _unshown(self, lookup: Lookup) -> tuple[Values, Values]:
-        """w¹, and w¹ + w⁰."""
+        """Return w¹ and w¹ + w⁰ for cells that were not shown."""
         if self._unshown_form != "any":
             imputed = self.observed.imputed if self._unshown_form == "imputed" else None
             return lookup(imputed) if imputed else 0.0, float(self._unshown_form != "nothing")
@@ -90,14 +93,17 @@ class RequestWeights:
     @cached_property
     def _jumps(self) -> tuple[Observed, Listed, Listed]:
         """The cells whose weights differ from those of an unshown cell, and by how much."""
-        rows, items = self.observed.require_impressions(), self.observed.shape[1]
+        rows = self.observed.require_impressions()
+        items = self.observed.shape[1]
         jumps = np.empty((2, len(rows.users)), np.float32)
         for start in range(0, len(rows.users), ROWS_AT_ONCE):
             part = slice(start, start + ROWS_AT_ONCE)
             jumps[:, part] = self._row_jumps(rows.only(part))
         # w¹ + (1 − w¹) must count as exactly 1, or least squares would take it for a weight.
         jumps[1, np.abs(jumps[1]) < 1e-9] = 0
-        rows, jumps = rows.only(moves := (jumps[0] != 0) | (jumps[1] != 0)), jumps[:, moves]
+        moves = (jumps[0] != 0) | (jumps[1] != 0)
+        rows = rows.only(moves)
+        jumps = jumps[:, moves]
         cells = Observed(rows.pattern(items), self.observed.user_ids, self.observed.item_ids)
         return cells, rows.by_cell(jumps[0], items), rows.by_cell(jumps[1], items)
 

@@ -17,7 +17,8 @@ def explore(
     """
     import optuna
 
-    generator, spread = seed.generator("search"), min(trials - trials // 3, SPREAD_TRIALS)
+    generator = seed.generator("search")
+    spread = min(trials - trials // 3, SPREAD_TRIALS)
     shares = {name: (generator.permutation(spread) + 0.5) / spread for name in ranges}
     losses: dict[tuple[float, ...], float] = {}
 

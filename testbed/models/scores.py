@@ -118,6 +118,7 @@ def _read(file: InputFile, form: LogFormat) -> Events:
     order = np.argsort(keys)
     clashes = order[1:][(np.diff(keys[order]) == 0) & (np.diff(events.values[order]) != 0)]
     if len(clashes):
-        user, item = events.user_ids[events.users[clashes[0]]], events.item_ids[events.items[clashes[0]]]
+        user = events.user_ids[events.users[clashes[0]]]
+        item = events.item_ids[events.items[clashes[0]]]
         raise InputError(f"{file} gives user '{user}' and item '{item}' two different scores. Keep one.")
     return events

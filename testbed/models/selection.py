@@ -101,7 +101,7 @@ class SelfNormalisedRule(Rule, kind="snips"):
 def ranking_judge(
     observed: Observed, region: Region, metric: Metric = HELD_OUT_METRIC, weighting: Weighting = "ips"
 ) -> Judge:
-    """Minus the metric of held-out clicks, each weighted by 1/θ if the observations have propensities."""
+    """Judge by minus the metric of held-out clicks, each weighted by 1/θ if the observations have propensities."""
     gains = region.clicks_of(replace(observed, impressions=None))
     clicks = gains.clicks.astype(float)
     if observed.theta is not None:

@@ -82,8 +82,8 @@ def with_settings(model: AnyOptions, settings: dict[str, Any]) -> AnyOptions:
     """The model with these options fixed, and nothing left under `tune`."""
     if not settings:
         return model
-    own = {name: getattr(model, name) for name in model.options() if name != "tune"}
-    return model.model_validate(own | settings)
+    current = {name: getattr(model, name) for name in model.options() if name != "tune"}
+    return model.model_validate(current | settings)
 
 
 def corners(model: AnyOptions, space: Space) -> list[AnyOptions]:
@@ -94,7 +94,7 @@ def corners(model: AnyOptions, space: Space) -> list[AnyOptions]:
 
 
 def check_space(model: Options, space: Space, tunable: list[str]) -> None:
-    """For the validator of a model whose `tune` is this space."""
+    """Refuse a space that the model cannot be tuned over. The model's validator calls this."""
     mistakes = []
     for name, values in space.items():
         if name not in tunable or not values:

@@ -22,7 +22,8 @@ STEP = 0.5
 # Losses within this share of the lowest are tied.
 TIE = 3e-4
 # Where the searched option may lie when it is sampled along with ranges. The space keeps it under a name no field has.
-OCTAVES, OCTAVE = Range(low=-2.5, high=1.5), "searched octave"
+OCTAVES = Range(low=-2.5, high=1.5)
+OCTAVE = "searched octave"
 
 
 class SearchedOption(NamedTuple):
@@ -41,10 +42,10 @@ class Trainer(Protocol):
     def searched_option(self, observed: Observed, region: Region) -> SearchedOption: ...
 
     def value_for_all_cells(self, value: float, training: Region) -> float:
-        """The searched option for the refit, given the `value` that was best on the `training` cells."""
+        """Return the searched option for the refit, given the `value` that was best on the `training` cells."""
 
     def train(self, observed: Observed, region: Region, value: float, seed: Seed, /) -> Iterator[Any]:
-        """The scores after each round of fitting to the region's cells, with the searched option at `value`."""
+        """Yield the scores after each round of fitting to the region's cells, with the searched option at `value`."""
 
 
 @dataclass(frozen=True)
@@ -58,7 +59,7 @@ class Trial:
     scores: Any = None
 
     def refit(self, observed: Observed, seed: Seed) -> Any:
-        """The same fit on all cells."""
+        """Repeat the fit on all cells, and return its scores."""
         rounds = self.trainer.train(observed, Region.everything(observed.shape, seed), self.value, seed)
         if not (last := deque(islice(rounds, self.rounds), maxlen=1)):
             raise FitError("`learn` yielded no scores. Yield them after each round.")
@@ -87,7 +88,8 @@ class Search:
 
     def in_octaves(self, trainer: Trainer) -> None:
         option = trainer.searched_option(self.observed, self.training)
-        judge, losses = self.judge_of(trainer), dict[float, float]()
+        judge = self.judge_of(trainer)
+        losses = dict[float, float]()
         trials = dict[float, Trial]()
         for _ in range(option.trials):
             octave = _next_octave(losses)
@@ -128,7 +130,10 @@ class Search:
 
 
 def _stop_early(rounds: Iterator[Any], judge: Judge) -> tuple[float, int, Any]:
-    best_loss, best_round, best_scores, last_gain = math.inf, 0, None, 0
+    best_loss = math.inf
+    best_round = 0
+    best_scores = None
+    last_gain = 0
     for number, scores in enumerate(rounds, 1):
         loss = judge(scores)
         if not math.isfinite(loss):
@@ -136,7 +141,9 @@ def _stop_early(rounds: Iterator[Any], judge: Judge) -> tuple[float, int, Any]:
         if loss < best_loss - 1e-5 * abs(loss):
             last_gain = number
         if loss < best_loss:
-            best_loss, best_round, best_scores = loss, number, scores
+            best_loss = loss
+            best_round = number
+            best_scores = scores
         if number - last_gain >= PATIENCE:
             break
     return best_loss, best_round, best_scores
@@ -156,7 +163,8 @@ def _next_octave(losses: dict[float, float]) -> float:
     """Go down or up in growing steps while that helps, then close in on the best from both sides."""
     if not losses:
         return 0.0
-    octaves, best = sorted(losses), _best_octave(losses)
+    octaves = sorted(losses)
+    best = _best_octave(losses)
     if losses[best] == math.inf:
         return octaves[-1] + 2
     if best == octaves[0]:

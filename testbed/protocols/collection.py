@@ -64,7 +64,9 @@ class Collection:
     @property
     def propensities(self) -> Literal["logged", "estimated", ""]:
         """Where the chance of an impression comes from. Random rows allow an estimate."""
-        return "logged" if self.logs_propensities else "estimated" if self.has_random_rows else ""
+        if self.logs_propensities:
+            return "logged"
+        return "estimated" if self.has_random_rows else ""
 
     @property
     def can_compare_training(self) -> bool:

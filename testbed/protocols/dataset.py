@@ -65,7 +65,8 @@ def load(data: Data) -> Dataset:
         sources = _spare_clicks(*sources)
     # Where only one file holds numbers, the threshold is meant for that one.
     spared = data if all(each.rule for each in sources) else data.model_copy(update={"threshold": None})
-    forms, log = [spared if each.rule else data for each in sources], None
+    forms = [spared if each.rule else data for each in sources]
+    log = None
     if sources[0].context:
         late_share = data.test_share if data.needs_times else None
         log, note, guesses = to_impressions(sources[0], forms[0], user_ids, item_ids, late_share)
@@ -113,7 +114,8 @@ def _spare_clicks(train: Events, test: Events) -> list[Events]:
     """
     if train.values is None or test.values is None or is_yes_or_no(train.values) == is_yes_or_no(test.values):
         return [train, test]
-    rule, alike = "a value of at least 1 is a click", train.value_name == test.value_name
+    rule = "a value of at least 1 is a click"
+    alike = train.value_name == test.value_name
     if is_yes_or_no(train.values):
         guess = f"{train.name}: no value is above 1, so 1 was taken for a click and `threshold` applies to {test.name} "
         guess += "alone. To confirm, name its column `click`."
@@ -127,7 +129,8 @@ def _hardly_meet(train: Events, test: Events) -> tuple[str, ...]:
     def share_known(users: pd.Index, items: pd.Index) -> float:
         return (test.user_ids.isin(users)[test.users] & test.item_ids.isin(items)[test.items]).mean()
 
-    known, swapped = share_known(train.user_ids, train.item_ids), share_known(train.item_ids, train.user_ids)
+    known = share_known(train.user_ids, train.item_ids)
+    swapped = share_known(train.item_ids, train.user_ids)
     if known >= 0.5 and swapped <= known + 0.1:
         return ()
     hint = f", against {swapped:.0%} with user and item swapped" if swapped > known else ""
@@ -179,7 +182,8 @@ def _with_test(dataset: Dataset, data: Data, train: Pairs, test: Pairs, seen: Ev
     notes = [*dataset.notes, test.note, f"{repeated.sum():,} test pairs repeat a training pair and {fate}."]
     if any(unseen):
         notes.append(f"{unseen[0]:,} test users and {unseen[1]:,} test items never occur in training; they are kept.")
-    relevant, tested = test.matrix(kept & test.clicked, shape), test.matrix(kept, shape)
+    relevant = test.matrix(kept & test.clicked, shape)
+    tested = test.matrix(kept, shape)
     if ranks_all:
         if test.propensities is None and train.propensities is not None:
             notes.append(f"{events.name} has no propensities, so its clicks take their item's average from training.")

@@ -22,8 +22,9 @@ NEGLIGIBLE = 1e-12
 
 
 def weight_tails(values: CellValues, split: Split, in_slice: Array, scores: UserScores) -> list[dict[str, object]]:
-    """For each IPS metric: the credit of the cells whose click would move it by about `jump`, up or down."""
-    held_out, items = split.held_out, np.flatnonzero(in_slice)
+    """For each IPS metric, list the credit of the cells whose click would move it by about `jump`, up or down."""
+    held_out = split.held_out
+    items = np.flatnonzero(in_slice)
     if held_out is None or not len(counted := np.flatnonzero(held_out.counted_users)) or not len(items):
         return []
     users = counted[:: max(1, len(counted) // max(SAMPLE_USERS, SAMPLE_CELLS // len(items)))]
@@ -42,17 +43,20 @@ def weight_tails(values: CellValues, split: Split, in_slice: Array, scores: User
             # A click also adds to the denominator, so one outside the top k lowers the recall.
             credit -= np.nanmean(scores.values[each])
         moves = candidates & (np.abs(credit) > NEGLIGIBLE)
-        credit, weight = credit[moves] / denominator, weights[moves]
+        credit = credit[moves] / denominator
+        weight = weights[moves]
         # A log gives θ only where it has a row, so a click also stands for the cells like it that have none.
         mass = np.abs(credit) * np.where(clicked[moves], weight, 1) * len(counted) / len(users)
         jump = 2 ** (np.ceil(BINS_PER_OCTAVE * np.log2(np.abs(credit) * weight)) / BINS_PER_OCTAVE)
         binned = pd.Series(mass).groupby(np.sign(credit) * jump).sum()
-        rows += [{"metric": each.name, "jump": at, "mass": own, "share": held_out.share} for at, own in binned.items()]
+        rows += [
+            {"metric": each.name, "jump": at, "mass": total, "share": held_out.share} for at, total in binned.items()
+        ]
     return rows
 
 
 def allowances(tails: pd.DataFrame, replications: int) -> tuple[float, float]:
-    """Downwards and upwards, for the mean over replications, from the tails of all of them."""
+    """Return the downward and upward allowances for the mean over replications, from the tails of all of them."""
     # Replications split one log anew, so a click that any of them holds out counts for less in their mean.
     averaged = (tails.jump * tails.share / (1 - (1 - tails.share) ** replications)).to_numpy()
 

@@ -26,7 +26,8 @@ from testbed.protocols.splits import (
 
 
 def data_split(dataset: Dataset, seed: Seed) -> Split:
-    data, observed = dataset.options, dataset.observed
+    data = dataset.options
+    observed = dataset.observed
     judged_on = dataset.collection.judged_on
     if judged_on == JudgedOn.TESTED_ITEMS:
         return random_test_split(observed, dataset.relevant, dataset.tested)
@@ -46,7 +47,8 @@ def _metric_theta(data: Data, observed: Observed, seed: Seed) -> CellValues:
 
 def _split_rows(log: ImpressionLog, data: Data, judged_on: JudgedOn, seed: Seed) -> Split:
     training, test, share = _training_and_test(log, data, seed)
-    observed, items = training.observed(), len(log.item_ids)
+    observed = training.observed()
+    items = len(log.item_ids)
     rows = test.impressions()
     if judged_on == JudgedOn.RANDOM_ROWS:
         rows = rows.only(test.is_random)
@@ -71,7 +73,7 @@ def _split_rows(log: ImpressionLog, data: Data, judged_on: JudgedOn, seed: Seed)
 
 
 def _training_and_test(log: ImpressionLog, data: Data, seed: Seed) -> tuple[ImpressionLog, ImpressionLog, float]:
-    """The last value is the share of its period's judging rows that the test has."""
+    """Return the training rows, the test rows, and the test's share of the judging rows of its period."""
     if data.needs_times:
         return log.period(late=False), log.period(late=True), 1.0
     lots = seed.generator("test rows").permutation(LOTS)[: np.clip(round(data.test_share * LOTS), 1, LOTS - 1)]

@@ -42,7 +42,10 @@ class Scoring(Options):
 
 @dataclass(frozen=True)
 class UserScores:
-    """On one slice of the items. NaN marks a user who is left out; the mean over the others is the metric."""
+    """Each metric has one value per user, on one slice of the items.
+
+    NaN marks a user who is left out; the mean over the others is the metric.
+    """
 
     tested: Array
     values: dict[Reported, Array]
@@ -52,11 +55,11 @@ class UserScores:
         return pd.DataFrame(
             {
                 "metric": metric.name,
-                "value": pd.Series(own).mean(),
-                "users": (kept := np.count_nonzero(~np.isnan(own))),
+                "value": pd.Series(by_user).mean(),
+                "users": (kept := np.count_nonzero(~np.isnan(by_user))),
                 "users_left_out": max(np.count_nonzero(self.tested) - kept, 0) if kept else 0,
             }
-            for metric, own in self.values.items()
+            for metric, by_user in self.values.items()
         )
 
 
@@ -66,7 +69,7 @@ def item_slices(split: Split, convention: Convention) -> dict[str, Array]:
 
 
 def rare_items(clicks: Array, convention: Convention) -> Array:
-    """The less-clicked half, as nearly as ties allow: items with equal clicks stay together, so ids play no part."""
+    """Mark the less-clicked half, as nearly as ties allow. Tied items stay together, so ids play no part."""
     if convention == "saito2020":
         return clicks <= SAITO_RARE_CLICKS
     levels, counts = np.unique(clicks, return_counts=True)
@@ -82,22 +85,27 @@ def why_no_log_loss(learned: Learned, split: Split) -> str:
 def evaluate(learned: Learned, split: Split, scoring: Scoring, slices: dict[str, Array]) -> dict[str, UserScores]:
     """`slices` marks the items of each slice, by its name."""
     blocks = list(ordered_map(partial(_block_sums, learned, split, scoring, slices), split.blocks))
-    return {part: _user_scores([block[part] for block in blocks], split, scoring, own) for part, own in slices.items()}
+    return {
+        part: _user_scores([block[part] for block in blocks], split, scoring, in_slice)
+        for part, in_slice in slices.items()
+    }
 
 
 def require_scores(values: CellValues, candidates: Array, split: Split, rows: slice, items: Array) -> Array:
     """The scores of these users × items, which must cover the candidates among them."""
     scores = np.broadcast_to(values.grid(indices(rows), items), candidates.shape)
     if not np.isfinite(scores).all() and len(missing := np.argwhere(candidates & ~np.isfinite(scores))):
-        user, item = split.observed.user_ids[rows.start + missing[0, 0]], split.observed.item_ids[items[missing[0, 1]]]
+        user = split.observed.user_ids[rows.start + missing[0, 0]]
+        item = split.observed.item_ids[items[missing[0, 1]]]
         raise InputError(f"No score for user '{user}' and item '{item}'. Cover every candidate, with the data's ids.")
     return scores.astype(float, order="C")
 
 
 @dataclass(frozen=True)
 class _Sums:
-    """By user. A metric that is normalised across users has two rows: its numerator and its denominator.
+    """The last axis of each array is a block's users.
 
+    A metric that is normalised across users has two rows: its numerator and its denominator.
     A metric of the lists has k rows: the listed items, or −1.
     """
 
@@ -111,11 +119,12 @@ def _block_sums(
     items, gains, all_candidates = split.judgements(rows)
     scores = require_scores(learned.values, all_candidates, split, rows, items)
     weights = split.held_out.weights(rows) if split.held_out else gains
-    depth, sums = max(1, *(metric.k for metric in scoring.named)), {}
-    plugins = {own.name: own for own in scoring.metrics if isinstance(own, UserMetric)}
+    depth = max(1, *(metric.k for metric in scoring.named))
+    sums = {}
+    plugins = {metric.name: metric for metric in scoring.metrics if isinstance(metric, UserMetric)}
     for part, in_slice in slices.items():
         candidates = all_candidates & in_slice[items]
-        plain, weighted = (Ranking(scores, own, candidates, depth, scoring.convention) for own in (gains, weights))
+        plain, weighted = (Ranking(scores, worth, candidates, depth, scoring.convention) for worth in (gains, weights))
         by_metric = {}
         for each in reported(scoring.named, split.held_out is not None):
             if each.is_weighted:
@@ -150,7 +159,8 @@ def _own_values(metric: UserMetric, scores: Array, gains: Array, candidates: Arr
 
 def _of_lists(measure: str, lists: Array, split: Split, in_slice: Array) -> Array:
     """Coverage and Gini belong to all the lists together, so every user gets the same value."""
-    listed, lengths = lists >= 0, (lists >= 0).sum(axis=0)
+    listed = lists >= 0
+    lengths = (lists >= 0).sum(axis=0)
     if measure == "popularity":
         values = item_clicks(split.observed.clicks)[lists].sum(axis=0, where=listed) / np.maximum(lengths, 1)
     else:
@@ -160,22 +170,26 @@ def _of_lists(measure: str, lists: Array, split: Split, in_slice: Array) -> Arra
 
 
 def _user_scores(blocks: list[_Sums], split: Split, scoring: Scoring, in_slice: Array) -> UserScores:
-    tested, values, denominators = np.concatenate([block.tested for block in blocks]), {}, {}
+    tested = np.concatenate([block.tested for block in blocks])
+    values = {}
+    denominators = {}
     for each in blocks[0].by_metric:
-        own, counted = np.concatenate([block.by_metric[each] for block in blocks], axis=-1), tested
+        by_user = np.concatenate([block.by_metric[each] for block in blocks], axis=-1)
+        counted = tested
         if split.held_out and each.weighting and each.is_weighted:
             users = split.held_out.counted_users
-            found, available = own[:, users]
-            own, counted = np.full(len(tested), np.nan), tested & users
-            own[users] = from_weighted_gains(each.metric, each.weighting, found, available)
+            found, available = by_user[:, users]
+            by_user = np.full(len(tested), np.nan)
+            counted = tested & users
+            by_user[users] = from_weighted_gains(each.metric, each.weighting, found, available)
             denominators[each] = len(found) if each.metric.measure in ("dcg", "precision") else available.sum()
         elif each.metric.measure == "log_loss":
-            own = _per_cell(*own)
+            by_user = _per_cell(*by_user)
         elif each.metric.measure in OF_LISTS:
-            own = _of_lists(each.metric.measure, own, split, in_slice)
+            by_user = _of_lists(each.metric.measure, by_user, split, in_slice)
         if scoring.empty_users == "zero" and each.metric.measure in BY_GAIN:
-            own = np.where(counted & np.isnan(own), 0, own)
-        values[each] = own
+            by_user = np.where(counted & np.isnan(by_user), 0, by_user)
+        values[each] = by_user
     return UserScores(tested, values, denominators)
 
 

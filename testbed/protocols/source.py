@@ -34,7 +34,7 @@ class Source(Options):
         return self.recipe.build(self.world_seed)
 
     def guesses(self) -> tuple[str, ...]:
-        """A warning for each guess that reading its files took."""
+        """Return a warning for each guess that reading its files took."""
         return self.dataset.guesses if isinstance(self.origin, Data) else self.origin.guesses()
 
     def stream(self, *names: str | int) -> Seed:
@@ -47,7 +47,8 @@ class Source(Options):
         if isinstance(self.origin, Recipe):
             return self.origin.estimated_size()
         loaded = self.dataset
-        clicks, shown = loaded.observed.clicks.nnz, len(loaded.log.users) if loaded.log else 0
+        clicks = loaded.observed.clicks.nnz
+        shown = len(loaded.log.users) if loaded.log else 0
         reading = 3 * sum(file.size for file in (self.origin.train, self.origin.test) if file)
         if loaded.log:
             reading = max(reading, 110 * int(loaded.log.counts.sum(dtype=float)))

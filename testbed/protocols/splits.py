@@ -21,7 +21,7 @@ LOG_BLOCK_CELLS = 2**20
 
 
 class Judgements(NamedTuple):
-    """For a block of users × these items."""
+    """`gains` and `candidates` are a block's users × these `items`."""
 
     items: Array
     gains: Array
@@ -39,6 +39,7 @@ class HeldOutClicks:
     ranks_training_clicks: bool = False
 
     def weights(self, rows: slice) -> Array:
+        """Return these users × items: each held-out click's weight, and 0 elsewhere."""
         clicks = self.clicks[rows].tocoo().astype(float)
         clicks.data = click_weight(self.theta.pairs(indices(rows)[clicks.row], clicks.col), self.share)
         return clicks.toarray()
@@ -97,7 +98,7 @@ def hold_out(log: Observed, theta: CellValues, share: float, seed: Seed) -> Spli
 
 
 def _tested(relevant: sparse.csr_array, tested: sparse.csr_array, rows: slice) -> Judgements:
-    """Only the items that these users were tested on, which in a large catalogue are few."""
+    """Judge only the items that these users were tested on, which in a large catalogue are few."""
     items = np.union1d(tested[rows].indices, [0])
     return Judgements(items, relevant[rows][:, items].toarray(), tested[rows][:, items].toarray() > 0)
 
@@ -107,7 +108,10 @@ def _unclicked(observed: Observed, rows: slice, gains: Array) -> Judgements:
 
 
 def _thinned(theta: CellValues, held_out: Array, share: float) -> CellValues:
-    """θ for training. Holding out is one more way for a click to go unseen, and a held-out row must leave no trace."""
+    """Return θ for training.
+
+    Holding out is one more way for a click to go unseen, and a held-out row must leave no trace.
+    """
     if isinstance(theta, Listed):
         kept = ~np.isin(theta.keys, held_out)
         return logged(theta.keys[kept], share * theta.values[kept], len(theta.fallback))

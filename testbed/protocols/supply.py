@@ -20,7 +20,8 @@ NO_PROPENSITIES = "This data has no logged propensities. Use `propensity: popula
 
 
 def why_unusable(model: Model, source: Source) -> str | None:
-    needs, recipe = model.needs(), None if source.data else source.recipe
+    needs = model.needs()
+    recipe = None if source.data else source.recipe
     if needs.prior and (cause := recipe.why_no_posterior() if recipe else "real data have no known prior"):
         return f"'{model.name}' would be no ceiling here: {cause}. Remove it, or use `bayes_mf`."
     if recipe:

@@ -72,7 +72,10 @@ def adam_rounds(
 
 @compiled(error_model="numpy")
 def _update(table: Array, slope: Array, mean: Array, square: Array, penalty: Array, centre: Array, rate: Array) -> None:
-    momentum, memory, one, tiny = np.float32(MOMENTUM), np.float32(MEMORY), np.float32(1), np.float32(1e-8)
+    momentum = np.float32(MOMENTUM)
+    memory = np.float32(MEMORY)
+    one = np.float32(1)
+    tiny = np.float32(1e-8)
     for row in range(len(table)):
         for column in range(table.shape[1]):
             full = slope[row, column] + penalty[column] * (table[row, column] - centre[column])

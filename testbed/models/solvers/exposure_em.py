@@ -43,10 +43,11 @@ class ExposureEM:
 
     def __post_init__(self) -> None:
         self.observed = self.region.clicks_of(self.observed)
-        self.pattern, self.strips = Pattern(self.observed.clicks), self.region.strips()
+        self.pattern = Pattern(self.observed.clicks)
+        self.strips = self.region.strips()
 
     def iterations(self, model: Factored, exposure: Array) -> Iterator[tuple[Factored, Array]]:
-        """The factors and each item's μ after each iteration. An E-step precedes each of the three updates."""
+        """Yield the factors and each item's μ after each iteration. An E-step precedes each of the three updates."""
         while True:
             model = Factored(self._update_factors(model, exposure, for_users=True), model.item_factors)
             model = Factored(model.user_factors, self._update_factors(model, exposure, for_users=False))
@@ -64,7 +65,8 @@ class ExposureEM:
             return excess
 
         def strip_pull(strip: Rectangle) -> Array:
-            left, right = users[strip[0]], items[strip[1]] if len(strip[1]) < len(items) else items
+            left = users[strip[0]]
+            right = items[strip[1]] if len(strip[1]) < len(items) else items
             excess = slack(left @ right.T, strip[1])
             return excess @ right if for_users else excess.T @ left
 

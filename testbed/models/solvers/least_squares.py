@@ -44,7 +44,10 @@ class RowProblems:
     steps: int = 3
 
     def solve(self, current: Array, other: Array, pull: Array) -> Array:
-        """Exact without `extra`; with it, conjugate gradients from `current`, which never raise the objective."""
+        """Solve exactly without `extra`; with it, by conjugate gradients from `current`, never raising the objective.
+
+        `current`, `pull` and the result are rows × factors, and `other` is columns × factors.
+        """
         result = np.empty_like(current)
         for rows, columns in self.rectangles:
             self._solve_rectangle(rows, columns, current, other, pull, result)
@@ -57,7 +60,9 @@ class RowProblems:
         weighted = used if self.column_weights is None else used * self.column_weights[columns, None]
         # In the eigenbasis of the shared Gram matrix, only the clicks couple a row's factors.
         spectrum, basis = (part.astype(other.dtype) for part in np.linalg.eigh((weighted.T @ used).astype(float)))
-        spectrum, l2, extra = np.maximum(spectrum, 0), other.dtype.type(self.l2), self.extra
+        spectrum = np.maximum(spectrum, 0)
+        l2 = other.dtype.type(self.l2)
+        extra = self.extra
         if extra is None:
             inverse = basis / (spectrum + l2) @ basis.T
         else:
@@ -69,7 +74,8 @@ class RowProblems:
             if extra is None:
                 result[chosen] = pull[chosen] @ inverse
                 return
-            solution, diagonal = current[chosen] @ basis, weights[chosen, None] * spectrum + l2
+            solution = current[chosen] @ basis
+            diagonal = weights[chosen, None] * spectrum + l2
             clicks = extra.indptr, extra.indices, extra.data
             _conjugate_gradients(solution, pull[chosen] @ basis, diagonal, rotated, rows[block], *clicks, self.steps)
             result[chosen] = solution @ basis.T
@@ -79,7 +85,7 @@ class RowProblems:
 
 
 def random_factors(shape: tuple[int, int], factors: int, l2: float, seed: Seed) -> tuple[Array, Array]:
-    """Large enough that the first sweeps are not spent growing against the penalty."""
+    """Draw user and item factors large enough that the first sweeps are not spent growing against the penalty."""
     generator = seed.generator("start")
     users, items = (generator.standard_normal((size, factors), dtype=np.float32) for size in shape)
     return users * np.float32(np.sqrt(l2 / shape[0])), items * np.float32(np.sqrt(l2 / shape[1]))
@@ -163,8 +169,10 @@ def _without_biases(model: Factored, biases: BiasColumns) -> tuple[Array, Array]
 def _with_biases(users: Array, items: Array, biases: BiasColumns) -> Factored:
     tables = [np.empty((len(table), table.shape[1] + 1), table.dtype) for table in (users, items)]
     tables[0][:, :-1], tables[1][:, :-1] = users, items
-    tables[0][:, -2], tables[0][:, -1] = biases.row_scale * users[:, -1], 1
-    tables[1][:, -2], tables[1][:, -1] = 1, biases.offset + biases.column_scale * items[:, -1]
+    tables[0][:, -2] = biases.row_scale * users[:, -1]
+    tables[0][:, -1] = 1
+    tables[1][:, -2] = 1
+    tables[1][:, -1] = biases.offset + biases.column_scale * items[:, -1]
     return Factored(*tables)
 
 
@@ -184,7 +192,9 @@ def _conjugate_gradients(
     size = solutions.shape[1]
     direction, image = np.empty(size, solutions.dtype), np.empty(size, solutions.dtype)
     for place in range(len(rows)):
-        solution, residual, diagonal = solutions[place], pulls[place], diagonals[place]
+        solution = solutions[place]
+        residual = pulls[place]
+        diagonal = diagonals[place]
         entries = slice(indptr[rows[place]], indptr[rows[place] + 1])
         columns, weights = indices[entries], extra[entries]
         _apply(solution, diagonal, other, columns, weights, image)
@@ -201,7 +211,8 @@ def _conjugate_gradients(
                 solution[factor] += length * direction[factor]
                 residual[factor] -= length * image[factor]
                 image[factor] = residual[factor] / diagonal[factor]
-            earlier, progress = progress, _dot(residual, image)
+            earlier = progress
+            progress = _dot(residual, image)
             for factor in range(size):
                 direction[factor] = image[factor] + progress / earlier * direction[factor]
 

@@ -30,7 +30,7 @@ class Pattern:
         return sparse.csr_array((values[turned.data], turned.indices, turned.indptr), turned.shape)
 
     def gradients(self, slopes: Array, model: Factored) -> tuple[Array, Array]:
-        """For the user and item factors, of a loss with these slopes at the clicks."""
+        """Return the gradients for the user and item factors of a loss with these slopes, one per click."""
         return times(self.by_user(slopes), model.item_factors), times(self.by_item(slopes), model.user_factors)
 
 
@@ -59,6 +59,7 @@ def _multiply(indptr: Array, indices: Array, values: Array, factors: Array, resu
     for row in range(len(result)):
         total = result[row]
         for entry in range(indptr[row], indptr[row + 1]):
-            value, other = values[entry], factors[indices[entry]]
+            value = values[entry]
+            other = factors[indices[entry]]
             for factor in range(len(total)):
                 total[factor] += value * other[factor]
