@@ -16,8 +16,11 @@ from testbed.studies.tasks import Incomplete
 
 def assemble(sweep: Sweep, tasks: list[Planned], store: TaskStore, manifest: dict[str, Any]) -> Run:
     """Every table has a `point` column, the index into the sweep, and a column for each swept key."""
-    values, tables, failures = [point.values for point in sweep.points], Tables(), []
-    swept, large = pd.DataFrame(values, index=range(len(values))), {}
+    values = [point.values for point in sweep.points]
+    tables = Tables()
+    failures = []
+    swept = pd.DataFrame(values, index=range(len(values)))
+    large = {}
 
     def with_swept(table: pd.DataFrame, pooled: str | None = None) -> pd.DataFrame:
         keys = [key for key in swept if key != pooled]

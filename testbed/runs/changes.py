@@ -75,7 +75,8 @@ class Changes:
 
 
 def changes_between(before: Run, after: Run) -> Changes:
-    runs, swept = (before, after), list(dict.fromkeys(before.swept + after.swept))
+    runs = before, after
+    swept = list(dict.fromkeys(before.swept + after.swept))
     estimates = {name: each for study in STUDIES.values() for name, each in study.estimates.items()}
     old, new = (
         pd.concat([_estimates(run, name, each, swept) for name, each in estimates.items()], ignore_index=True)
@@ -107,7 +108,7 @@ def _sentences(run: Run) -> dict[str, str]:
 
 
 def _settings(run: Run) -> dict[str, str]:
-    """With defaults filled in, so that a changed default shows too."""
+    """List the settings with defaults filled in, so that a changed default shows too."""
     settings = dict(_flattened(run.points[-1]["scenario"] | {"report": run.manifest.get("report", {})}))
     settings |= {key: ", ".join(map(value_text, run.values_of(key))) for key in run.swept}
     settings |= {f"version of {name}": version for name, version in run.manifest["versions"].items()}
@@ -117,7 +118,7 @@ def _settings(run: Run) -> dict[str, str]:
 
 def _flattened(value: Any, key: str = "") -> Iterator[tuple[str, str]]:
     if isinstance(value, list) and value and all(isinstance(each, dict) and "kind" in each for each in value):
-        value = {label_of(each): {name: own for name, own in each.items() if name != "label"} for each in value}
+        value = {label_of(each): {name: option for name, option in each.items() if name != "label"} for each in value}
     if isinstance(value, dict):
         for name, entry in value.items():
             yield from _flattened(entry, f"{key}.{name}" if key else name)
@@ -137,7 +138,7 @@ def _estimates(run: Run, name: str, estimate: Estimate, swept: list[str]) -> pd.
     }
     names = [", ".join(map(str, row)) for row in table[list(estimate.rows)].to_numpy()]
     if WORLD in table:
-        names = [f"{own}, world {index}" if index else own for own, index in zip(names, table[WORLD], strict=True)]
+        names = [f"{row}, world {index}" if index else row for row, index in zip(names, table[WORLD], strict=True)]
     low, high = (table[end].astype(float) for end in estimate.interval)
     columns = {"setting": table.point.map(settings), "row": names, "value": table[estimate.value], "low": low}
     rows = pd.DataFrame(columns | {"high": high, "verdict": table.get(estimate.verdict)})

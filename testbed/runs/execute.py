@@ -37,9 +37,9 @@ def perform(task: Planned | bytes, threads: int) -> TaskResult:
     """A worker is sent bytes, so that an error in unpickling a plug-in is caught here too."""
 
     def unpack_and_run() -> TaskResult:
-        own = _unpack(task) if isinstance(task, bytes) else task
+        planned = _unpack(task) if isinstance(task, bytes) else task
         with use_threads(threads):
-            return attempt(own.function, *own.arguments)
+            return attempt(planned.function, *planned.arguments)
 
     return attempt(unpack_and_run)
 
@@ -83,13 +83,16 @@ def in_this_process(tasks: list[Planned], threads: int) -> Finished:
 
 def in_workers(tasks: list[Planned], allocation: Allocation) -> Finished:
     """Each worker is a pool of its own, because one death fails everything in a pool and would hide the culprit."""
-    waiting, deaths = deque(tasks), Counter[str]()
+    waiting = deque(tasks)
+    deaths = Counter[str]()
     idle = [_start_worker(allocation) for _ in range(allocation.workers)]
     running: dict[Future[TaskResult], tuple[Planned, ProcessPoolExecutor]] = {}
     try:
         while waiting or running:
             while waiting and idle:
-                task, payload, worker = waiting[0], pack(waiting.popleft()), idle.pop()
+                task = waiting.popleft()
+                payload = pack(task)
+                worker = idle.pop()
                 running[_submit(worker, payload, allocation.threads)] = task, worker
             for future in wait(running, return_when=FIRST_COMPLETED).done:
                 task, worker = running.pop(future)

@@ -20,7 +20,7 @@ INDEX = "draws.csv"
 
 
 def export(sweep: Sweep, folder: Path, requests: int = 1) -> int:
-    """The number of draws. Files appear only once all are written, and nothing is ever written over."""
+    """Return the number of draws. Files appear only once all are written, and nothing is ever written over."""
     if requests != 1 and not all(_is_ranked(point.scenario.source) for point in sweep.points):
         raise InputError("--requests needs a world with `exposure: ranked`. Set that, or leave the flag out.")
     if folder.exists() and (folder.is_file() or any(folder.iterdir())):
@@ -40,7 +40,8 @@ def export(sweep: Sweep, folder: Path, requests: int = 1) -> int:
 
 
 def _write_draws(sweep: Sweep, folder: Path, requests: int) -> pd.DataFrame:
-    rows, worlds = [], dict[Source, str]()
+    rows = []
+    worlds = dict[Source, str]()
     for number, point in enumerate(sweep.points):
         replications = getattr(point.scenario.studies.get("benchmark"), "replications", 1)
         for index, source in enumerate(point.scenario.sources):

@@ -54,8 +54,10 @@ def open_folder(path: Path) -> Iterator["RunFolder"]:
 
 class RunFolder:
     def __init__(self, path: Path) -> None:
-        self.path, self.private = path, path / ".testbed"
-        self.tasks, self.ready = self.private / "tasks", self.private / "ready"
+        self.path = path
+        self.private = path / ".testbed"
+        self.tasks = self.private / "tasks"
+        self.ready = self.private / "ready"
 
     def manifest(self) -> dict[str, Any] | None:
         try:
@@ -73,7 +75,9 @@ class RunFolder:
         return manifest
 
     def read_run(self) -> Run:
-        manifest, tables, large = self.manifest() or {}, {}, {}
+        manifest = self.manifest() or {}
+        tables = {}
+        large = {}
         if not {"name", "scenario", "points", "versions", "inputs", "plugins"} <= manifest.keys():
             raise self._damaged()
         for file in manifest["files"]:
@@ -125,7 +129,8 @@ class RunFolder:
 
     def finish_publishing(self) -> None:
         if (self.ready / MANIFEST).exists():
-            new, old = json.loads((self.ready / MANIFEST).read_bytes()), self.manifest()
+            new = json.loads((self.ready / MANIFEST).read_bytes())
+            old = self.manifest()
             for name in old["files"].keys() - new["files"].keys() if old else ():
                 if old and self._is_unchanged(name, old):
                     (self.path / name).unlink()

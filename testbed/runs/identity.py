@@ -38,8 +38,8 @@ def input_files(value: object) -> list[InputFile]:
 
 
 def plugin_digests(value: object) -> dict[str, str | None]:
-    own = [part for part in walk(value) if isinstance(part, Part) and ":" in part.kind]
-    return {part.kind: part.plugin.digest if part.plugin else None for part in own}
+    plugins = [part for part in walk(value) if isinstance(part, Part) and ":" in part.kind]
+    return {part.kind: part.plugin.digest if part.plugin else None for part in plugins}
 
 
 def task_key(name: str, arguments: tuple[object, ...]) -> str:

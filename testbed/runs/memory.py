@@ -8,7 +8,8 @@ import psutil
 
 # Python with NumPy, pandas and Numba loaded.
 PROCESS_BYTES = 300e6
-REPORT_BYTES, BYTES_PER_TASK = 100e6, 50e3
+REPORT_BYTES = 100e6
+BYTES_PER_TASK = 50e3
 OWN_CGROUPS = Path("/proc/self/cgroup")
 CGROUP_ROOT = Path("/sys/fs/cgroup")
 
@@ -25,11 +26,11 @@ def available_memory() -> float:
 
 
 def _cgroup_limit_files() -> Iterator[Path]:
-    """Of this process's group and every group above it: SLURM limits the job, and runs us in a step below it."""
+    """Yield the limit files of this process's group and all above it: SLURM limits the job, not our step in it."""
     for line in _text(OWN_CGROUPS).splitlines():
         _, controllers, group = line.split(":", 2)
-        own = PurePosixPath(group.lstrip("/"))
-        for level in own, *own.parents:
+        innermost = PurePosixPath(group.lstrip("/"))
+        for level in innermost, *innermost.parents:
             if not controllers:
                 yield CGROUP_ROOT / level / "memory.max"
             elif "memory" in controllers.split(","):
@@ -37,7 +38,7 @@ def _cgroup_limit_files() -> Iterator[Path]:
 
 
 def _text(file: Path) -> str:
-    """Empty where there are no cgroups, or where a container hides the group."""
+    """The text is empty where there are no cgroups, or where a container hides the group."""
     try:
         return os.fsdecode(file.read_bytes())
     except OSError:

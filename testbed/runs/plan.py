@@ -38,14 +38,18 @@ class Allocation:
 
 def plan(sweep: Sweep) -> list[Planned]:
     sizes: dict[str, Size] = {}
-    tasks, several = [], any(point.scenario.worlds > 1 for point in sweep.points)
+    tasks = []
+    several = any(point.scenario.worlds > 1 for point in sweep.points)
     for index, point in enumerate(sweep.points):
-        scenario, origin = point.scenario, str(as_written(point.scenario.source.origin))
+        scenario = point.scenario
+        origin = str(as_written(point.scenario.source.origin))
         if origin not in sizes:
             sizes[origin] = scenario.source.size()
         for world, source in enumerate(scenario.sources):
             where = "".join(f", {key}={value}" for key, value in point.values.items()) + f", seed {scenario.seed}"
-            where, tags = (f"{where}, world {world}", {WORLD: world}) if several else (where, {})
+            if several:
+                where += f", world {world}"
+            tags = {WORLD: world} if several else {}
             for name, study in scenario.studies.items():
                 for task in study.tasks(source, sizes[origin]):
                     placed: dict[str, Any] = {"title": task.title + where, "tags": {"point": index} | tags | task.tags}
@@ -57,7 +61,8 @@ def plan(sweep: Sweep) -> list[Planned]:
 
 def allocate(tasks: list[Planned], jobs: int) -> Allocation:
     """Raises InputError if even one task at a time cannot fit in memory."""
-    available, parent = memory.available_memory(), memory.PROCESS_BYTES if jobs > 1 else 0
+    available = memory.available_memory()
+    parent = memory.PROCESS_BYTES if jobs > 1 else 0
     # The parent also keeps each task's summary, and draws the reports.
     parent += memory.REPORT_BYTES + memory.BYTES_PER_TASK * len(tasks)
     largest = max(tasks, key=lambda task: task.cost.memory)
@@ -73,5 +78,5 @@ def allocate(tasks: list[Planned], jobs: int) -> Allocation:
 
 
 def useful_workers(tasks: list[Planned]) -> int:
-    """More than this would sit idle while the largest task finishes."""
+    """More workers than this would sit idle while the largest task finishes."""
     return round(sum(task.cost.work for task in tasks) / max(task.cost.work for task in tasks))

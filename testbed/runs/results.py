@@ -143,7 +143,7 @@ class Results(Mapping[str, pd.DataFrame]):
 
 
 def _plain(value: Any) -> Any:
-    """So that no class of ours becomes public by being part of a finding."""
+    """Convert to plain values, so that no class of ours becomes public by being part of a finding."""
     if isinstance(value, Metric | Reported):
         return getattr(value, "name", None) or str(value)
     if isinstance(value, Enum):

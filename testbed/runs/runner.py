@@ -23,7 +23,8 @@ from testbed.runs.store import TaskStore
 from testbed.scenario.sweep import Sweep
 from testbed.studies.registry import without_csv
 
-LONG_WORK, LONG_SECONDS = 5e8, 3
+LONG_WORK = 5e8
+LONG_SECONDS = 3
 
 
 def default_folder(name: str) -> Path:
@@ -47,7 +48,8 @@ def run_sweep(
     progress: bool = True,
 ) -> Run:
     """A command speaks on stderr, shields itself from plug-ins, and may fork. A call from Python does none of it."""
-    tasks, cores = plan(sweep), count_jobs(jobs)
+    tasks = plan(sweep)
+    cores = count_jobs(jobs)
     if scheduler is None:
         allocate(tasks, cores)
     elif not find_spec("distributed"):
@@ -127,7 +129,8 @@ def publish(run: Run, folder: RunFolder, cores: int = 1) -> None:
 
 
 def manifest_of(sweep: Sweep) -> dict[str, Any]:
-    scenarios, points = [point.scenario for point in sweep.points], []
+    scenarios = [point.scenario for point in sweep.points]
+    points = []
     for point, scenario in zip(sweep.points, scenarios, strict=True):
         resolved: dict[str, object] = {
             "name": scenario.name,

@@ -66,7 +66,8 @@ class TaskStore:
     """Without a folder nothing outlives the store. A missing or damaged result is simply computed again."""
 
     def __init__(self, folder: Path | None) -> None:
-        self.folder, self._room = folder, HELD_BYTES
+        self.folder = folder
+        self._room = HELD_BYTES
         self._outcomes: dict[str, Any] = {}
 
     def recover(self, key: str) -> bool:

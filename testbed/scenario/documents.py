@@ -76,7 +76,9 @@ def _syntax_error(error: MarkedYAMLError, text: str, name: str) -> InputError:
 
 class _Builder:
     def __init__(self, document: Document, yaml: YAML) -> None:
-        self.document, self.yaml, self.values = document, yaml, 0
+        self.document = document
+        self.yaml = yaml
+        self.values = 0
 
     def build(self, node: nodes.Node, place: Place, depth: int = 0) -> Any:
         self.values += 1
@@ -109,25 +111,25 @@ class _Builder:
             return node.value
 
     def _mapping(self, node: nodes.Node, place: Place, depth: int) -> dict[str, Any]:
-        own: dict[str, Any] = {}
+        entries: dict[str, Any] = {}
         inherited: list[nodes.Node] = []
         for key, value in node.value:
             if not isinstance(key, nodes.ScalarNode):
                 raise self._error(key, "a key must be plain text. Look for a stray bracket or brace.")
             if key.tag == TAG + "merge":
                 inherited += value.value if isinstance(value, nodes.SequenceNode) else [value]
-            elif key.value in own:
+            elif key.value in entries:
                 first = self.document.lines[(*place, key.value)]
                 message = f"'{key.value}' is already given on line {first}. Keep one."
                 self.document.problems.append((key.start_mark.line + 1, message))
             else:
                 self.document.lines.setdefault((*place, key.value), key.start_mark.line + 1)
-                own[key.value] = self.build(value, (*place, key.value), depth + 1)
+                entries[key.value] = self.build(value, (*place, key.value), depth + 1)
         for parent in inherited:
             if not isinstance(parent, nodes.MappingNode):
                 raise self._error(parent, "'<<' can merge only 'key: value' entries. Point it at some.")
-            own = self.build(parent, place, depth + 1) | own
-        return own
+            entries = self.build(parent, place, depth + 1) | entries
+        return entries
 
     def _error(self, node: nodes.Node, message: str) -> InputError:
         return InputError(f"{self.document.name}, line {node.start_mark.line + 1}: {message}")

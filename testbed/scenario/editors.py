@@ -63,7 +63,7 @@ def _value(annotation: Any, constraints: list[Any]) -> Schema:
 
 
 def _lenient(strict: Schema) -> Schema:
-    """With the other spellings that the loader converts."""
+    """Add the other spellings that the loader converts."""
     if "anyOf" in strict:
         return strict | {"anyOf": [_lenient(choice) for choice in strict["anyOf"]]}
     match strict.get("type"):

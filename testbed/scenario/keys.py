@@ -11,7 +11,7 @@ from testbed.scenario.schema import schema as scenario_schema
 
 
 def assign(content: Mapping[str, Any], key: str, value: Any) -> tuple[dict[str, Any], Place]:
-    """A copy with the value set, and where it went. A list's entry is named by its label or its index from 0."""
+    """Return a copy with the value set, and where it went. A list's entry is named by its label or index from 0."""
     steps = re.sub(r"\[(\d+)\]", r".\1", key.strip()).split(".")
     if not all(steps) or len(steps) > MAX_DEPTH:
         raise InputError(f"'{key}' is not a key. Write it like world.exposure.power.")
@@ -25,7 +25,8 @@ def _assign(node: Any, steps: list[str], value: Any, schema: type[Options] | Non
         index, rest = _find_entry(node, steps)
         entry, place = _assign(node[index], rest, value, None)
         return [*node[:index], entry, *node[index + 1 :]], (index, *place)
-    entries, (step, *rest) = _as_mapping(node), steps
+    entries = _as_mapping(node)
+    step, *rest = steps
     field = schema.model_fields.get(step) if schema else None
     child = entries.get(step)
     if field and rest and get_origin(field.annotation) is dict:
@@ -50,11 +51,9 @@ def _as_mapping(node: Any) -> dict[str, Any]:
 def _find_entry(entries: list[Any], steps: list[str]) -> tuple[int, list[str]]:
     def label(entry: Any) -> str:
         options = _as_mapping(entry)
-        return (
-            entry.name.lower()
-            if isinstance(entry, Part)
-            else str(options.get("label") or options.get("kind") or entry).lower()
-        )
+        if isinstance(entry, Part):
+            return entry.name.lower()
+        return str(options.get("label") or options.get("kind") or entry).lower()
 
     labels = [label(entry) for entry in entries]
     # A label may hold dots itself, as in clip_0.1.

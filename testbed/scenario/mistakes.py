@@ -20,7 +20,8 @@ class Mistakes:
         where = f"{self.document.name}, line {line}" if line else self.document.name
         key = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in shown or place).lstrip(".")
         if override := next((key for at, key in self.overridden.items() if self.comes_from(place, at)), None):
-            line, where = 0, f"--set {override}"
+            line = 0
+            where = f"--set {override}"
             key = "" if key == override else key
         self.found.add((line, f"{where}: {key}: {text}" if key else f"{where}: {text}"))
 

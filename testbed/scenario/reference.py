@@ -36,11 +36,13 @@ def default_text(field: FieldInfo) -> str:
         written = value.kind if isinstance(value, Part) else as_written(value)
         return written if isinstance(written, str) else json.dumps(written).replace('"', "")
 
-    return "required" if field.is_required() else "" if field.default is None else short(field.default)
+    if field.is_required():
+        return "required"
+    return "" if field.default is None else short(field.default)
 
 
 def describe_options(options: type[Options]) -> Iterator[tuple[str, str, str]]:
-    """Name, default and meaning. Every part has `label`, so it is left out."""
+    """Yield each option's name, default and meaning. Every part has `label`, so it is left out."""
     for name, field in options.options().items():
         if name != "label":
             yield name, default_text(field), " ".join((field.description or "").split())
@@ -57,9 +59,8 @@ def markdown() -> str:
     }
     for title, section in {"Top level": schema(), **sections(), **others}.items():
         lines += [f"### {title}", "", "| Key | Default | Meaning |", "|---|---|---|"]
-        lines += [f"| `{name}` | {default} | {meaning} |" for name, default, meaning in describe_options(section)] + [
-            ""
-        ]
+        lines += [f"| `{name}` | {default} | {meaning} |" for name, default, meaning in describe_options(section)]
+        lines.append("")
     for family in FAMILIES:
         lines += [f"### Kinds of {family.family}", "", "| Kind | What it is | Options and defaults |", "|---|---|---|"]
         meanings: dict[tuple[str, str], list[str]] = {}

@@ -46,7 +46,7 @@ class Scenario(Options):
 
     @property
     def sources(self) -> list[Source]:
-        """One for each world. The first is that of a scenario without `worlds`."""
+        """There is one source for each world. The first is that of a scenario without `worlds`."""
         seeds = (Seed(self.seed).generator("worlds", index).integers(2**63).item() for index in range(1, self.worlds))
         return [
             self.source,
@@ -55,11 +55,12 @@ class Scenario(Options):
 
     @cached_property
     def studies(self) -> dict[str, Study]:
-        """Those that this point runs, each completed from the source."""
+        """These are the studies that this point runs, each completed from the source."""
         found = {}
         for name, study in STUDIES.items():
-            if own := getattr(self, name) if study.has_section else study.applies_to(self.source) and study():
-                found[name] = own.completed(self.source)
+            chosen = getattr(self, name) if study.has_section else study.applies_to(self.source) and study()
+            if chosen:
+                found[name] = chosen.completed(self.source)
         return found
 
     @model_validator(mode="after")
@@ -99,7 +100,9 @@ def schema() -> type[Scenario]:
 def _with_sections(studies: tuple[tuple[str, type[Study]], ...]) -> type[Scenario]:
     def switched(section: Any) -> Any:
         """A heading with nothing under it asks for the defaults, and `false` turns the section off."""
-        return None if section is False else {} if section is None or section is True else section
+        if section is False:
+            return None
+        return {} if section is None or section is True else section
 
     fields: dict[str, Any] = {
         name: (Annotated[study | None, BeforeValidator(switched)], Field(None, description=study.summary()))

@@ -44,10 +44,12 @@ def load(
     data_dir: str | Path | None = None,
 ) -> Sweep:
     if isinstance(source, Mapping):
-        document, folder = Document("scenario", dict(source)), Path.cwd()
+        document = Document("scenario", dict(source))
+        folder = Path.cwd()
     else:
         path = Path(source).expanduser()
-        document, folder = _read(path), path.absolute().parent
+        document = _read(path)
+        folder = path.absolute().parent
         document.content = {"name": path.stem} | document.content
     document.content = with_world_as_keys(document.content)
     context = {"folder": folder, "data_folder": Path(data_dir).expanduser() if data_dir else folder}
@@ -87,14 +89,17 @@ def _read(path: Path) -> Document:
 
 class _Expansion:
     def __init__(self, document: Document, context: dict[str, Any]) -> None:
-        self.document, self.context, self.mistakes = document, context, Mistakes(document)
+        self.document = document
+        self.context = context
+        self.mistakes = Mistakes(document)
 
     def run(self, overrides: Mapping[str, Any]) -> Sweep:
         content = self._override(self.document.content, overrides)
         sweep = self._reconcile(content, self._sweep(content), overrides)
         content = {key: value for key, value in content.items() if key != "sweep"}
         names = {key: _names(values) for key, values in sweep.items()}
-        points, failing = [], 0
+        points = []
+        failing = 0
         for choice in product(*(enumerate(values) for values in sweep.values())):
             chosen = dict(zip(sweep, choice, strict=True))
             scenario = self._validate(content, chosen)
@@ -103,7 +108,9 @@ class _Expansion:
             elif (failing := failing + 1) >= MAX_FAILING_POINTS:
                 break
         self.mistakes.raise_all()
-        labels = {label: None for each in points for own in each.scenario.studies.values() for label in own.compared()}
+        labels = {
+            label: None for each in points for study in each.scenario.studies.values() for label in study.compared()
+        }
         for place, text in report.mistakes(list(labels)) if (report := points[0].scenario.report) else ():
             self.mistakes.note(place, text)
         self.mistakes.raise_all()
@@ -129,14 +136,17 @@ class _Expansion:
                     if at == place:
                         sweep.pop(key, None)
                     elif at[: len(place)] == place and key in sweep:
-                        changed = (assign(assign(content, key, own)[0], name, overrides[name])[0] for own in sweep[key])
+                        changed = (
+                            assign(assign(content, key, value)[0], name, overrides[name])[0] for value in sweep[key]
+                        )
                         sweep[key] = [_value_at(each, place) for each in changed]
             except InputError:
                 continue  # Reported when the points are made.
         return sweep
 
     def _sweep(self, content: dict[str, Any]) -> dict[str, list[Any]]:
-        written, sweep = content.get("sweep") or {}, {}
+        written = content.get("sweep") or {}
+        sweep = {}
         if not isinstance(written, Mapping):
             self.mistakes.note(("sweep",), "Give keys with their values, as in `world.exposure.power: [0, 0.5, 1]`.")
             return {}
@@ -214,7 +224,7 @@ def _names(values: list[Any]) -> list[float | str]:
 
 
 def _plain(value: Any) -> Any:
-    """For the manifest: objects given from Python become their description."""
+    """Replace objects given from Python with their description, for the manifest."""
     if isinstance(value, Mapping):
         return {str(key): _plain(entry) for key, entry in value.items()}
     if isinstance(value, list | tuple):
