@@ -1,4 +1,4 @@
-"""What presenters build a report from: blocks, charts and the wording of numbers."""
+"""What presenters build a report from: elements, charts and the wording of numbers."""
 
 import os
 import sys

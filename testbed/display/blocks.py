@@ -1,4 +1,4 @@
-"""A report is a list of these blocks. HTML and PDF render the same list, and treat all of its text as text."""
+"""A report is a list of these elements. HTML and PDF render the same list, and treat all of its text as text."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -74,7 +74,7 @@ class Table:
 
     @property
     def cells(self) -> list[list[tuple[str, bool]]]:
-        """Each with its mark, and whether it is bold."""
+        """Each cell is its text with its mark, and whether it is bold."""
         return [
             [(f"{self.marks.get((y, x), '')} {text}".lstrip(), (y, x) in self.bold) for x, text in enumerate(row)]
             for y, row in enumerate(self.rows)

@@ -40,7 +40,7 @@ def wrap(text: str, width: int = 26) -> str:
 
 
 def clip(text: str, width: int) -> str:
-    """Where there is room for only three lines. The middle goes, since like names mostly differ at the end."""
+    """Wrap text into about three lines. The middle goes, since like names mostly differ at the end."""
     lines = textwrap.wrap(text, width)
     return "\n".join(lines if len(lines) <= 3 else [f"{lines[0]}…", *textwrap.wrap(text[2 - 2 * width :], width)])
 
@@ -79,7 +79,13 @@ def plain_log(axes: Axes, direction: str, shares: bool = False) -> None:
     if 0 < axis.get_minpos() < np.inf:
         getattr(axes, f"set_{direction}scale")("log", nonpositive="mask")
         low, high = axis.get_view_interval()
-        steps = (1,) if high / low > 100 else (1, 2, 5) if high / low > 4 else (1, 1.5, 2, 3, 5, 7)
+        steps: tuple[float, ...]
+        if high / low > 100:
+            steps = (1,)
+        elif high / low > 4:
+            steps = (1, 2, 5)
+        else:
+            steps = (1, 1.5, 2, 3, 5, 7)
         axis.set_major_locator(ticker.LogLocator(subs=steps, numticks=6))
         axis.set_minor_locator(ticker.NullLocator())
     axis.set_major_formatter(lambda value, _: number(100 * value) + "%" if shares else number(value))

@@ -16,7 +16,7 @@ NARROW = 5
 
 
 def grid_of(chart: Chart, width: float) -> tuple[int, int]:
-    """Rows and columns. A narrow figure stacks its panels, unless they form a table."""
+    """Return the numbers of rows and columns. A narrow figure stacks its panels, unless they form a table."""
     panels = chart.panels
     stacked = width < NARROW and panels.options.get("sharey") != "row"
     columns = 1 if stacked else min(panels.count, panels.columns)
@@ -24,7 +24,7 @@ def grid_of(chart: Chart, width: float) -> tuple[int, int]:
 
 
 def legend_of(chart: Chart, width: float) -> tuple[list[str], int]:
-    """Its labels, and its number of columns."""
+    """Return the legend's labels and its number of columns."""
     labels = [wrap(name, 30) for name in chart.legend]
     longest = max(len(line) for label in labels for line in label.split("\n"))
     letters = width * (17.5 if width < NARROW else 13.2)
@@ -41,7 +41,8 @@ def height_of(chart: Chart, width: float = WIDTH) -> float:
 
 def paged(rows: pd.DataFrame, method: str, chart_of: Callable[[pd.DataFrame], Chart]) -> list[Chart]:
     """The chart of these rows or, if that is too tall, one for each share of the values in the column `method`."""
-    labels, charts = list(rows[method].unique()), [chart_of(rows)]
+    labels = list(rows[method].unique())
+    charts = [chart_of(rows)]
     while (tallest := max(map(height_of, charts))) > MAX_HEIGHT and len(charts) < len(labels):
         pages = min(max(len(charts) + 1, int(len(charts) * tallest / MAX_HEIGHT)), len(labels))
         charts = [chart_of(rows[rows[method].isin(part)]) for part in np.array_split(np.array(labels, object), pages)]

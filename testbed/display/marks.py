@@ -7,7 +7,12 @@ from testbed.core.privileges import Privileges
 
 def marked(title: str, given: Collection[Privileges]) -> str:
     """Add * for θ, ¶ for impressions, and ** for a model that is only a yardstick."""
-    stars = "**" if any(each.is_reference for each in given) else "*" if any(each.theta for each in given) else ""
+    if any(each.is_reference for each in given):
+        stars = "**"
+    elif any(each.theta for each in given):
+        stars = "*"
+    else:
+        stars = ""
     pilcrow = "¶" if any(each.impressions for each in given) else ""
     return f"{title} {stars}{pilcrow}".rstrip()
 

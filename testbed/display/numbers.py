@@ -20,20 +20,20 @@ def number(value: float, digits: int = 3, signed: bool = False) -> str:
 
 
 def number_range(values: Iterable[float], digits: int = 3) -> str:
-    """From the least to the most, or one number if they read the same."""
+    """Write the range from the least to the most, or one number if they read the same."""
     ordered = sorted(values)
     return " to ".join(dict.fromkeys(number(end, digits) for end in (ordered[0], ordered[-1])))
 
 
 def percent(share: float, signed: bool = False) -> str:
-    """Two significant digits. What is only rounding error shows as 0%."""
+    """Show two significant digits. What is only rounding error shows as 0%."""
     if not math.isfinite(share):
         return MISSING
     return "0%" if abs(share) < 1e-9 else number(100 * share, 2, signed) + "%"
 
 
 def percent_at_most(share: float) -> str:
-    """Rounded up, because it is quoted as a bound."""
+    """Round up, because the share is quoted as a bound."""
     if not 1e-9 <= share < math.inf:
         return percent(share)
     unit = 10 ** (math.floor(math.log10(share)) - 1)
@@ -49,7 +49,7 @@ def percent_range(shares: Iterable[float], signed: bool = False) -> str:
 
 
 def fixed(value: float, signed: bool = False, like: float | None = None) -> str:
-    """Three decimals, as metrics are quoted, or up to six if `like` (by default the value) would show too little."""
+    """Show three decimals, as metrics are quoted, or up to six if `like` (by default the value) needs more."""
     if not math.isfinite(value):
         return MISSING
     return f"{value:{'+' if signed else ''}z.{_decimals(value if like is None else like)}f}".replace("-", "−")
@@ -85,5 +85,5 @@ def listing(names: Iterable[str]) -> str:
 
 
 def sentences_if(conditions: Mapping[str, object]) -> str:
-    """The texts whose condition holds, joined."""
+    """Join the texts whose condition holds."""
     return " ".join(text for text, holds in conditions.items() if holds)

@@ -10,7 +10,8 @@ from testbed.display.blocks import Table
 
 
 def scenario_yaml(run: Run) -> str:
-    yaml, text = YAML(typ="safe", pure=True), io.StringIO()
+    yaml = YAML(typ="safe", pure=True)
+    text = io.StringIO()
     yaml.representer.sort_base_mapping_type_on_output = False
     yaml.width = 88
     yaml.dump(run.manifest["scenario"], text)

@@ -55,5 +55,5 @@ class Presenter(Generic[AnyResult]):
         return ()
 
     def files(self) -> dict[str, bytes]:
-        """Further files for the run's folder."""
+        """Return further files for the run's folder."""
         return {}

@@ -67,14 +67,17 @@ class Along:
         self, axes: Axes, rows: pd.DataFrame, method: str, column: str, band: tuple[str, str] | None = None
     ) -> None:
         values = self.run.values_of(self.key)
-        # Seeds have no order, so no line joins them.
         numeric = not isinstance(values[0], str) and self.key != "seed"
-        for label, own in rows.groupby(method, sort=False):
-            own = own.assign(x=own[self.key] if numeric else own[self.key].map(values.index)).sort_values("x")
+        line_style = "-" if numeric else ":"
+        if self.key == "seed":
+            # Seeds have no order, so no line joins them.
+            line_style = ""
+        for label, curve in rows.groupby(method, sort=False):
+            curve = curve.assign(x=curve[self.key] if numeric else curve[self.key].map(values.index)).sort_values("x")
             style = look(self.run, str(label))
-            axes.plot(own.x, own[column], ls="-" if numeric else "" if self.key == "seed" else ":", **style)
+            axes.plot(curve.x, curve[column], ls=line_style, **style)
             if band:
-                axes.vlines(own.x, own[band[0]], own[band[1]], color=style["color"], lw=1)
+                axes.vlines(curve.x, curve[band[0]], curve[band[1]], color=style["color"], lw=1)
         if numeric and min(values) > 0 and max(values) / min(values) >= 20:
             canvas.plain_log(axes, "x")
         elif not numeric:
@@ -85,9 +88,10 @@ class Along:
     def chart(
         self, rows: pd.DataFrame, plot: Callable[["Along", Side, Side], None]
     ) -> tuple[Panels, Callable[[list[Axes]], None]]:
-        """For a chart of two quantities. With one swept key they stand side by side."""
+        """Return the panels and the plot of a chart of two quantities. One swept key puts them side by side."""
         columns = self.columns(rows)
-        width, parts = len(columns), [own for _, own in columns]
+        width = len(columns)
+        parts = [part for _, part in columns]
 
         def plot_both(grid: list[Axes]) -> None:
             for axes, (title, _) in zip(grid, columns, strict=False):

@@ -12,7 +12,7 @@ def some_of(names: list[str]) -> str:
 
 
 def given_in_words(privileges: Iterable[str]) -> str:
-    """From `true θ` to `the true chance of exposure`."""
+    """Turn `true θ` into `the true chance of exposure`."""
     text = " or the ".join(dict.fromkeys(filter(None, privileges)))
     return f"the {text}".replace("θ", "chance of exposure").replace("γ", "relevance")
 

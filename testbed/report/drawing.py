@@ -26,7 +26,8 @@ METADATA = {
 
 @contextmanager
 def house_style(width: float) -> Iterator[None]:
-    installed, size = set(font_manager.get_font_names()), 7 if width < NARROW else 8.5
+    installed = set(font_manager.get_font_names())
+    size = 7 if width < NARROW else 8.5
     settings: Any = {
         "font.family": ["DejaVu Sans", *(name for name in FALLBACK_FONTS if name in installed)],
         "font.size": size,
@@ -73,7 +74,9 @@ class StyledFigure(Figure):
 
 
 def draw(chart: Chart, width: float = WIDTH) -> StyledFigure:
-    (rows, columns), count, options = grid_of(chart, width), chart.panels.count, dict(chart.panels.options)
+    rows, columns = grid_of(chart, width)
+    count = chart.panels.count
+    options = dict(chart.panels.options)
     if columns != chart.panels.columns:
         options.pop("width_ratios", None)
     with house_style(width):
@@ -95,6 +98,6 @@ def draw(chart: Chart, width: float = WIDTH) -> StyledFigure:
 
 
 def chart_files(chart: Chart, kinds: tuple[str, ...], pdf_width: float | None) -> dict[str, bytes]:
-    """By extension."""
+    """Return the chart's file of each kind, by extension."""
     figure = draw(chart)
     return {kind: (draw(chart, pdf_width) if kind == "pdf" and pdf_width else figure).as_bytes(kind) for kind in kinds}

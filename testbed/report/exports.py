@@ -7,7 +7,7 @@ import pandas as pd
 
 
 def csv_chunks(parts: Iterable[pd.DataFrame]) -> Iterator[bytes]:
-    """Full precision. A leading apostrophe keeps a spreadsheet from running text as a formula."""
+    """Numbers keep full precision. A leading apostrophe keeps a spreadsheet from running text as a formula."""
 
     def inert(cell: object) -> object:
         return f"'{cell}" if isinstance(cell, str) and re.match(r"\s*[=+\-@]", cell) else cell

@@ -12,12 +12,14 @@ from testbed.report.latex_text import as_latex
 COLUMN, PAGE = 226, 340
 # For each size of type, the width of an em.
 SIZES = {"small": 9.25, "footnotesize": 8.5, "scriptsize": 7.97, "tiny": 6.8}
-PADDING, LINES_PER_PAGE = 8, 36
+PADDING = 8
+LINES_PER_PAGE = 36
 # In ems, rounded up from Computer Modern's. The rest of ASCII takes a half.
 WIDTHS = dict.fromkeys("ijl.,:;'![]|", 0.28) | dict.fromkeys(" f-", 0.34) | dict.fromkeys("rst()I", 0.4)
 WIDTHS |= dict.fromkeys("bdhknpquvxy", 0.56) | dict.fromkeys("ABCDEFGHJKLNOPQRSTUVXYZ&@+=<>w", 0.78)
 WIDTHS |= dict.fromkeys("m%#", 0.84) | dict.fromkeys("MW", 1.03)
-BOLD, SUBSCRIPT = 1.16, 0.86
+BOLD = 1.16
+SUBSCRIPT = 0.86
 WITH_MARGIN = re.compile(r"([△▽ +−\d.,e%]+) ± ([−\d.,e%]+)")
 LONG_WORD = re.compile(r"\S{14,}")
 
@@ -33,23 +35,27 @@ class Layout:
 
 
 def latex_bytes(table: Table, run_name: str) -> bytes:
-    """Several floats, if one would be taller than a page."""
-    header, rows = [(text, False) for text in table.header], table.cells
+    """Set the table as one float, or as several if one would be taller than a page."""
+    header = [(text, False) for text in table.header]
+    rows = table.cells
     layout = _layout(list(zip(header, *rows, strict=True)), table.text_columns)
 
     def line(cells: list[tuple[str, bool]]) -> str:
         sides = ["right"] * table.text_columns + ["left"] * (len(cells) - table.text_columns)
         return " & ".join(map(partial(_cell, layout), cells, layout.widths, sides)) + r" \\"
 
-    pages, used = [list[str]()], 0
+    pages = [list[str]()]
+    used = 0
     for row in rows:
         lines = max(_lines(_width(*cell), width) for cell, width in zip(row, layout.widths, strict=True))
         if pages[-1] and used + lines > LINES_PER_PAGE:
-            pages, used = [*pages, []], 0
+            pages = [*pages, []]
+            used = 0
         pages[-1].append(line(row))
         used += lines
     label = f"tab:{re.sub('[^a-z0-9]+', '-', run_name.lower()).strip('-')}:{table.name}"
-    columns, text = "l" * table.text_columns + "r" * (len(header) - table.text_columns), []
+    columns = "l" * table.text_columns + "r" * (len(header) - table.text_columns)
+    text = []
     for number, body in enumerate(pages):
         text += [
             rf"\begin{{{layout.environment}}}",
@@ -65,12 +71,14 @@ def latex_bytes(table: Table, run_name: str) -> bytes:
 
 
 def _layout(columns: list[tuple[tuple[str, bool], ...]], text_columns: int) -> Layout:
-    """The first that fits. Numbers are broken only as a last resort, but their headings at once."""
+    """Return the first layout that fits. Numbers are broken only as a last resort, but their headings at once."""
     natural = [max(_width(*cell) for cell in column) for column in columns]
     by_words = [
         max(_width(word[:13], bold) for text, bold in column for word in [*text.split(), ""]) for column in columns
     ]
-    whole = [max([word, *(_width(*cell) for cell in own[1:])]) for word, own in zip(by_words, columns, strict=True)]
+    whole = [
+        max([word, *(_width(*cell) for cell in column[1:])]) for word, column in zip(by_words, columns, strict=True)
+    ]
     roomy = [max(word, min(width, 10)) for word, width in zip(by_words, whole, strict=True)]
     roomy[text_columns:] = whole[text_columns:]
     choices = [("table", COLUMN, "small", whole), ("table", COLUMN, "footnotesize", whole)]
@@ -88,7 +96,9 @@ def _layout(columns: list[tuple[tuple[str, bool], ...]], text_columns: int) -> L
 
 def _width(text: str, bold: bool) -> float:
     def of(sign: str) -> float:
-        return WIDTHS.get(sign, 0.5) if sign.isascii() else 4.8 if "U+" in as_latex(sign) else 0.78
+        if sign.isascii():
+            return WIDTHS.get(sign, 0.5)
+        return 4.8 if "U+" in as_latex(sign) else 0.78
 
     if found := WITH_MARGIN.fullmatch(text):
         return _width(found[1], bold) + SUBSCRIPT * _width(f"±{found[2]}", bold)
@@ -100,7 +110,8 @@ def _lines(width: float, room: float) -> int:
 
 
 def _cell(layout: Layout, cell: tuple[str, bool], room: float, ragged: str) -> str:
-    (text, bold), fits = cell, _lines(_width(*cell), room) == 1
+    text, bold = cell
+    fits = _lines(_width(*cell), room) == 1
     latex = as_latex(text) if fits else _breakable(text)
     if found := WITH_MARGIN.fullmatch(text):
         latex = rf"{as_latex(found[1])}\allowbreak\textsubscript{{{as_latex('±' + found[2])}}}"

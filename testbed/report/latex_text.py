@@ -65,7 +65,8 @@ def _letter(letter: str) -> str:
             return f"\\{in_text}{{{base}}}"
         if base in MATHEMATICS and in_mathematics:
             return f"$\\{in_mathematics}{{{MATHEMATICS[base]}}}$"
-    form, plain = unicodedata.decomposition(letter[0]).partition(" ")[0], unicodedata.normalize("NFKC", letter)
+    form = unicodedata.decomposition(letter[0]).partition(" ")[0]
+    plain = unicodedata.normalize("NFKC", letter)
     if form in ("<super>", "<sub>"):
         return f"\\text{form[1:-1]}script{{{as_latex(plain)}}}"
     if plain != letter:

@@ -1,4 +1,4 @@
-"""The report's blocks, in order."""
+"""The report's elements, in order."""
 
 from collections.abc import Iterator
 from itertools import pairwise
@@ -24,38 +24,42 @@ def subtitle(run: Run) -> str:
 
 
 def first_screen(run: Run) -> list[Element]:
-    said, warned, charts = overview.answer(run), overview.alerts(run), charts_of(run)
-    blocks: list[Element] = [Answer(said)] if said else []
-    blocks += [Findings(warned)] if warned else []
-    blocks += [charts[name] for name in overview.main_figures(run) if name in charts][:1]
-    blocks += overview.headline_tables(run)
+    said = overview.answer(run)
+    warned = overview.alerts(run)
+    charts = charts_of(run)
+    elements: list[Element] = [Answer(said)] if said else []
+    elements += [Findings(warned)] if warned else []
+    elements += [charts[name] for name in overview.main_figures(run) if name in charts][:1]
+    elements += overview.headline_tables(run)
     if rest := overview.findings(run)[len(warned) :]:
-        blocks += [Heading("Findings"), Findings(rest)]
-    return blocks
+        elements += [Heading("Findings"), Findings(rest)]
+    return elements
 
 
 def charts_of(run: Run) -> dict[str, Chart]:
-    """By name, the main one first."""
-    charts = {block.name: block for block in sections(run) if isinstance(block, Chart)}
+    """Return the charts by name, the main one first."""
+    charts = {element.name: element for element in sections(run) if isinstance(element, Chart)}
     main = [name for name in overview.main_figures(run) if name in charts][:1]
     return {name: charts[name] for name in main} | charts
 
 
 @once_a_run
 def sections(run: Run) -> list[Element]:
-    return [block for study in presenters(run) for block in study.section() if block]
+    return [element for study in presenters(run) for element in study.section() if element]
 
 
 def outline(run: Run) -> list[Element]:
-    blocks = first_screen(run)
-    shown = {(block.type, block.name) for block in blocks if isinstance(block, Chart | Table)}
-    blocks += [block for block in sections(run) if (block.type, getattr(block, "name", "")) not in shown]
-    blocks += [*_failures(run), Heading("Methods"), SETTING]
+    elements = first_screen(run)
+    shown = {(element.type, element.name) for element in elements if isinstance(element, Chart | Table)}
+    elements += [element for element in sections(run) if (element.type, getattr(element, "name", "")) not in shown]
+    elements += [*_failures(run), Heading("Methods"), SETTING]
     # A heading can have lost all that stood under it to the first screen.
-    blocks = [block for block, below in pairwise([*blocks, SETTING]) if not block.type == below.type == "heading"]
+    elements = [
+        element for element, below in pairwise([*elements, SETTING]) if not element.type == below.type == "heading"
+    ]
     for study in presenters(run):
-        blocks += [block for block in study.methods() if block not in blocks]
-    return [*blocks, *_reproduction(run)]
+        elements += [element for element in study.methods() if element not in elements]
+    return [*elements, *_reproduction(run)]
 
 
 def _values(run: Run, key: str) -> str:

@@ -50,7 +50,7 @@ def alerts(run: Run, with_problems: bool = True) -> list[Finding]:
 
 def findings(run: Run, with_problems: bool = True) -> list[Finding]:
     """The alerts come first."""
-    found = alerts(run, with_problems) + [each for own in _on_first_screen(run) for each in own.findings()]
+    found = alerts(run, with_problems) + [each for presenter in _on_first_screen(run) for each in presenter.findings()]
     if not found and not problems(run):
         return [Finding("Nothing was compared", "add a study's section, such as `audit`, to the scenario.")]
     return found

@@ -1,4 +1,4 @@
-"""Fill the templates for HTML and PDF from the same blocks."""
+"""Fill the templates for HTML and PDF from the same elements."""
 
 import base64
 import json
@@ -20,14 +20,14 @@ FORMULA_PAGE = "#set page(width: auto, height: auto, margin: 4pt, fill: none)\n#
 PAGES = jinja2.Environment(loader=jinja2.PackageLoader("testbed.report"), autoescape=True, trim_blocks=True)
 
 
-def key_of(block: Element) -> str:
-    """What a block keeps from one setting to the next; empty if it has no name."""
-    return f"{block.type} {name}" if (name := getattr(block, "name", "")) else ""
+def key_of(element: Element) -> str:
+    """An element keeps this key from one setting to the next. It is empty if the element has no name."""
+    return f"{element.type} {name}" if (name := getattr(element, "name", "")) else ""
 
 
 @dataclass(frozen=True)
 class Document:
-    """`pictures` has each chart's SVG, by its `id`. `others` has, by point, the blocks that differ at that setting."""
+    """`pictures` has each chart's SVG, by its `id`. `others` has, by point, the elements that differ there."""
 
     title: str
     subtitle: str
@@ -38,20 +38,20 @@ class Document:
 
     def pdf(self) -> bytes:
         files = {f"{each.name}.svg": self.pictures[id(each)] for each in self.blocks if isinstance(each, Chart)}
-        entries = [_plain(block) | {"number": number} for block, number in self._numbered()]
+        entries = [_plain(element) | {"number": number} for element, number in self._numbered()]
         files["content.json"] = json.dumps(self._head() | {"blocks": entries}).encode()
         return _typeset((resources.files("testbed.report") / "templates/report.typ").read_text("utf-8"), files, "pdf")
 
     def html(self, template: str = "report.html") -> str:
         entries = []
-        for block, number in self._numbered():
+        for element, number in self._numbered():
             variants = {
                 point: self._with_picture(other) | {"number": number}
-                for point, own in self.others.items()
-                for other in own
-                if key_of(other) == key_of(block)
+                for point, differing in self.others.items()
+                for other in differing
+                if key_of(other) == key_of(element)
             }
-            entries.append(self._with_picture(block) | {"number": number, "variants": variants})
+            entries.append(self._with_picture(element) | {"number": number, "variants": variants})
         settings = self.settings if any(self.others.values()) else {}
         return PAGES.get_template(template).render(self._head() | {"blocks": entries, "settings": settings})
 
@@ -59,33 +59,44 @@ class Document:
         return {"title": self.title, "subtitle": self.subtitle, "symbols": SYMBOLS}
 
     def _numbered(self) -> list[tuple[Element, str]]:
-        counts, numbered = Counter[str](), []
-        for block in self.blocks:
-            series = ("Table A" if block.folded else "Table ") if isinstance(block, Table) else ""
-            series = "Figure " if isinstance(block, Chart) else series
+        counts = Counter[str]()
+        numbered = []
+        for element in self.blocks:
+            if isinstance(element, Table):
+                series = "Table A" if element.folded else "Table "
+            else:
+                series = "Figure " if isinstance(element, Chart) else ""
             counts[series] += 1
-            numbered.append((block, f"{series}{counts[series]}." if series else ""))
+            numbered.append((element, f"{series}{counts[series]}." if series else ""))
         return numbered
 
-    def _with_picture(self, block: Element) -> dict[str, Any]:
-        if isinstance(block, Formula):
-            picture = _typeset(f"{FORMULA_PAGE}$ {block.source} $", {}, "svg")
+    def _with_picture(self, element: Element) -> dict[str, Any]:
+        if isinstance(element, Formula):
+            picture = _typeset(f"{FORMULA_PAGE}$ {element.source} $", {}, "svg")
         else:
-            picture = self.pictures.get(id(block), b"")
-        return _plain(block) | {"data": base64.b64encode(picture).decode()}
+            picture = self.pictures.get(id(element), b"")
+        return _plain(element) | {"data": base64.b64encode(picture).decode()}
 
 
-def _plain(block: Element) -> dict[str, Any]:
-    if isinstance(block, Chart):
+def _plain(element: Element) -> dict[str, Any]:
+    if isinstance(element, Chart):
         # Even one method's rows can pass a page, if its label is long enough.
-        scale = min(1.0, MAX_HEIGHT / height_of(block))
-        return {"type": block.type, "name": block.name, "caption": block.caption, "alt": block.alt, "scale": scale}
-    if isinstance(block, Table):
-        shared = {name: getattr(block, name) for name in ("type", "header", "text_columns", "tones", "folded", "cells")}
-        return shared | {"caption": block.full_caption}
-    if isinstance(block, Findings):
-        return {"type": block.type, "findings": [vars(each) | {"value": None} for each in block.findings]}
-    return vars(block)
+        scale = min(1.0, MAX_HEIGHT / height_of(element))
+        return {
+            "type": element.type,
+            "name": element.name,
+            "caption": element.caption,
+            "alt": element.alt,
+            "scale": scale,
+        }
+    if isinstance(element, Table):
+        shared = {
+            name: getattr(element, name) for name in ("type", "header", "text_columns", "tones", "folded", "cells")
+        }
+        return shared | {"caption": element.full_caption}
+    if isinstance(element, Findings):
+        return {"type": element.type, "findings": [vars(each) | {"value": None} for each in element.findings]}
+    return vars(element)
 
 
 def _typeset(source: str, files: dict[str, bytes], kind: Any) -> bytes:
