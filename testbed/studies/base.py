@@ -37,8 +37,8 @@ class Outputs:
                 yield (table := output[name]).assign(**tags)[[*tags, *table.columns]]
 
     def joined(self, *names: str) -> Tables:
-        """Those of these tables that any task has."""
-        return {name: pd.concat(own, ignore_index=True) for name in names if (own := list(self.tagged(name)))}
+        """Join each named table over the tasks, leaving out a name that no task has."""
+        return {name: pd.concat(parts, ignore_index=True) for name in names if (parts := list(self.tagged(name)))}
 
     def each(self, name: str, point: int, **wanted: object) -> Iterator[Any]:
         """One output of each task at this point that has it and whose tags include those wanted."""
@@ -99,7 +99,7 @@ class Study(Options):
 
     @classmethod
     def applies_to(cls, source: Source) -> bool:
-        """For a study without a section."""
+        """Tell whether a study without a section runs on this source."""
         return True
 
     def mistakes(self, source: Source) -> Iterator[Mistake]:
@@ -115,7 +115,7 @@ class Study(Options):
         return []
 
     def completed(self, source: Source) -> Self:
-        """With the options that follow from the source."""
+        """Return the study with the options that follow from the source filled in."""
         return self
 
     def tasks(self, source: Source, size: Size) -> Iterator[Task]:
@@ -123,10 +123,10 @@ class Study(Options):
 
     @classmethod
     def summarise(cls, outputs: Outputs) -> Tables:
-        """The tables, apart from the large ones."""
+        """Make the study's tables, apart from the large ones."""
         raise NotImplementedError
 
     @classmethod
     def result(cls, run: Run) -> Result | None:
-        """None if the run holds nothing of this study."""
+        """Return the study's result, or None if the run holds nothing of it."""
         raise NotImplementedError

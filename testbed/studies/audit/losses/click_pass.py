@@ -41,7 +41,7 @@ def has_item_weights(estimator: Estimator) -> bool:
 
 @dataclass
 class Sums:
-    """Over some blocks. `totals` are replications × parts, with two parts where the estimator needs them apart."""
+    """Sums over some blocks. `totals` are replications × parts, with two where the estimator needs them apart."""
 
     expected_clicks: Array
     ideal: dict[Target, Array] = field(default_factory=dict)
@@ -66,7 +66,8 @@ class ClickPass:
 
     def run(self, batches: list[Batch]) -> tuple[Sums, dict[Key, Array]]:
         """The exact sums, and the draws of the estimators that never need a whole click matrix."""
-        world, by_name = self.inputs.world, {estimator.name: estimator for estimator in self.estimators}
+        world = self.inputs.world
+        by_name = {estimator.name: estimator for estimator in self.estimators}
         by_item = [e for e in self.estimators if isinstance(e, WeightedEstimator) and has_item_weights(e)]
         draws = defaultdict(list)
         for batch in batches:
@@ -77,7 +78,8 @@ class ClickPass:
             if batch is batches[0]:
                 first = sums
             for key, totals in sums.totals.items():
-                estimator, parts = by_name[key[1]], totals.T / world.cells
+                estimator = by_name[key[1]]
+                parts = totals.T / world.cells
                 draws[key].append(estimator.combine(*parts) if isinstance(estimator, CoupledEstimator) else sum(parts))
         return first, {key: np.concatenate(parts) for key, parts in draws.items()}
 
@@ -87,8 +89,10 @@ class ClickPass:
 
     def _block_sums(self, batch: Batch, item_weights: dict[str, ItemWeights], with_exact: bool, rows: slice) -> Sums:
         block = self.inputs.world.block(rows)
-        targets, chance = self._local_losses(block), block.click_chance
-        sums, adders = Sums(chance.sum(axis=0)), []
+        targets = self._local_losses(block)
+        chance = block.click_chance
+        sums = Sums(chance.sum(axis=0))
+        adders = []
         parts = {each.name: _parts_summed(each) for each in self.estimators}
         shared = JumpSums(len(targets) * sum(parts.values()), block, batch.size)
         if with_exact:

@@ -12,13 +12,15 @@ from testbed.estimators.losses import local_losses
 from testbed.studies.audit.losses.options import AuditOptions
 from testbed.worlds.world import Block, World
 
-STEPS_PER_DECADE, DECADES = 100, 9
+STEPS_PER_DECADE = 100
+DECADES = 9
 FLOORS = np.append(0, np.logspace(-DECADES, 0, DECADES * STEPS_PER_DECADE + 1))
 
 
 def clipping_sums(world: World, audit: AuditOptions, block: Block) -> Array:
-    """For each prediction and loss, what `clipping_curves` needs of this block."""
-    theta, sums = np.maximum(block.theta, NEVER_EXPOSED), []
+    """Return what `clipping_curves` needs of this block, as (prediction, loss) pairs × six sums × bins."""
+    theta = np.maximum(block.theta, NEVER_EXPOSED)
+    sums = []
     # A cell in bin n is clipped by FLOORS[n] and all higher floors.
     cells = np.searchsorted(FLOORS, theta, side="right"), theta, block.click_chance, block.gamma
     for predicted in (prediction.of(world, block) for prediction in audit.predictions):
@@ -27,10 +29,11 @@ def clipping_sums(world: World, audit: AuditOptions, block: Block) -> Array:
 
 
 def clipping_curves(world: World, audit: AuditOptions, all_sums: Array) -> pd.DataFrame:
-    """With true propensities, for no floor (0) and for floors 2.3% apart. `best` marks the least MSE."""
+    """Tabulate bias and variance given true θ, for no floor (0) and floors 2.3% apart. `best` marks the least MSE."""
     curves = []
     for (prediction, loss), sums in zip(product(audit.predictions, audit.losses), all_sums, strict=True):
-        clipped, unclipped = np.cumsum(sums, axis=1)[:, :-1], np.cumsum(sums[:, ::-1], axis=1)[:, -2::-1]
+        clipped = np.cumsum(sums, axis=1)[:, :-1]
+        unclipped = np.cumsum(sums[:, ::-1], axis=1)[:, -2::-1]
         floors = np.maximum(FLOORS, NEVER_EXPOSED)
         bias = (clipped[0] / floors + unclipped[1] - sums[4].sum()) / world.cells
         variance = (clipped[2] / floors**2 + unclipped[3]) / world.cells**2
@@ -47,13 +50,17 @@ def clipping_curves(world: World, audit: AuditOptions, all_sums: Array) -> pd.Da
 def _binned_sums(
     bins: Array, theta: Array, chance: Array, gamma: Array, if_relevant: Array, if_irrelevant: Array, size: int
 ) -> Array:
-    """Six sums × bins. `bins` and `theta` may be one row that stands for all users."""
+    """Return six sums × bins from arrays of users × items. `bins` and `theta` may be one row for all users."""
     sums = np.zeros((size, 6))
     for user in range(len(chance)):
         row = user % len(theta)
         for item in range(chance.shape[1]):
-            p, gap, place = chance[user, item], if_relevant[user, item] - if_irrelevant[user, item], bins[row, item]
-            gain, spread, weight = p * gap, p * (1 - p) * gap**2, 1 / theta[row, item]
+            p = chance[user, item]
+            gap = if_relevant[user, item] - if_irrelevant[user, item]
+            place = bins[row, item]
+            gain = p * gap
+            spread = p * (1 - p) * gap**2
+            weight = 1 / theta[row, item]
             sums[place, 0] += gain
             sums[place, 1] += gain * weight
             sums[place, 2] += spread

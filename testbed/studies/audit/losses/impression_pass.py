@@ -14,8 +14,10 @@ from testbed.studies.audit.simulation.monte_carlo import Batch, ItemWeights, add
 class ImpressionPass(ClickPass):
     def _block_sums(self, batch: Batch, item_weights: dict[str, ItemWeights], with_exact: bool, rows: slice) -> Sums:
         block = self.inputs.world.block(rows)
-        targets, outcomes = self._local_losses(block), ImpressionOutcomes.of(block)
-        sums, series = Sums(block.click_chance.sum(axis=0)), list[tuple[Array, Array]]()
+        targets = self._local_losses(block)
+        outcomes = ImpressionOutcomes.of(block)
+        sums = Sums(block.click_chance.sum(axis=0))
+        series = list[tuple[Array, Array]]()
         if with_exact:
             sums.ideal = {target: exact.ideal_loss(block.gamma, losses) for target, losses in targets.items()}
         for estimator in self.estimators:
@@ -25,7 +27,8 @@ class ImpressionPass(ClickPass):
                 errors = outcomes.expected(weights[0]) - block.gamma, outcomes.expected(weights[1]) - 1 + block.gamma
                 sums.weight_error[estimator.name] = float(np.abs(errors).max())
             for target, losses in targets.items():
-                key, parts = (target, estimator.name), np.array(stand_in._terms(weights, losses))
+                key = target, estimator.name
+                parts = np.array(stand_in._terms(weights, losses))
                 loss = parts[0] if isinstance(stand_in, SNIPS) else parts[0] + parts[1]
                 if with_exact:
                     sums.moments[key] = outcomes.moments(loss)

@@ -34,7 +34,9 @@ def insights(world: World, audit: AuditOptions, seed: Seed) -> dict[str, pd.Data
         by_estimator = [_propensity_sums(inputs, estimator, block) for estimator in weighted]
         return _limit_ndcgs(inputs, exact, block), by_estimator, clipping_sums(world, audit, block) if clips else 0.0
 
-    by_user, by_block, clipping = [], [], np.zeros(1)
+    by_user = []
+    by_block = []
+    clipping = np.zeros(1)
     for ndcgs, propensity_sums, binned in ordered_map(visit, world.row_blocks):
         by_user.append(ndcgs)
         by_block.append(propensity_sums)
@@ -51,7 +53,7 @@ def insights(world: World, audit: AuditOptions, seed: Seed) -> dict[str, pd.Data
 
 
 def _limit_ndcgs(inputs: EstimatorInputs, estimators: list[PointwiseEstimator], block: Block) -> Array:
-    """Estimators × users: the nDCG@10, over all items, of the prediction that minimises the expected loss."""
+    """Return the nDCG@10, over all items, of the prediction with the least expected loss, as estimators × users."""
     ideal = Ranking(block.gamma, block.gamma, np.ones(block.gamma.shape, bool), LIMIT_METRIC.k)
     best = ideal.unnormalised(LIMIT_METRIC)
     found = [replace(ideal, scores=_limit(inputs, each, block)).unnormalised(LIMIT_METRIC) for each in estimators]
@@ -59,7 +61,7 @@ def _limit_ndcgs(inputs: EstimatorInputs, estimators: list[PointwiseEstimator], 
 
 
 def _limit(inputs: EstimatorInputs, estimator: PointwiseEstimator, block: Block) -> Array:
-    """E[w¹]/(E[w¹] + E[w⁰])."""
+    """Return the prediction with the least expected loss, E[w¹]/(E[w¹] + E[w⁰]), as users × items."""
     if estimator.needs().impressions:
         outcomes = ImpressionOutcomes.of(block)
         relevant, irrelevant = map(outcomes.expected, outcomes.weights(estimator, inputs.cells(estimator, block)))

@@ -18,8 +18,11 @@ from testbed.worlds.world import Block
 
 
 def ideal_pair_loss(gamma: Array, prediction: Array) -> float:
-    """Σ γᵢ(1−γⱼ)ℓᵢⱼ over users and pairs."""
-    return sum(own @ pair_losses(predicted) @ (1 - own) for own, predicted in zip(gamma, prediction, strict=True))
+    """Sum γᵢ(1−γⱼ)ℓᵢⱼ over users and pairs. Both arrays are users × items."""
+    return sum(
+        relevance @ pair_losses(predicted) @ (1 - relevance)
+        for relevance, predicted in zip(gamma, prediction, strict=True)
+    )
 
 
 def pair_weight_error(inputs: EstimatorInputs, estimator: PairwiseEstimator) -> float:
@@ -48,19 +51,21 @@ def _block_sums(
     block = inputs.world.block(rows)
     weights = inputs.weights(estimator, block).possible(block.click_chance)
     clicks = [_clicks_by_user(block, batch) for batch in batches]
-    moments, totals = [], np.zeros(sum(batch.size for batch in batches))
+    moments = []
+    totals = np.zeros(sum(batch.size for batch in batches))
     for user, predicted in enumerate(prediction.of(inputs.world, block)):
-        losses, own = pair_losses(predicted), OutcomeWeights(*(weight[user] for weight in weights))
-        moments.append(_user_moments(losses, own, block.click_chance[user]))
+        losses = pair_losses(predicted)
+        user_weights = OutcomeWeights(*(weight[user] for weight in weights))
+        moments.append(_user_moments(losses, user_weights, block.click_chance[user]))
         drawn = [
             by_user[user * batch.size : (user + 1) * batch.size] for by_user, batch in zip(clicks, batches, strict=True)
         ]
-        totals += np.concatenate([_user_losses(losses, own, part.toarray()) for part in drawn])
+        totals += np.concatenate([_user_losses(losses, user_weights, part.toarray()) for part in drawn])
     return reduce(add, moments), totals
 
 
 def _clicks_by_user(block: Block, batch: Batch) -> sparse.csr_array:
-    """A row for each (user, replication)."""
+    """Draw the clicks, with a row for each (user, replication) and a column for each item."""
     users, items = block.gamma.shape
     cell, item, replication = (
         np.concatenate(column).astype(np.int32) for column in zip(*batch.draw(block), strict=True)

@@ -24,7 +24,7 @@ class LowestRmse:
 
     @property
     def most_often(self) -> tuple[list[str], int]:
-        """Those that have or share the lowest RMSE in the most settings, and in how many."""
+        """The estimators that have or share the lowest RMSE in the most settings, and in how many."""
         tally = Counter[str]()
         for labels, times in self.wins.items():
             tally.update(dict.fromkeys(labels, times))
@@ -43,11 +43,12 @@ class ErrorRatio:
 
 
 class AuditResult(BiasResult):
-    name, case = "audit", ["prediction", "loss"]
+    name = "audit"
+    case = ["prediction", "loss"]
 
     @property
     def error_ratios(self) -> list[ErrorRatio]:
-        """Of the estimators in focus, against the baseline named, else IPS, else the first other one."""
+        """Compare each estimator in focus with the baseline named, else with IPS, else with the first other one."""
         if (table := self.run.tables.get("lowest_rmse")) is None:
             return []
         others = [label for label in table.estimator.unique() if label not in self.in_focus]
@@ -56,18 +57,20 @@ class AuditResult(BiasResult):
             rival = table[(table.estimator == baseline) & (table.rmse > 0)]
             for label in self.in_focus:
                 pairs = table[table.estimator == label].merge(rival, on=with_world(table, *SETTING))
-                ratios, exact = tuple(pairs.rmse_x / pairs.rmse_y), bool((pairs.exact_x & pairs.exact_y).all())
+                ratios = tuple(pairs.rmse_x / pairs.rmse_y)
+                exact = bool((pairs.exact_x & pairs.exact_y).all())
                 found += [ErrorRatio(label, baseline, ratios, exact)] if ratios else []
         return found
 
     @property
     def lowest(self) -> LowestRmse | None:
         """An estimator without a rival in some setting wins nothing there."""
-        table, rows = self.run.tables.get("lowest_rmse"), self.rows
-        if (
-            table is None
-            or (contested := table[table.groupby(with_world(table, *SETTING)).estimator.transform("size") > 1]).empty
-        ):
+        table = self.run.tables.get("lowest_rmse")
+        rows = self.rows
+        if table is None:
+            return None
+        contested = table[table.groupby(with_world(table, *SETTING)).estimator.transform("size") > 1]
+        if contested.empty:
             return None
         level = contested[contested.level_with_lowest]
         wins = level.groupby(with_world(table, *SETTING), sort=False).estimator.agg(tuple).value_counts().to_dict()
@@ -77,7 +80,7 @@ class AuditResult(BiasResult):
         )
 
     def lowest_throughout(self, rows: pd.DataFrame) -> set[str]:
-        """Those that have or share the lowest RMSE in every setting of these rows, if anything competes."""
+        """Return the estimators that have or share the lowest RMSE in every setting of these rows, if any compete."""
         if (table := self.run.tables.get("lowest_rmse")) is None or table.estimator.nunique() < 2:
             return set()
         settings = rows[with_world(rows, *SETTING)].drop_duplicates()
@@ -102,10 +105,12 @@ def lowest_rmse(audit: pd.DataFrame) -> pd.DataFrame:
     """
     audit = audit[audit.test != "none"].reset_index(drop=True)
     table = audit[[*with_world(audit, "point"), "prediction", "loss", "estimator"]].copy()
-    table["rmse"], table["exact"] = audit.exact_rmse.fillna(audit.rmse), audit.exact_rmse.notna()
+    table["rmse"] = audit.exact_rmse.fillna(audit.rmse)
+    table["exact"] = audit.exact_rmse.notna()
     groups = table.groupby(with_world(table, *SETTING), sort=False).rmse
     best = groups.transform("idxmin").astype(int).to_numpy()
-    least, error = table.rmse[best].to_numpy(), audit.rmse_se.where(~table.exact, 0).to_numpy()
+    least = table.rmse[best].to_numpy()
+    error = audit.rmse_se.where(~table.exact, 0).to_numpy()
     table["lowest"] = table.index == best
     table["level_with_lowest"] = table.rmse <= least * (1 + 1e-9) + 2 * np.hypot(error, error[best])
     rival = groups.transform(lambda rmse: rmse.nsmallest(2).iloc[-1]).where(table.lowest, least)

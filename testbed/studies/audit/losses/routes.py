@@ -34,7 +34,7 @@ def needs_whole_matrix(estimator: Estimator) -> bool:
 
 
 def audit_losses(world: World, audit: AuditOptions, seed: Seed) -> dict[str, pd.DataFrame]:
-    """Exact facts and raw draws. Every estimator sees the same clicks."""
+    """Tabulate the exact facts and the raw draws. Every estimator sees the same clicks."""
     inputs = EstimatorInputs.for_estimators(world, audit.estimators, seed)
     drawn = batches(audit.replications, seed)
     rows, by_popularity = _pointwise_rows(inputs, audit, drawn)
@@ -49,19 +49,22 @@ def _pointwise_rows(
     estimators = [estimator for estimator in audit.estimators if not isinstance(estimator, PairwiseEstimator)]
     if not estimators:
         return [], []
-    passes, draws = {}, dict[Key, Array]()
+    passes = {}
+    draws = dict[Key, Array]()
     for shown, route in (False, ClickPass), (True, ImpressionPass):
-        if own := [estimator for estimator in estimators if estimator.needs().impressions == shown]:
-            passes[shown], own_draws = route(inputs, audit.predictions, audit.losses, own).run(drawn)
-            draws |= own_draws
+        if routed := [estimator for estimator in estimators if estimator.needs().impressions == shown]:
+            passes[shown], routed_draws = route(inputs, audit.predictions, audit.losses, routed).run(drawn)
+            draws |= routed_draws
     requests: list[Request] = [(p, loss, e) for p in audit.predictions for loss in audit.losses for e in estimators]
     if slow := [request for request in requests if needs_whole_matrix(request[2])]:
         for (prediction, loss, estimator), values in zip(slow, replay_draws(inputs, slow, drawn), strict=True):
             draws[(prediction.name, loss), estimator.name] = values
     rows, by_popularity = [], []
     for prediction, loss, estimator in requests:
-        target, sums = (prediction.name, loss), passes[estimator.needs().impressions]
-        ideal, moments = sums.ideal[target], sums.moments[target, estimator.name]
+        target = prediction.name, loss
+        sums = passes[estimator.needs().impressions]
+        ideal = sums.ideal[target]
+        moments = sums.moments[target, estimator.name]
         exact = isinstance(estimator, PointwiseEstimator) and has_fixed_weights(estimator)
         names = {"prediction": prediction.name, "loss": loss, "estimator": estimator.name}
         facts = moments.facts(world.cells, exact, exact and not world.slates)
@@ -77,7 +80,8 @@ def _pointwise_rows(
 
 
 def _pairwise_rows(inputs: EstimatorInputs, audit: AuditOptions, drawn: list[Batch]) -> list[Row]:
-    world, rows = inputs.world, []
+    world = inputs.world
+    rows = []
     pairs = world.cells * (world.items - 1)
     estimators = [estimator for estimator in audit.estimators if isinstance(estimator, PairwiseEstimator)]
     for prediction in audit.predictions if estimators else []:

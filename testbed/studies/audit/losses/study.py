@@ -85,7 +85,9 @@ def _without_broken_estimators(work: Callable[..., Tables], source: Source, audi
     def is_built_in(estimator: Estimator) -> bool:
         return all(part.is_built_in for part in walk(estimator) if isinstance(part, Part))
 
-    together, others, failures = with_only(audit.estimators), list(audit.estimators), []
+    together = with_only(audit.estimators)
+    others = list(audit.estimators)
+    failures = []
     if not isinstance(together, Incomplete) or len(others) == 1:
         return together
     for suspect in sorted(others, key=is_built_in):
@@ -95,11 +97,12 @@ def _without_broken_estimators(work: Callable[..., Tables], source: Source, audi
             if others and isinstance(output := with_only(others), dict):
                 return Incomplete(output, failures)
     # If all fail alike, the fault lies in what they share: the world or a prediction.
-    return together if others or len({own.message for own in failures}) == 1 else Incomplete({}, failures)
+    return together if others or len({failure.message for failure in failures}) == 1 else Incomplete({}, failures)
 
 
 def _cost(size: Size, audit: Audit, slate: int) -> Cost:
-    targets, batch = len(audit.predictions) * len(audit.losses), min(audit.replications, BATCH_REPLICATIONS)
+    targets = len(audit.predictions) * len(audit.losses)
+    batch = min(audit.replications, BATCH_REPLICATIONS)
     rows = targets * len(audit.estimators)
     memory = size.resident + 16 * size.block * (12 + 3 * targets + rows) + 100 * rows * audit.replications
     memory += 250 * rows * size.items

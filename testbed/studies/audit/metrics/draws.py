@@ -21,7 +21,8 @@ from testbed.studies.audit.verdicts.rows import Row, row_tables
 
 
 def audit_metrics(source: Source, audit: MetricAuditOptions) -> dict[str, pd.DataFrame]:
-    world, seed = source.world(), source.stream("audit")
+    world = source.world()
+    seed = source.stream("audit")
     inputs = EstimatorInputs.gather(world, [audit.propensity], seed)
     thetas = DenseTheta.prepare(inputs, [audit.propensity])
     credits = {
@@ -45,14 +46,16 @@ def audit_metrics(source: Source, audit: MetricAuditOptions) -> dict[str, pd.Dat
     if audit.test_share:
         draws, ideals, true_metrics = held_out_draws(world, audit, thetas, drawn, seed)
     else:
-        draws, gamma = np.array(list(ordered_map(on_fresh_clicks, drawn))).T, world.gamma()
+        draws = np.array(list(ordered_map(on_fresh_clicks, drawn))).T
+        gamma = world.gamma()
         truths = {key: ((credit * gamma).sum(axis=1), gamma.sum(axis=1)) for key, credit in credits.items()}
         ideals = np.array([average(metric, weighting, *truths[ranker, metric]) for ranker, metric, weighting in keys])
         true_metrics = np.array([average(metric, "naive", *truths[ranker, metric]) for ranker, metric, _ in keys])
     share = audit.test_share or 1.0
     chance = share * world.stack(lambda block: block.click_chance)
     theta = world.stack(lambda block: np.maximum(inputs.theta(audit.propensity, block), NEVER_EXPOSED))
-    known, rows = isinstance(audit.propensity, KnownPropensity), []
+    known = isinstance(audit.propensity, KnownPropensity)
+    rows = []
     for (ranker, metric, weighting), values, ideal, true_metric in zip(keys, draws, ideals, true_metrics, strict=True):
         credit = credits[ranker, metric]
         jump = credit * (chance > 0) * (1 if weighting == "naive" else click_weight(theta, share))
@@ -81,7 +84,8 @@ def _choices(rows: list[Row]) -> pd.DataFrame:
         groups.setdefault((row.names["metric"], row.names["estimator"]), []).append(row)
     choices = []
     for (metric, estimator), rankers in groups.items():
-        truth, draws = np.array([row.facts["true_metric"] for row in rankers]), np.array([row.draws for row in rankers])
+        truth = np.array([row.facts["true_metric"] for row in rankers])
+        draws = np.array([row.draws for row in rankers])
         picked = draws == draws.max(axis=0)
         right = (truth == truth.max()) @ (picked / picked.sum(axis=0))
         best = rankers[truth.argmax()].names["ranker"]

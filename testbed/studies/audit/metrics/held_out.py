@@ -24,12 +24,15 @@ from testbed.worlds.world import World
 def held_out_draws(
     world: World, audit: MetricAuditOptions, thetas: DenseTheta, drawn: Iterable[Array], seed: Seed
 ) -> tuple[Array, Array, Array]:
-    """By ranker × metric × estimator: the draws, their target, and the plain metric on the true gains.
+    """Return the draws, their target, and the plain metric on the true gains.
 
+    Each has a row for every (ranker, metric, estimator), and the draws have a column for every replication.
     The candidates, and so the target, differ between draws. Each draw is therefore its own error plus the mean target.
     """
     assert audit.test_share
-    share, scoring, everything = audit.test_share, Scoring(metrics=audit.metrics), {"all": np.ones(world.items, bool)}
+    share = audit.test_share
+    scoring = Scoring(metrics=audit.metrics)
+    everything = {"all": np.ones(world.items, bool)}
     rankers = [ranker.whole(world) for ranker in audit.rankers]
     gain = world.stack(lambda block: block.relevance_if_unclicked(kept=1 - share))
 
@@ -38,15 +41,16 @@ def held_out_draws(
         log = Observed(sparse.csr_array(clicks, dtype=np.float32), numbered_ids(world.users), numbered_ids(world.items))
         split = hold_out(log, Stored(thetas.of(audit.propensity, clicks)), share, seed.child("split", number))
         trained = split.observed.clicks.toarray() > 0
-        users, found = trained.any(axis=1), []
+        users = trained.any(axis=1)
+        found = []
         for scores in rankers:
             values = evaluate(Learned(Stored(scores)), split, scoring, everything)["all"].values
             for metric in audit.metrics:
                 ranking = Ranking(scores, gain, ~trained, metric.k)
                 truth = ranking.unnormalised(metric)[users], ranking.available(metric)[users]
                 for weighting in audit.estimators:
-                    own = values[Reported(metric, weighting)]
-                    estimate = 0.0 if np.isnan(own).all() else float(np.nanmean(own))
+                    by_user = values[Reported(metric, weighting)]
+                    estimate = 0.0 if np.isnan(by_user).all() else float(np.nanmean(by_user))
                     found.append((estimate, average(metric, weighting, *truth), average(metric, "naive", *truth)))
         return found
 

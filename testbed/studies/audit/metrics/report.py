@@ -11,7 +11,9 @@ from testbed.studies.audit.verdicts.report.presenter import BiasPresenter
 
 
 class MetricAuditPresenter(BiasPresenter[MetricAuditResult]):
-    truth, in_plain_words, audited = "true value", "a model's ranking quality", "rankers"
+    truth = "true value"
+    in_plain_words = "a model's ranking quality"
+    audited = "rankers"
     main_figures = ("metric_audit_bias",)
 
     def case_title(self, first: str, second: str) -> str:
@@ -55,7 +57,11 @@ class MetricAuditPresenter(BiasPresenter[MetricAuditResult]):
 
 def _how_often(share: float) -> str:
     """Only never and always round to 0% and 100%."""
-    return "under 1%" if 0 < share < 0.01 else "over 99%" if 0.99 < share < 1 else f"{share:.0%}"
+    if 0 < share < 0.01:
+        return "under 1%"
+    if 0.99 < share < 1:
+        return "over 99%"
+    return f"{share:.0%}"
 
 
 def _choice_table(run: Run) -> Table:

@@ -14,7 +14,8 @@ class RankerChoice:
 
 
 class MetricAuditResult(BiasResult):
-    name, case = "metric_audit", ["ranker", "metric"]
+    name = "metric_audit"
+    case = ["ranker", "metric"]
 
     @property
     def choices(self) -> list[RankerChoice]:

@@ -12,7 +12,7 @@ from testbed.studies.audit.simulation.outcomes import Outcomes, OutcomeWeights
 
 @dataclass(frozen=True)
 class Moments:
-    """Sums, kept apart by item. `max_jump` bounds how far one independent term can lie from its mean."""
+    """Each array has one entry per item. `max_jump` bounds how far one independent term can lie from its mean."""
 
     mean: Array
     variance: Array
@@ -24,7 +24,7 @@ class Moments:
         return Moments(*sums, np.maximum(self.max_jump, other.max_jump))
 
     def facts(self, terms: float, exact_mean: bool, exact_variance: bool) -> dict[str, float]:
-        """For the average over `terms`. The Lyapunov ratio guards the normal approximation even where it is a proxy."""
+        """Describe the mean over `terms`. The Lyapunov ratio guards the normal approximation even as a proxy."""
         variance = self.variance.sum()
         return {
             "exact_mean": self.mean.sum() / terms if exact_mean else np.nan,
@@ -40,7 +40,7 @@ def moments(outcomes: Outcomes, chance: Array) -> Moments:
 
 
 def ideal_loss(gamma: Array, losses: LocalLosses) -> Array:
-    """Σ[γδ¹ + (1−γ)δ⁰] for each item."""
+    """Sum γδ¹ + (1−γ)δ⁰ over users, for each item. `gamma` is users × items."""
     return np.einsum("ui,ui->i", gamma, losses.if_relevant) + np.einsum("ui,ui->i", 1 - gamma, losses.if_irrelevant)
 
 
@@ -56,7 +56,8 @@ def _moments(jump: Array, chance: Array) -> tuple[Array, Array, Array, Array]:
     for user in range(users):
         jumps, chances = jump[user], chance[user]
         for item in range(items):
-            p, size = chances[item], abs(jumps[item])
+            p = chances[item]
+            size = abs(jumps[item])
             spread = p * (1 - p) * size * size
             gain[item] += p * jumps[item]
             variance[item] += spread

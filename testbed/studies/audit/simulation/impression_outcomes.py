@@ -25,12 +25,12 @@ class ImpressionOutcomes:
         return cls({outcome: place for place, outcome in enumerate(outcomes)}, np.array(list(outcomes.values())))
 
     def weights(self, estimator: WeightedEstimator, cells: Cells) -> tuple[Array, Array]:
-        """w¹ and w⁰ in each outcome; 0 in one that cannot happen."""
+        """Return w¹ and w⁰, each as outcomes × users × items. They are 0 in an outcome that cannot happen."""
         weights = np.zeros((2, *self.chances.shape))
         for (seen, click), place in self.places.items():
             possible = self.chances[place] > 0
-            for side, own in zip(weights, weights_if(estimator, click, replace(cells, seen=seen)), strict=True):
-                np.copyto(side[place], own, where=possible)
+            for side, weight in zip(weights, weights_if(estimator, click, replace(cells, seen=seen)), strict=True):
+                np.copyto(side[place], weight, where=possible)
         return weights[0], weights[1]
 
     def expected(self, values: Array) -> Array:
@@ -51,7 +51,8 @@ def _moments(values: Array, chances: Array) -> tuple[Array, Array, Array, Array]
         total += mean
         for outcome in range(outcomes):
             for item in range(items):
-                chance, size = chances[outcome, user, item], abs(values[outcome, user, item] - mean[item])
+                chance = chances[outcome, user, item]
+                size = abs(values[outcome, user, item] - mean[item])
                 variance[item] += chance * size * size
                 third[item] += chance * size * size * size
                 max_jump[item] = max(max_jump[item], size if chance > 0 else 0.0)

@@ -48,8 +48,10 @@ class JumpSums:
     """Like `add_jumps` for up to `room` losses at once, which share each click's bookkeeping."""
 
     def __init__(self, room: int, block: Block, replications: int) -> None:
-        self._jumps, self._totals = np.empty((room, block.gamma.size)), np.zeros((replications, room))
-        self._chance, self.count = block.click_chance, 0
+        self._jumps = np.empty((room, block.gamma.size))
+        self._totals = np.zeros((replications, room))
+        self._chance = block.click_chance
+        self.count = 0
 
     def add_loss(self, weights: OutcomeWeights, losses: LocalLosses) -> Outcomes:
         found = outcomes(weights, losses, self._chance, self._jumps[self.count].reshape(self._chance.shape))
@@ -58,7 +60,7 @@ class JumpSums:
         return found
 
     def last(self, count: int) -> Array:
-        """Replications × the losses last added. It fills as clicks are added."""
+        """Return a view of the last `count` losses, as replications × losses. It fills as clicks are added."""
         return self._totals[:, self.count - count : self.count]
 
     def add_clicks(self, chunk: Chunk) -> None:
@@ -70,7 +72,7 @@ class JumpSums:
 
 
 def count_item_clicks(world: World, batch: Batch) -> Array:
-    """Items × replications."""
+    """Count each item's clicks, as items × replications."""
 
     def count(blocks: list[slice]) -> Array:
         counts = np.zeros((world.items, batch.size), np.int32)
@@ -96,7 +98,7 @@ class ItemWeights:
         self.jumps[..., 0], self.jumps[..., 1] = weights.jumps
 
     def without_clicks(self, losses: LocalLosses) -> Array:
-        """Replications × (relevant part, irrelevant part)."""
+        """Return the loss if nothing is clicked, as replications × (relevant part, irrelevant part)."""
         parts = []
         for weight, local in zip(self.unclicked, losses, strict=True):
             by_item = local.sum(axis=0)
@@ -108,22 +110,22 @@ class ItemWeights:
 
 
 def dense_clicks(world: World, batch: Batch) -> Iterator[Array]:
-    """Each replication's whole click matrix: the same clicks that the sparse sums see."""
+    """Yield each replication's clicks, as users × items. They are the same clicks that the sparse sums see."""
     group = max(1, REPLAY_BYTES // world.cells)
     for start in range(0, batch.size, group):
         yield from _replay(world, batch, start, min(start + group, batch.size))
 
 
 def dense_impressions(world: World, batch: Batch) -> Iterator[Array]:
-    """Each replication's clicks, and the chance that each cell was looked at."""
+    """Yield each replication's clicks and the chance that each cell was looked at, as 2 × users × items."""
     group = max(1, REPLAY_BYTES // (16 * world.cells))
     for start in range(0, batch.size, group):
         drawn = np.zeros((min(group, batch.size - start), 2, world.cells))
         for rows in world.row_blocks:
-            own = drawn[:, :, rows.start * world.items :]
+            from_block = drawn[:, :, rows.start * world.items :]
             for seen, click, chunk in batch.show(world.block(rows)):
                 wanted = (chunk.replication >= start) & (chunk.replication < start + group)
-                own[chunk.replication[wanted] - start, :, chunk.cell[wanted]] = click, seen
+                from_block[chunk.replication[wanted] - start, :, chunk.cell[wanted]] = click, seen
         yield from drawn.reshape(-1, 2, *world.shape)
 
 
@@ -131,10 +133,10 @@ def _replay(world: World, batch: Batch, start: int, stop: int) -> Array:
     clicks = np.zeros((stop - start, world.cells), bool)
 
     def fill(rows: slice) -> None:
-        own = clicks[:, rows.start * world.items :]
+        from_block = clicks[:, rows.start * world.items :]
         for chunk in batch.draw(world.block(rows)):
             wanted = (chunk.replication >= start) & (chunk.replication < stop)
-            own[chunk.replication[wanted] - start, chunk.cell[wanted]] = True
+            from_block[chunk.replication[wanted] - start, chunk.cell[wanted]] = True
 
     for_each(fill, world.row_blocks)
     return clicks.reshape(-1, *world.shape)
@@ -148,15 +150,16 @@ def _add_jumps(totals: Array, jump: Array, cells: Array, replications: Array) ->
 
 @compiled()
 def _add_many_jumps(totals: Array, jumps: Array, cells: Array, replications: Array) -> None:
-    own, losses = np.empty(len(jumps)), np.uint64(len(jumps))
+    cell_jumps = np.empty(len(jumps))
+    losses = np.uint64(len(jumps))
     for click in range(len(cells)):
         # A cell's clicks come together.
         if click == 0 or cells[click] != cells[click - 1]:
             for loss in range(losses):
-                own[loss] = jumps[loss, cells[click]]
+                cell_jumps[loss] = jumps[loss, cells[click]]
         replication = replications[click]
         for loss in range(losses):
-            totals[replication, loss] += own[loss]
+            totals[replication, loss] += cell_jumps[loss]
 
 
 @compiled()

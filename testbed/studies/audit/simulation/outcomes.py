@@ -83,7 +83,7 @@ class Outcomes(NamedTuple):
 
 
 def outcomes(weights: OutcomeWeights, losses: LocalLosses, chance: Array, out: Array | None = None) -> Outcomes:
-    """`out` takes the jumps."""
+    """Work out the loss under both outcomes. `chance` is users × items, as is `out`, which takes the jumps."""
     jump = np.empty(chance.shape) if out is None else out
     return Outcomes(_outcomes(*weights, *losses, chance, jump), jump)
 
@@ -137,11 +137,12 @@ class EstimatorInputs:
 
 @compiled()
 def _expected(unclicked: Array, clicked: Array, chance: Array) -> Array:
-    """An outcome that cannot happen may have any weight."""
+    """Return the mean weight, as users × items. An outcome that cannot happen may have any weight."""
     means = np.empty(chance.shape)
     for user in range(len(chance)):
         without, with_click = unclicked[user % len(unclicked)], clicked[user % len(clicked)]
-        chances, out = chance[user], means[user]
+        chances = chance[user]
+        out = means[user]
         for item in range(len(out)):
             p = chances[item]
             mean = without[item] + p * (with_click[item] - without[item])
@@ -165,7 +166,10 @@ def _outcomes(
     for user in range(users):
         a0, b0 = relevant_0[user % len(relevant_0)], irrelevant_0[user % len(irrelevant_0)]
         a1, b1 = relevant_1[user % len(relevant_1)], irrelevant_1[user % len(irrelevant_1)]
-        up, down, p, out = if_relevant[user], if_irrelevant[user], chance[user], jump[user]
+        up = if_relevant[user]
+        down = if_irrelevant[user]
+        p = chance[user]
+        out = jump[user]
         for item in range(items):
             without = a0[item] * up[item] + b0[item] * down[item]
             with_click = a1[item] * up[item] + b1[item] * down[item]

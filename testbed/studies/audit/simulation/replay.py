@@ -63,7 +63,8 @@ class DenseCells:
     @classmethod
     def prepare(cls, inputs: EstimatorInputs, estimators: list[Estimator], guess: Array | None = None) -> "DenseCells":
         """A `guess` takes the place of any fixed imputation."""
-        world, propensities = inputs.world, [estimator.propensity for estimator in estimators]
+        world = inputs.world
+        propensities = [estimator.propensity for estimator in estimators]
         if any(map(is_imputed_anew, estimators)):
             propensities.append(Auto())
         fixed = [each for each in estimators if each.needs().imputer and not is_imputed_anew(each)]
@@ -86,7 +87,8 @@ class DenseCells:
         return replace(cells, imputed=self.imputed[estimator.name]) if estimator.needs().imputer else cells
 
     def _observed(self, clicks: Array, seen: Array) -> Observed:
-        theta, (users, items) = self.thetas.known[Auto()], (part.astype(np.int32) for part in np.nonzero(seen))
+        theta = self.thetas.known[Auto()]
+        users, items = (part.astype(np.int32) for part in np.nonzero(seen))
         by_row = clicks[users, items] > 0, seen[users, items], theta[users, items], np.ones(len(users))
         shown = Impressions(users, items, *by_row, np.ones(len(clicks)))
         return replace(_clicks_alone(clicks), theta=Stored(theta), impressions=shown)
@@ -101,9 +103,11 @@ def _clicks_alone(clicks: Array) -> Observed:
 
 
 def replay_draws(inputs: EstimatorInputs, requests: list[Request], batches: list[Batch]) -> Array:
-    """Requests × replications."""
-    world, estimators = inputs.world, {estimator.name: estimator for *_, estimator in requests}
-    known, losses = DenseCells.prepare(inputs, list(estimators.values())), {}
+    """Evaluate every request on every draw, as requests × replications."""
+    world = inputs.world
+    estimators = {estimator.name: estimator for *_, estimator in requests}
+    known = DenseCells.prepare(inputs, list(estimators.values()))
+    losses = {}
     for prediction, loss, _ in requests:
         if (prediction.name, loss) not in losses:
             losses[prediction.name, loss] = local_losses(loss, prediction.whole(world))

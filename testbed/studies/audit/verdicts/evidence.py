@@ -31,7 +31,8 @@ def weigh(
     draws: Array, ideal: float, variance: float, lyapunov: float, max_jump: float, alpha: float, margin: float
 ) -> Evidence:
     """`variance` is exact or NaN; `lyapunov` and `max_jump` are for one draw. No exact mean is used."""
-    count, bias = len(draws), float(np.mean(draws - ideal))
+    count = len(draws)
+    bias = float(np.mean(draws - ideal))
     rounding = ROUNDING * (abs(ideal) + abs(bias)) + CANCELLATION
     allowed = margin * abs(ideal) + 2 * rounding
     excess = max(abs(bias) - rounding, 0.0)
@@ -39,7 +40,9 @@ def weigh(
     deviation = math.sqrt(variance) if known else float(np.std(draws, ddof=1))
     normal = lyapunov / math.sqrt(count) < LYAPUNOV_LIMIT
     if deviation <= rounding and (known or normal):
-        test, p_value, half_width = "constant", float(excess <= 10 * deviation), rounding
+        test = "constant"
+        p_value = float(excess <= 10 * deviation)
+        half_width = rounding
     elif not normal and known:
         test = "bernstein"
         p_value = min(1.0, 2 * math.exp(-count * excess**2 / (2 * variance + 2 * max_jump * excess / 3)))
@@ -47,12 +50,17 @@ def weigh(
         half_width = linear + math.sqrt(linear**2 + 2 * variance * -math.log(alpha) / count)
     elif not normal:
         # The heaviest weights are drawn too rarely for the sample's variance to mean anything.
-        test, p_value, half_width = "none", math.nan, math.nan
+        test = "none"
+        p_value = math.nan
+        half_width = math.nan
     elif known:
         error = deviation / math.sqrt(count)
-        test, p_value, half_width = "z", 2 * float(ndtr(-excess / error)), -float(ndtri(alpha)) * error
+        test = "z"
+        p_value = 2 * float(ndtr(-excess / error))
+        half_width = -float(ndtri(alpha)) * error
     else:
-        test, (p_value, half_width) = "t", _t_test(draws - ideal, alpha)
+        test = "t"
+        p_value, half_width = _t_test(draws - ideal, alpha)
     needed = _replications_needed(deviation, known, lyapunov, max_jump, alpha, allowed)
     equivalent = abs(bias) + half_width <= allowed
     return Evidence(test, p_value, bias - half_width, bias + half_width, equivalent, max(needed, 2 * count))

@@ -148,7 +148,8 @@ class BiasResult(Result):
 
     @property
     def unmet(self) -> list[str]:
-        found, sections = [], self.run.sections(self.name)
+        found = []
+        sections = self.run.sections(self.name)
         if self.has_rows:
             expecting = self.rows[self.rows.expected != ""]
             for (label, expected), rows in expecting.groupby(["estimator", "expected"], sort=False):

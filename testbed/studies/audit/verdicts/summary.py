@@ -25,20 +25,21 @@ COLUMNS = [
 def summarise(
     parts: Iterable[tuple[pd.DataFrame, pd.DataFrame]], names: list[str], options: Mapping[int, Any]
 ) -> pd.DataFrame:
-    """From each task's facts and draws. `options` is by point. Holm's correction runs over all the rows."""
+    """Turn each task's facts and draws into verdicts. `options` is by point. Holm's correction spans all rows."""
     rows = []
     for facts, draws in parts:
         values = {key: group.to_numpy() for key, group in draws.groupby(names, observed=True, sort=False)["value"]}
         for fact in facts.to_dict("records"):
-            own, judged = values[tuple(fact[name] for name in names)], options[fact["point"]]
+            estimates = values[tuple(fact[name] for name in names)]
+            judged = options[fact["point"]]
             tail = fact["exact_variance"], fact["lyapunov"], fact["max_jump"]
-            evidence = weigh(own, fact["ideal"], *tail, judged.alpha, judged.margin)
+            evidence = weigh(estimates, fact["ideal"], *tail, judged.alpha, judged.margin)
             rules = {
                 "alpha": judged.alpha,
                 "margin": judged.margin,
                 "expected": judged.expect.get(fact["estimator"], ""),
             }
-            rows.append(fact | _monte_carlo_figures(own, fact["ideal"]) | asdict(evidence) | rules)
+            rows.append(fact | _monte_carlo_figures(estimates, fact["ideal"]) | asdict(evidence) | rules)
     if not rows:
         return pd.DataFrame()
     table = pd.DataFrame(rows)
@@ -57,15 +58,15 @@ def summarise(
 def over_worlds(rows: pd.DataFrame, names: list[str]) -> pd.DataFrame:
     """The mean bias as a share of the true value, with its 95% interval over worlds, and how often it showed."""
     pooled = []
-    for keys, own in rows.groupby(["point", *names], sort=False):
-        found = interval(with_shares(own).bias.to_numpy())
+    for keys, by_world in rows.groupby(["point", *names], sort=False):
+        found = interval(with_shares(by_world).bias.to_numpy())
         figures = {
-            "worlds": own[WORLD].nunique(),
+            "worlds": by_world[WORLD].nunique(),
             "relative_bias": found.mean,
             "ci_low": found.ci_low,
             "ci_high": found.ci_high,
         }
-        tally = {verdict: (own.verdict == verdict).sum() for verdict in ("biased", "unbiased", "inconclusive")}
+        tally = {verdict: (by_world.verdict == verdict).sum() for verdict in ("biased", "unbiased", "inconclusive")}
         pooled.append(dict(zip(["point", *names], keys, strict=True)) | figures | tally)
     return pd.DataFrame(pooled)
 
@@ -78,7 +79,8 @@ def verdict_tables(name: str, outputs: Outputs, names: list[str]) -> Tables:
 
 
 def _monte_carlo_figures(draws: Array, ideal: float) -> dict[str, float]:
-    count, variance = len(draws), draws.var(ddof=1)
+    count = len(draws)
+    variance = draws.var(ddof=1)
     fourth = np.mean((draws - draws.mean()) ** 4)
     squared_errors = (draws - ideal) ** 2
     rmse = np.sqrt(squared_errors.mean())

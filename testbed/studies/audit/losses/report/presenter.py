@@ -35,7 +35,9 @@ PAIRS = Formula(
 
 
 class AuditPresenter(BiasPresenter[AuditResult]):
-    truth, in_plain_words, audited = "ideal loss", "a model's true error", "predictions"
+    truth = "ideal loss"
+    in_plain_words = "a model's true error"
+    audited = "predictions"
     main_figures = ("distributions",)
 
     def case_title(self, first: str, second: str) -> str:
@@ -43,14 +45,17 @@ class AuditPresenter(BiasPresenter[AuditResult]):
 
     def answer(self) -> Iterator[str]:
         yield from super().answer()
-        title, by_label = self.run.title, {each.estimator: each for each in self.result.conclusions}
+        title = self.run.title
+        by_label = {each.estimator: each for each in self.result.conclusions}
         for each in self.result.error_ratios[:1]:
             rival = f"{title(each.baseline)}, which {predicate(by_label[each.baseline])}"
             yield f"{ALL_TOLD}, the error of {title(each.estimator)} is {_times(each)} that of {rival}."
         if not self.has_focus and (found := self.result.lowest):
-            (labels, times), settings = found.most_often, sum(found.wins.values())
+            labels, times = found.most_often
+            settings = sum(found.wins.values())
             names = [
-                f"{title(own)} (given relevance)" if own in found.given_relevance else title(own) for own in labels
+                f"{title(label)} (given relevance)" if label in found.given_relevance else title(label)
+                for label in labels
             ]
             shared = any(len(level) > 1 and labels[0] in level for level in found.wins)
             verb = ("has or shares" if shared else "has") if len(labels) == 1 else "each have or share"
@@ -68,7 +73,8 @@ class AuditPresenter(BiasPresenter[AuditResult]):
             yield Finding(subject, f"its RMSE is {_times(each)} as large.", value=each)
         if found := self.result.lowest:
             wins = {" ≈ ".join(map(run.title, labels)): times for labels, times in found.wins.items()}
-            shares, settings = listing(f"{names} in {times}" for names, times in wins.items()), sum(wins.values())
+            shares = listing(f"{names} in {times}" for names, times in wins.items())
+            settings = sum(wins.values())
             text = f"{shares} of {settings} settings." if settings > 1 else f"{listing(wins)}."
             for note, labels in (
                 ("Given the true γ", found.given_relevance),
@@ -80,7 +86,8 @@ class AuditPresenter(BiasPresenter[AuditResult]):
             yield Finding("Lowest RMSE", text, value=found)
 
     def section(self) -> Iterator[Element | None]:
-        run, rows = self.run, self.result.featured
+        run = self.run
+        rows = self.result.featured
         words = f"prediction: {_prediction_title(rows.prediction.iloc[0])}; {' and '.join(rows.loss.unique())} loss"
         yield Heading("Are the losses unbiased?")
         yield from self.headline()
@@ -92,19 +99,19 @@ class AuditPresenter(BiasPresenter[AuditResult]):
             yield Text("Biases can cancel, so a figure of one prediction shows the one with the largest mean RMSE.")
 
         def charts(make: Callable[[Run, pd.DataFrame, str], Chart]) -> list[Chart]:
-            return paged(rows, "estimator", lambda own: make(run, own, words))
+            return paged(rows, "estimator", lambda page: make(run, page, words))
 
         yield from (*charts(sampling.distributions), *self.bias_intervals(), *charts(sampling.running_means))
         yield from self.details()
         yield Heading("What do bias and variance cost?")
         yield from (*charts(tradeoffs.bias_and_variance), *self.curves(rows, words))
         if len(run.swept) > 1:
-            yield from charts(lambda run, own, words: tradeoffs.bias_map(run, self.result.rows, own, words))
+            yield from charts(lambda run, page, words: tradeoffs.bias_map(run, self.result.rows, page, words))
         if len(run.swept) > 1 and self.result.lowest:
             yield tradeoffs.break_even_map(run, rows)
         if self._has("popularity_split"):
             with_split = rows[rows.estimator.isin(run.at_focus("popularity_split").estimator)]
-            yield from paged(with_split, "estimator", lambda own: tradeoffs.popularity_split(run, own, words))
+            yield from paged(with_split, "estimator", lambda page: tradeoffs.popularity_split(run, page, words))
         if self._has("clipping"):
             yield tradeoffs.clipping_curve(run, rows)
             yield from folded(tables.best_floor_table(run))

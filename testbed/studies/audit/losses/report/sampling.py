@@ -21,12 +21,13 @@ def _errors(run: Run, rows: pd.DataFrame) -> list[Array]:
 
 
 def distributions(run: Run, rows: pd.DataFrame, words: str) -> Chart:
-    names, errors = [run.title(label) for label in rows.estimator], _errors(run, rows)
+    names = [run.title(label) for label in rows.estimator]
+    errors = _errors(run, rows)
 
     def plot(grid: list[Axes]) -> None:
-        for place, (label, own) in enumerate(zip(rows.estimator, errors, strict=True)):
+        for place, (label, by_draw) in enumerate(zip(rows.estimator, errors, strict=True)):
             colour = look(run, label)["color"]
-            for axes, values in zip(grid, (own, own - own.mean()), strict=True):
+            for axes, values in zip(grid, (by_draw, by_draw - by_draw.mean()), strict=True):
                 low, high = np.quantile(values, [0.001, 0.999])
                 margin = 1e-9 * max(1, abs(low), abs(high))
                 counts, edges = np.histogram(values, 30, (low - margin, high + margin))
@@ -35,7 +36,7 @@ def distributions(run: Run, rows: pd.DataFrame, words: str) -> Chart:
                     base - 0.75 * counts / max(counts.max(), 1), edges, baseline=base, fill=True, color=colour, lw=0
                 )
                 axes.plot([values.mean()] * 2, [base, base - 0.75], color=colour, lw=1)
-            text = f"mean {percent(own.mean(), signed=True)}"
+            text = f"mean {percent(by_draw.mean(), signed=True)}"
             grid[0].annotate(
                 text, (1.01, place), xycoords=("axes fraction", "data"), va="center", size="small", color=INK
             )
@@ -61,10 +62,11 @@ def running_means(run: Run, rows: pd.DataFrame, words: str) -> Chart:
     errors = _errors(run, rows)
 
     def plot(grid: list[Axes]) -> None:
-        (axes,), curves = grid, []
-        for label, own in zip(rows.estimator, errors, strict=True):
-            draws = np.unique(np.geomspace(1, len(own), 200).round().astype(int))
-            curves.append(np.cumsum(own)[draws - 1] / draws)
+        (axes,) = grid
+        curves = []
+        for label, by_draw in zip(rows.estimator, errors, strict=True):
+            draws = np.unique(np.geomspace(1, len(by_draw), 200).round().astype(int))
+            curves.append(np.cumsum(by_draw)[draws - 1] / draws)
             axes.plot(draws, curves[-1], markevery=[len(draws) - 1], **look(run, label))
         axes.axhline(0, color=INK, lw=1, ls="--")
         axes.set(xlabel="Draws", ylabel="Running mean − ideal loss")

@@ -24,9 +24,9 @@ def bias_and_variance(run: Run, rows: pd.DataFrame, words: str) -> Chart:
         (axes,) = grid
         parts = np.array([rows.bias**2, rows.deviation**2]).T
         left = np.min(parts[parts > NEGLIGIBLE], initial=1) / 10
-        for place, (label, own) in enumerate(zip(rows.estimator, parts, strict=True)):
+        for place, (label, pair) in enumerate(zip(rows.estimator, parts, strict=True)):
             colour = look(run, label)["color"]
-            for shift, value, face in zip((-0.18, 0.18), own, (colour, "white"), strict=True):
+            for shift, value, face in zip((-0.18, 0.18), pair, (colour, "white"), strict=True):
                 axes.barh(place + shift, np.fmax(value - left, 0), 0.32, left, facecolor=face, edgecolor=colour)
                 text = "0" if value <= NEGLIGIBLE else number(value, 2)
                 axes.annotate(
@@ -45,10 +45,8 @@ def bias_and_variance(run: Run, rows: pd.DataFrame, words: str) -> Chart:
     bar = {"marker": "s", "ls": "", "color": INK, "ms": 7}
     legend = {"Bias²": bar, "Variance": bar | {"markerfacecolor": "white"}}
     caption = f"The two parts of the mean squared error{run.where('audit')} ({words}), exact where a closed form holds."
-    alt, panels = (
-        "Bars of squared bias and variance for each estimator.",
-        Panels(1, 1, canvas.rows_height(names, 0.28), 0.3),
-    )
+    alt = "Bars of squared bias and variance for each estimator."
+    panels = Panels(1, 1, canvas.rows_height(names, 0.28), 0.3)
     return Chart("bias_variance", caption, alt, panels, plot, legend)
 
 
@@ -82,9 +80,12 @@ def popularity_split(run: Run, rows: pd.DataFrame, words: str) -> Chart:
 
 def clipping_curve(run: Run, rows: pd.DataFrame) -> Chart:
     curves = run.at_focus("clipping")
-    prediction, loss = rows.prediction.iloc[0], curves.loss.iloc[0]
+    prediction = rows.prediction.iloc[0]
+    loss = curves.loss.iloc[0]
     curve = curves[(curves.prediction == prediction) & (curves.loss == loss)]
-    ideal, best, curve = curve.ideal.iloc[0], curve[curve.best].iloc[0], curve[curve.floor > 0]
+    ideal = curve.ideal.iloc[0]
+    best = curve[curve.best].iloc[0]
+    curve = curve[curve.floor > 0]
     lines: dict[str, tuple[Any, dict[str, Any]]] = {
         "RMSE": (np.sqrt(curve.exact_mse), {"color": INK, "lw": 2}),
         "Absolute bias": (curve.exact_bias.abs(), {"color": FAINT, "ls": "--"}),
@@ -92,7 +93,8 @@ def clipping_curve(run: Run, rows: pd.DataFrame) -> Chart:
     }
 
     def plot(grid: list[Axes]) -> None:
-        (axes,), least = grid, np.sqrt(best.exact_mse) / ideal
+        (axes,) = grid
+        least = np.sqrt(best.exact_mse) / ideal
         for values, style in lines.values():
             axes.plot(curve.floor, (values / ideal).where(values / ideal > least / 30), **style)
         axes.plot(max(best.floor, curve.floor.min()), least, "o", color=INK, ms=7, mfc="white")
@@ -108,16 +110,18 @@ def clipping_curve(run: Run, rows: pd.DataFrame) -> Chart:
 
 
 def break_even_map(run: Run, chosen: pd.DataFrame) -> Chart | None:
-    along, rows = Along(run, run.swept[0]), first_world(run.tables["lowest_rmse"])
+    along = Along(run, run.swept[0])
+    rows = first_world(run.tables["lowest_rmse"])
     rows = rows[(rows.prediction == chosen.prediction.iloc[0]) & (rows.loss == chosen.loss.iloc[0])]
     rows = along.at_held_values(rows)
-    labels, keys = list(rows.estimator[rows.lowest].unique()), run.swept[:2]
+    labels = list(rows.estimator[rows.lowest].unique())
+    keys = run.swept[:2]
     if rows.estimator.nunique() < 2:
         return None
     xs, ys = (_in_order(run, key) for key in keys)
 
-    def by_keys(own: pd.DataFrame, column: str) -> Any:
-        return own.pivot(index=keys[1], columns=keys[0], values=column).reindex(index=ys, columns=xs).to_numpy(float)
+    def by_keys(table: pd.DataFrame, column: str) -> Any:
+        return table.pivot(index=keys[1], columns=keys[0], values=column).reindex(index=ys, columns=xs).to_numpy(float)
 
     best = rows[rows.lowest]
     winners = by_keys(best.assign(winner=best.estimator.map(labels.index)), "winner")
@@ -145,20 +149,19 @@ def break_even_map(run: Run, chosen: pd.DataFrame) -> Chart | None:
         "break-even line interpolates the ratio of RMSEs between the marked settings; a tie goes to the first listed."
     )
     caption += along.held_note()
-    alt, panels = (
-        "A map over two swept keys, coloured by the best estimator.",
-        Panels(1, 1, min(5, 1.6 + 0.3 * len(ys))),
-    )
+    alt = "A map over two swept keys, coloured by the best estimator."
+    panels = Panels(1, 1, min(5, 1.6 + 0.3 * len(ys)))
     return Chart("break_even", caption, alt, panels, plot, legend)
 
 
 def bias_map(run: Run, audit: pd.DataFrame, chosen: pd.DataFrame, words: str) -> Chart:
-    along, keys = Along(run, run.swept[0]), run.swept[:2]
+    along = Along(run, run.swept[0])
+    keys = run.swept[:2]
     rows = along.at_held_values(audit.merge(chosen[["prediction", "loss", "estimator"]]))
     xs, ys = (_in_order(run, key) for key in keys)
     maps = {
-        label: own.groupby(keys).bias.mean().unstack(keys[0]).reindex(index=ys, columns=xs).to_numpy(float)
-        for label, own in rows.groupby("estimator", sort=False)
+        label: estimator_rows.groupby(keys).bias.mean().unstack(keys[0]).reindex(index=ys, columns=xs).to_numpy(float)
+        for label, estimator_rows in rows.groupby("estimator", sort=False)
     }
 
     def plot(grid: list[Axes]) -> None:

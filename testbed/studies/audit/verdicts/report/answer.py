@@ -22,7 +22,8 @@ def about_all(conclusions: list[BiasConclusion], name: Naming, truth: str) -> st
     )
     clauses = []
     if right:
-        who = "all" if right == conclusions else ("" if unsure else "only ") + some_of(names(right))
+        only = "" if unsure else "only "
+        who = "all" if right == conclusions else only + some_of(names(right))
         clause = f"{who} {_is(right)} right on average (unbiased)"
         clause += " in the cases tried" if any(each.claim == "unbiased_here" for each in right) else ""
         clauses.append(clause + _help_given(right, name))
@@ -56,7 +57,8 @@ def predicate(found: BiasConclusion) -> str:
         return "shows no bias in the cases tried, but would in others"
     if TONES.get(found.claim) != "biased":
         return "gets no firm verdict"
-    text, sizes = "is biased", [abs(share) for share in found.biased.known]
+    text = "is biased"
+    sizes = [abs(share) for share in found.biased.known]
     if found.biased.settings < found.settings:
         text += f" in {found.biased.settings} of {found.settings} settings"
     if not sizes:
@@ -73,5 +75,5 @@ def _is(found: list[BiasConclusion]) -> str:
 def _help_given(found: list[BiasConclusion], name: Naming) -> str:
     if not (helped := [each for each in found if each.given]):
         return ""
-    what = given_in_words([own for each in helped for own in each.given])
+    what = given_in_words([privileges for each in helped for privileges in each.given])
     return f", given {what}" if helped == found else f", {listing(map(name, helped))} only given {what}"

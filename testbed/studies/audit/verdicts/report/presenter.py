@@ -42,7 +42,7 @@ class BiasPresenter(Presenter[AnyAudit]):
 
     @property
     def rows(self) -> pd.DataFrame:
-        """At the point in focus."""
+        """The audit's rows at the point in focus."""
         return self.run.focused(self.result.rows)
 
     def subtitle(self) -> Iterator[str]:
@@ -74,7 +74,8 @@ class BiasPresenter(Presenter[AnyAudit]):
             yield Finding(self._subject(found), " ".join(sentences), tone, found)
 
     def headline(self) -> Iterator[Table]:
-        found, body = self.result.conclusions, []
+        found = self.result.conclusions
+        body = []
         for each in found:
             bias, *others = each.figures
             words = [self._subject(each), wording.verdict(each), wording.given(each)]
@@ -151,16 +152,20 @@ class BiasPresenter(Presenter[AnyAudit]):
         return paged(self.rows, "estimator", self._bias_intervals)
 
     def _bias_intervals(self, rows: pd.DataFrame) -> Chart:
-        run, name = self.run, self.result.name
-        groups, labels = list(rows.groupby(self.result.case, sort=False)), list(rows.estimator.unique())
-        names, shown = [run.title(label) for label in labels], groups[:MAX_PANELS]
+        run = self.run
+        name = self.result.name
+        groups = list(rows.groupby(self.result.case, sort=False))
+        labels = list(rows.estimator.unique())
+        names = [run.title(label) for label in labels]
+        shown = groups[:MAX_PANELS]
 
         def plot(grid: list[Any]) -> None:
-            for axes, (case, own) in zip(grid, shown, strict=True):
-                axes.axvspan(-own.margin.iloc[0], own.margin.iloc[0], color="#E6EEF5", lw=0)
+            for axes, (case, case_rows) in zip(grid, shown, strict=True):
+                axes.axvspan(-case_rows.margin.iloc[0], case_rows.margin.iloc[0], color="#E6EEF5", lw=0)
                 axes.axvline(0, color=FAINT, lw=0.8)
-                for row in own.itertuples():
-                    place, style = labels.index(row.estimator), look(run, row.estimator)
+                for row in case_rows.itertuples():
+                    place = labels.index(row.estimator)
+                    style = look(run, row.estimator)
                     axes.plot(
                         np.array([row.bias_low, row.bias_high]) / row.scale, [place] * 2, color=style["color"], lw=2
                     )
@@ -183,7 +188,7 @@ class BiasPresenter(Presenter[AnyAudit]):
         return Chart(f"{name}_bias", caption, "Each estimator's bias with its interval and exact value.", panels, plot)
 
     def curves(self, shown: pd.DataFrame, words: str) -> Iterator[Chart]:
-        """Along each swept key, for the cases that these rows show."""
+        """Chart bias and RMSE along each swept key, for the cases that these rows show."""
         rows = self.result.rows.merge(shown[self.result.case].drop_duplicates())
         if self.run.worlds > 1:
             rows = rows.groupby(["point", *self.run.swept, "estimator"], sort=False, as_index=False)[
@@ -197,11 +202,13 @@ class BiasPresenter(Presenter[AnyAudit]):
         legend = {self.run.title(label): look(self.run, label) for label in rows.estimator.unique()}
 
         def plot(along: Along, biases: Side, errors: Side) -> None:
-            for axes, own in biases:
+            for axes, panel_rows in biases:
                 axes.axhline(0, color=FAINT, lw=0.8)
-                along.draw(axes, own, "estimator", "bias")
-            for axes, own in errors:
-                along.draw(axes, own.assign(error=own.error.where(own.error > 1e-9)), "estimator", "error")
+                along.draw(axes, panel_rows, "estimator", "bias")
+            for axes, panel_rows in errors:
+                along.draw(
+                    axes, panel_rows.assign(error=panel_rows.error.where(panel_rows.error > 1e-9)), "estimator", "error"
+                )
             canvas.signed_log(biases[0][0], "y", rows.bias)
             canvas.plain_log(errors[0][0], "y", shares=True)
             biases[0][0].set_ylabel("Bias")

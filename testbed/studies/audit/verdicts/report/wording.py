@@ -13,7 +13,12 @@ TONES = dict.fromkeys(("overstates", "understates", "misses"), "biased") | dict.
 
 
 def claim(found: BiasConclusion) -> str:
-    what = "its target" if found.target else "the metric" if found.metric else "the loss"
+    if found.target:
+        what = "its target"
+    elif found.metric:
+        what = "the metric"
+    else:
+        what = "the loss"
     within = f" within ±{percent_at_most(found.bound)}" if found.bound > 0 else ""
     told = f", given {' or '.join(found.given)}" if found.given else ""
     match found.claim:
