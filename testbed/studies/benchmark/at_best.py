@@ -31,10 +31,8 @@ def fit_at_best(source: Source, model: Model, scoring: Scoring, replication: int
     """The usual search, but on all the clicks, and judged by the very score that is reported."""
     seed = draw_seed(source, replication)
     _, split = draw(source, model, scoring, seed)
-    slices, deciding = (
-        item_slices(split, scoring.convention),
-        scoring.model_copy(update={"metrics": [deciding_metric(scoring)]}),
-    )
+    slices = item_slices(split, scoring.convention)
+    deciding = scoring.model_copy(update={"metrics": [deciding_metric(scoring)]})
 
     def judge(scores: CellValues) -> float:
         try:

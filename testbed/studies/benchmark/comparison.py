@@ -38,16 +38,17 @@ class Sample:
 
 def compare(runs: pd.DataFrame, fits: pd.DataFrame, tails: pd.DataFrame | None, outputs: Outputs) -> Tables:
     """A model with a failed fit gets no mean, since averaging the survivors would flatter it."""
-    summary, differences, by_point = [], [], dict(list(fits.groupby("point")))
+    summary = []
+    differences = []
+    by_point = dict(list(fits.groupby("point")))
     tails_of = {} if tails is None else dict(list(tails.groupby([*KEYS, "model"])))
     for (point, metric, part), group in runs.groupby(KEYS, sort=False):
-        names, own_fits = dict(zip(KEYS, (point, metric, part), strict=True)), by_point[point]
+        names = dict(zip(KEYS, (point, metric, part), strict=True))
+        point_fits = by_point[point]
         options = outputs.options[point]
-        each, oracles = (
-            reported_by_name(options.named)[metric],
-            [own.name for own in options.models if own.kind == "oracle"],
-        )
-        values = _independent_values(group, own_fits)
+        each = reported_by_name(options.named)[metric]
+        oracles = [model.name for model in options.models if model.kind == "oracle"]
+        values = _independent_values(group, point_fits)
         samples = {}
         for model in values.dropna(axis=1):
             tail = tails_of.get((point, metric, part, model))
@@ -55,11 +56,11 @@ def compare(runs: pd.DataFrame, fits: pd.DataFrame, tails: pd.DataFrame | None, 
             # Real users are a sample; a world's are not, and it has no such arrays.
             by_user = [] if WORLD in fits else list(outputs.each(f"{metric} {part}", point, model=model))
             samples[model] = Sample(values[model].to_numpy(), np.array(by_user) if by_user else None, *unseen)
-        rivals = own_fits.model[[not Privileges(given).is_reference for given in own_fits.privileges]].unique()
+        rivals = point_fits.model[[not Privileges(given).is_reference for given in point_fits.privileges]].unique()
         merits = values[list(samples)] * (-1 if each.metric.lower_is_better else 1)
         wins = _win_shares(merits[[model for model in samples if model in rivals]]) if WORLD in fits else {}
         oracle = next((model for model in samples if model in oracles), None)
-        for model, statuses in own_fits.groupby("model", sort=False):
+        for model, statuses in point_fits.groupby("model", sort=False):
             found = _bounded(samples[model].interval(), each) if model in samples else Interval(float("nan"))
             row = names | {"model": model} | asdict(found)
             if oracle and metric == "log_loss":
@@ -74,10 +75,8 @@ def compare(runs: pd.DataFrame, fits: pd.DataFrame, tails: pd.DataFrame | None, 
             row |= _circumstances(group[group.model == model], statuses)
             summary.append(row | {"note": row["note"] or _caveats(each, found)})
         differences += [names | row for row in _differences(samples, merits if WORLD in fits else None)]
-    leading, trailing = (
-        ["point", "model", "metric", "slice"],
-        ["heavy_weights", "gain", "impressions", "without_factors"],
-    )
+    leading = ["point", "model", "metric", "slice"]
+    trailing = ["heavy_weights", "gain", "impressions", "without_factors"]
     table = pd.DataFrame(summary).drop(columns="p_value")
     table["gain"] = [outputs.options[point].gain for point in table.point]
     tables = {"benchmark": table[leading + [column for column in table if column not in leading + trailing] + trailing]}
@@ -95,7 +94,7 @@ def _differences(samples: dict[str, Sample], merits_by_world: pd.DataFrame | Non
 
 
 def _independent_values(runs: pd.DataFrame, fits: pd.DataFrame) -> pd.DataFrame:
-    """A column for each model, and a row for each replication or, if there are several, for each world."""
+    """Return the values as replications × models, or as worlds × models if there are several worlds."""
     keys = with_world(fits, "replication")
     values = fits[[*keys, "model"]].merge(runs, how="left").pivot(index=keys, columns="model", values="value")
     values = values[fits.model.unique()]

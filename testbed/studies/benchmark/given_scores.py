@@ -38,9 +38,14 @@ def _one_file(model: Model) -> Scores | None:
 
 def _coverage_warnings(model: Scores, source: Source, scoring: Scoring, drawn: Split | None) -> tuple[str, ...]:
     """Users without a relevant candidate need no scores, since any order serves them alike."""
-    data, depth, cut_short = source.data, max(metric.k for metric in scoring.named), 0
+    data = source.data
+    depth = max(metric.k for metric in scoring.named)
+    cut_short = 0
     split = drawn or (data_split(source.dataset, source.stream()) if data else split_before_clicks(source.shape()))
-    scores, users, partly, wholly = model.listed(split.observed), 0, 0, 0
+    scores = model.listed(split.observed)
+    users = 0
+    partly = 0
+    wholly = 0
     for rows in split.blocks:
         items, gains, candidates = split.judgements(rows)
         if data:

@@ -28,7 +28,7 @@ PARTS = ["bias", "variance", "error"]
 
 
 def sampled_predictions(model: Model, learned: Learned, world: World, with_truth: bool) -> Output:
-    """At one fixed sample of the cells, clicked or not."""
+    """Record the model's predictions at one fixed sample of the cells, clicked or not."""
     if not (learned.gives_chances or model.scores_approximate_relevance):
         return {}
     cells = world.seed.generator("error sample").choice(world.cells, min(world.cells, SAMPLE_CELLS), replace=False)
@@ -48,9 +48,11 @@ def sampled_predictions(model: Model, learned: Learned, world: World, with_truth
 def error_tables(fits: pd.DataFrame, outputs: Outputs) -> Tables:
     """A model with a failed fit gets no rows. Several worlds are pooled, with standard errors over worlds."""
     errors, predicted = [], []
-    for (point, model), own in fits.groupby(["point", "model"], sort=False):
-        for tags in own[[key for key in (WORLD, "model") if key in own]].drop_duplicates().to_dict("records"):
-            if not (own.status == "failed").any() and (found := _Predictions.of(outputs, point, tags)):
+    for (point, model), model_fits in fits.groupby(["point", "model"], sort=False):
+        for tags in (
+            model_fits[[key for key in (WORLD, "model") if key in model_fits]].drop_duplicates().to_dict("records")
+        ):
+            if not (model_fits.status == "failed").any() and (found := _Predictions.of(outputs, point, tags)):
                 names = {"point": point, "model": model}
                 errors += [names | row for row in found.errors()]
                 predicted.append(found.by_relevance().assign(**names))
@@ -97,7 +99,8 @@ class _Predictions:
         return map(sigmoid, self.replications()) if self.are_logits else self.replications()
 
     def errors(self) -> Iterator[dict[str, object]]:
-        gamma, entropy = self.gamma, entr(self.gamma) + entr(1 - self.gamma)
+        gamma = self.gamma
+        entropy = entr(self.gamma) + entr(1 - self.gamma)
         for row in self._split("squared", self.chances, lambda chances: (chances - gamma) ** 2):
             yield row | {"rough": False}
         if self.are_logits:
@@ -123,14 +126,15 @@ class _Predictions:
         self, loss: str, values: Callable[[], Iterator[Array]], error_of: Callable[[Array], Array]
     ) -> Iterator[dict[str, object]]:
         total, count = _sum_and_count(values())
-        plain_bias, by_cell, by_replication = error_of(total / count), np.zeros((3, len(total))), []
-        for own in values():
-            error = error_of(own)
-            bias = (
-                count * plain_bias - (count - 1) * error_of((total - own) / (count - 1))
-                if count > 1
-                else error * np.nan
-            )
+        plain_bias = error_of(total / count)
+        by_cell = np.zeros((3, len(total)))
+        by_replication = []
+        for predicted in values():
+            error = error_of(predicted)
+            if count > 1:
+                bias = count * plain_bias - (count - 1) * error_of((total - predicted) / (count - 1))
+            else:
+                bias = error * np.nan
             parts = np.array([bias, error - bias, error])
             by_cell += parts / count
             by_replication.append([parts[:, cells].mean(axis=1) for cells in self.slices.values()])
@@ -146,7 +150,9 @@ class _Predictions:
 
 
 def _sum_and_count(arrays: Iterator[Array]) -> tuple[Array, int]:
-    total, count = next(arrays), 1
+    total = next(arrays)
+    count = 1
     for each in arrays:
-        total, count = total + each, count + 1
+        total = total + each
+        count = count + 1
     return total, count

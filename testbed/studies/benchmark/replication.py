@@ -35,7 +35,7 @@ def fit(source: Source, model: Model, scoring: Scoring, replication: int, rule: 
     scores = evaluate(learned, split, scoring, slices)
     given = model.needs().met_by(split.observed)
     facts = {
-        "status": "diverged" if learned.diverged else "ok" if learned.converged else "unconverged",
+        "status": _status(learned),
         "propensity": _propensity_used(given.propensity, split.observed, real_data=world is None),
         "privileges": (given.privileges or (rule.needs().privileges if rule else "")) if world else "",
         "trials": learned.trials,
@@ -53,11 +53,15 @@ def fit(source: Source, model: Model, scoring: Scoring, replication: int, rule: 
         output |= sampled_predictions(model, learned, world, with_truth=replication == 0)
     if not world:
         # Real users are a sample, so intervals need each user's value.
-        output |= {f"{each.name} {part}": values for part, own in scores.items() for each, values in own.values.items()}
+        output |= {
+            f"{each.name} {part}": values
+            for part, slice_scores in scores.items()
+            for each, values in slice_scores.values.items()
+        }
     tails = [
         row | {"slice": part}
-        for part, own in scores.items()
-        for row in weight_tails(learned.values, split, slices[part], own)
+        for part, slice_scores in scores.items()
+        for row in weight_tails(learned.values, split, slices[part], slice_scores)
     ]
     return output | ({"weight_tails": pd.DataFrame(tails)} if tails else {})
 
@@ -74,9 +78,17 @@ def draw(
 
 
 def metric_rows(scores: dict[str, UserScores], learned: Learned, split: Split) -> pd.DataFrame:
-    rows = pd.concat([own.means().assign(slice=part) for part, own in scores.items()], ignore_index=True)
+    rows = pd.concat(
+        [slice_scores.means().assign(slice=part) for part, slice_scores in scores.items()], ignore_index=True
+    )
     rows["note"] = np.where(rows.metric == "log_loss", why_no_log_loss(learned, split), "")
     return rows[["metric", "slice", "value", "users", "users_left_out", "note"]]
+
+
+def _status(learned: Learned) -> str:
+    if learned.diverged:
+        return "diverged"
+    return "ok" if learned.converged else "unconverged"
 
 
 def _propensity_used(propensity: Propensity | None, observed: Observed, real_data: bool) -> str:
@@ -94,10 +106,13 @@ def _propensity_error(model: Model, observed: Observed, world: World, seed: Seed
     propensity = model.needs().propensity
     if propensity is None or propensity.kind in ("auto", "true"):
         return np.nan
-    estimate, squares, cells = propensity.resolve(propensity.lent(observed), Seed(seed.root)), 0.0, 0
+    estimate = propensity.resolve(propensity.lent(observed), Seed(seed.root))
+    squares = 0.0
+    cells = 0
     for block in map(world.block, world.row_blocks):
         used = estimate.grid(indices(block.rows), np.arange(world.items))
         used, truth, _ = np.broadcast_arrays(used, block.theta, block.gamma)
         errors = np.log(np.maximum(used[truth > 0], 1e-100) / truth[truth > 0])
-        squares, cells = squares + errors @ errors, cells + len(errors)
+        squares += errors @ errors
+        cells += len(errors)
     return float(np.sqrt(squares / cells)) if cells else np.nan

@@ -47,7 +47,7 @@ class BenchmarkResult(Result):
 
     @cached_property
     def scores(self) -> pd.DataFrame:
-        """At the point in focus."""
+        """The `benchmark` rows at the point in focus."""
         return self.run.at_focus("benchmark")
 
     @cached_property
@@ -75,7 +75,7 @@ class BenchmarkResult(Result):
 
     @cached_property
     def metrics(self) -> list[Reported]:
-        """Those that some model has a value for."""
+        """The metrics that some model has a value for."""
         valued = set() if self.scores.empty else set(self.scores.dropna(subset="mean").metric)
         return [each for name, each in self.named_metrics.items() if name in valued]
 
@@ -96,7 +96,7 @@ class BenchmarkResult(Result):
         return rows[(rows.model == model) & (rows.metric == metric.name) & (rows["slice"] == "all")]["mean"].mean()
 
     def best(self, rows: pd.DataFrame, metric: Reported) -> list[str]:
-        """Among rows of one point and slice: the best of the models that did not see γ. None if all tie."""
+        """Return the best models that did not see γ, among rows of one point and slice. It is empty if all tie."""
         rows = self._contestants(rows, metric, rows["slice"].iloc[0])
         tied = rows[rows["mean"] == rows["mean"].iloc[0]] if len(rows) else rows
         return list(tied.model) if len(tied) < len(rows) else []
@@ -154,7 +154,7 @@ class BenchmarkResult(Result):
 
     @property
     def headrooms(self) -> list[Headroom]:
-        """One for each ceiling whose chains have converged, and only for metrics that the posterior mean is best at."""
+        """The room below each ceiling whose chains have converged, for metrics that the posterior mean is best at."""
         if self.lead is None or self.lead.metric.measure not in CAPPED:
             return []
         fits = self.fits[self.fits.point == self.run.focus("fits")]
@@ -196,7 +196,7 @@ class BenchmarkResult(Result):
 
     @property
     def failed_models(self) -> list[FailedModel]:
-        """Of the models that the opening sentence would have compared."""
+        """The models that the opening sentence would have compared, but that have a failed fit."""
         named = self.in_focus or [label for label, kind in self.kinds.items() if kind == "relmf"][:1]
         statuses = {label: self.fits.status[self.fits.model == label] for label in [*named, self.baseline] if label}
         found = [FailedModel(label, int((fits == "failed").sum()), len(fits)) for label, fits in statuses.items()]
@@ -212,7 +212,7 @@ class BenchmarkResult(Result):
 
     @cached_property
     def baseline(self) -> str | None:
-        """The one named, else naive MF, else the best rival of the models in focus."""
+        """The baseline is the model named, else naive MF, else the best rival of the models in focus."""
         choices = self.run.named("baseline", self.given)
         choices += [label for label, kind in self.kinds.items() if kind == "naive_mf"]
         if self.in_focus and self.lead:
@@ -221,7 +221,7 @@ class BenchmarkResult(Result):
 
     @cached_property
     def comparisons(self) -> list[Comparison]:
-        """Of the models in focus. Without any: each Rel-MF, and any model that loses with a θ̂."""
+        """Compare the models in focus with the baseline, or else each Rel-MF and any model that loses with a θ̂."""
         if self.baseline is None or self.lead is None:
             return []
         found = [self._comparison(label, self.baseline, self.lead) for label in self.in_focus or self.kinds]
@@ -262,20 +262,23 @@ class BenchmarkResult(Result):
 
     @property
     def win_shares(self) -> dict[str, float]:
-        """Over worlds, most first."""
-        rows = self._contestants(self.scores, self.lead, "all") if self.lead and "win_share" in self.scores else None
-        return (
-            {} if rows is None else rows[rows.win_share > 0].set_index("model").win_share.nlargest(len(rows)).to_dict()
-        )
+        """The share of worlds that each model wins, the largest first."""
+        if not (self.lead and "win_share" in self.scores):
+            return {}
+        rows = self._contestants(self.scores, self.lead, "all")
+        return rows[rows.win_share > 0].set_index("model").win_share.nlargest(len(rows)).to_dict()
 
     @property
     def overtakings(self) -> list[Overtaking]:
-        """Along each swept size of the data, with other keys at their last values. The best models come first."""
-        found, values = [], [point["values"] for point in self.run.points]
+        """Find who overtakes whom along each swept size, with other keys at their last values. The best come first."""
+        found = []
+        values = [point["values"] for point in self.run.points]
         labels = list(self._contestants(self.scores, self.lead, "all").model) if self.lead else []
         for key in (key for key in self.run.swept if key in SIZE_KEYS):
             along = {
-                point: own[key] for point, own in enumerate(values) if own | {key: None} == values[-1] | {key: None}
+                point: setting[key]
+                for point, setting in enumerate(values)
+                if setting | {key: None} == values[-1] | {key: None}
             }
             for model, rival in permutations(labels, 2):
                 assert self.lead
@@ -291,7 +294,7 @@ class BenchmarkResult(Result):
 
     @property
     def error_splits(self) -> list[ErrorSplit]:
-        """Of the models that did not see γ, the smallest error first. One replication gives no split."""
+        """Split the error of each model that did not see γ, the smallest first. One replication gives no split."""
         if (rows := self.run.at_focus("model_error")).empty:
             return []
         rows = rows[(rows.loss == "squared") & (rows["slice"] == "all")].dropna(subset="bias").sort_values("error")
@@ -300,8 +303,9 @@ class BenchmarkResult(Result):
 
     @property
     def clipping_floors(self) -> dict[str, float]:
-        """Of the models that differ in their floor alone: Rel-MF has none, and naive MF has 1."""
-        floors, shared = {}, None
+        """The floors of the models that differ in nothing else: Rel-MF has none, and naive MF has 1."""
+        floors = {}
+        shared = None
         for model in self.scenario["benchmark"]["models"]:
             floor = {"relmf": 0.0, "clipped_relmf": model.get("floor"), "naive_mf": 1.0}.get(model["kind"])
             others = {key: value for key, value in model.items() if key not in ("kind", "label", "floor", "propensity")}
@@ -312,7 +316,7 @@ class BenchmarkResult(Result):
         return floors
 
     def _contestants(self, rows: pd.DataFrame, metric: Reported, part: str) -> pd.DataFrame:
-        """The best first."""
+        """Return the rows of the models that did not see γ, the best first."""
         rows = rows[(rows.metric == metric.name) & (rows["slice"] == part)].dropna(subset="mean")
         rows = rows.loc[[not Privileges(given).is_reference for given in rows.privileges]]
         return rows.sort_values("mean", ascending=metric.metric.lower_is_better, kind="stable")
@@ -322,8 +326,8 @@ class BenchmarkResult(Result):
         outcomes = {gap.point: gap.outcome for gap in gaps}
         dissent: dict[Reported, list[Direction]] = {}
         for other in self.lead_weightings[1:]:
-            own = self.gaps(model, baseline, other)
-            clear = [gap for gap in own if gap.outcome != Direction.UNCLEAR]
+            other_gaps = self.gaps(model, baseline, other)
+            clear = [gap for gap in other_gaps if gap.outcome != Direction.UNCLEAR]
             if differing := [gap.outcome for gap in clear if gap.outcome != outcomes.get(gap.point)]:
                 dissent[other] = differing
         fits = self.fits[(self.fits.model == model) & (self.fits.status != "failed")]

@@ -79,12 +79,11 @@ class Benchmark(Scoring, Study):
     def tasks(self, source: Source, size: Size) -> Iterator[Task]:
         scoring = Scoring(**{name: getattr(self, name) for name in Scoring.model_fields})
         for model in self.models:
-            cost, rule = model.fitting_cost(size), self.select if model._is_tuned() else None
+            cost = model.fitting_cost(size)
+            rule = self.select if model._is_tuned() else None
             for replication in range(self.replications):
-                title, tags = (
-                    f"model {model.name}, replication {replication}",
-                    {"model": model.name, "replication": replication},
-                )
+                title = f"model {model.name}, replication {replication}"
+                tags = {"model": model.name, "replication": replication}
                 entrant = model._for_draw(partial(draw_name, source, replication))
                 yield Task(fit, (source, entrant, scoring, replication, rule), cost, title, tags, FAILED)
                 if self.best_by_gamma and model._is_tuned() and not model.needs().relevance:

@@ -51,7 +51,7 @@ def find_idle_factors(rows: pd.DataFrame, kinds: dict[str, str]) -> list[IdleFac
 
 
 def _item_means(scores: CellValues, shape: tuple[int, int]) -> Array | None:
-    """None for scores that are one row for all users anyway."""
+    """Average each item's scores over users. Return None for scores that are one row for all users anyway."""
     if isinstance(scores, Factored):
         return scores.item_factors @ scores.user_factors.mean(axis=0, dtype=float)
     if isinstance(scores, Stored) and len(scores.matrix) == 1:

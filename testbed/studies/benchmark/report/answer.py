@@ -32,7 +32,8 @@ def sentences(result: BenchmarkResult) -> Iterator[str]:
 
 def _idle_factors(result: BenchmarkResult, models: list[str]) -> str:
     """Say so if the first of these models, or both, owe nothing to their factors."""
-    run, points = result.run, {idle.model: idle.points for idle in result.idle_factors}
+    run = result.run
+    points = {idle.model: idle.points for idle in result.idle_factors}
     if not models or models[0] not in points:
         return ""
     idle_at = points[models[0]]
@@ -43,7 +44,8 @@ def _idle_factors(result: BenchmarkResult, models: list[str]) -> str:
 
 
 def _comparison(result: BenchmarkResult, found: Comparison, verb: str) -> str:
-    run, metric = result.run, metric_title(found.metric)
+    run = result.run
+    metric = metric_title(found.metric)
     name, rival = run.title(found.model), run.title(found.baseline)
     if any(found.given) and found.given != found.baseline_given:
         name += f", given {given_in_words(found.given)},"
@@ -66,7 +68,8 @@ def _comparison(result: BenchmarkResult, found: Comparison, verb: str) -> str:
 
 def _leader(result: BenchmarkResult, leader: Leader, verb: str) -> str:
     run = result.run
-    name, score = run.title(leader.model), f"{metric_title(leader.metric)} {fixed(leader.score)}"
+    name = run.title(leader.model)
+    score = f"{metric_title(leader.metric)} {fixed(leader.score)}"
     if leader.given:
         name += f", given {given_in_words([leader.given])},"
     if not leader.rivals:

@@ -38,13 +38,13 @@ def error_section(result: BenchmarkResult) -> Iterator[Element]:
     if rows.bias.notna().any():
         yield from _along_floors(result, rows[(rows.loss == "squared") & (rows["slice"] == "all")])
         yield from _along_sweep(result)
-    for loss, own in rows[rows["slice"] == "all"].groupby("loss", sort=False):
+    for loss, loss_rows in rows[rows["slice"] == "all"].groupby("loss", sort=False):
         body = [
             [
                 model_name(result, row["model"]) + (" †" if row.get("rough") else ""),
                 *(_figure(row[part], row[f"{part}_se"]) for part in ("bias", "variance", "error")),
             ]
-            for row in own.to_dict("records")
+            for row in loss_rows.to_dict("records")
         ]
         caption = (
             f"The {loss} loss against γ, above the least possible{result.run.where('model_error')}, ± one standard "
@@ -60,13 +60,15 @@ def _figure(value: float, error: float) -> str:
 
 
 def _bars(result: BenchmarkResult, rows: pd.DataFrame) -> Chart:
-    labels, slices = list(rows.model.unique()), list(rows.groupby("slice", sort=False))
+    labels = list(rows.model.unique())
+    slices = list(rows.groupby("slice", sort=False))
     names = [model_name(result, label) for label in labels]
 
     def plot(grid: list[Axes]) -> None:
-        for axes, (part, own) in zip(grid, slices, strict=True):
-            for row in own.itertuples():
-                place, colour = labels.index(row.model), look(result.run, row.model)["color"]
+        for axes, (part, slice_rows) in zip(grid, slices, strict=True):
+            for row in slice_rows.itertuples():
+                place = labels.index(row.model)
+                colour = look(result.run, row.model)["color"]
                 axes.barh(place, row.bias, 0.6, color=colour, edgecolor=colour)
                 axes.barh(place, row.variance, 0.6, row.bias, facecolor="white", edgecolor=colour)
             axes.set(title=SLICES[str(part)], xlabel="Squared error against γ")
@@ -83,12 +85,13 @@ def _bars(result: BenchmarkResult, rows: pd.DataFrame) -> Chart:
 
 
 def _predicted_against_true(result: BenchmarkResult, rows: pd.DataFrame) -> Chart:
-    run, slices = result.run, list(rows.groupby("slice"))
+    run = result.run
+    slices = list(rows.groupby("slice"))
 
     def plot(grid: list[Axes]) -> None:
-        for axes, (part, own) in zip(grid, slices, strict=True):
+        for axes, (part, slice_rows) in zip(grid, slices, strict=True):
             axes.plot([0, 1], [0, 1], color=FAINT, ls="--", lw=1)
-            for label, curve in own.sort_values("gamma").groupby("model"):
+            for label, curve in slice_rows.sort_values("gamma").groupby("model"):
                 axes.plot(curve.gamma, curve.predicted, **look(run, str(label)))
             axes.set(title=SLICES[str(part)], xlabel="True relevance γ")
         grid[0].set_ylabel("Mean prediction")
@@ -121,13 +124,16 @@ def _along_floors(result: BenchmarkResult, rows: pd.DataFrame) -> Iterator[Chart
 
 
 def _along_sweep(result: BenchmarkResult) -> Iterator[Chart]:
-    run, rows = result.run, result.run.tables["model_error"]
+    run = result.run
+    rows = result.run.tables["model_error"]
     rows = rows[(rows.loss == "squared") & (rows["slice"] == "all")]
 
     def plot(along: Along, *sides: Side) -> None:
         for part, side in zip(("bias", "variance"), sides, strict=True):
-            for axes, own in side:
-                bounded = own.assign(low=own[part] - own[f"{part}_se"], high=own[part] + own[f"{part}_se"])
+            for axes, panel_rows in side:
+                bounded = panel_rows.assign(
+                    low=panel_rows[part] - panel_rows[f"{part}_se"], high=panel_rows[part] + panel_rows[f"{part}_se"]
+                )
                 along.draw(axes, bounded, "model", part, ("low", "high"))
             side[0][0].set_ylabel(part.title())
 

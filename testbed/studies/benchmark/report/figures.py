@@ -21,17 +21,17 @@ def model_scores(result: BenchmarkResult) -> list[Chart]:
 
 
 def _model_scores(result: BenchmarkResult, rows: pd.DataFrame) -> Chart:
-    run, labels = result.run, list(rows.model.unique())
-    names, losses = (
-        [model_name(result, label) for label in labels],
-        [each for each in result.metrics if each.metric.measure == "log_loss"],
-    )
+    run = result.run
+    labels = list(rows.model.unique())
+    names = [model_name(result, label) for label in labels]
+    losses = [each for each in result.metrics if each.metric.measure == "log_loss"]
     cases = [(metric, part) for metric in dict.fromkeys(result.lead_weightings + losses) for part in SLICE_TITLES]
 
     def plot(grid: list[Axes]) -> None:
         for axes, (metric, part) in zip(grid, cases, strict=True):
             for row in rows[(rows.metric == metric.name) & (rows["slice"] == part)].itertuples():
-                place, style = labels.index(row.model), canvas.look(run, row.model)
+                place = labels.index(row.model)
+                style = canvas.look(run, row.model)
                 axes.plot([row.ci_low, row.ci_high], [place] * 2, color=style["color"], lw=2)
                 axes.plot(row.mean, place, **style)
             axes.set_title(
@@ -50,13 +50,15 @@ def _model_scores(result: BenchmarkResult, rows: pd.DataFrame) -> Chart:
 
 
 def model_curves(result: BenchmarkResult) -> Iterator[Chart]:
-    run, rows, lead = result.run, result.run.tables["benchmark"], result.lead_weightings[0]
+    run = result.run
+    rows = result.run.tables["benchmark"]
+    lead = result.lead_weightings[0]
 
     def curves(key: str, name: str, title: str, column: str, band: tuple[str, str], rows: pd.DataFrame) -> Chart:
         def plot(along: Along, *sides: Side) -> None:
             for (part, words), side in zip(SLICE_TITLES.items(), sides, strict=True):
-                for axes, own in side:
-                    along.draw(axes, own[own["slice"] == part], "model", column, band)
+                for axes, panel_rows in side:
+                    along.draw(axes, panel_rows[panel_rows["slice"] == part], "model", column, band)
                 side[0][0].set_ylabel(canvas.wrap(f"{title}, {words}", 28))
 
         along = Along(run, key)
@@ -69,6 +71,7 @@ def model_curves(result: BenchmarkResult) -> Iterator[Chart]:
         make = partial(curves, key, f"models_sweep_{index}", metric_title(lead), "mean", ("ci_low", "ci_high"))
         yield from paged(rows[rows.metric == lead.name], "model", make)
         if "oracle_ratio" in rows:
-            title, band = "Log loss relative to the oracle", ("oracle_ratio_low", "oracle_ratio_high")
+            title = "Log loss relative to the oracle"
+            band = "oracle_ratio_low", "oracle_ratio_high"
             make = partial(curves, key, f"oracle_sweep_{index}", title, "oracle_ratio", band)
             yield from paged(rows.dropna(subset="oracle_ratio"), "model", make)

@@ -118,9 +118,8 @@ def model_warnings(result: BenchmarkResult) -> Iterator[str]:
             "model a plug-in, or score each draw that `testbed export` writes."
         )
     for label, model in run.parts("benchmark", "models").items():
-        if caution := IMPUTATIONS.get(
-            model.get("estimator", {}).get("imputed_from") if model["kind"] == "mf" else None
-        ):
+        imputed_from = model.get("estimator", {}).get("imputed_from") if model["kind"] == "mf" else None
+        if caution := IMPUTATIONS.get(imputed_from):
             yield f"The imputation of '{label}' {caution}. `imputed_from: cross_fit` avoids that."
     if "heavy_weights" in rows and len(heavy := rows[rows.heavy_weights & (rows["slice"] == "all")]):
         yield (
@@ -134,7 +133,9 @@ def model_warnings(result: BenchmarkResult) -> Iterator[str]:
 
 
 def _tuning_finding(result: BenchmarkResult) -> Finding:
-    run, subject, changes = result.run, "Had the true γ chosen the settings", []
+    run = result.run
+    subject = "Had the true γ chosen the settings"
+    changes = []
     for each in result.owed_to_tuning[:CHANGES_NAMED]:
         where = f" at {run.setting(each.tuned.point)}" if run.swept else ""
         before, after = (f"{gap.outcome} ({fixed(gap.difference, True)})" for gap in (each.tuned, each.at_best))
@@ -158,7 +159,8 @@ def _idle_text(result: BenchmarkResult, idle: IdleFactors) -> str:
 
 
 def _headroom_text(run: Run, room: Headroom) -> str:
-    metric, ceiling = metric_title(room.leader.metric), fixed(room.ceiling)
+    metric = metric_title(room.leader.metric)
+    ceiling = fixed(room.ceiling)
     leader = f"{fixed(room.leader.score)} for {run.title(room.leader.model)}"
     if room.limit == Limit.PASSED:
         cure = "Raise its `steps`, or use more `worlds` to even out luck."
@@ -169,7 +171,8 @@ def _headroom_text(run: Run, room: Headroom) -> str:
 
 
 def _leader_text(run: Run, leader: Leader) -> str:
-    name, score = run.title(leader.model), fixed(leader.score)
+    name = run.title(leader.model)
+    score = fixed(leader.score)
     if leader.given:
         name += f", given the {leader.given},"
     if not leader.rivals:
@@ -184,7 +187,9 @@ def _leader_text(run: Run, leader: Leader) -> str:
 
 
 def _comparison_sentences(run: Run, comparison: Comparison) -> Iterator[str]:
-    gaps, metric, name = comparison.gaps, metric_title(comparison.metric), run.title(comparison.model)
+    gaps = comparison.gaps
+    metric = metric_title(comparison.metric)
+    name = run.title(comparison.model)
     if len(run.points) == 1:
         yield f"{gaps[0].outcome} in {metric}, {fixed(gaps[0].difference, True)} (95% interval {span(gaps[0])})."
         if run.worlds > 1:
@@ -195,7 +200,9 @@ def _comparison_sentences(run: Run, comparison: Comparison) -> Iterator[str]:
         )
         low, high = (fixed(extreme(gap.difference for gap in gaps), True) for extreme in (min, max))
         yield f"{tally} of {count(len(gaps), 'setting')} ({metric} {low} to {high})."
-    ours, theirs = (" or the ".join(filter(None, own)) for own in (comparison.given, comparison.baseline_given))
+    ours, theirs = (
+        " or the ".join(filter(None, privileges)) for privileges in (comparison.given, comparison.baseline_given)
+    )
     rival = run.title(comparison.baseline)
     if ours and ours == theirs:
         yield f"Both were given the {ours}."
@@ -219,7 +226,8 @@ def _comparison_sentences(run: Run, comparison: Comparison) -> Iterator[str]:
 
 
 def protocol_text(result: BenchmarkResult) -> str:
-    options, rows = result.scenario["benchmark"], result.scores.dropna(subset="mean")
+    options = result.scenario["benchmark"]
+    rows = result.scores.dropna(subset="mean")
     if result.protocol:
         sentences = [str(result.protocol.get("note", ""))]
     else:

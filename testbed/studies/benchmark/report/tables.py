@@ -17,7 +17,8 @@ from testbed.studies.benchmark.report.names import SLICE_TITLES, model_name, pri
 from testbed.studies.benchmark.result import BenchmarkResult
 
 METRICS_PER_TABLE = 5
-SETTINGS_PER_TABLE, SETTING_TABLES = 4, 10
+SETTINGS_PER_TABLE = 4
+SETTING_TABLES = 10
 MARKS = {Direction.BETTER: "△", Direction.WORSE: "▽"}
 HEAVY = "‡ The interval allows for heavily weighted clicks that are too rare to have been drawn."
 
@@ -30,15 +31,23 @@ def _score_cell(row: Any) -> str:
 
 def score_tables(result: BenchmarkResult, part: str) -> Iterator[Table]:
     run = result.run
-    rows, metrics = result.scores, result.metrics
-    over = "users and replications" if result.protocol else "worlds" if run.worlds > 1 else "replications"
-    width = METRICS_PER_TABLE if len(metrics) <= METRICS_PER_TABLE else 3 if len(result.lead_weightings) > 1 else 4
+    rows = result.scores
+    metrics = result.metrics
+    if result.protocol:
+        over = "users and replications"
+    elif run.worlds > 1:
+        over = "worlds"
+    else:
+        over = "replications"
+    width = METRICS_PER_TABLE
+    if len(metrics) > METRICS_PER_TABLE:
+        width = 3 if len(result.lead_weightings) > 1 else 4
     for start in range(0, len(metrics), width):
         shown = rows[(rows["slice"] == part) & rows.metric.isin([each.name for each in metrics[start : start + width]])]
         titles = [metric_title(result.named_metrics[name]) for name in shown.metric.unique()]
         body = [
-            [model_name(result, str(label)), *map(_score_cell, own.itertuples())]
-            for label, own in shown.groupby("model", sort=False)
+            [model_name(result, str(label)), *map(_score_cell, model_rows.itertuples())]
+            for label, model_rows in shown.groupby("model", sort=False)
         ]
         caption = f"Models on {SLICE_TITLES[part]}{run.where('benchmark')}, ± a 95% interval over {over}."
         if not result.protocol:
@@ -50,25 +59,29 @@ def score_tables(result: BenchmarkResult, part: str) -> Iterator[Table]:
             caption += f" – No value: {'; '.join(reasons)}."
         name = f"models_{part}" + (f"_{start // width + 1}" if start else "")
         table = Table(name, caption, ["Model", *titles], body)
-        yield _emphasised(result, table, shown, [own for _, own in shown.groupby("metric", sort=False)])
+        yield _emphasised(result, table, shown, [metric_rows for _, metric_rows in shown.groupby("metric", sort=False)])
 
 
 def setting_tables(result: BenchmarkResult) -> Iterator[Table]:
-    """Models × settings, for the leading metric."""
-    run, rows = result.run, result.run.tables["benchmark"]
+    """Tabulate the leading metric, as models × settings."""
+    run = result.run
+    rows = result.run.tables["benchmark"]
     if not (result.lead and run.swept):
         return
     rows = rows[(rows.metric == result.lead.name) & (rows["slice"] == "all")]
-    points = [own for _, own in rows.groupby("point")][: SETTINGS_PER_TABLE * SETTING_TABLES]
+    points = [point_rows for _, point_rows in rows.groupby("point")][: SETTINGS_PER_TABLE * SETTING_TABLES]
     caption = f"{metric_title(result.lead)} by {listing(map(run.key_title, run.swept))}, ± a 95% interval."
     if len(points) < rows.point.nunique():
         caption += f" Only the first {len(points)} settings are here; benchmark.csv has all."
     for index, part in enumerate(np.array_split(range(len(points)), math.ceil(len(points) / SETTINGS_PER_TABLE))):
         columns = [points[place] for place in part]
-        cells = [{row.model: _score_cell(row) for row in own.itertuples()} for own in columns]
+        cells = [{row.model: _score_cell(row) for row in point_rows.itertuples()} for point_rows in columns]
         listed = pd.concat(columns)
-        body = [[model_name(result, label), *(own.get(label, "–") for own in cells)] for label in listed.model.unique()]
-        header = [", ".join(value_text(own[key].iloc[0]) for key in run.swept) for own in columns]
+        body = [
+            [model_name(result, label), *(by_model.get(label, "–") for by_model in cells)]
+            for label in listed.model.unique()
+        ]
+        header = [", ".join(value_text(point_rows[key].iloc[0]) for key in run.swept) for point_rows in columns]
         notes = privileges_note(result) + (f" {HEAVY}" if any("‡" in cell for row in body for cell in row) else "")
         name = "models_by_setting" + (f"_{index + 1}" if index else "")
         table = Table(name, caption + notes, ["Model", *header], body, folded=len(points) > 2 * SETTINGS_PER_TABLE)
@@ -77,10 +90,13 @@ def setting_tables(result: BenchmarkResult) -> Iterator[Table]:
 
 def _emphasised(result: BenchmarkResult, table: Table, rows: pd.DataFrame, columns: list[pd.DataFrame]) -> Table:
     """Each of `columns` has the rows of one point and metric. Without a baseline, marks are against the best."""
-    labels, bold, marks = list(rows.model.unique()), set(), dict[tuple[int, int], str]()
-    for column, own in enumerate(columns, 1):
-        first, metric = own.iloc[0], result.named_metrics[own.metric.iloc[0]]
-        best = result.best(own, metric)
+    labels = list(rows.model.unique())
+    bold = set()
+    marks = dict[tuple[int, int], str]()
+    for column, column_rows in enumerate(columns, 1):
+        first = column_rows.iloc[0]
+        metric = result.named_metrics[column_rows.metric.iloc[0]]
+        best = result.best(column_rows, metric)
         bold |= {(labels.index(label), column) for label in best}
         for baseline in [result.baseline] if result.baseline else best[:1]:
             outcomes = result.against(baseline, first.point, metric, first["slice"])
