@@ -38,19 +38,23 @@ class DCGByUser:
 
 
 def cross_validate(log: ImpressionLog, models: list[Model], seed: Seed) -> DCGByUser:
-    """The models' settings are already chosen."""
-    judged, users = log.only(np.arange(LOTS)), len(log.requests)
+    """Estimate each model's DCG on held-out folds. The models' settings are already chosen."""
+    judged = log.only(np.arange(LOTS))
+    users = len(log.requests)
     folds = seed.generator("folds").permutation(LOTS).reshape(FOLDS // 2, 2, -1)
     worth, constant = _worth(judged)
-    totals, products = np.zeros((len(models), users)), np.zeros((len(models), len(models)))
+    totals = np.zeros((len(models), users))
+    products = np.zeros((len(models), len(models)))
 
     def held_out(lots: Array) -> Array:
         return np.flatnonzero(np.isin(judged.lots, lots) & (worth != 0))
 
     def credits_without(lots: Array, start: Seed) -> Array:
-        """Models × the rows that are held out."""
-        training, rows = log.without(lots), held_out(lots)
-        observed, cells = training.observed(), (judged.users[rows], judged.items[rows])
+        """Fit without these lots, and return the credits as models × held-out rows."""
+        training = log.without(lots)
+        rows = held_out(lots)
+        observed = training.observed()
+        cells = judged.users[rows], judged.items[rows]
         barred = training.impressions().pattern(len(log.item_ids)) if log.lists_pairs_once else None
         fits = (model.fit(observed, start).learned.values for model in models)
         credits = np.array([_credits(scores, *cells, barred, log, seed) for scores in fits])
@@ -63,10 +67,11 @@ def cross_validate(log: ImpressionLog, models: list[Model], seed: Seed) -> DCGBy
         start = seed.child("fit", number)
         without_both = credits_without(pair.ravel(), start)
         for lots in pair:
-            rows, credits = held_out(lots), credits_without(lots, start)
+            rows = held_out(lots)
+            credits = credits_without(lots, start)
             credits += EXTRAPOLATION * (credits - without_both[:, np.isin(judged.lots[held_out(pair)], lots)])
-            for total, own in zip(totals, credits, strict=True):
-                total += np.bincount(judged.users[rows], judged.counts[rows] * worth[rows] * own, users)
+            for total, model_credits in zip(totals, credits, strict=True):
+                total += np.bincount(judged.users[rows], judged.counts[rows] * worth[rows] * model_credits, users)
             # Without random rows, a click weighted by 1/θ stands for all the random rows that would have it.
             squares = worth[rows] ** 2 if log.has_random_rows else len(log.item_ids) * worth[rows]
             products += credits * judged.counts[rows] * squares @ credits.T
@@ -82,7 +87,9 @@ def _worth(judged: ImpressionLog) -> tuple[Array, float]:
     """
     if not judged.has_random_rows:
         return judged.clicks / judged.propensities, 0.0
-    rate, look = (np.average(own, weights=judged.counts) for own in (judged.clicks, judged.looks[judged.positions]))
+    rate, look = (
+        np.average(by_row, weights=judged.counts) for by_row in (judged.clicks, judged.looks[judged.positions])
+    )
     depth = min(DEPTH, int(np.count_nonzero(judged.random_shares)))
     return (judged.clicks - rate) / (look * judged.random_shares[judged.items]), discounts(depth).sum() * rate / look
 

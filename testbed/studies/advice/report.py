@@ -33,7 +33,7 @@ class AdvicePresenter(Presenter[AdviceResult]):
 
     @property
     def _best_of_all(self) -> Answer | None:
-        """Where a clipped model leads them all, and beats the baseline."""
+        """Return the overall answer if a clipped model leads them all and beats the baseline."""
         overall, training = self.result.answer(OVERALL), self.result.answer(TRAINING)
         if not (overall and training and overall.outcome == Decision.BEATEN):
             return None
@@ -63,15 +63,17 @@ class AdvicePresenter(Presenter[AdviceResult]):
     def headline(self) -> Iterator[Table]:
         if not self._is_judged:
             return
-        gaps, body = self.run.at_focus("advice_differences"), []
+        gaps = self.run.at_focus("advice_differences")
+        body = []
         for question, rows in self._groups():
             against = gaps[(gaps.question == question) & (gaps.baseline == rows.model.iloc[0])].set_index("model")
             for row in rows.itertuples():
-                name, cell = self.run.title(row.model) if question == TRAINING else f"IPS, {row.model}", "–"
+                name = self.run.title(row.model) if question == TRAINING else f"IPS, {row.model}"
+                cell = "–"
                 if row.model in against.index:
                     gap = against.loc[row.model]
                     cell = "{} ({} to {})".format(
-                        *(fixed(gap[own], True, 1) for own in ("difference", "ci_low", "ci_high"))
+                        *(fixed(gap[column], True, 1) for column in ("difference", "ci_low", "ci_high"))
                     )
                 body.append([marked(name, [self._given(row)]), with_margin(row.dcg, row.ci_high - row.dcg), cell])
         caption = f"DCG@10 over the whole catalogue, with 95% intervals. It is estimated from {self._rows}."
@@ -132,7 +134,8 @@ class AdvicePresenter(Presenter[AdviceResult]):
         return bool(found and found.outcome != Decision.NO_JUDGE)
 
     def _text(self, found: Answer) -> str:
-        title, rows = self.run.title, "random rows" if self.result.by_random_rows else "rows"
+        title = self.run.title
+        rows = "random rows" if self.result.by_random_rows else "rows"
         if found.outcome == Decision.NO_JUDGE:
             return "the log cannot tell, since its propensities do not cover the catalogue. Show some random slates."
         if found.outcome == Decision.LEVEL:

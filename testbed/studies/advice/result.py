@@ -20,7 +20,7 @@ def floor_label(floor: float) -> str:
 
 
 class Decision(Enum):
-    """Of the other candidates against the baseline, which is the first."""
+    """How the other candidates fare against the baseline, which is the first."""
 
     BEATEN = auto()
     BEST = auto()
@@ -63,9 +63,9 @@ class AdviceResult(Result):
         return bool(len(log := self.run.at_focus("impressions")) and log.random_rows.iloc[0])
 
     def answer(self, question: str) -> Answer | None:
-        """None if there was only one candidate."""
+        """Answer one question, or return None if it had only one candidate."""
         scores, gaps = (
-            own[own.question == question] for own in map(self.run.at_focus, ("advice", "advice_differences"))
+            table[table.question == question] for table in map(self.run.at_focus, ("advice", "advice_differences"))
         )
         if gaps.empty:
             return None
@@ -74,7 +74,8 @@ class AdviceResult(Result):
 
 
 def answer(scores: pd.DataFrame, gaps: pd.DataFrame, trusted: bool) -> Answer:
-    dcg, baseline = scores.set_index("model").dcg, scores.model.iloc[0]
+    dcg = scores.set_index("model").dcg
+    baseline = scores.model.iloc[0]
     gaps = gaps.assign(is_clear=trusted & (gaps.p_holm < LEVEL) & (gaps.difference.abs() > NEGLIGIBLE * dcg.max()))
     against = gaps[gaps.baseline == baseline]
     better = against.model[against.is_clear & (against.difference > 0)]
@@ -87,7 +88,8 @@ def answer(scores: pd.DataFrame, gaps: pd.DataFrame, trusted: bool) -> Answer:
     else:
         enough = (against.rows_needed <= against.rows)[~against.is_clear].all() and against.p_holm.notna().all()
         outcome = Decision.LEVEL if enough else Decision.TOO_FEW_ROWS
-    leader, leads = dcg[better].idxmax() if len(better) else dcg.idxmax(), {}
+    leader = dcg[better].idxmax() if len(better) else dcg.idxmax()
+    leads = {}
     for row in gaps[(gaps.model == leader) | (gaps.baseline == leader)].itertuples():
         sign, rival = (1, row.baseline) if row.model == leader else (-1, row.model)
         scale = sign / dcg[leader] if dcg[leader] > 0 else float("nan")

@@ -46,16 +46,14 @@ class Advice(Study):
         if len(self.models) < 2:
             yield ("models",), "List at least two, or remove the key."
         for index, model in enumerate(self.models if "models" in self.model_fields_set else []):
-            if (
-                text := "Fixed scores cannot be cross-validated. Remove them."
-                if not model._is_fitted
-                else why_unusable(model, source)
-            ):
+            if not model._is_fitted:
+                yield ("models", index), "Fixed scores cannot be cross-validated. Remove them."
+            elif text := why_unusable(model, source):
                 yield ("models", index), text
 
     def completed(self, source: Source) -> Self:
-        """A log of nothing but clicks allows no DR."""
-        return self.model_copy(update={"models": [own for own in self.models if not why_unusable(own, source)]})
+        """Drop the models that this log cannot train: a log of nothing but clicks allows no DR."""
+        return self.model_copy(update={"models": [model for model in self.models if not why_unusable(model, source)]})
 
     def tasks(self, source: Source, size: Size) -> Iterator[Task]:
         costs = [model.fitting_cost(size) for model in self.models]
@@ -89,11 +87,15 @@ def advise(source: Source, advice: Advice) -> Tables:
     }
     seed = source.stream("advice")
     chosen = [model.fit(loaded.observed, seed).chosen for model in models]
-    dcgs = cross_validate(log, [model._settled(own) for model, own in zip(models, chosen, strict=True)], seed)
+    dcgs = cross_validate(log, [model._settled(settings) for model, settings in zip(models, chosen, strict=True)], seed)
     tables = comparison_tables(dcgs, questions, log)
-    tables["advice"]["chosen"] = [json.dumps(chosen[place]) for own in questions.values() for place in own.values()]
+    tables["advice"]["chosen"] = [
+        json.dumps(chosen[place]) for places in questions.values() for place in places.values()
+    ]
     saw_impressions = [model.needs().met_by(loaded.observed).impressions for model in models]
-    tables["advice"]["impressions"] = [saw_impressions[place] for own in questions.values() for place in own.values()]
+    tables["advice"]["impressions"] = [
+        saw_impressions[place] for places in questions.values() for place in places.values()
+    ]
     clicks = [log.counts[log.clicks & rows].sum() for rows in (log.judging_rows, ~log.is_random)]
     if loaded.collection.has_unclicked_rows and min(clicks) >= FEWEST_CLICKS:
         tables["exploration"] = exploration_table(dcgs, list(range(len(advice.models))), advice.exploration, log)

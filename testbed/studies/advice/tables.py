@@ -1,4 +1,4 @@
-"""From the evidence to scores, paired differences and the price of exploration."""
+"""Turn the cross-validated DCGs into scores, paired differences and the price of exploration."""
 
 from dataclasses import replace
 from itertools import combinations
@@ -23,21 +23,25 @@ FEWEST_CLICKS = 50
 
 
 def comparison_tables(dcgs: DCGByUser, questions: dict[str, dict[str, int]], log: ImpressionLog) -> Tables:
-    """`questions` has, for each, its candidates' labels with their places in the dcgs."""
-    scores, differences, judged = [], [], log.judging_rows
-    rows, clicks = log.counts[judged].sum(dtype=float), log.counts[judged & log.clicks].sum(dtype=float)
+    """Tabulate scores and differences. Each question maps its candidates' labels to their rows in `dcgs.totals`."""
+    scores = []
+    differences = []
+    judged = log.judging_rows
+    rows = log.counts[judged].sum(dtype=float)
+    clicks = log.counts[judged & log.clicks].sum(dtype=float)
 
     def gap_of(model: int, baseline: int) -> Interval:
         gap = ratio_interval(dcgs.totals[model] - dcgs.totals[baseline], dcgs.sizes)
         return gap if clicks >= FEWEST_CLICKS else replace(gap, p_value=np.nan)
 
     for question, candidates in questions.items():
-        own = {label: ratio_interval(dcgs.totals[place], dcgs.sizes) for label, place in candidates.items()}
+        intervals = {label: ratio_interval(dcgs.totals[place], dcgs.sizes) for label, place in candidates.items()}
         scores += [
             {"question": question, "model": label, "dcg": found.mean, "ci_low": found.ci_low, "ci_high": found.ci_high}
-            for label, found in own.items()
+            for label, found in intervals.items()
         ]
-        pairs, best = list(combinations(candidates, 2)), max(found.mean for found in own.values())
+        pairs = list(combinations(candidates, 2))
+        best = max(found.mean for found in intervals.values())
         gaps = {(second, first): gap_of(candidates[second], candidates[first]) for first, second in pairs}
         for difference in corrected(gaps):
             if clicks >= FEWEST_CLICKS:
@@ -51,24 +55,30 @@ def comparison_tables(dcgs: DCGByUser, questions: dict[str, dict[str, int]], log
 
 
 def _error_in_theory(log: ImpressionLog, rows: float, clicks: float) -> float:
-    """As a share of the DCG, for two models with no item in common that each do twice as well as chance."""
-    credits, rate = discounts(min(DEPTH, len(log.item_ids))), 2 * (clicks + 1) / (rows + 2)
+    """Return the standard error of a difference, as a share of the DCG.
+
+    It assumes two models with no item in common that each do twice as well as chance.
+    """
+    credits = discounts(min(DEPTH, len(log.item_ids)))
+    rate = 2 * (clicks + 1) / (rows + 2)
     return float(np.sqrt(2 * len(log.item_ids) * (credits @ credits) / (rate * rows)) / credits.sum())
 
 
 def exploration_table(dcgs: DCGByUser, compared: list[int], shares: list[float], log: ImpressionLog) -> pd.DataFrame:
-    """For a log of this size: the share of the policy's clicks that is lost, and the margin of a comparison."""
+    """Tabulate the share of the policy's clicks lost, and the margin of a comparison, for a log of this size."""
     users, items = len(log.requests), len(log.item_ids)
-    impressions, clicks = log.counts.sum(dtype=float), log.counts * log.clicks
-    policy = [np.bincount(log.users, own * ~log.is_random, users) for own in (clicks, log.counts)]
+    impressions = log.counts.sum(dtype=float)
+    clicks = log.counts * log.clicks
+    policy = [np.bincount(log.users, counts * ~log.is_random, users) for counts in (clicks, log.counts)]
     if log.has_random_rows:
-        blind = [np.bincount(log.users, own * log.is_random, users) for own in (clicks, log.counts)]
+        blind = [np.bincount(log.users, counts * log.is_random, users) for counts in (clicks, log.counts)]
     else:
         blind = [np.bincount(log.users, clicks / log.propensities, users), log.requests * items]
-    (blind_rate, blind_pulls), (rate, pulls) = (_rate_and_pulls(*own) for own in (blind, policy))
+    (blind_rate, blind_pulls), (rate, pulls) = (_rate_and_pulls(*sums) for sums in (blind, policy))
     lost = interval(1 - blind_rate / rate - (blind_pulls - blind_rate / rate * pulls) / rate)
     best = (dcgs.totals[compared].sum(axis=1) / dcgs.sizes.sum()).max()
-    spread, share = dcgs.spread[np.ix_(compared, compared)].max(), np.array(shares)
+    spread = dcgs.spread[np.ix_(compared, compared)].max()
+    share = np.array(shares)
     costs = {"clicks_lost": share * lost.mean, "ci_low": share * lost.ci_low, "ci_high": share * lost.ci_high}
     margin = ndtri(1 - LEVEL / 2) * np.sqrt(spread / (share * impressions)) / best
     return pd.DataFrame({"share": share} | costs | {"random_rows": np.round(share * impressions), "margin": margin})

@@ -25,13 +25,15 @@ class LoopAudit:
     def __init__(
         self, world: World, estimators: list[PointwiseEstimator], prediction: Prediction, loss: LossName
     ) -> None:
-        self.world, self.estimators = world, estimators
+        self.world = world
+        self.estimators = estimators
         self.inputs = EstimatorInputs.for_estimators(world, list(estimators), Seed(0))
         self.losses = local_losses(loss, prediction.whole(world))
         self.ideal = _total((gamma := world.gamma(), 1 - gamma), self.losses)
         # Summed over the rounds: each cell's clicks, looks and θ, and each estimator's loss and its expectation.
         self.by_cell = np.zeros((3, *world.shape))
-        self.sums, self.expectations = defaultdict[str, float](float), defaultdict[str, float](float)
+        self.sums = defaultdict[str, float](float)
+        self.expectations = defaultdict[str, float](float)
         self.mean_thetas: list[float] = []
 
     def start_round(self, mean_theta: float) -> None:
@@ -39,8 +41,8 @@ class LoopAudit:
 
     def add(self, block: Block, clicks: Array, seen: Array) -> None:
         """`block` has this round's θ. The others are its users × items."""
-        for total, own in zip(self.by_cell[:, block.rows], (clicks, seen, block.theta), strict=True):
-            total += own
+        for total, this_round in zip(self.by_cell[:, block.rows], (clicks, seen, block.theta), strict=True):
+            total += this_round
         losses = LocalLosses(*(side[block.rows] for side in self.losses))
         for estimator in self.estimators:
             weights = self._weights(estimator, block, seen, self.mean_thetas[-1])
@@ -50,7 +52,8 @@ class LoopAudit:
             self.expectations[estimator.name] += exact
 
     def rows(self) -> list[dict[str, object]]:
-        rounds, found = len(self.mean_thetas), []
+        rounds = len(self.mean_thetas)
+        found = []
         pooled = dict.fromkeys((each.name for each in self.estimators if each.uses_propensity), 0.0)
         for block in map(self.world.block, self.world.row_blocks if pooled else []):
             clicks, seen, theta = self.by_cell[:, block.rows] / rounds

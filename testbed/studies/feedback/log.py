@@ -13,7 +13,7 @@ ROW = np.dtype([("cell", np.int64), ("click", bool), ("seen", float), ("theta", 
 
 
 def rows_of(cells: Array, clicks: Array, seen: Array, theta: Array) -> Array:
-    """In order. A request shows no cell twice."""
+    """Pack one round's impressions into rows, sorted by cell. A request shows no cell twice."""
     return np.rec.fromarrays([cells, clicks, seen, theta], ROW)[np.argsort(cells)].view(ROW, np.ndarray)
 
 
@@ -24,8 +24,10 @@ class LoopLog:
         shown = first.require_impressions()
         assert shown.theta is not None
         cells = cell_keys(shown.users, shown.items, first.shape[1])
-        self.rows, self.counts = rows_of(cells, shown.clicks, shown.seen, shown.theta), shown.counts.copy()
-        self.first, self.requests = first, 1
+        self.rows = rows_of(cells, shown.clicks, shown.seen, shown.theta)
+        self.counts = shown.counts.copy()
+        self.first = first
+        self.requests = 1
 
     def add_round(self, rows: Array) -> None:
         places = np.searchsorted(self.rows, rows)
@@ -37,7 +39,7 @@ class LoopLog:
         self.requests += 1
 
     def observed(self) -> Observed:
-        """As from any log of impressions: a cell is clicked if it ever was, and its θ gives the mean of Y/θ."""
+        """Read it like any log of impressions: a cell is clicked if it ever was, and its θ gives the mean of Y/θ."""
         if self.requests == 1:
             return self.first
         user_count, item_count = self.first.shape

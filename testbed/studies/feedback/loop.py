@@ -38,7 +38,8 @@ def run_loop(source: Source, model: Model, options: FeedbackOptions, replication
 
 def rounds(source: Source, model: Model, options: FeedbackOptions, replication: int) -> Iterator[Rows]:
     """No stream names the model, so all models meet the same first log, random slates, looks and relevance."""
-    world, seed = source.world(), source.stream("feedback", replication)
+    world = source.world()
+    seed = source.stream("feedback", replication)
     first = world.observe(seed, with_impressions=True)
     log = LoopLog(with_privileges(first, model.needs(), source, world, "fresh"))
     audit = LoopAudit(world, options.estimators, options.prediction, options.loss)
@@ -75,10 +76,12 @@ def _play(
     seed: Seed,
 ) -> RoundMeasures:
     positions = options.positions
-    measures, logged = RoundMeasures(world, positions.looks), []
+    measures = RoundMeasures(world, positions.looks)
+    logged = []
     audit.start_round(_mean_theta(options, clicks_so_far))
     for block in map(world.block, world.row_blocks):
-        users, scores = indices(block.rows), np.empty(block.gamma.shape)
+        users = indices(block.rows)
+        scores = np.empty(block.gamma.shape)
         scores[:] = learned.grid(users, np.arange(world.items))
         # Items that a file of scores leaves out rank last, tied.
         np.fmax(scores, LOWEST, out=scores)
@@ -96,8 +99,9 @@ def _play(
 
 
 def _mean_theta(options: FeedbackOptions, clicks_so_far: sparse.csr_array) -> float:
-    """Over all cells, in the coming round. A user with few items left gets a shorter slate."""
-    looks, items = options.positions.looks, clicks_so_far.shape[1]
+    """Return the coming round's mean θ over all cells. A user with few items left gets a shorter slate."""
+    looks = options.positions.looks
+    items = clicks_so_far.shape[1]
     if options.repeats:
         return looks.sum() / items
     lengths = np.minimum(items - np.diff(clicks_so_far.indptr), len(looks))

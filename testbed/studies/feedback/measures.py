@@ -13,32 +13,35 @@ from testbed.worlds.world import World
 
 
 def best_clicks(appeal: Array, looks: Array) -> float:
-    """Summed over users: the expected clicks of ranking by γ, without random slates."""
+    """Sum the users' expected clicks from ranking by γ, without random slates. `appeal` is users × items."""
     return float((np.sort(appeal, axis=1)[:, : -len(looks) - 1 : -1] @ looks).sum())
 
 
 class RoundMeasures:
-    """Gathered block by block."""
+    """One round's measures, which are gathered block by block."""
 
     def __init__(self, world: World, looks: Array) -> None:
-        self.world, self.looks = world, looks
+        self.world = world
+        self.looks = looks
         self.exposure, self.shown, self.chosen = np.zeros((3, world.items))
         self.clicks = self.first_clicks = self.best_clicks = 0.0
         self.ndcgs: list[Array] = []
 
     def add(self, served: Served, scores: Array, clicked_before: Array, candidates: Array) -> None:
         """The arrays are the block's users × items."""
-        block, slate = served.block, len(self.looks)
+        block = served.block
+        slate = len(self.looks)
         self.clicks += block.click_chance.sum()
         self.first_clicks += block.click_chance.sum(where=~clicked_before)
         self.best_clicks += best_clicks(appeal_of(block, self.world.click_noise) * candidates, self.looks)
         self.exposure += block.theta.sum(axis=0)
         self.shown += np.bincount(served.shown[served.is_filled], minlength=len(self.shown))
-        self.chosen += np.bincount(served.own[served.is_filled], minlength=len(self.chosen))
+        self.chosen += np.bincount(served.chosen[served.is_filled], minlength=len(self.chosen))
         self.ndcgs.append(Ranking(scores, block.gamma, candidates, slate).per_user(Metric("ndcg", slate)))
 
     def values(self) -> dict[str, Any]:
-        users, ndcgs = self.world.users, np.concatenate(self.ndcgs)
+        users = self.world.users
+        ndcgs = np.concatenate(self.ndcgs)
         pairs = users * (users - 1)
         return {
             "clicks": self.clicks / users,

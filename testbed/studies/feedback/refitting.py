@@ -12,8 +12,11 @@ class Refitter:
     """Between two searches for its settings, the model keeps those of the last, and may start from its last fit."""
 
     def __init__(self, model: Model, retune_every: int, warm_start: bool, seed: Seed) -> None:
-        self.model, self.settled, self.seed = model, model, seed
-        self.retune_every, self.warm_start = retune_every, warm_start
+        self.model = model
+        self.settled = model
+        self.seed = seed
+        self.retune_every = retune_every
+        self.warm_start = warm_start
         self.last: Learned | None = None
         self.fits = 0
 

@@ -102,7 +102,7 @@ class LogBias:
 
 
 class FeedbackResult(Result):
-    """At the point in focus."""
+    """The loops' conclusions at the sweep point in focus."""
 
     @cached_property
     def options(self) -> dict[str, Any]:
@@ -113,7 +113,7 @@ class FeedbackResult(Result):
         return self.run.at_focus("feedback_totals")
 
     def here(self, table: str) -> pd.DataFrame:
-        """Empty, rather than from another point, if this one has no such rows."""
+        """Return a table's rows at the point in focus. If it has none, no other point stands in."""
         rows = self.run.tables.get(table, pd.DataFrame(columns=["point", "model", "baseline"]))
         return rows[rows.point == self.run.focus("feedback")]
 
@@ -128,7 +128,7 @@ class FeedbackResult(Result):
 
     @property
     def repeats(self) -> bool:
-        """Runs of earlier versions had no choice."""
+        """Whether a clicked item may be shown again. A stored run without this option allowed it."""
         return self.options.get("repeats", True)
 
     @property
@@ -143,12 +143,12 @@ class FeedbackResult(Result):
 
     @property
     def loops(self) -> int:
-        """Of each model."""
+        """The number of loops that each model runs."""
         return self.options["replications"] * self.run.worlds
 
     @cached_property
     def contestants(self) -> list[str]:
-        """The best first."""
+        """The models that did not see γ, the best first."""
         ranked = self.totals.sort_values("clicks", ascending=False, kind="stable").model
         return [label for label in ranked if label not in self.yardsticks]
 
@@ -162,13 +162,14 @@ class FeedbackResult(Result):
             return None
         best, *others = self.contestants
         gaps = {row.baseline: row for row in self.here("feedback_total_differences").itertuples() if row.model == best}
-        ahead, row = [label for label in others if gaps[label].p_holm < LEVEL], self.totals.set_index("model").loc[best]
+        ahead = [label for label in others if gaps[label].p_holm < LEVEL]
+        row = self.totals.set_index("model").loc[best]
         level = [label for label in others if label not in ahead]
         return TopEarner(best, row.clicks, ahead, level, math.isfinite(row.ci_low))
 
     @cached_property
     def debiased(self) -> list[str]:
-        """The best first."""
+        """The contestants that correct for exposure, the best first."""
         fits = self.here("feedback_fits")
         return [label for label in self.contestants if fits.debiased[fits.model == label].any()]
 
@@ -193,13 +194,13 @@ class FeedbackResult(Result):
 
     @property
     def races(self) -> list[Race]:
-        """Of the models in focus, or else the debiased ones, the best first."""
+        """Race each model in focus against its baseline. Without a focus, race the debiased ones, the best first."""
         baselines = {label: self._baseline_for(label) for label in self.in_focus or self.debiased}
         found = [self._race(label, baseline) for label, baseline in baselines.items() if baseline and baseline != label]
         return [race for race in found if math.isfinite(race.total[1])]
 
     def _baseline_for(self, model: str) -> str | None:
-        """The one named, or else one that corrects nothing, with impressions if and only if the model has them."""
+        """Pick the baseline named, or else one that corrects nothing and has impressions just if the model does."""
         kinds = {label: part["kind"] for label, part in self.run.parts("feedback", "models").items()}
 
         def unlikeness(label: str) -> tuple[bool, bool]:
@@ -212,8 +213,8 @@ class FeedbackResult(Result):
 
     def _race(self, model: str, baseline: str) -> Race:
         rounds, total = (
-            own[(own.model == model) & (own.baseline == baseline)]
-            for own in map(self.here, ("feedback_differences", "feedback_total_differences"))
+            gaps[(gaps.model == model) & (gaps.baseline == baseline)]
+            for gaps in map(self.here, ("feedback_differences", "feedback_total_differences"))
         )
         signs = (np.sign(rounds.difference) * (rounds.p_value < LEVEL)).to_numpy()
         since = int(np.flatnonzero(np.append(True, signs != signs[-1]))[-1])
@@ -237,25 +238,27 @@ class FeedbackResult(Result):
 
     @property
     def best_shares(self) -> list[BestShare]:
-        """With any other swept key at its last value."""
+        """Find each model's best share of random slates, with any other swept key at its last value."""
         if (rows := self.run.tables.get("feedback_exploration")) is None:
             return []
         for key in (key for key in self.run.swept if key != EXPLORATION):
             rows = rows[rows[key] == self.run.values_of(key)[-1]]
         return [
-            BestShare(str(model), own.best.iloc[0], list(own[EXPLORATION][~(own.p_holm < LEVEL)]))
-            for model, own in rows.groupby("model", sort=False)
+            BestShare(str(model), by_share.best.iloc[0], list(by_share[EXPLORATION][~(by_share.p_holm < LEVEL)]))
+            for model, by_share in rows.groupby("model", sort=False)
             if model not in self.yardsticks
         ]
 
     @property
     def log_biases(self) -> list[LogBias]:
-        rows, found = self.here("feedback_audit").dropna(subset="relative_bias"), []
-        for (estimator, form), own in rows[rows["round"] == rows["round"].max()].groupby(
-            ["estimator", "form"], sort=False
-        ):
-            own = own.set_index("model")
-            biased = (own.expected_bias.abs() > TOLERANCE) | (own.expected_bias.isna() & (own.p_holm < LEVEL))
-            figures = own.relative_bias.to_dict(), own.expected_bias.dropna().to_dict()
-            found.append(LogBias(estimator, form, *figures, list(own.index[biased])))
+        rows = self.here("feedback_audit").dropna(subset="relative_bias")
+        found = []
+        last_round = rows[rows["round"] == rows["round"].max()]
+        for (estimator, form), group in last_round.groupby(["estimator", "form"], sort=False):
+            by_model = group.set_index("model")
+            biased = (by_model.expected_bias.abs() > TOLERANCE) | (
+                by_model.expected_bias.isna() & (by_model.p_holm < LEVEL)
+            )
+            figures = by_model.relative_bias.to_dict(), by_model.expected_bias.dropna().to_dict()
+            found.append(LogBias(estimator, form, *figures, list(by_model.index[biased])))
         return found

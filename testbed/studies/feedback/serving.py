@@ -19,12 +19,12 @@ LOWEST = np.finfo(float).min
 class Served:
     """`block` has this round's θ and chances of a click. The others are users × positions.
 
-    `own` is what the model chose, and `shown` the same with some slates replaced by random ones. Where a user
+    `chosen` is what the model chose, and `shown` the same with some slates replaced by random ones. Where a user
     has no item left for a position, `is_filled` is false, and the item there was not shown.
     """
 
     block: Block
-    own: Array
+    chosen: Array
     shown: Array
     clicks: Array
     is_filled: Array
@@ -42,11 +42,12 @@ def serve(
 
     `scores` and `barred` are users × items. A barred item is in no slate, random or not.
     """
-    appeal, start = appeal_of(block, noise), block.rows.start
+    appeal = appeal_of(block, noise)
+    start = block.rows.start
     if barred is not None:
         scores = np.where(barred, LOWEST, np.maximum(scores, np.nextafter(LOWEST, 0)))
-    own = top_items(scores, positions.k, seed.generator("ties", start))
-    requests = list(positions.requests(own, np.ones(appeal.shape), 1, seed.generator("requests", start)))
+    chosen = top_items(scores, positions.k, seed.generator("ties", start))
+    requests = list(positions.requests(chosen, np.ones(appeal.shape), 1, seed.generator("requests", start)))
     shown, looked = (np.vstack([getattr(each, name)[:, 0] for each in requests]) for name in ("items", "clicks"))
     if barred is None:
         barred = np.zeros(scores.shape, bool)
@@ -56,28 +57,33 @@ def serve(
         shown[is_random] = blind[is_random]
     is_filled = ~np.take_along_axis(barred, shown, 1)
     liked = seed.generator("relevance", start).random(appeal.shape) < appeal
-    theta = propensities(scores, own, positions, barred)
+    theta = propensities(scores, chosen, positions, barred)
     this_round = replace(block, theta=theta, click_chance=theta * appeal)
-    return Served(this_round, own, shown, looked & is_filled & np.take_along_axis(liked, shown, 1), is_filled)
+    return Served(this_round, chosen, shown, looked & is_filled & np.take_along_axis(liked, shown, 1), is_filled)
 
 
-def propensities(scores: Array, own: Array, positions: Positions, barred: Array) -> Array:
-    """The chance of a look, over the random slates and over the orders of tied scores."""
+def propensities(scores: Array, chosen: Array, positions: Positions, barred: Array) -> Array:
+    """Return the chance of a look, over the random slates and over the orders of tied scores.
+
+    `chosen` is users × positions. The other arrays and the result are users × items.
+    """
     candidates = np.maximum((~barred).sum(axis=1, keepdims=True), 1)
     looks = np.cumsum(positions.looks)[np.minimum(candidates, positions.k) - 1]
-    by_choice = (1 - positions.exploration) * _shared_looks(scores, own, positions.looks)
+    by_choice = (1 - positions.exploration) * _shared_looks(scores, chosen, positions.looks)
     return np.where(barred, 0, np.minimum(by_choice + positions.exploration * looks / candidates, 1))
 
 
 @compiled()
-def _shared_looks(scores: Array, own: Array, looks: Array) -> Array:
+def _shared_looks(scores: Array, chosen: Array, looks: Array) -> Array:
     """Items with the same score share the looks of the positions that any of them fills."""
     shared = np.zeros(scores.shape)
     for user in range(len(scores)):
-        row, total = scores[user], 0.0
+        row = scores[user]
+        total = 0.0
         for place in range(len(looks)):
-            level, total = row[own[user, place]], total + looks[place]
-            if place + 1 == len(looks) or row[own[user, place + 1]] != level:
+            level = row[chosen[user, place]]
+            total = total + looks[place]
+            if place + 1 == len(looks) or row[chosen[user, place + 1]] != level:
                 tied = np.flatnonzero(row == level)
                 shared[user][tied] = total / len(tied)
                 total = 0.0

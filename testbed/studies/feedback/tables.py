@@ -102,7 +102,10 @@ def _total_gaps(totals: pd.DataFrame) -> Rows:
 
 
 def _biases(rows: pd.DataFrame) -> Rows:
-    """As shares of the ideal loss. Holm's correction is over one round's rows with an exact bias, or without."""
+    """Yield biases as shares of the ideal loss.
+
+    Holm's correction is over one round's rows with an exact bias, and separately over those without.
+    """
     names = ["round", "model", "estimator", "form"]
     ideal = rows.ideal.where(rows.ideal > 0)
     rows = rows.assign(bias=rows.estimate / ideal - 1, exact=rows.expected / ideal - 1)

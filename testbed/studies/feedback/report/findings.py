@@ -35,7 +35,8 @@ def answer(result: FeedbackResult) -> Iterator[str]:
 
 
 def findings(result: FeedbackResult) -> Iterator[Finding]:
-    run, where = result.run, result.run.where("feedback")
+    run = result.run
+    where = result.run.where("feedback")
     for label, fits in run.tables["feedback_fits"].groupby("model", sort=False):
         if diverged := int(fits.diverged.sum()):
             text = f"{diverged} of {count(len(fits), 'fit')} in its loops diverged; their slates were still shown."
@@ -95,7 +96,8 @@ def _head_start(result: FeedbackResult, model: str, rival: str) -> str:
 
 def _top(result: FeedbackResult, top: TopEarner) -> str:
     run = result.run
-    name, clicks = run.title(top.model), f"{number(top.clicks)} a user"
+    name = run.title(top.model)
+    clicks = f"{number(top.clicks)} a user"
     if given := result.given[top.model]:
         name += f", given {given_in_words([given])},"
     if not (top.ahead_of or top.level_with):

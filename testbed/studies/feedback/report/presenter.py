@@ -56,15 +56,17 @@ class FeedbackPresenter(Presenter[FeedbackResult]):
         return findings.findings(self.result)
 
     def headline(self) -> Iterator[Table]:
-        rows, totals, metrics = self.result.here("feedback"), self.result.totals, ["regret", "ndcg", "coverage", "gini"]
+        rows = self.result.here("feedback")
+        totals = self.result.totals
+        metrics = ["regret", "ndcg", "coverage", "gini"]
         has_repeats = self.result.repeats and "first_clicks" in totals
         last = rows[rows["round"] == rows["round"].max()].set_index(["model", "metric"])
         body = [
             [self._name(row.model), _all_clicks(row.clicks, row.ci_high - row.clicks)]
             + ([_all_clicks(row.first_clicks, row.first_clicks_high - row.first_clicks)] if has_repeats else [])
             + [
-                with_margin(own["mean"], max(own.ci_high - own["mean"], own["mean"] - own.ci_low))
-                for _, own in last.loc[row.model].loc[metrics].iterrows()
+                with_margin(score["mean"], max(score.ci_high - score["mean"], score["mean"] - score.ci_low))
+                for _, score in last.loc[row.model].loc[metrics].iterrows()
             ]
             for row in totals.itertuples()
         ]
@@ -82,7 +84,8 @@ class FeedbackPresenter(Presenter[FeedbackResult]):
         yield Table("feedback", caption, header, body, bold={(labels.index(top.model), 1)}, marks=marks, key=key)
 
     def section(self) -> Iterator[Element]:
-        run, rows = self.run, self.result.here("feedback")
+        run = self.run
+        rows = self.result.here("feedback")
         yield from (Heading("What does the loop do?"), Text(DEFINITIONS))
         details = [each for each in METRICS if each not in MAIN and each in set(rows.metric)]
         for name, metrics in ("feedback", MAIN), ("feedback_details", details):
@@ -119,10 +122,10 @@ class FeedbackPresenter(Presenter[FeedbackResult]):
         return {self._name(label): canvas.look(self.run, label) for label in rows.model.unique()}
 
     def _plot_rounds(self, axes: Axes, rows: pd.DataFrame, column: str, title: str) -> None:
-        for label, own in rows.groupby("model", sort=False):
+        for label, curve in rows.groupby("model", sort=False):
             style = canvas.look(self.run, str(label))
-            axes.plot(own["round"], own[column], markevery=max(1, len(own) // 5), **style)
-            axes.fill_between(own["round"], own.ci_low, own.ci_high, color=style["color"], alpha=0.15, lw=0)
+            axes.plot(curve["round"], curve[column], markevery=max(1, len(curve) // 5), **style)
+            axes.fill_between(curve["round"], curve.ci_low, curve.ci_high, color=style["color"], alpha=0.15, lw=0)
         axes.set(title=canvas.clip(title, 34), xlabel="Round")
         axes.locator_params("x", integer=True, nbins=5)
 
@@ -140,16 +143,14 @@ class FeedbackPresenter(Presenter[FeedbackResult]):
         columns = along.columns(rows)
 
         def plot(grid: list[Axes]) -> None:
-            for axes, (title, own) in zip(grid, columns, strict=True):
-                along.draw(axes, own, "model", "clicks", ("ci_low", "ci_high"))
+            for axes, (title, panel_rows) in zip(grid, columns, strict=True):
+                along.draw(axes, panel_rows, "model", "clicks", ("ci_low", "ci_high"))
                 axes.set_title(canvas.clip(title, 32))
             grid[0].set_ylabel("Clicks a user, over all rounds")
 
         caption = f"All clicks along {along.title}, with 95% intervals.{along.note()}{self._note}"
-        panels, alt = (
-            Panels(len(columns), 3, 2.5, options={"sharey": True}),
-            f"Each model's clicks along {along.title}.",
-        )
+        panels = Panels(len(columns), 3, 2.5, options={"sharey": True})
+        alt = f"Each model's clicks along {along.title}."
         return Chart(f"feedback_sweep_{index}", caption, alt, panels, plot, self._legend(rows))
 
     def _audit_chart(self, rows: pd.DataFrame) -> Chart:
@@ -157,9 +158,9 @@ class FeedbackPresenter(Presenter[FeedbackResult]):
         shown = cases[:AUDIT_PANELS]
 
         def plot(grid: list[Axes]) -> None:
-            for axes, ((estimator, form), own) in zip(grid, shown, strict=True):
+            for axes, ((estimator, form), panel_rows) in zip(grid, shown, strict=True):
                 axes.axhline(0, color=canvas.INK, lw=1, ls="--")
-                self._plot_rounds(axes, own, "relative_bias", f"{self.run.title(estimator)}, {form}")
+                self._plot_rounds(axes, panel_rows, "relative_bias", f"{self.run.title(estimator)}, {form}")
                 canvas.as_percent(axes.yaxis)
             grid[0].set_ylabel("Estimate − ideal loss")
 
