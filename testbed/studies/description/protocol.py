@@ -17,7 +17,8 @@ class ProtocolNote:
 
 
 def protocol_note(dataset: Dataset) -> ProtocolNote:
-    data, judged_on = dataset.options, dataset.collection.judged_on
+    data = dataset.options
+    judged_on = dataset.collection.judged_on
     if judged_on == JudgedOn.TESTED_ITEMS:
         return ProtocolNote("Each user's test items are ranked. They are taken to have been exposed at random.")
     held = f"{'The latest' if data.needs_times else 'A random'} {data.test_share:.0%} of the"

@@ -28,14 +28,16 @@ class DescriptionPresenter(Presenter[Result]):
         return list(self.run.tables["input_guesses"].warning.unique()) if "input_guesses" in self.run.tables else []
 
     def section(self) -> Iterator[Element]:
-        run, tail = self.run, self.run.at_focus("long_tail")
+        run = self.run
+        tail = self.run.at_focus("long_tail")
         if notes := self.notes():
             yield Heading("The data")
             yield from map(Text, notes)
-            caption, plot = (
-                f"Clicks on each item in the training file{run.where('long_tail')}.",
-                lambda grid: _plot_tail(grid[0], tail, "Clicks"),
-            )
+            caption = f"Clicks on each item in the training file{run.where('long_tail')}."
+
+            def plot(grid: list[Axes]) -> None:
+                _plot_tail(grid[0], tail, "Clicks")
+
             yield Chart("long_tail", caption, "Clicks by item rank.", Panels(1, 1, 1.7), plot)
         if "world" in run.tables:
             yield Heading("The world")
@@ -49,7 +51,8 @@ class DescriptionPresenter(Presenter[Result]):
             )
 
     def _sentences(self) -> Iterator[str]:
-        world, options = self.run.at_focus("world").iloc[0], self.run.scenario("world")["world"]
+        world = self.run.at_focus("world").iloc[0]
+        options = self.run.scenario("world")["world"]
         top = f", {percent(world.top_tenth_share)} of them on the top tenth of items" if world.expected_clicks else ""
         yield (
             f"Exposure θ averages {number(world.mean_theta, 2)} and runs from {number(world.min_theta, 2)} to "

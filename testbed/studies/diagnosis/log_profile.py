@@ -10,11 +10,13 @@ from testbed.protocols.source import Source
 from testbed.worlds.from_log import FromLog
 from testbed.worlds.profile import top_tenth_share
 
-ETAS, FLOORS = (0.5, 1.0), (0.0, 0.1, 0.3)
+ETAS = 0.5, 1.0
+FLOORS = 0.0, 0.1, 0.3
 
 
 def profile_log(source: Source) -> dict[str, pd.DataFrame]:
-    recipe, world = source.origin, source.world()
+    recipe = source.origin
+    world = source.world()
     assert isinstance(recipe, FromLog)
     observed, notes = recipe.read()
     counts = item_clicks(observed.clicks)

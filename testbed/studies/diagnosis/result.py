@@ -93,16 +93,18 @@ def diagnose(tables: Tables, sweep: SweptValues) -> pd.DataFrame:
 class DiagnosisResult(Result):
     @property
     def is_outdated(self) -> bool:
-        """Stored by a version whose click model was faulty."""
+        """Whether the run was stored by a version whose click model was faulty."""
         return "log" in self.run.tables and "log_fit" not in self.run.tables
 
     @property
     def conclusions(self) -> list[Conclusion | NoConclusion]:
-        """One for each setting of the swept keys other than the share and the draw."""
-        tables, found = self.run.tables, list[Conclusion | NoConclusion]()
+        """There is one conclusion for each setting of the swept keys other than the share and the draw."""
+        tables = self.run.tables
+        found = list[Conclusion | NoConclusion]()
         for points in _settings([point["values"] for point in self.run.points]):
             first = int(points.point.min())
-            if obstacle := Obstacle.OUTDATED if self.is_outdated else _obstacle(tables, points):
+            obstacle = Obstacle.OUTDATED if self.is_outdated else _obstacle(tables, points)
+            if obstacle:
                 found.append(NoConclusion(first, obstacle))
             else:
                 found.append(conclude(tables["diagnosis"][tables["diagnosis"].point.isin(points.point)], first))
@@ -117,13 +119,14 @@ def summarise_gains(gains: pd.DataFrame) -> pd.DataFrame:
     draws = gains[DRAW].nunique()
     samples = gains.groupby([SHARE, DRAW if draws > 1 else "replication", "model"], sort=False).gain.mean()
     parts = []
-    for model, own in samples.groupby("model", sort=False):
-        by_share = own.groupby(SHARE)
+    for model, model_gains in samples.groupby("model", sort=False):
+        by_share = model_gains.groupby(SHARE)
         mean, size = by_share.mean(), by_share.size()
         freedom = (size - 1).rolling(3, center=True, min_periods=1).sum()
         variance = (by_share.var() * (size - 1)).rolling(3, center=True, min_periods=1).sum() / freedom
         spread = stdtrit(freedom, 0.975) * np.sqrt(variance.clip(lower=0))
-        error, of_one_world = spread / np.sqrt(size), spread * np.sqrt(1 + 1 / size)
+        error = spread / np.sqrt(size)
+        of_one_world = spread * np.sqrt(1 + 1 / size)
         columns = {"model": model, "difference": mean, "ci_low": mean - error, "ci_high": mean + error}
         columns["effect"] = list(map(effect_of, mean, error))
         columns |= {
@@ -158,7 +161,7 @@ def contradicted_shares(fits: pd.DataFrame) -> list[float]:
 
 
 def conclude(rows: pd.DataFrame, point: int = 0) -> Conclusion:
-    """From one setting's rows of the `diagnosis` table."""
+    """Draw the conclusion from one setting's rows of the `diagnosis` table."""
     standing = rows[~rows.contradicted]
     practical, ideal = standing[standing.practical], standing[~standing.practical]
     floors = practical.assign(helps=practical.effect == Effect.HELPS).groupby("model", sort=False)

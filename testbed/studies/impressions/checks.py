@@ -16,9 +16,11 @@ def position_bias(log: ImpressionLog) -> pd.DataFrame:
     shown, clicked = shown[positions], clicked[positions]
     with np.errstate(divide="ignore", invalid="ignore"):
         ratio = np.where(clicked[0] > 0, clicked / shown / (clicked[0] / shown[0]), np.nan)
-    smoothed, spread = (clicked + 0.5) / (shown + 0.5), 1 / (clicked + 0.5) - 1 / (shown + 0.5)
+    smoothed = (clicked + 0.5) / (shown + 0.5)
+    spread = 1 / (clicked + 0.5) - 1 / (shown + 0.5)
     factor = np.exp(ndtri(1 - LEVEL / 2) * np.sqrt(spread + spread[0]))
-    factor[0], centre = 1, smoothed / smoothed[0]
+    factor[0] = 1
+    centre = smoothed / smoothed[0]
     columns = {"position": positions + 1, "examination": ratio, "ci_low": np.where(clicked > 0, centre / factor, 0)}
     return pd.DataFrame(
         columns | {"ci_high": centre * factor, "random_rows": shown.astype(int), "clicks": clicked.astype(int)}
@@ -32,13 +34,17 @@ def propensity_checks(log: ImpressionLog) -> pd.DataFrame:
     `random_rows`: the mean p of random rows, over that of all items, which is a slate's share of the catalogue.
     """
     assert log.propensities is not None
-    users, items, checks = len(log.requests), len(log.item_ids), dict[str, tuple[Array, Array]]()
+    users = len(log.requests)
+    items = len(log.item_ids)
+    checks = dict[str, tuple[Array, Array]]()
     checks["inverse"] = np.bincount(log.users, log.counts / log.propensities, users) / items, log.requests
     if log.has_random_rows:
-        random, slates = log.is_random, np.bincount(log.users, log.counts, users) / np.maximum(log.requests, 1)
-        own_users, counts = log.users[random], log.counts[random] / log.random_shares[log.items[random]]
-        chances = np.bincount(own_users, counts * log.propensities[random], users)
-        checks["random_rows"] = chances, np.bincount(own_users, log.counts[random], users) * slates
+        random = log.is_random
+        slates = np.bincount(log.users, log.counts, users) / np.maximum(log.requests, 1)
+        random_users = log.users[random]
+        counts = log.counts[random] / log.random_shares[log.items[random]]
+        chances = np.bincount(random_users, counts * log.propensities[random], users)
+        checks["random_rows"] = chances, np.bincount(random_users, log.counts[random], users) * slates
     rows = []
     for name, sums in checks.items():
         found = ratio_interval(*sums)

@@ -27,10 +27,12 @@ class ImpressionsPresenter(Presenter[ImpressionsResult]):
             yield f"The logged propensities {FAULTS[check.fit].format(percent(check.inverse))}{cure}"
 
     def findings(self) -> Iterator[Finding]:
-        log, check = self.result.log, self.result.check
+        log = self.result.log
+        check = self.result.check
         if len(positions := self.run.at_focus("position_bias").dropna()) > 1:
             top, last = positions.iloc[0], positions.iloc[-1]
-            share, span = percent(last.examination), f"{percent(last.ci_low)} to {percent(last.ci_high)}"
+            share = percent(last.examination)
+            span = f"{percent(last.ci_low)} to {percent(last.ci_high)}"
             text = (
                 f"position {last.position:.0f} is looked at {share} as often as position {top.position:.0f} ({span})."
             )
@@ -47,7 +49,9 @@ class ImpressionsPresenter(Presenter[ImpressionsResult]):
             text = f"random slates leave out {percent(log.share_never_random)} of the log's items."
             yield Finding("Support", f"{text} Items that the log never lists cannot be counted.")
         elif check and check.fit in (Fit.CONSISTENT, Fit.TOO_LARGE_OR_UNSUPPORTED):
-            lacking, low, high = (percent(min(max(1 - own, 0), 1)) for own in (check.inverse, check.high, check.low))
+            lacking, low, high = (
+                percent(min(max(1 - covered, 0), 1)) for covered in (check.inverse, check.high, check.low)
+            )
             text = (
                 f"a user is never shown {lacking} of the log's items ({low} to {high}), if the propensities are right."
             )

@@ -36,7 +36,8 @@ class ImpressionChecks(Study):
 
 
 def check_log(source: Source) -> Tables:
-    log, collection = source.dataset.log, source.dataset.collection
+    log = source.dataset.log
+    collection = source.dataset.collection
     assert log
     summary = {
         "impressions": int(log.counts.sum(dtype=float)),

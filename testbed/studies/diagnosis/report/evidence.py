@@ -19,7 +19,8 @@ def other_keys(run: Run) -> list[str]:
 
 def diagnosis_table(result: DiagnosisResult) -> Table:
     run = result.run
-    rows, others = run.tables["diagnosis"], other_keys(run)
+    rows = run.tables["diagnosis"]
+    others = other_keys(run)
     models = list(rows.model.unique())
 
     def cell(row: pd.Series) -> str:
@@ -27,13 +28,13 @@ def diagnosis_table(result: DiagnosisResult) -> Table:
         return gain if row.effect == Effect.UNCLEAR else f"{gain} {row.effect}"
 
     body = []
-    for point, own in rows.groupby("point", sort=False):
-        hypothesis = percent(own[SHARE].iloc[0])
-        if "contradicted" in own and own.contradicted.any():
+    for point, point_rows in rows.groupby("point", sort=False):
+        hypothesis = percent(point_rows[SHARE].iloc[0])
+        if "contradicted" in point_rows and point_rows.contradicted.any():
             hypothesis += " (set aside)"
         if others:
             hypothesis += f", {run.setting(point, others)}"
-        cells = {row.model: cell(row) for _, row in own.iterrows()}
+        cells = {row.model: cell(row) for _, row in point_rows.iterrows()}
         body.append([hypothesis, *(cells.get(model, MISSING) for model in models)])
     caption = (
         "Change in nDCG@10 from naive MF to Rel-MF under each hypothesis. The floors clip the popularity estimate of "
@@ -52,10 +53,10 @@ def gains_chart(run: Run) -> Chart:
         (axes,) = grid
         axes.axhline(0, color=canvas.INK, lw=1, ls="--")
         for place, (label, style) in enumerate(legend.items()):
-            own = rows[rows.model == label]
-            shares = own[SHARE] + 0.008 * (place - (len(legend) - 1) / 2)
-            axes.plot(shares, own.difference, **style)
-            axes.vlines(shares, own.ci_low, own.ci_high, color=style["color"], lw=1)
+            curve = rows[rows.model == label]
+            shares = curve[SHARE] + 0.008 * (place - (len(legend) - 1) / 2)
+            axes.plot(shares, curve.difference, **style)
+            axes.vlines(shares, curve.ci_low, curve.ci_high, color=style["color"], lw=1)
         axes.set(xlabel="Exposure's share of the skew in popularity", ylabel="Gain in nDCG@10 over naive MF")
         canvas.as_percent(axes.xaxis)
 
@@ -64,7 +65,8 @@ def gains_chart(run: Run) -> Chart:
 
 
 def log_section(result: DiagnosisResult) -> Iterator[Element]:
-    run, log = result.run, result.run.at_focus("log").iloc[0]
+    run = result.run
+    log = result.run.at_focus("log").iloc[0]
     yield Heading("The log")
     yield from map(Text, run.at_focus("log_notes").note)
     if not result.is_outdated:

@@ -74,7 +74,8 @@ class DiagnosisPresenter(Presenter[DiagnosisResult]):
             for finding in findings:
                 yield replace(finding, subject=f"{finding.subject} ({setting})") if setting else finding
         if "log" in run.tables:
-            log, weights = run.at_focus("log").iloc[0], run.at_focus("log_weights").iloc[0]
+            log = run.at_focus("log").iloc[0]
+            weights = run.at_focus("log_weights").iloc[0]
             yield Finding(
                 "The log",
                 f"the top tenth of items get {percent(log.top_tenth_share)} of {number(log.clicks)} clicks. IPS "
