@@ -12,7 +12,7 @@ from testbed.core.costs import Size
 from testbed.core.kinds import as_written
 from testbed.core.seeds import Seed
 from testbed.data.cells import Stored
-from testbed.models import WMF, ExpoMF, Model, NaiveMF, RelMF, tuning
+from testbed.models import MFDU, WMF, ExpoMF, Model, NaiveMF, RelMF, biases, tuning
 from testbed.models.regions import Region
 from testbed.report.overview import findings
 from testbed.worlds import Synthetic
@@ -228,3 +228,16 @@ def test_naive_mf_keeps_its_factors_under_a_steep_tail():
     benchmark = {"models": ["popularity", "naive_mf"], "replications": 1, "metrics": "ndcg@10"}
     popularity, naive = run({"worlds": 2, "benchmark": benchmark}).benchmark.query("slice == 'all'")["mean"]
     assert naive > popularity + 0.025
+
+
+@pytest.mark.parametrize("model", [RelMF(propensity="popularity"), MFDU()], ids=["relmf", "mfdu"])
+def test_weights_from_the_items_own_clicks_do_not_make_their_biases_look_like_noise(model, monkeypatch):
+    """With uniform exposure, the share of signal in an item's clicks is known from γ."""
+    world = Synthetic(users=300, items=200, relevance={"spread": 0}, exposure={"kind": "uniform", "level": 0.1}).build()
+    expected = (world.theta() * world.gamma()).sum(axis=0)
+    true_signal = expected.var() / (expected.var() + expected.mean())
+    found = []
+    l2 = biases.Shrinkage.l2.fget
+    monkeypatch.setattr(biases.Shrinkage, "l2", property(lambda each: found.append(each.signal) or l2(each)))
+    model.model_copy(update={"tune": False, "rounds": 1}).fit(world.observe())
+    assert found[0] == pytest.approx(true_signal, abs=0.08)

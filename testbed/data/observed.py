@@ -40,7 +40,8 @@ class Observed:
 
     `theta` is users × items. It need not be stored whole, but `np.asarray`, arithmetic and indexing work on it, and on
     `imputed` and `gamma`. `note` says what was read, if they come from a log. In a feedback loop `previous` is what the
-    model's last fit gave, to start from: `Factored`, if it gave that. The rest is None unless the model's class asks:
+    model's last fit gave, to start from: `Factored`, if it gave that. `theta_is_estimated` is true if θ was worked out
+    from these very clicks. The rest is None unless the model's class asks:
 
     | Set | To get |
     |---|---|
@@ -64,6 +65,7 @@ class Observed:
     previous: CellValues | None = None
     gamma: CellValues | None = None
     prior: Any = None
+    theta_is_estimated: bool = False
 
     def __post_init__(self) -> None:
         for values in self.theta, self.imputed, self.previous, self.gamma:

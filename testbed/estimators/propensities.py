@@ -24,6 +24,9 @@ class Propensity(Part, family="propensity"):
     def resolve(self, observed: Observed, seed: Seed) -> CellValues:
         """θ for every cell. `seed` is the same in every replication."""
 
+    def _reads_clicks(self, observed: Observed) -> bool:
+        return not isinstance(self, KnownPropensity) or observed.theta is None
+
     def memory_needed(self, size: Size, copies: int) -> float:
         """Count the bytes for a model that keeps this many copies of a θ that differs from cell to cell."""
         return 0

@@ -14,6 +14,7 @@ import numpy as np
 from testbed.core.arrays import Array, Values
 from testbed.core.seeds import Seed
 from testbed.data.cells import Factored
+from testbed.data.observed import item_clicks
 from testbed.models.objective import Link, Objective
 from testbed.models.solvers.adam import Biases
 
@@ -25,14 +26,23 @@ LEAST_CURVATURE = 0.1
 
 
 class Shrinkage(NamedTuple):
-    """`l2` is the weight of Σbiases². `signal` is the share of an unshrunk bias's variance that is not noise."""
+    """`curvature` is the loss's in one bias. `signal` is the share of an unshrunk bias's variance that is not noise."""
 
-    l2: float
+    curvature: float
     signal: float
 
+    @property
+    def l2(self) -> float:
+        """The weight of Σbiases²."""
+        return self.curvature * (1 - self.signal) / self.signal / 2
 
-def biases_for(objective: Objective, link: Link) -> Biases:
-    """Measure the items' biases around the best constant, and then the users' around the items'."""
+
+def biases_for(objective: Objective, link: Link, weights_follow_clicks: bool = False) -> Biases:
+    """Measure the items' biases around the best constant, and then the users' around the items'.
+
+    Weights that were worked out from an item's own clicks cancel much of their noise, which random signs do not show.
+    The item's pull is then a function of its count of clicks, and has that count's share of signal.
+    """
     users, items = objective.observed.shape
 
     def item_slopes(item_table: Array, user_table: Array) -> Array:
@@ -42,6 +52,9 @@ def biases_for(objective: Objective, link: Link) -> Biases:
         return objective.gradient(Factored(user_table, item_table))[0]
 
     of_items = _shrinkage(item_slopes, (items, users), objective.constant_score(link))
+    if weights_follow_clicks:
+        counts = item_clicks(objective.observed.clicks)
+        of_items = of_items._replace(signal=_signal(counts, noise=np.mean(counts * (1 - counts / users))))
     item_scores = objective.item_logits(of_items.l2) if link == "sigmoid" else objective.item_means(of_items.l2)
     of_users = _shrinkage(user_slopes, (users, items), item_scores)
     return Biases(item_scores, of_items.l2, of_users.l2, of_users.signal)
@@ -61,5 +74,8 @@ def _shrinkage(row_slopes: Callable[[Array, Array], Array], shape: tuple[int, in
     pulls = slopes[:, -2].astype(float)
     noise = slopes[:, :SIGN_PATTERNS].var(axis=0, dtype=float).mean()
     curvature = max(float(np.mean(nudged[:, -2] - pulls)) / NUDGE, LEAST_CURVATURE)
-    signal = float(np.clip(1 - noise / pulls.var(), LEAST_SIGNAL, MOST_SIGNAL)) if pulls.var() > 0 else LEAST_SIGNAL
-    return Shrinkage(curvature * (1 - signal) / signal / 2, signal)
+    return Shrinkage(curvature, _signal(pulls, noise))
+
+
+def _signal(pulls: Array, noise: float) -> float:
+    return float(np.clip(1 - noise / pulls.var(), LEAST_SIGNAL, MOST_SIGNAL)) if pulls.var() > 0 else LEAST_SIGNAL

@@ -77,7 +77,7 @@ class JointMF(FactorModel, kind="joint_mf"):
             return Objective(RelMF().cell_loss(weighted), weighted, region)
 
         objective = ips()
-        biases = biases_for(objective, "sigmoid")
+        biases = biases_for(objective, "sigmoid", weights_follow_clicks=True)
 
         def gradient(model: Factored) -> tuple[Array, Array]:
             return objective.gradient(model)

@@ -32,6 +32,9 @@ class MFDU(WeightedMF, kind="mfdu"):
     def gives_logits(self) -> bool:
         return False
 
+    def _weights_follow_clicks(self, observed: Observed) -> bool:
+        return True
+
     def cell_loss(self, observed: Observed) -> CellLoss:
         users, items = observed.shape
         counts = item_clicks(observed.clicks)

@@ -67,11 +67,15 @@ class PointwiseMF(FactorModel):
         objective = self.objective(observed, region)
         return GradientNoise(objective, objective.constant_score("sigmoid") if self.link_function == "sigmoid" else 0.0)
 
+    def _weights_follow_clicks(self, observed: Observed) -> bool:
+        return observed.theta_is_estimated
+
     def train(self, observed: Observed, region: Region, l2: float, seed: Seed) -> Iterator[Factored]:
         objective = self.objective(observed, region)
         start = self._warm_start(observed)
         has_biases = self.has_biases or self.link_function == "sigmoid"
-        biases = biases_for(objective, self.link_function) if has_biases else None
+        follow_clicks = self._weights_follow_clicks(observed)
+        biases = biases_for(objective, self.link_function, follow_clicks) if has_biases else None
         if objective.is_plain_least_squares:
             clicked = objective.clicked
             count = objective.observed.clicks.nnz

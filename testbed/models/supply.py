@@ -21,6 +21,7 @@ def supplied(needs: Needs, observed: Observed, seed: Seed, name: str) -> Observe
     observed = replace(
         observed,
         theta=theta,
+        theta_is_estimated=bool(source and source._reads_clicks(observed)),
         impressions=_impressions(needs, observed, theta),
         gamma=observed.gamma if needs.relevance else None,
         prior=observed.prior if needs.prior else None,
