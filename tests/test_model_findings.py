@@ -184,7 +184,29 @@ def test_a_model_that_personalises_nothing_is_said_to(spread, twins):
     results = run({"world": world, "benchmark": benchmark})
     idle = {each.value["model"]: each.value["twin"] for each in results.findings if "personalising" in each.subject}
     assert idle == ({} if spread else dict(zip(["naive_mf", "relmf"], twins or [None, None], strict=True)))
-    assert ("neither does better than one ranking for all users" in results.answer) == (not spread)
+    assert ("neither is even 2% better than one ranking for all users" in results.answer) == (not spread)
+
+
+def test_scores_that_mask_their_clicks_are_still_found_to_personalise_nothing():
+    class Masking(Model):
+        def learn(self, observed, seed):
+            clicks = observed.clicks.toarray()
+            return np.where(clicks > 0, -1e9, (clicks / observed.theta).sum(axis=0))
+
+    benchmark = {"models": [Masking(label="mine")], "metrics": "ndcg@10", "replications": 1}
+    row = run({"world": {"users": 300, "items": 40}, "benchmark": benchmark}).benchmark.iloc[0]
+    assert row.without_factors == pytest.approx(row["mean"], rel=0.02)
+
+
+def test_the_answer_says_when_only_a_yardstick_has_the_leading_metric():
+    benchmark = {"models": ["popularity", "oracle"], "metrics": ["log_loss", "ndcg@5"], "replications": 1}
+    assert "Only models that saw the truth" in run({"world": {"users": 20, "items": 10}, "benchmark": benchmark}).answer
+
+
+def test_a_ceiling_that_caps_no_model_says_so():
+    benchmark = {"models": ["popularity", {"kind": "ceiling", "impressions": True, "steps": 20}], "replications": 1}
+    findings = run({"world": {"users": 20, "items": 10}, "benchmark": benchmark}).findings
+    assert any("caps none" in finding.text for finding in findings)
 
 
 class Broken(Model):

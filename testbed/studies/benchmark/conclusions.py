@@ -111,7 +111,7 @@ class Headroom:
 class IdleFactors:
     """At these sweep points a factor model scores no more than its twin without factors.
 
-    The figures are of the last of them. `twin` is a listed model, or None for the model's own mean score of each item.
+    The figures are of the last of them. `twin` is a listed model, or None for the model's own average ranking.
     """
 
     model: str

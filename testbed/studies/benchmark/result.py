@@ -163,6 +163,13 @@ class BenchmarkResult(Result):
         found = [self._headroom(row.model, Privileges.of_row(row).impressions, self.lead) for row in converged]
         return [room for room in found if room]
 
+    @property
+    def unmatched_ceilings(self) -> list[str]:
+        """The ceilings that saw impressions where no contestant did, or the other way round."""
+        given = {row.model: Privileges.of_row(row) for row in self.scores.itertuples()}
+        seen = {each.impressions for each in given.values() if not each.is_reference}
+        return [label for label, each in given.items() if seen and each.prior and each.impressions not in seen]
+
     def _headroom(self, ceiling: str, impressions: bool, metric: Reported) -> Headroom | None:
         # An imputation that was not fitted to this very draw knows more than the ceiling does.
         imputed_from = self.fits.chosen.map(lambda text: json.loads(text).get("imputed_from"))

@@ -9,6 +9,7 @@ from testbed.display.words import failed_in_words, given_in_words, some_of
 from testbed.metrics.names import BY_GAIN
 from testbed.studies.benchmark.conclusions import Comparison, Direction, Leader
 from testbed.studies.benchmark.result import BenchmarkResult
+from testbed.studies.benchmark.without_factors import NEGLIGIBLE
 
 
 def sentences(result: BenchmarkResult) -> Iterator[str]:
@@ -25,22 +26,29 @@ def sentences(result: BenchmarkResult) -> Iterator[str]:
     elif said and result.lead.weighting and result.protocol.get("estimated"):
         said[0] += ", though that score rests on a guess at exposure, and favours models that make the same guess"
     credited = [model for each in result.comparisons[:1] for model in (each.model, each.baseline)]
-    if said:
-        said[0] += _idle_factors(result, credited or ([leader.model] if leader else []))
-    yield from (f"{sentence}." for sentence in said)
+    if said and (idle := _idle_factors(result, credited or ([leader.model] if leader else []))):
+        said.insert(1, idle)
+    yield from (f"{sentence}." for sentence in said or [_yardsticks_only(result)])
+
+
+def _yardsticks_only(result: BenchmarkResult) -> str:
+    assert result.lead
+    metric = metric_title(result.lead)
+    return f"Only models that saw the truth have a value for {metric}. List first a metric that the others have"
 
 
 def _idle_factors(result: BenchmarkResult, models: list[str]) -> str:
-    """Say so if the first of these models, or both, owe nothing to their factors."""
+    """Say so if the first of these models, or both, owe next to nothing to their factors."""
     run = result.run
     points = {idle.model: idle.points for idle in result.idle_factors}
     if not models or models[0] not in points:
         return ""
     idle_at = points[models[0]]
     where = "" if len(idle_at) == len(run.points) else f" at {some_of([run.setting(point) for point in idle_at])}"
+    margin = f"{NEGLIGIBLE:.0%} better than one ranking for all users"
     if models[1:] and set(points.get(models[1], [])) >= set(idle_at):
-        return f", but{where} neither does better than one ranking for all users"
-    return f", but{where} {run.title(models[0])} does no better than one ranking for all users"
+        return f"But{where} neither is even {margin}"
+    return f"But{where} {run.title(models[0])} is less than {margin}"
 
 
 def _comparison(result: BenchmarkResult, found: Comparison, verb: str) -> str:

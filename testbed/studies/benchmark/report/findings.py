@@ -13,6 +13,7 @@ from testbed.metrics.names import BY_GAIN
 from testbed.studies.benchmark.conclusions import Comparison, Headroom, IdleFactors, Leader, Limit
 from testbed.studies.benchmark.report.names import GAINS, SLICE_TITLES, span
 from testbed.studies.benchmark.result import NEAR_CEILING, BenchmarkResult
+from testbed.studies.benchmark.without_factors import NEGLIGIBLE
 
 OVERTAKINGS_NAMED = CHANGES_NAMED = 5
 LIMITS = {
@@ -53,6 +54,9 @@ def model_findings(result: BenchmarkResult) -> Iterator[Finding]:
     for room in result.headrooms:
         subject = "The ceiling with impressions" if room.impressions else "The ceiling"
         yield Finding(f"{subject}{run.where('benchmark')}", _headroom_text(run, room), value=room)
+    for label in result.unmatched_ceilings:
+        text = "no model here saw just what it saw, so it caps none. Change its `impressions`."
+        yield Finding(run.title(label), text, "inconclusive")
     yield from _across_settings(result)
     if others := result.dissenting_leaders:
         picks = listing(f"{metric_title(other.metric)} puts {run.title(other.model)} first" for other in others)
@@ -153,9 +157,9 @@ def _idle_text(result: BenchmarkResult, idle: IdleFactors) -> str:
     twin = f"for {run.title(idle.twin)}" if idle.twin else "if every user gets its average ranking"
     figures = f"{metric_title(result.lead)} {fixed(idle.score)}, against {fixed(idle.twin_score)} {twin}"
     if not run.swept:
-        return f"nothing: {figures}."
+        return f"less than {NEGLIGIBLE:.0%}: {figures}."
     settings = some_of([run.setting(point) for point in idle.points])
-    return f"nothing at {settings}: {figures}{' at the last of these' if idle.points[1:] else ''}."
+    return f"less than {NEGLIGIBLE:.0%} at {settings}: {figures}{' at the last of these' if idle.points[1:] else ''}."
 
 
 def _headroom_text(run: Run, room: Headroom) -> str:
@@ -167,6 +171,8 @@ def _headroom_text(run: Run, room: Headroom) -> str:
         return f"its {metric} of {ceiling} is beaten by {leader}. {cure}"
     seen = "these impressions and clicks" if room.impressions else "these clicks alone"
     text = f"with {seen} no method can expect a better {metric} than {ceiling}, against {leader}."
+    if room.gap.difference * (-1 if room.leader.metric.metric.lower_is_better else 1) < 0:
+        text += " The model's lead is within chance."
     return f"{text} {LIMITS[room.limit]}".strip()
 
 
