@@ -165,3 +165,11 @@ def test_each_debiased_model_races_a_baseline_that_saw_as_much():
 def test_a_focus_whose_loops_failed_opens_the_answer():
     with pytest.warns(UserWarning, match="Broken"):
         assert race([3, -2], [1, 1]).answer.startswith("mine failed in 1 of 2 loops")
+
+
+@pytest.mark.parametrize("kind", ["mfdu", "joint_mf", "expomf"])
+def test_a_model_that_works_out_the_exposure_is_debiased_and_random_slates_are_no_baseline(kind):
+    options = {"models": [{"kind": kind, "rounds": 1, "tune": False}, "random"], "rounds": 1, "slate": 2}
+    results = run({"world": {"users": 20, "items": 10}, "feedback": options | {"replications": 2}})
+    assert results.feedback_fits.groupby("model").debiased.all().to_dict() == {kind: True, "random": False}
+    assert "Debiasing" not in results.answer

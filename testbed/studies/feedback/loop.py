@@ -14,7 +14,7 @@ from testbed.core.seeds import Seed
 from testbed.data.cells import CellValues, cell_keys
 from testbed.data.observed import Observed
 from testbed.estimators import ShownOnly
-from testbed.models import MF, ClickRate, Model
+from testbed.models import MF, MFDU, ClickRate, ExpoMF, JointMF, Model
 from testbed.protocols.source import Source
 from testbed.protocols.supply import with_privileges
 from testbed.studies.feedback.audit import LoopAudit
@@ -63,6 +63,9 @@ def is_debiased(model: Model) -> bool:
     """A click rate and the loss on what was shown use impressions, but correct for nothing that the policy chose."""
     if isinstance(model, ClickRate) or (isinstance(model, MF) and isinstance(model.estimator, ShownOnly)):
         return False
+    if isinstance(model, ExpoMF | JointMF | MFDU):
+        # These work out the exposure for themselves.
+        return True
     return bool(model.needs().propensity or model.needs().impressions)
 
 

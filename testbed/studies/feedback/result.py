@@ -123,6 +123,10 @@ class FeedbackResult(Result):
         return {row.model: Privileges.of_row(row) for row in fits.drop_duplicates("model", keep="last").itertuples()}
 
     @cached_property
+    def kinds(self) -> dict[str, str]:
+        return {label: part["kind"] for label, part in self.run.parts("feedback", "models").items()}
+
+    @cached_property
     def yardsticks(self) -> set[str]:
         return {label for label, given in self.given.items() if given.is_reference}
 
@@ -175,7 +179,8 @@ class FeedbackResult(Result):
 
     @property
     def worth(self) -> Worth | None:
-        plain = [label for label in self.contestants if label not in self.debiased]
+        # To beat random slates takes no debiasing.
+        plain = [label for label in self.contestants if label not in self.debiased and self.kinds[label] != "random"]
         if not (plain and self.debiased):
             return None
         gaps = self.here("feedback_total_differences")
@@ -201,10 +206,9 @@ class FeedbackResult(Result):
 
     def _baseline_for(self, model: str) -> str | None:
         """Pick the baseline named, or else one that corrects nothing and has impressions just if the model does."""
-        kinds = {label: part["kind"] for label, part in self.run.parts("feedback", "models").items()}
 
         def unlikeness(label: str) -> tuple[bool, bool]:
-            return self.given[label].impressions != self.given[model].impressions, kinds[label] != "naive_mf"
+            return self.given[label].impressions != self.given[model].impressions, self.kinds[label] != "naive_mf"
 
         choices = self.run.named("baseline", list(self.totals.model))
         choices += sorted((label for label in self.contestants if label not in self.debiased), key=unlikeness)
@@ -227,6 +231,9 @@ class FeedbackResult(Result):
 
     @property
     def narrowings(self) -> list[Narrowing]:
+        """Without repeats there are none: users run out of clicked items, which changes any model's slates."""
+        if not self.repeats:
+            return []
         rows = self.here("feedback")
         curves = rows[rows.metric == "own_coverage"].groupby("model")["mean"]
         first, last = curves.first(), curves.last()

@@ -72,17 +72,22 @@ def findings(result: FeedbackResult) -> Iterator[Finding]:
         yield Finding(f"{run.title(found.estimator)} loss, {how} a loop's rounds{where}", text, tone, found)
     over = f"{run.worlds} random worlds of this kind" if run.worlds > 1 else "one world; `worlds` adds more"
     users = "users never tire of an item" if result.repeats else "a clicked item is not shown again"
-    text = f"{users}, and models that use propensities get the exact ones. Intervals cover {over}."
+    text = f"{users}, and the log holds exact propensities. Intervals cover {over}."
     yield Finding("Scope of the loops", text)
 
 
 def _worth(result: FeedbackResult, worth: Worth) -> str:
     model, baseline = result.run.title(worth.model), result.run.title(worth.baseline)
     difference, low, high = (number(each, 2, signed=True) for each in (worth.difference, worth.low, worth.high))
+    totals = result.totals.set_index("model")
+    first_time = ""
+    if result.repeats and "first_clicks" in totals:
+        lead = totals.first_clicks[worth.model] - totals.first_clicks[worth.baseline]
+        first_time = f" In first-time clicks the difference is {number(lead, 2, signed=True)}."
     verdict = {Standing.AHEAD: "pays", Standing.BEHIND: "loses clicks", Standing.UNCLEAR: "makes no clear difference"}
     return (
         f"{verdict[worth.standing]}: {model} earns {difference} clicks a user ({low} to {high}) against {baseline}, "
-        f"the best model that corrects nothing.{_head_start(result, worth.model, worth.baseline)}"
+        f"the best model that corrects nothing.{_head_start(result, worth.model, worth.baseline)}{first_time}"
     )
 
 
