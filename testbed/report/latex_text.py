@@ -16,7 +16,8 @@ SIGNS = {
     # Braces stop a bracket or a star from being read as an argument of the line break before it.
     **{character: f"{{{character}}}" for character in "[]*"},
     **{"–": "--", "—": "---", "‘": "`", "’": "'", "“": "``", "”": "''", "…": r"\dots{}"},
-    **{"†": r"\dag{}", "‡": r"\ddag{}", "§": r"\S{}", "ß": r"\ss{}", "ø": r"\o{}", "æ": r"\ae{}", "ł": r"\l{}"},
+    **{"†": r"\dag{}", "‡": r"\ddag{}", "§": r"\S{}", "¶": r"\P{}"},
+    **{"ß": r"\ss{}", "ø": r"\o{}", "æ": r"\ae{}", "ł": r"\l{}"},
 }
 MATHEMATICS = {"−": "-", "±": r"\pm", "×": r"\times", "·": r"\cdot", "≈": r"\approx", "≤": r"\le", "≥": r"\ge"}
 MATHEMATICS |= {"≠": r"\ne", "∞": r"\infty", "→": r"\to", "√": r"\surd", "ℓ": r"\ell", "‖": r"\|"}
