@@ -157,4 +157,7 @@ def test_theta_works_as_a_users_by_items_array(propensity):
 
 def test_logged_propensities_work_as_an_array():
     table = {"user": [0, 1], "item": [0, 1], "propensity": [0.5, 0.25]}
-    assert (1 / read_log(pd.DataFrame(table)).theta).tolist() == [[2, 4], [2, 4]]
+    theta = read_log(pd.DataFrame(table)).theta
+    assert (1 / theta).tolist() == [[2, 4], [2, 4]]
+    with pytest.raises(AttributeError, match="asarray"):
+        theta.mean()

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
@@ -41,6 +41,11 @@ class CellValues(NDArrayOperatorsMixin, ABC):
 
     def __getitem__(self, key: Any) -> Any:
         return np.asarray(self)[key]
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any:
+            raise AttributeError(f"Values for each cell have no '{name}'. `np.asarray` makes an array of them.")
 
 
 @dataclass(frozen=True, eq=False)
