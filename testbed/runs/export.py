@@ -43,7 +43,7 @@ def _write_draws(sweep: Sweep, folder: Path, requests: int) -> pd.DataFrame:
     rows = []
     worlds = dict[Source, str]()
     for number, point in enumerate(sweep.points):
-        replications = getattr(point.scenario.studies.get("benchmark"), "replications", 1)
+        replications = max(study.draws_to_export for study in point.scenario.studies.values())
         for index, source in enumerate(point.scenario.sources):
             if not source.data and source not in worlds:
                 worlds[source] = f"world-{len(worlds)}"

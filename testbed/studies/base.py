@@ -114,6 +114,11 @@ class Study(Options):
         """The labels that `report.focus` and `report.baseline` may name."""
         return []
 
+    @property
+    def draws_to_export(self) -> int:
+        """How many draws of clicks `testbed export` must write, so that another library's models can take part."""
+        return 1
+
     def completed(self, source: Source) -> Self:
         """Return the study with the options that follow from the source filled in."""
         return self

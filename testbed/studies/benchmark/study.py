@@ -68,6 +68,10 @@ class Benchmark(Scoring, Study):
     def compared(self) -> list[str]:
         return [model.name for model in self.models]
 
+    @property
+    def draws_to_export(self) -> int:
+        return self.replications
+
     def completed(self, source: Source) -> Self:
         if not source.data:
             return self
