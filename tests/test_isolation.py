@@ -22,7 +22,7 @@ EDITS = {
     "indptr": lambda seen: seen.clicks.indptr[1:-1].fill(0),
     "setdiag": lambda seen: (seen.clicks.setdiag(0), seen.clicks.eliminate_zeros()),
     "clicked cells": lambda seen: seen.clicked_cells[1].fill(0),
-    "theta": lambda seen: [array.fill(1) for array in vars(seen.theta).values()],
+    "theta": lambda seen: [array.fill(1) for name, array in vars(seen.theta).items() if name != "shape"],
     "ids": lambda seen: seen.item_ids.rename("edited", inplace=True),
 }
 

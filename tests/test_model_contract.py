@@ -15,7 +15,6 @@ from testbed.metrics.names import Metric
 from testbed.metrics.ranking import Ranking
 from testbed.models import Model, load_model
 from testbed.models.factor_model import FactorModel
-from testbed.models.pairwise import Imputed
 from testbed.models.regions import Region
 from testbed.worlds import Synthetic
 
@@ -114,7 +113,7 @@ def test_training_never_sees_held_out_cells(kind):
     world = Synthetic(users=30, items=20).build()
     observed = replace(world.observe(), gamma=Stored(world.gamma()))
     if kind == "upl":
-        observed = Imputed(**vars(world.observe()), relevance_logits=Stored(np.zeros(world.shape)))
+        observed = replace(world.observe(), imputed=Stored(np.full(world.shape, 0.5)))
     training, validation = Region.everything(world.shape, Seed(0)).split(0.2)
     clicks, held = observed.clicks.toarray() > 0, validation.contains(np.arange(30)[:, None], np.arange(20))
     # Shuffled within each item, since MF-DU's propensities count an item's clicks.

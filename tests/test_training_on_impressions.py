@@ -18,7 +18,6 @@ from testbed.models import MF, ClickRate, LikelihoodMF
 from testbed.models.imputing import on_this_draw
 from testbed.models.objective import Objective
 from testbed.models.regions import Region
-from testbed.models.request_weights import WithImpressions
 from testbed.readers.events import numbered_ids
 from testbed.worlds import Synthetic
 
@@ -47,7 +46,7 @@ def observed(clicks=Y):
     by_row = clicks[shown], A[shown], THETA[shown], np.ones(len(users))
     rows = Impressions(users.astype(np.int32), items.astype(np.int32), *by_row, np.full(40, 3.0))
     plain = Observed(rows.only(rows.clicks).pattern(30), *map(numbered_ids, SHAPE), Stored(THETA[:, :, 0]))
-    return WithImpressions.of(replace(plain, impressions=rows, imputed=GUESS))
+    return replace(plain, impressions=rows, imputed=GUESS)
 
 
 def check(model, literal):
