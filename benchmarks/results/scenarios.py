@@ -97,30 +97,34 @@ def likelihood_mf(results):
     return table(rows)
 
 
+def with_repeats(rows, repeats):
+    return rows[rows["feedback.repeats"] == str(repeats).lower()]
+
+
 def feedback_repeats(results):
-    totals = results.feedback_totals.set_index(["feedback.repeats", "model"])
+    totals = results.feedback_totals
     gaps, rows = results.feedback_total_differences, []
     for fit in results.feedback_fits.drop_duplicates("model").itertuples():
         given = " and ".join(filter(None, [fit.privileges, "impressions" * fit.impressions])) or "clicks"
         baseline = "Shown-only MF" if fit.impressions else "naive_mf"
         row = {"Model": "Ranking by γ" if fit.model == "oracle" else title(fit.model), "Given": given}
         for repeats, name in (True, "with repeats"), (False, "without"):
-            total = totals.loc[repeats, fit.model]
+            total = with_repeats(totals, repeats).set_index("model").loc[fit.model]
             row[f"Clicks {name}"] = with_margin(total.clicks, total.ci_high, ".1f")
             if repeats:
                 row["Of those, first-time"] = number(total.first_clicks, ".1f")
-            here = gaps[gaps["feedback.repeats"] == repeats]
+            here = with_repeats(gaps, repeats)
             row[f"Gain {name}"] = gap(difference(here, fit.model, baseline), "+.1f") if fit.debiased else ""
         rows.append(row)
     return table(rows)
 
 
 def feedback_details(results):
-    rounds = results.feedback[results.feedback["feedback.repeats"].astype(bool)]
+    rounds = with_repeats(results.feedback, True)
     ends = rounds[rounds["round"].isin([1, rounds["round"].max()])].groupby(["model", "metric"])["mean"].agg(list)
-    audits = results.feedback_audit.query("point == 0 and estimator == 'ips' and form == 'pooled'")
+    audits = with_repeats(results.feedback_audit, True).query("estimator == 'ips' and form == 'pooled'")
     pooled = audits.drop_duplicates("model", keep="last").set_index("model")
-    diverged = results.feedback_fits.query("point == 0").groupby("model").diverged.agg(["sum", "size"])
+    diverged = with_repeats(results.feedback_fits, True).groupby("model").diverged.agg(["sum", "size"])
     return table(
         pd.DataFrame(
             {
