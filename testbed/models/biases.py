@@ -54,7 +54,7 @@ def biases_for(objective: Objective, link: Link, weights_follow_clicks: bool = F
     of_items = _shrinkage(item_slopes, (items, users), objective.constant_score(link))
     if weights_follow_clicks:
         counts = item_clicks(objective.observed.clicks)
-        of_items = of_items._replace(signal=_signal(counts, noise=np.mean(counts * (1 - counts / users))))
+        of_items = of_items._replace(signal=_signal(counts, noise=float(np.mean(counts * (1 - counts / users)))))
     item_scores = objective.item_logits(of_items.l2) if link == "sigmoid" else objective.item_means(of_items.l2)
     of_users = _shrinkage(user_slopes, (users, items), item_scores)
     return Biases(item_scores, of_items.l2, of_users.l2, of_users.signal)

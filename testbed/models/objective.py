@@ -76,6 +76,8 @@ NOTHING = WeightedTerms(0.0, 0.0, "log", "sigmoid")
 class Objective:
     # The target of every cell without a click, where that is not 0.
     base: Factored | None = None
+    # What all of each user's cells count for in plain least squares, where that is not 1.
+    user_weights: Array | None = None
 
     def __init__(self, loss: CellLoss, observed: Observed, region: Region) -> None:
         self.loss = loss
@@ -114,7 +116,7 @@ class Objective:
         for rows, columns in self.region.rectangles():
             users = model.user_factors[rows].astype(float)
             items = model.item_factors[columns].astype(float)
-            correction += np.vdot(users.T @ users, items.T @ items)
+            correction += np.vdot(self._weighted(users, rows).T @ users, items.T @ items)
         return float(correction)
 
     def gradient(self, model: Factored) -> tuple[Array, Array]:
@@ -147,13 +149,18 @@ class Objective:
             rows, columns = self.region.as_indexers(rectangle)
             users = model.user_factors[rows]
             items = model.item_factors[columns]
-            for_users[rows] += 2 * users @ (items.T @ items)
-            for_items[columns] += 2 * items @ (users.T @ users)
+            weighted = self._weighted(users, rows)
+            for_users[rows] += 2 * weighted @ (items.T @ items)
+            for_items[columns] += 2 * items @ (weighted.T @ users)
             if self.base:
-                base_users = self.base.user_factors[rows]
+                base_users = self._weighted(self.base.user_factors[rows], rows)
                 base_items = self.base.item_factors[columns]
                 for_users[rows] -= 2 * base_users @ (base_items.T @ items)
                 for_items[columns] -= 2 * base_items @ (base_users.T @ users)
+
+    def _weighted(self, table: Array, users: Array | slice) -> Array:
+        """Multiply a table with a row for each of these users by their weights."""
+        return table if self.user_weights is None else table * self.user_weights[users, None]
 
     def item_means(self, l2: float) -> Array:
         """Each item's best score under the squared loss, shrunk by `l2` towards the best constant."""
@@ -189,7 +196,7 @@ class Objective:
         sums = np.zeros((2, self.observed.shape[1]))
         if self.is_plain_least_squares:
             for rows, columns in self.region.rectangles():
-                sums[1, columns] += len(rows)
+                sums[1, columns] += len(rows) if self.user_weights is None else self.user_weights[rows].sum()
             return sums
         for (rows, columns), terms in self.strips:
             for side, part in zip(sums, (terms.relevant, terms.total), strict=True):

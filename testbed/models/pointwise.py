@@ -80,12 +80,11 @@ class PointwiseMF(FactorModel):
             clicked = objective.clicked
             count = objective.observed.clicks.nnz
             targets = np.full(count, clicked.relevant - objective.unclicked.relevant, np.float32)
-            extra = np.full(count, clicked.total - 1, np.float32)
+            extra = np.full(count, clicked.total - objective.unclicked.total, np.float32)
             if np.all(extra >= 0):
                 columns = biases and BiasColumns.of(objective.constant_score("identity"), l2, biases)
-                return als_sweeps(
-                    objective.pattern, targets, extra, region, self.factors, l2, seed, columns, objective.base, start
-                )
+                problem = objective.pattern, targets, extra, region, self.factors, l2, seed
+                return als_sweeps(*problem, columns, objective.base, start, objective.user_weights)
         # Scores on the scale of probabilities need shorter steps than logits do.
         rate = self.learning_rate if self.link_function == "sigmoid" else self.learning_rate / 2
         return adam_rounds(objective.gradient, observed.shape, self.factors, l2, rate, biases, seed, start)
@@ -126,6 +125,9 @@ class WeightedMF(PointwiseMF):
 class EstimatorMF(WeightedMF):
     """These models differ in their estimator alone."""
 
+    by_requests: bool = False
+    """Where impressions weight the clicks, let a user count in proportion to their requests, and not all alike."""
+
     @property
     def scores_approximate_relevance(self) -> bool:
         return self.link == "identity"
@@ -139,7 +141,8 @@ class EstimatorMF(WeightedMF):
 
     def objective(self, observed: Observed, region: Region) -> Objective:
         if observed.impressions:
-            return RequestWeights.of(self.trained_on(), observed).objective(self.loss, self.link, region)
+            weights = RequestWeights.of(self.trained_on(), observed)
+            return weights.objective(self.loss, self.link, region, self.by_requests)
         return super().objective(observed, region)
 
     def cell_loss(self, observed: Observed) -> CellLoss:

@@ -34,8 +34,12 @@ class RequestWeights:
             last = observed.memo["request weights"] = cls(estimator, replace(observed))
         return last
 
-    def objective(self, loss: LossName, link: Link, region: Region) -> Objective:
+    def objective(self, loss: LossName, link: Link, region: Region, by_requests: bool = False) -> Objective:
+        """With `by_requests` a user counts in proportion to their requests, and the mean user still for 1."""
         cells, relevant_jump, total_jump = self._jumps
+        requests = self.observed.require_impressions().requests
+        weights = (requests / requests.mean()).astype(np.float32) if by_requests and np.ptp(requests) else None
+        by_user = None if weights is None else Factored(weights[:, None], np.ones((cells.shape[1], 1), np.float32))
 
         def terms(is_shown: float, lookup: Lookup) -> Terms:
             if not is_shown and self._unshown_form == "nothing":
@@ -44,11 +48,15 @@ class RequestWeights:
             if is_shown:
                 relevant = relevant + lookup(relevant_jump)
                 total = total + lookup(total_jump)
+            if by_user:
+                relevant, total = relevant * lookup(by_user), total * lookup(by_user)
             return WeightedTerms(np.asarray(relevant, np.float32), np.asarray(total, np.float32), loss, link)
 
         imputed = self.observed.imputed
         if link == "identity" and self._unshown_form == "imputed" and isinstance(imputed, Factored):
-            return OverBase(terms, cells, region, imputed)
+            return LeastSquares(terms, cells, region, imputed, weights)
+        if link == "identity" and self._unshown_form == "irrelevant" and by_user:
+            return LeastSquares(terms, cells, region, None, weights)
         return Objective(terms, cells, region)
 
     def _cells(self, theta: Array, seen: Array | float, lookup: Lookup) -> Cells:
@@ -119,14 +127,15 @@ class RequestWeights:
         return rows.shares * (relevant - unshown), rows.shares * (relevant + irrelevant - unshown_total)
 
 
-class OverBase(Objective):
-    """Least squares in which an unshown cell's target is of low rank, so Gram matrices again replace dense work."""
+class LeastSquares(Objective):
+    """An unshown cell's target is of low rank and its weight its user's, so Gram matrices again replace dense work."""
 
-    base: Factored
-
-    def __init__(self, loss: CellLoss, observed: Observed, region: Region, base: Factored) -> None:
+    def __init__(
+        self, loss: CellLoss, observed: Observed, region: Region, base: Factored | None, user_weights: Array | None
+    ) -> None:
         super().__init__(loss, observed, region)
         self.base = base
+        self.user_weights = user_weights
 
     @property
     def is_plain_least_squares(self) -> bool:
@@ -134,15 +143,19 @@ class OverBase(Objective):
 
     def value(self, model: Factored) -> float:
         total = super().value(model) + self._unclicked_sums[0].sum()
-        for rows, columns in self.region.rectangles():
-            users = model.user_factors[rows].T.astype(float) @ self.base.user_factors[rows]
-            total -= 2 * np.vdot(users, model.item_factors[columns].T.astype(float) @ self.base.item_factors[columns])
+        if base := self.base:
+            for rows, columns in self.region.rectangles():
+                users = model.user_factors[rows].T.astype(float) @ self._weighted(base.user_factors[rows], rows)
+                total -= 2 * np.vdot(users, model.item_factors[columns].T.astype(float) @ base.item_factors[columns])
         return float(total)
 
     @cached_property
     def _unclicked_sums(self) -> Array:
         sums = np.zeros((2, self.observed.shape[1]))
         for rows, columns in self.region.rectangles():
-            sums[0, columns] += self.base.item_factors[columns] @ self.base.user_factors[rows].sum(axis=0)
-            sums[1, columns] += len(rows)
+            sums[1, columns] += self._weighted(np.ones((len(rows), 1)), rows).sum()
+            if base := self.base:
+                sums[0, columns] += base.item_factors[columns] @ self._weighted(base.user_factors[rows], rows).sum(
+                    axis=0
+                )
         return sums

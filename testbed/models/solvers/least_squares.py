@@ -102,15 +102,18 @@ def als_sweeps(
     biases: BiasColumns | None = None,
     base: Factored | None = None,
     start: Factored | None = None,
+    user_weights: Array | None = None,
 ) -> Iterator[Factored]:
     """Minimise Σ_cells s² + Σ_clicks (extra·s² − 2·target·s) + l2·Σfactors², yielding after each sweep.
 
     Given `biases`, a score also holds their offset, a user's bias and an item's, laid out as in `adam_rounds`.
     Given a `base`, that is added to the target of every cell. `start` is what an earlier call yielded.
+    `user_weights` multiply the first sum and the `base`; `targets` and `extra` must hold them already.
     """
-    weighted = bool(extra.any())
-    for_users = RowProblems(region.rectangles(), l2, pattern.by_user(extra) if weighted else None)
-    for_items = RowProblems(region.transposed().rectangles(), l2, pattern.by_item(extra) if weighted else None)
+    weighted = bool(extra.any()) or user_weights is not None
+    for_users = RowProblems(region.rectangles(), l2, pattern.by_user(extra) if weighted else None, user_weights)
+    item_extra = pattern.by_item(extra) if weighted else None
+    for_items = RowProblems(region.transposed().rectangles(), l2, item_extra, column_weights=user_weights)
     by_user, by_item = pattern.by_user(targets), pattern.by_item(targets)
     users, items = random_factors(by_user.shape, factors + (biases is not None), l2, seed)
     if biases:
@@ -151,10 +154,14 @@ def _half_sweep(
         rows, columns = (
             slice(None) if len(side) == size else side for side, size in zip(rectangle, targets.shape, strict=True)
         )
+        used = design[columns]
+        if problems.column_weights is not None:
+            used = used * problems.column_weights[columns, None]
+        scale = 1 if problems.row_weights is None else problems.row_weights[rows, None]
         if biases:
-            pull[rows] -= settled[columns] @ design[columns]
+            pull[rows] -= scale * (settled[columns] @ used)
         if base:
-            pull[rows] += base.user_factors[rows] @ (base.item_factors[columns].T @ design[columns])
+            pull[rows] += scale * (base.user_factors[rows] @ (base.item_factors[columns].T @ used))
     return pull if is_one_product else problems.solve(current, design, pull)
 
 
