@@ -14,6 +14,7 @@ from testbed.protocols.draws import draw_name, draw_seed, training_clicks
 from testbed.protocols.source import Source
 from testbed.report.exports import csv_chunks
 from testbed.scenario.sweep import Sweep
+from testbed.worlds.traffic import Visits
 from testbed.worlds.written_log import impression_tables
 
 INDEX = "draws.csv"
@@ -50,7 +51,9 @@ def _write_draws(sweep: Sweep, folder: Path, requests: int) -> pd.DataFrame:
                 _write_world(source, folder / worlds[source])
             for replication in range(replications):
                 if not (folder / (name := draw_name(source, replication))).exists():
-                    _write_clicks(source, replication, folder / name)
+                    (folder / name).mkdir(parents=True)
+                    if source.data or not source.recipe._has_traffic:
+                        _write_clicks(source, replication, folder / name)
                     if _is_ranked(source):
                         _write_impressions(source, replication, requests, folder / name / "impressions.csv")
                 place = {"point": number, "world_index": index, "replication": replication}
@@ -63,15 +66,20 @@ def _is_ranked(source: Source) -> bool:
 
 
 def _write_impressions(source: Source, replication: int, requests: int, path: Path) -> None:
+    seed = draw_seed(source, replication)
+    if (policy := source.recipe._ranked) and source.recipe._has_traffic:
+        tables = Visits(source.world(), policy, requests).log(seed)
+    else:
+        tables = impression_tables(source.world(), requests, seed)
     with path.open("wb") as stream:
-        for number, table in enumerate(impression_tables(source.world(), requests, draw_seed(source, replication))):
+        for number, table in enumerate(tables):
             arrow_csv.write_csv(table, stream, arrow_csv.WriteOptions(include_header=not number, quoting_style="none"))
 
 
 def _write_world(source: Source, folder: Path) -> None:
     world = source.world()
     folder.mkdir(parents=True)
-    for name in "theta", "gamma":
+    for name in ("gamma",) if source.recipe._has_traffic else ("theta", "gamma"):
         matrix = np.lib.format.open_memmap(folder / f"{name}.npy", "w+", float, world.shape)
         for rows in world.row_blocks:
             matrix[rows] = getattr(world.block(rows), name)
@@ -81,7 +89,6 @@ def _write_world(source: Source, folder: Path) -> None:
 def _write_clicks(source: Source, replication: int, folder: Path) -> None:
     observed = training_clicks(source, replication)
     users, items = observed.clicked_cells
-    folder.mkdir(parents=True)
     # Ids must come back unchanged, so this file is for programs, and unlike our tables guards against no spreadsheet.
     table = pd.DataFrame({"user": observed.user_ids[users], "item": observed.item_ids[items]})
     table.to_csv(folder / "clicks.csv", index=False)

@@ -20,7 +20,7 @@ from testbed.scenario import editors
 from testbed.scenario.report_options import ReportOptions
 from testbed.scenario.schema import schema
 from testbed.studies.registry import sections
-from testbed.worlds.exposure import Exposure
+from testbed.worlds.exposure import Exposure, Traffic
 from testbed.worlds.predictions import Prediction
 from testbed.worlds.recipes import Recipe
 from testbed.worlds.relevance import Relevance
@@ -56,6 +56,7 @@ def markdown() -> str:
         "data": Data,
         "columns": Columns,
         "click_noise": ClickNoise,
+        "traffic": Traffic,
     }
     for title, section in {"Top level": schema(), **sections(), **others}.items():
         lines += [f"### {title}", "", "| Key | Default | Meaning |", "|---|---|---|"]

@@ -18,6 +18,10 @@ from testbed.studies.registry import STUDIES, sections
 from testbed.worlds.recipes import Recipe, Synthetic
 
 MAX_WORLDS = 1000
+NEEDS_THETA = (
+    "This needs θ, which cannot describe `exposure.traffic`. Remove that, or write the log with `testbed export` and "
+    "give it as `data`."
+)
 
 
 class Scenario(Options):
@@ -88,7 +92,11 @@ class Scenario(Options):
                 yield ("data", "propensity"), NO_PROPENSITIES
                 return
         for name in sections():
-            if study := getattr(self, name):
+            if not (study := getattr(self, name)):
+                continue
+            if self.world and self.world._has_traffic and not study.plays_traffic:
+                yield (name,), NEEDS_THETA
+            else:
                 yield from (((name, *place), text) for place, text in study.mistakes(self.source))
 
 

@@ -86,6 +86,8 @@ class Study(Options):
     # Named as `module:Class`, so that a worker never imports the drawing code.
     presenter: ClassVar[str]
     has_section: ClassVar[bool] = True
+    # Whether it draws whole logs of a world, and so meets the quirks that θ leaves out.
+    plays_traffic: ClassVar[bool] = False
     # Stored for the report to draw from, but not public.
     private_tables: ClassVar[tuple[str, ...]] = ()
     # Joined from the tasks as they are, and never held in memory for all points at once.

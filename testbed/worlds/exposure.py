@@ -9,9 +9,9 @@ import numpy as np
 from pydantic import Field
 
 from testbed.core.arrays import Array, Values, indices
-from testbed.core.kinds import Count, Part, PositiveProbability, Power, Probability
+from testbed.core.kinds import Count, Options, Part, PositiveProbability, Power, Probability
 from testbed.core.seeds import Seed
-from testbed.worlds.positions import Positions
+from testbed.worlds.positions import Positions, Reach
 from testbed.worlds.world import BlockMaker, World
 
 SlateSize = Annotated[int, Field(ge=1, le=100)]
@@ -156,6 +156,25 @@ class Slates(Exposure, kind="slates"):
         return np.minimum(scale * share, 1)
 
 
+class Traffic(Options):
+    """Habits of real traffic that tie a log's rows together. No θ can describe them, so only a log has them."""
+
+    activity: Annotated[float, Field(ge=0, le=3)] = 0.0
+    """A user's number of requests falls as user rank^−activity, to at least one."""
+    shortest: SlateSize | None = None
+    """Slates have any length from this to k."""
+    drift: Power = 0.0
+    """The standard deviation of a further error of the policy, which is new in each tenth of the log."""
+    lifetime: PositiveProbability = 1.0
+    """The share of the log's time for which an item is on offer."""
+    inserted: bool = False
+    """A random item takes one slot of the policy's slate, in place of a random slate."""
+    stop: Probability = 0.0
+    """The chance that a user looks no further after a click."""
+    fatigue: Probability = 0.0
+    """The share of its relevance that an item loses, for good, once the user has clicked it."""
+
+
 class Ranked(Exposure, kind="ranked"):
     """A policy shows its top k in order or, in a share of requests, a random slate. Lower positions get fewer looks."""
 
@@ -171,19 +190,36 @@ class Ranked(Exposure, kind="ranked"):
     """The standard deviation of the policy's error in log γ."""
     power: Power = 0.0
     """How much the policy favours the same items for everyone: its view of γ is multiplied by item rank^−power."""
+    candidates: Count | None = None
+    """Each user has a pool of this many items, picked at random, from which all slates come."""
+    bucket: PositiveProbability = 1.0
+    """The share of users who ever get random slates."""
+    traffic: Traffic = Traffic()
+    """Further quirks of the log, for `evaluate` and `testbed export`."""
 
     @property
     def _positions(self) -> Positions:
-        return Positions(self.k, self.exploration, self.examination)
+        return Positions(self.k, self.exploration, self.examination, self.candidates, self.bucket)
+
+    def _view(self, audience: Audience) -> tuple[Array, Reach | None]:
+        """Give what the policy ranks by, which is −∞ outside a user's pool."""
+        reach = self._positions.reach(audience.gamma.shape, audience.generator)
+        view = _noisy_view(audience, self.noise) - self.power * np.log(audience.item_rank)
+        return np.where(reach.pools, view, -np.inf) if reach else view, reach
 
     def theta(self, audience: Audience) -> Values:
-        view = _noisy_view(audience, self.noise) - self.power * np.log(audience.item_rank)
-        theta = self._positions.chance(np.argsort(-view, axis=1)[:, : self.k], view.shape[1], self._positions.looks)
-        return np.minimum(theta, 1)
+        view, reach = self._view(audience)
+        top = np.argsort(-view, axis=1)[:, : self.k]
+        return np.minimum(self._positions.chance(top, view.shape[1], self._positions.looks, reach), 1)
 
 
 def _noisy_view(audience: Audience, noise: float) -> Array:
     return np.log(np.maximum(audience.gamma, 1e-300)) + noise * audience.generator.standard_normal(audience.gamma.shape)
+
+
+def audience_of(gamma: Array, rows: slice, seed: Seed) -> Audience:
+    item_rank = np.arange(1.0, gamma.shape[1] + 1)[None, :]
+    return Audience(gamma, indices(rows)[:, None] + 1.0, item_rank, seed.generator("exposure", rows.start))
 
 
 def expose(relevance: Callable[[slice], Array], exposure: Exposure, seed: Seed) -> BlockMaker:
@@ -191,12 +227,11 @@ def expose(relevance: Callable[[slice], Array], exposure: Exposure, seed: Seed) 
 
     def block(rows: slice) -> tuple[Array, Array]:
         gamma = relevance(rows)
-        item_rank = np.arange(1.0, gamma.shape[1] + 1)[None, :]
-        audience = Audience(gamma, indices(rows)[:, None] + 1.0, item_rank, seed.generator("exposure", rows.start))
+        audience = audience_of(gamma, rows, seed)
         theta = np.atleast_2d(np.asarray(exposure.theta(exposure.lent(audience)), dtype=float))
         if not (theta.min() >= 0 and theta.max() <= 1):
             raise ValueError(f"Exposure '{exposure.name}' gave a θ outside 0 to 1.")
-        return np.broadcast_to(theta, item_rank.shape if len(theta) == 1 else gamma.shape), gamma
+        return np.broadcast_to(theta, audience.item_rank.shape if len(theta) == 1 else gamma.shape), gamma
 
     return block
 
@@ -211,5 +246,10 @@ def under_policy(world: World, exposure: Exposure) -> World:
 def require_possible(exposure: Exposure, items: int, confounding: float) -> None:
     if isinstance(exposure, Slates | Ranked) and exposure.k > items:
         raise ValueError(f"A slate of {exposure.k} needs at least as many items. Lower `exposure.k`.")
+    if isinstance(exposure, Ranked):
+        if not exposure.k <= (exposure.candidates or items) <= items:
+            raise ValueError(f"`exposure.candidates` must lie between the slate's {exposure.k} items and all {items}.")
+        if (exposure.traffic.shortest or 1) > exposure.k:
+            raise ValueError(f"`exposure.traffic.shortest` must be at most the slate's {exposure.k} items.")
     if exposure.shows_slates and confounding != 1:
         raise ValueError("A slate's size is fixed, so it cannot depend on relevance. Remove `confounding`.")

@@ -19,32 +19,62 @@ class Requests(NamedTuple):
     is_random: Array
 
 
+class Reach(NamedTuple):
+    """`pools` marks each user's candidates, as users × items. `exploration` has each user's share of random slates."""
+
+    pools: Array
+    exploration: Array
+
+
 @dataclass(frozen=True)
 class Positions:
-    """In each method `top` is users × k: the policy's own slates, as columns of a catalogue of `items`."""
+    """In each method `top` is users × k: the policy's own slates, as columns of a catalogue of `items`.
+
+    Without a `reach`, all users have all items for candidates, and the same share of random slates.
+    """
 
     k: int
     exploration: float
     examination: float
+    candidates: int | None = None
+    bucket: float = 1.0
 
     @property
     def looks(self) -> Array:
         """The chance that each position is looked at."""
         return np.arange(1.0, self.k + 1) ** -self.examination
 
-    def chance(self, top: Array, items: int, worth: Array) -> Array:
+    def reach(self, shape: tuple[int, int], generator: np.random.Generator) -> Reach | None:
+        if self.candidates is None and self.bucket == 1:
+            return None
+        size = self.candidates or shape[1]
+        pools = np.zeros(shape, bool)
+        np.put_along_axis(pools, np.argpartition(generator.random(shape), size - 1)[:, :size], True, axis=1)
+        return Reach(pools, self.exploration * (generator.random(shape[0]) < self.bucket))
+
+    def chance(self, top: Array, items: int, worth: Array, reach: Reach | None = None) -> Array:
         """Users × items: Σⱼ πⱼ·worthⱼ, where πⱼ is the chance to be shown at position j. With `looks` that is θ."""
-        total = np.full((len(top), items), self.exploration * worth.sum() / items)
-        total[np.arange(len(top))[:, None], top] += (1 - self.exploration) * worth
+        exploration = self.exploration if reach is None else reach.exploration[:, None]
+        total = np.full((len(top), items), exploration * worth.sum() / (self.candidates or items))
+        if reach:
+            total *= reach.pools
+        total[np.arange(len(top))[:, None], top] += (1 - exploration) * worth
         return total
 
-    def requests(self, top: Array, appeal: Array, count: int, generator: np.random.Generator) -> Iterator[Requests]:
+    def requests(
+        self, top: Array, appeal: Array, count: int, generator: np.random.Generator, reach: Reach | None = None
+    ) -> Iterator[Requests]:
         """Yield requests, some users at a time. `appeal` is users × items: the chance of a click after a look."""
         for rows in row_blocks(len(top), count * self.k):
             users = indices(rows)
-            is_random = generator.random((len(users), count)) < self.exploration
+            exploration = self.exploration if reach is None else reach.exploration[rows, None]
+            is_random = generator.random((len(users), count)) < exploration
             shown = np.repeat(top[rows, None, :], count, axis=1)
-            shown[is_random] = _random_slates(generator.random((is_random.sum(), self.k)), appeal.shape[1])
+            slates = _random_slates(generator.random((is_random.sum(), self.k)), self.candidates or appeal.shape[1])
+            if reach:
+                pools = np.nonzero(reach.pools[rows])[1].reshape(len(users), -1)
+                slates = pools[np.nonzero(is_random)[0][:, None], slates]
+            shown[is_random] = slates
             clicks = generator.random(shown.shape) < self.looks * appeal[users[:, None, None], shown]
             yield Requests(users, shown, clicks, is_random)
 

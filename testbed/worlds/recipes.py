@@ -12,7 +12,7 @@ from testbed.core.seeds import Seed, as_seed
 from testbed.data.observed import ClickNoise
 from testbed.readers.files import File
 from testbed.readers.matrices import in_order_of, read_probabilities, require_shape
-from testbed.worlds.exposure import Exposure, Popularity, expose, require_possible
+from testbed.worlds.exposure import Exposure, Popularity, Ranked, Traffic, expose, require_possible
 from testbed.worlds.positions import Positions
 from testbed.worlds.relevance import Latents, LowRank, Relevance
 from testbed.worlds.world import BlockMaker, World
@@ -46,6 +46,15 @@ class Recipe(Part, family="world"):
     @property
     def positions(self) -> Positions | None:
         return None
+
+    @property
+    def _ranked(self) -> Ranked | None:
+        return None
+
+    @property
+    def _has_traffic(self) -> bool:
+        """Whether its log has quirks that θ leaves out."""
+        return self._ranked is not None and self._ranked.traffic != Traffic()
 
     def guesses(self) -> tuple[str, ...]:
         """A warning for each guess that reading its files took."""
@@ -104,6 +113,8 @@ class Synthetic(Recipe, kind="synthetic"):
         if self.users * self.items > MAX_CELLS:
             raise ValueError(f"users × items is {self.users * self.items:,}. The limit is {MAX_CELLS:,} cells.")
         require_possible(self.exposure, self.items, self.confounding)
+        if self._has_traffic and self.no_support:
+            raise ValueError("`no_support` does not go with `exposure.traffic`. Use `exposure.candidates`.")
         return self
 
     @property
@@ -113,6 +124,10 @@ class Synthetic(Recipe, kind="synthetic"):
     @property
     def positions(self) -> Positions | None:
         return self.exposure._positions
+
+    @property
+    def _ranked(self) -> Ranked | None:
+        return self.exposure if isinstance(self.exposure, Ranked) else None
 
     def shape(self) -> tuple[int, int]:
         return self.users, self.items

@@ -17,7 +17,7 @@ from testbed.data.cells import Stored
 from testbed.data.impressions import Impressions
 from testbed.data.observed import ClickNoise, Observed, click_matrix
 from testbed.readers.events import numbered_ids
-from testbed.worlds.positions import Positions, Requests
+from testbed.worlds.positions import Positions, Reach, Requests
 from testbed.worlds.sampling import (
     Clicks,
     Shown,
@@ -43,6 +43,7 @@ class Block:
     clicked_if_relevant: Array
     positions: Positions | None = None
     top: Array | None = None
+    reach: Reach | None = None
 
     def relevance_if_unclicked(self, kept: float = 1.0) -> Array:
         """P(R = 1 given no click) where a share of the clicks is `kept`; in the plain case γ(1−θ)/(1−θγ)."""
@@ -68,7 +69,7 @@ class Block:
 
     def requests(self, count: int, seed: Seed) -> Iterator[Requests]:
         assert self.positions and self.top is not None
-        return self.positions.requests(self.top, self._appeal(), count, seed.generator(self.rows.start))
+        return self.positions.requests(self.top, self._appeal(), count, seed.generator(self.rows.start), self.reach)
 
     def outcomes(self) -> dict[tuple[float, float], Array]:
         """Each cell's chance of every (chance of being looked at, click). Not being shown comes first."""
@@ -79,7 +80,8 @@ class Block:
             appeal = self._appeal()
             looks = self.positions.looks
             for seen in np.unique(looks):
-                placed = self.positions.chance(self.top, appeal.shape[1], 1.0 * (looks == seen)) * (self.theta > 0)
+                placed = self.positions.chance(self.top, appeal.shape[1], 1.0 * (looks == seen), self.reach)
+                placed *= self.theta > 0
                 shown |= {(seen, 0.0): placed * (1 - seen * appeal), (seen, 1.0): placed * seen * appeal}
         hidden = 1 - sum(shown.values())
         return {(0.0, 0.0): np.where(hidden > 1e-15, hidden, 0)} | shown
@@ -148,6 +150,10 @@ class World:
         theta, gamma = map(read_only, self.source(rows))
         # The policy's own slate is the k cells with the largest θ.
         top = np.argsort(-theta, axis=1, kind="stable")[:, : self.positions.k] if self.positions else None
+        # The policy drew this first from its stream.
+        reach = (
+            self.positions.reach(gamma.shape, self.seed.generator("exposure", rows.start)) if self.positions else None
+        )
         if self.no_support:
             theta = theta * (self.seed.generator("support", rows.start).random(gamma.shape) >= self.no_support)
         click_chance = theta * gamma
@@ -158,7 +164,7 @@ class World:
             if self.confounding != 1:
                 theta = np.minimum(click_chance + seen_irrelevant, 1)
             click_chance = self.click_noise.relevant * click_chance + self.click_noise.irrelevant * seen_irrelevant
-        return Block(rows, theta, gamma, click_chance, self.slates, if_relevant, self.positions, top)
+        return Block(rows, theta, gamma, click_chance, self.slates, if_relevant, self.positions, top, reach)
 
     def theta(self) -> Array:
         """The whole users × items matrix.
