@@ -67,7 +67,7 @@ def judge(found: Conclusion, gains: pd.Series, share: float) -> dict[str, bool]:
     use, avoid, depends = (
         found.advice is advice for advice in (Recommendation.USE, Recommendation.AVOID, Recommendation.DEPENDS)
     )
-    hypothesis = min(found.standing + found.contradicted, key=lambda own: abs(own - share))
+    hypothesis = min(found.standing, key=lambda each: abs(each - share))
     said_helps, said_hurts = depends and hypothesis in found.helps.values, depends and hypothesis in found.hurts.values
     assert found.true_theta_range
     return {
@@ -80,8 +80,6 @@ def judge(found: Conclusion, gains: pd.Series, share: float) -> dict[str, bool]:
         "Gives a condition": depends and bool(found.helps.values or found.hurts.values),
         "The true share meets the condition": said_helps or said_hurts,
         "The condition misleads": (said_helps and gains[found.model] <= 0) or (said_hurts and practical.max() >= 0),
-        "Sets a hypothesis aside": bool(found.contradicted),
-        "Sets the true hypothesis aside": hypothesis in found.contradicted,
     }
 
 

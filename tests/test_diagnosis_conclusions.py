@@ -81,11 +81,11 @@ def test_effects(gain, margin, effect):
         ([0, 0.03, 0.05], {}, "Use IPS", "IPS unclipped helps if 50% or more of the skew is exposure, and hurts under"),
         ([-0.003, 0, 0.05], {}, "Use IPS", "helps if 100% of"),
         ([-0.0045, 0, 0.05], {}, "The log cannot tell", "helps if 100% of"),
-        ([-0.05, 0.03, 0.05], {"misfit": [0]}, "Use IPS", "in which 50% or 100% of the skew"),
+        ([-0.05, 0.03, 0.05], {"misfit": [0]}, "The log cannot tell", "in which 0%, 50% or 100% of the skew"),
         ([-0.05, 0.05], {"by_model": {HIGH_FLOOR: [0, 0.02]}}, "Use IPS", "IPS floor 0.3 helps"),
         ([0.02, 0.02], {"by_model": {LOW_FLOOR: [0.03, 0.03]}}, "Use IPS", "IPS floor 0.1 helps"),
         ([-0.05, -0.02, 0], {}, "Do not use IPS", "no floor gains as much as 0.01"),
-        ([-0.05, 0.05], {"misfit": [1]}, "Do not use IPS", "in which 0% of"),
+        ([-0.05, 0.05], {"misfit": [1]}, "The log cannot tell", "helps if 100% of"),
         ([-0.05, 0.007], {"noise": 0}, "The log cannot tell", "helps if 100% of"),
         ([-0.05, 0], {"noise": 0.004}, "The log cannot tell", "no hypothesis shows a clear gain"),
         ([-0.05, -0.02, 0, 0.02, 0.05], {}, "The log cannot tell", "IPS unclipped helps if 75% or more of the skew"),
@@ -99,7 +99,7 @@ def test_advice(gains, options, subject, text):
     assert text in said(run)[subject]
     assert set(run.tables["diagnosis"].conclusion.str.lower()) == {subject.lower()}
     assert ("What to log" in said(run)) == (subject == "The log cannot tell")
-    assert ("Hypotheses set aside" in said(run)) == ("misfit" in options)
+    assert run.tables["diagnosis"].contradicted.any() == ("misfit" in options)
     assert "One world for each hypothesis" not in said(run)
 
 
@@ -116,15 +116,13 @@ def test_intervals_are_students_with_the_variance_of_neighbours_and_no_padding(s
     assert ("One world for each hypothesis" in said(run)) == (samples["draws"] == 1)
 
 
-def test_ranges_and_the_table_keep_apart_what_is_set_aside_and_what_needs_the_true_theta():
+def test_ranges_and_the_table_count_every_hypothesis_and_keep_apart_what_needs_the_true_theta():
     run = finished([-0.05, 0, 0.04], noise=0, misfit=[0], by_model={HIGH_FLOOR: [-0.01, -0.02, 0.01]})
-    assert "between −0.020 and +0.040" in said(run)["With estimated propensities"]
+    assert "between −0.050 and +0.040" in said(run)["With estimated propensities"]
     assert "between +0.200 and +0.200" in said(run)["With the simulated true θ"]
-    assert "if 0% of the skew" in said(run)["Hypotheses set aside"]
-    assert "between −0.050 and +0.040" in said(run)["Hypotheses set aside"]
     assert "40% of 900 clicks. IPS weights reach 7, leaving an effective sample of 600" in said(run)["The log"]
     assert [row[:2] for row in presenter(run).headline()[0].rows] == [
-        ["0% (set aside)", "−0.050 hurts"],
+        ["0%", "−0.050 hurts"],
         ["50%", "+0.000"],
         ["100%", "+0.040 helps"],
     ]

@@ -2,7 +2,9 @@
 
 import numpy as np
 import pandas as pd
+from scipy.special import chdtrc
 
+from testbed.core.arrays import Array
 from testbed.data.observed import item_clicks
 from testbed.estimators.propensities import PopularityEstimate
 from testbed.metrics.lists import gini
@@ -27,6 +29,7 @@ def profile_log(source: Source) -> dict[str, pd.DataFrame]:
         "clicks": counts.sum(),
         "top_tenth_share": top_tenth_share(counts),
         "gini": gini(counts),
+        "skew_p_value": _skew_p_value(counts, observed.shape[0]),
         "fitted_clicks": world.item_click_rates.sum() * world.users,
         "fitted_top_tenth_share": top_tenth_share(world.item_click_rates),
         "user_clicks_sd": np.diff(observed.clicks.indptr).std(),
@@ -48,3 +51,9 @@ def profile_log(source: Source) -> dict[str, pd.DataFrame]:
         "log_fit": pd.DataFrame({"group": range(len(held_out_fit)), "log_likelihood": held_out_fit}),
         "log_notes": pd.DataFrame({"note": notes}),
     }
+
+
+def _skew_p_value(counts: Array, users: int) -> float:
+    """Test whether the items' clicks differ by more than they would if all items were alike."""
+    variance = counts.mean() * (1 - counts.mean() / users)
+    return float(chdtrc(len(counts) - 1, len(counts) * counts.var() / variance)) if counts.var() > 0 else 1.0

@@ -10,6 +10,7 @@ import pandas as pd
 from scipy.special import stdtrit
 
 from testbed.core.finished import Tables
+from testbed.core.intervals import LEVEL
 from testbed.studies.base import Result
 from testbed.studies.diagnosis.scenario import BASELINE, DRAW, IDEAL, METRIC, PRACTICAL, SHARE
 
@@ -40,11 +41,12 @@ class Obstacle(Enum):
     TASK_FAILED = auto()
     MODEL_MISSING = auto()
     SINGLE_FIT = auto()
+    NO_SKEW = auto()
 
 
 @dataclass(frozen=True)
 class Shares:
-    """Some hypotheses, by exposure's share of the skew, and whether they run unbroken to an end of those that stand."""
+    """Some hypotheses, by exposure's share of the skew, and whether they run unbroken to an end."""
 
     values: tuple[float, ...]
     and_above: bool
@@ -60,13 +62,15 @@ class Conclusion:
     """The floor to use, if any is."""
     standing: tuple[float, ...]
     contradicted: tuple[float, ...]
+    """These fit held-out clicks worse. On sparse logs the true one often does, so they stand all the same."""
     helps: Shares
     """Where `model` helps."""
     hurts: Shares
     """Where every floor hurts."""
     estimated_range: tuple[float, float]
-    """Of the gain, over all floors and standing hypotheses."""
+    """Of the gain, over all floors and hypotheses."""
     range_with_contradicted: tuple[float, float]
+    """The same range, under a name that programs may read."""
     true_theta_range: tuple[float, float] | None
     single_draw: bool
 
@@ -162,8 +166,7 @@ def contradicted_shares(fits: pd.DataFrame) -> list[float]:
 
 def conclude(rows: pd.DataFrame, point: int = 0) -> Conclusion:
     """Draw the conclusion from one setting's rows of the `diagnosis` table."""
-    standing = rows[~rows.contradicted]
-    practical, ideal = standing[standing.practical], standing[~standing.practical]
+    practical, ideal = rows[rows.practical], rows[~rows.practical]
     floors = practical.assign(helps=practical.effect == Effect.HELPS).groupby("model", sort=False)
     merits = floors.agg(helps=("helps", "sum"), worst=("ci_low", "min"), gain=("difference", "mean"))
     merits["advisable"] = (merits.helps > 0) & (merits.worst > -NEGLIGIBLE)
@@ -180,11 +183,11 @@ def conclude(rows: pd.DataFrame, point: int = 0) -> Conclusion:
         advice=advice,
         model=best.name,
         standing=tuple(effects.index),
-        contradicted=tuple(sorted(set(rows[SHARE]) - set(effects.index))),
+        contradicted=tuple(sorted(set(rows[SHARE][rows.contradicted]))),
         helps=_shares(effects[best.name] == Effect.HELPS),
         hurts=_shares((effects == Effect.HURTS).all(axis=1)),
         estimated_range=_span(practical),
-        range_with_contradicted=_span(rows[rows.practical]),
+        range_with_contradicted=_span(practical),
         true_theta_range=_span(ideal) if len(ideal) else None,
         single_draw=bool((rows.draws == 1).all()),
     )
@@ -212,6 +215,8 @@ def _obstacle(tables: Tables, points: pd.DataFrame) -> Obstacle | None:
         return Obstacle.SHARE_NOT_SWEPT
     if "log_fit" not in tables or not points.point.isin(tables["log_fit"].point).all():
         return Obstacle.TASK_FAILED
+    if "log" in tables and (tables["log"].merge(points.point).get("skew_p_value", pd.Series(0)) > LEVEL).all():
+        return Obstacle.NO_SKEW
     if "fits" not in tables:
         return Obstacle.MODEL_MISSING
     fits = tables["fits"][tables["fits"].point.isin(points.point) & tables["fits"].model.isin([BASELINE, *PRACTICAL])]

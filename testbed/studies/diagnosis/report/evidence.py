@@ -30,8 +30,6 @@ def diagnosis_table(result: DiagnosisResult) -> Table:
     body = []
     for point, point_rows in rows.groupby("point", sort=False):
         hypothesis = percent(point_rows[SHARE].iloc[0])
-        if "contradicted" in point_rows and point_rows.contradicted.any():
-            hypothesis += " (set aside)"
         if others:
             hypothesis += f", {run.setting(point, others)}"
         cells = {row.model: cell(row) for _, row in point_rows.iterrows()}

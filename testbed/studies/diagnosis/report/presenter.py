@@ -23,6 +23,8 @@ OBSTACLES = {
         "Put them in the `benchmark` section."
     ),
     Obstacle.SINGLE_FIT: f"one fit for each hypothesis gives no interval. Sweep `{DRAW}` over [0, 1, 2].",
+    Obstacle.NO_SKEW: "the items' clicks differ no more than chance would have it, so clicks alone show nothing for "
+    "IPS to correct. Collect more clicks, or log what was shown.",
 }
 WEIGHTING = "IPS, which gives more weight to clicks on rarely shown items"
 ANSWERS = {
@@ -43,10 +45,16 @@ class DiagnosisPresenter(Presenter[DiagnosisResult]):
 
     @property
     def leads(self) -> bool:
-        return "diagnosis" in self.run.tables
+        return "diagnosis" in self.run.tables or self._has_no_skew
+
+    @property
+    def _has_no_skew(self) -> bool:
+        return all(getattr(found, "obstacle", None) is Obstacle.NO_SKEW for found in self.result.conclusions)
 
     def answer(self) -> Iterator[str]:
         found = self.result.conclusions
+        if self._has_no_skew:
+            yield f"This log shows no skew in popularity, and so no use for {WEIGHTING}."
         if len(found) == 1 and isinstance(only := found[0], Conclusion):
             yield ANSWERS[only.advice]
             if only.helps.values:
@@ -58,7 +66,7 @@ class DiagnosisPresenter(Presenter[DiagnosisResult]):
         return list(self.run.at_focus("log_notes").get("note", []))
 
     def headline(self) -> list[Table]:
-        return [diagnosis_table(self.result)] if self.leads else []
+        return [diagnosis_table(self.result)] if "diagnosis" in self.run.tables else []
 
     def files(self) -> dict[str, bytes]:
         return {"diagnosis.yaml": scenario_yaml(self.run).encode()}
@@ -84,7 +92,7 @@ class DiagnosisPresenter(Presenter[DiagnosisResult]):
             )
 
     def section(self) -> Iterator[Element]:
-        if self.leads and not (self.result.is_outdated or other_keys(self.run)):
+        if "diagnosis" in self.run.tables and not (self.result.is_outdated or other_keys(self.run)):
             yield gains_chart(self.run)
         if self.notes():
             yield from log_section(self.result)
@@ -94,13 +102,6 @@ def conclusion_findings(found: Conclusion) -> Iterator[Finding]:
     yield replace(_advice(found), value=found)
     if found.advice is Recommendation.DEPENDS:
         yield Finding("What to log", WHAT_TO_LOG)
-    if found.contradicted:
-        yield Finding(
-            "Hypotheses set aside",
-            f"held-out clicks fit far worse if {_either(found.contradicted)} of the skew is exposure. That test takes "
-            "relevance to be logistic and of low rank. If you doubt it, the change with estimated propensities is "
-            f"{_between(found.range_with_contradicted)}.",
-        )
     change = "Rel-MF changes naive MF's nDCG@10 by"
     yield Finding("With estimated propensities", f"{change} {_between(found.estimated_range)}.")
     if found.true_theta_range:
@@ -116,7 +117,7 @@ def _advice(found: Conclusion) -> Finding:
     scope = f"This covers the hypotheses in which {_either(found.standing)} of the skew in popularity is exposure."
     helps = f"{found.model} helps if {_condition(found.helps)} of the skew is exposure" if found.helps.values else ""
     if found.advice is Recommendation.USE:
-        return Finding("Use IPS", f"{helps}, and hurts under no hypothesis that stands. {scope}", "unbiased")
+        return Finding("Use IPS", f"{helps}, and hurts under no hypothesis. {scope}", "unbiased")
     if found.advice is Recommendation.AVOID:
         text = f"with propensities estimated from this log, no floor gains as much as {WORTHWHILE} nDCG@10. {scope}"
         return Finding("Do not use IPS", text, "biased")
