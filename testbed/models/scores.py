@@ -3,7 +3,6 @@
 import warnings
 from collections.abc import Callable
 from dataclasses import replace
-from functools import lru_cache
 from typing import Self
 
 import numpy as np
@@ -15,10 +14,9 @@ from testbed.data.cells import Listed, cell_keys
 from testbed.data.observed import Observed
 from testbed.models.base import Clicks, Model
 from testbed.models.fitted import Fitted, Learned
-from testbed.readers.columns import plain
-from testbed.readers.events import Events, read_events
-from testbed.readers.files import FileByDraw, InputFile
+from testbed.readers.files import FileByDraw
 from testbed.readers.formats import LogFormat
+from testbed.readers.scores import read_scores
 
 
 class Scores(Model, LogFormat, kind="scores"):
@@ -46,7 +44,7 @@ class Scores(Model, LogFormat, kind="scores"):
     @model_validator(mode="after")
     def _readable(self) -> Self:
         for file in self.path.values() if self.is_by_draw else [self.path]:
-            values = _read(file, self.log_format()).values
+            values = read_scores(file, self.log_format()).values
             if self.as_probabilities and values is not None and ((values < 0) | (values > 1)).any():
                 raise ValueError(f"{file} has scores outside 0 to 1. Clip them, or remove `as_probabilities`.")
         return self
@@ -79,21 +77,21 @@ class Scores(Model, LogFormat, kind="scores"):
         return super().fit(observed, seed)
 
     def guesses(self) -> tuple[str, ...]:
-        return _read(self.path, self.log_format()).guesses
+        return read_scores(self.path, self.log_format()).guesses
 
     def _ranking(self, observed: Observed, seed: Seed) -> Learned:
         """The cells that the file omits come last."""
         scores = self.listed(observed)
         lowest = 0 if self.as_probabilities else 2 * scores.values.min(initial=0) - 1
         complete = replace(scores, fallback=np.nan_to_num(scores.fallback, nan=lowest))
-        read = f"{self.path}: {_read(self.path, self.log_format()).description}."
+        read = f"{self.path}: {read_scores(self.path, self.log_format()).description}."
         return Learned(complete, chosen={"read": read}, probabilities=self.as_probabilities)
 
     def learn(self, observed: Observed, seed: Seed) -> Listed:
         return self.listed(observed)
 
     def listed(self, observed: Observed) -> Listed:
-        events = _read(self.path, self.log_format())
+        events = read_scores(self.path, self.log_format())
         users = observed.user_ids.get_indexer(events.user_ids)[events.users]
         items = observed.item_ids.get_indexer(events.item_ids)[events.items]
         known = (users >= 0) & (items >= 0)
@@ -104,21 +102,3 @@ class Scores(Model, LogFormat, kind="scores"):
             raise InputError(f"{self.path} has ids counted from 0, unlike the data. Give `user,item,score` rows.")
         unlisted = np.full(observed.shape[1], 0.0 if events.is_matrix else np.nan)
         return Listed(keys, np.asarray(events.values)[known][first], unlisted)
-
-
-@lru_cache(maxsize=4)
-def _read(file: InputFile, form: LogFormat) -> Events:
-    events = read_events(file, form, holds_scores=True)
-    if events.values is None:
-        raise InputError(f"{file} has no column of scores. Name it with `columns.value`.")
-    if form.columns.value is None and plain(events.value_name or "") == "rank":
-        events = replace(events, values=-events.values, description=f"{events.description}; the lowest rank is best")
-    assert events.values is not None
-    keys = cell_keys(events.users, events.items, len(events.item_ids))
-    order = np.argsort(keys)
-    clashes = order[1:][(np.diff(keys[order]) == 0) & (np.diff(events.values[order]) != 0)]
-    if len(clashes):
-        user = events.user_ids[events.users[clashes[0]]]
-        item = events.item_ids[events.items[clashes[0]]]
-        raise InputError(f"{file} gives user '{user}' and item '{item}' two different scores. Keep one.")
-    return events
