@@ -19,12 +19,13 @@ from testbed.models import Model
 from testbed.protocols import dataset
 from testbed.protocols.draws import training_clicks
 from testbed.protocols.options import Data
+from testbed.protocols.propensity_checks import Fit
 from testbed.report.outline import charts_of
 from testbed.report.overview import findings
 from testbed.scenario.sweep import load
-from testbed.studies.advice.result import TRAINING, AdviceResult, Decision
+from testbed.studies.advice.result import AdviceResult, Decision
 from testbed.studies.diagnose import plan_diagnosis
-from testbed.studies.impressions.result import Fit, ImpressionsResult
+from testbed.studies.impressions.result import ImpressionsResult
 from testbed.worlds import Synthetic
 from testbed.worlds.written_log import impression_tables
 
@@ -133,7 +134,7 @@ def test_the_share_without_support_is_found_and_stops_the_advice():
     results = run({"data": {"train": log}, "advice": {"models": ["popularity", "ips_popularity"], "floors": 0.1}})
     said = {finding.subject: finding.text for finding in findings(results._run)}
     assert said["Support"].startswith("a user is never shown 80% of the log's items")
-    assert AdviceResult(results._run).answer(TRAINING).outcome == Decision.NO_JUDGE
+    assert AdviceResult(results._run).answer().outcome == Decision.NO_JUDGE
 
 
 class Fixed(Model):
@@ -229,7 +230,7 @@ def test_the_advice_follows_the_truth(signs, outcome, dropped):
     world, log = simulated(**simulation)
     models = [Fixed(sign=sign, simulation=simulation, label=label) for sign, label in zip(signs, "ab", strict=True)]
     results = advice_on(log.drop(columns=["position", *dropped]), models)
-    found, row = AdviceResult(results._run).answer(TRAINING), results.advice.iloc[signs.index(1)]
+    found, row = AdviceResult(results._run).answer(), results.advice.iloc[signs.index(1)]
     assert (found.outcome, found.leader) == (outcome, "ab"[signs.index(1)])
     assert row.ci_low < (-np.sort(-world.gamma())[:, :10] @ (1 / np.log2(np.arange(2, 12)))).mean() < row.ci_high
 
@@ -243,7 +244,7 @@ class Blurred(Fixed):
 def test_too_few_rows_give_the_number_that_would_do_and_exploration_has_its_price():
     models = [Blurred(sign=1, label="a"), Blurred(sign=2, label="b")]
     few, many = (advice_on(simulated(requests)[1], models, exploration=[0.2, 0.05]) for requests in (20, 400))
-    small, large = (AdviceResult(results._run).answer(TRAINING) for results in (few, many))
+    small, large = (AdviceResult(results._run).answer() for results in (few, many))
     assert (small.outcome, large.outcome) == (Decision.TOO_FEW_ROWS, Decision.LEVEL)
     assert small.rows < small.rows_needed < large.rows
     assert 0.5 < small.rows_needed / large.rows_needed < 2
@@ -266,8 +267,11 @@ def test_diagnose_uses_the_random_rows_whatever_their_order_or_names(here):
     assert first.exit_code == 0
     assert "naive training has" in first.stdout
     assert (here / "a/advice.csv").read_text() == (here / "b/advice.csv").read_text()
+    assert first.stdout.count("How to train") == 1
+    assert "How much to clip" not in first.stdout
     # At a floor of 1, IPS is naive again.
-    assert "How much to clip IPS: no floor ranks best" in first.stdout
+    gaps = pd.read_csv("a/advice_differences.csv").query("question == 'overall'").set_index(["model", "baseline"])
+    assert gaps.ci_high["IPS, floor 1", "IPS"] < 0
 
 
 def test_export_writes_the_log_of_the_benchmarks_own_draw(here):

@@ -11,10 +11,33 @@ from scipy.special import chdtrc
 from testbed.core.arrays import Array
 from testbed.data.impressions import Impressions
 from testbed.data.observed import Observed
+from testbed.data.position_curve import PositionCounts
+from testbed.data.request_sample import RequestSample
 
 UNIFORMITY_LEVEL = 0.001
 LOTS = 100
-ROW_COLUMNS = ("users", "items", "clicks", "positions", "is_random", "is_late", "lots", "propensities")
+ROW_COLUMNS = ("users", "items", "clicks", "positions", "is_random", "is_late", "lots", "propensities", "shapes")
+# With this many random rows an item, none goes unlisted by chance.
+ROWS_TO_LIST_ALL = 10
+
+
+@dataclass(frozen=True)
+class RequestShapes:
+    """The distinct shapes of a log's requests, with an entry for each.
+
+    A request fills its first `lengths` slots with `rows` items, of which `drawn` were drawn at random from among
+    `candidates`, which is 0 unless it was declared. `slots` has the position of each slot, for all shapes alike.
+    """
+
+    lengths: Array
+    rows: Array
+    drawn: Array
+    candidates: Array
+    slots: Array
+
+    @property
+    def is_random_slate(self) -> Array:
+        return self.drawn == self.rows
 
 
 @dataclass(frozen=True)
@@ -22,7 +45,8 @@ class ImpressionLog:
     """Rows in order of user and item, each for `counts` impressions that are alike. Positions count from 0.
 
     `propensities` are the logged chances that a request shows the item. `is_late` marks the rows after a split by
-    time, and `late_requests` counts theirs among each user's `requests`.
+    time, and `late_requests` counts theirs among each user's `requests`. `shapes` has each row's entry in
+    `request_shapes`. A propensity that was logged `by_slot` is held times the number of slots, and then weights alike.
 
     The judging rows are dealt into `lots`, to be held out. A request stays together: if its other rows stayed in
     training, the judged item alone would lack it. Only where each user has one request are single rows dealt.
@@ -40,7 +64,11 @@ class ImpressionLog:
     is_late: Array
     lots: Array
     propensities: Array | None
+    shapes: Array
     counts: Array
+    request_shapes: RequestShapes
+    sample: RequestSample
+    by_slot: bool = False
     upweight: float = 1.0
 
     @property
@@ -49,8 +77,25 @@ class ImpressionLog:
 
     @property
     def judging_rows(self) -> Array:
-        """A mask of the rows that models are tested on: the random ones, if there are any."""
-        return self.is_random if self.has_random_rows else np.ones(len(self.users), bool)
+        """A mask of the rows that models are tested on: those of requests with random rows, if there are any."""
+        if not self.has_random_rows:
+            return np.ones(len(self.users), bool)
+        return self.is_random if self.lists_pairs_once else self.is_explored
+
+    @property
+    def is_explored(self) -> Array:
+        """A mask of the rows whose request has random rows."""
+        return (self.request_shapes.drawn > 0)[self.shapes]
+
+    @property
+    def lengths(self) -> Array:
+        """The number of slots in each row's request."""
+        return self.request_shapes.lengths[self.shapes]
+
+    def requests_among(self, rows: Array) -> Array:
+        """Count each user's requests, given a mask of rows that takes a request whole or not at all."""
+        shares = self.counts[rows] / self.request_shapes.rows[self.shapes[rows]]
+        return np.bincount(self.users[rows], shares, len(self.requests))
 
     @property
     def lists_pairs_once(self) -> bool:
@@ -78,22 +123,38 @@ class ImpressionLog:
         requests = self.late_requests if late else self.requests - self.late_requests
         return replace(self.with_counts(self.counts * (self.is_late == late)), requests=requests)
 
-    def random_by_position(self) -> tuple[Array, Array]:
-        """The random rows at each position, and their clicks."""
-        random = self.is_random
-        size = int(self.positions.max(initial=0)) + 1
-        shown = np.bincount(self.positions[random], self.counts[random], size)
-        return shown, np.bincount(self.positions[random], (self.counts * self.clicks)[random], size)
+    def blind_rows(self) -> tuple[Array, Array]:
+        """Give the rows that show position bias, and weights under which every position has the same items."""
+        if self.has_random_rows or not self.by_slot or self.propensities is None:
+            return np.flatnonzero(self.is_random), self.counts[self.is_random]
+        weights = self.counts * self.lengths / self.propensities
+        return np.arange(len(self.users)), weights * self.counts.sum(dtype=float) / weights.sum()
+
+    def position_counts(self) -> tuple[PositionCounts, Array]:
+        """Count the blind rows, and give each one's entry too."""
+        rows, weights = self.blind_rows()
+        lengths = self.request_shapes.lengths[self.shapes[rows]]
+        size = int(self.request_shapes.slots[-1]) + 1
+        return PositionCounts.of(lengths, self.positions[rows], weights, self.clicks[rows], size)
 
     @cached_property
     def looks(self) -> Array:
-        """For each position, its random rows' click rate over the top one's; 1 without random rows.
+        """The chance that each position is looked at, which is taken for 1 where no rows show it."""
+        return self.position_counts()[0].looks()
 
-        Half a click is added, so that none is 0. A position without random rows is like the one above it.
+    def catalogue_size(self, errors: float = 0.0) -> float:
+        """Count the items, with those that few random rows have left unlisted, plus so many standard `errors`.
+
+        Two random rows show the same item once in as many times as there are items.
         """
-        shown, clicked = self.random_by_position()
-        rates = pd.Series((clicked + 0.5) / (shown + 1)).where(shown > 0).ffill().bfill().fillna(1).to_numpy()
-        return np.minimum(rates / rates[0], 1)
+        items = len(self.item_ids)
+        shown = np.bincount(self.items[self.is_random], self.counts[self.is_random] / self.upweight)
+        if not 0 < shown.sum() < ROWS_TO_LIST_ALL * items:
+            return items
+        repeats = shown @ (shown - 1) / 2
+        drawn = self.request_shapes.drawn[self.shapes[self.is_random]]
+        pairs = (shown.sum() ** 2 - self.counts[self.is_random] / self.upweight @ drawn) / 2
+        return max(items, pairs / max(repeats - errors * np.sqrt(repeats), 1))
 
     @cached_property
     def random_shares(self) -> Array:
@@ -113,8 +174,18 @@ class ImpressionLog:
             return self.propensities
         starts = rows.cell_starts()
         by_policy = np.add.reduceat(rows.shares * ~self.is_random, starts)
-        by_chance = self.counts[self.is_random].sum(dtype=float) / self.requests.sum() * self.random_shares
-        return np.repeat(by_policy, np.diff(starts, append=len(self.users))) + by_chance[self.items]
+        drawn = np.bincount(self.users[self.is_random], self.counts[self.is_random], len(self.requests))
+        explored = drawn > 0 if self.sample.every_user.fails else np.ones(len(drawn), bool)
+        by_chance = (explored * drawn.sum() / self.requests[explored].sum())[self.users] * self.draw_chances()
+        return np.repeat(by_policy, np.diff(starts, append=len(self.users))) + by_chance
+
+    def draw_chances(self, rows: Array | slice = slice(None)) -> Array:
+        """Give the chance that one draw from its request's candidates picks each row's item."""
+        if self.request_shapes.candidates.any():
+            return 1 / self.request_shapes.candidates[self.shapes[rows]]
+        if pool_size := self.sample.pool_size:
+            return np.full(len(self.items[rows]), 1 / pool_size)
+        return (self.random_shares * len(self.item_ids) / self.catalogue_size())[self.items[rows]]
 
     def impressions(self) -> Impressions:
         seen = self.looks.astype(np.float32)[self.positions]

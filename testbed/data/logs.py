@@ -15,7 +15,7 @@ from testbed.core.kinds import explain
 from testbed.data.cells import Listed
 from testbed.data.impression_log import ImpressionLog
 from testbed.data.observed import Observed
-from testbed.data.requests import gather
+from testbed.data.requests import Late, gather
 from testbed.readers.columns import STAR_NAMES, plain
 from testbed.readers.events import Events, read_events
 from testbed.readers.files import InputFile, as_input
@@ -60,8 +60,9 @@ def read_log(source: Any, threshold: float | None = None, **options: Any) -> Obs
     """Clicks from a file, a DataFrame or a matrix.
 
     A table has a row per event. A matrix is users × items, with 0 for no rating. A value of at least `threshold` is
-    a click. Options are `columns`, `clicks`, `where`, `separator`, `header`, `layout`, `repeats` and
-    `impressions`. A guess that changes the result is a `UserWarning`, which names the option that settles it.
+    a click. Options are `columns`, `clicks`, `where`, `separator`, `header`, `layout`, `repeats`,
+    `impressions`, `propensity_of` and `candidate_count`. A guess that changes the result is a `UserWarning`, which
+    names the option that settles it.
 
     >>> read_log(np.array([[5, 0, 2], [0, 4, 3]]), threshold=3).clicks.toarray().tolist()
     [[1.0, 0.0, 0.0], [0.0, 1.0, 1.0]]
@@ -125,12 +126,12 @@ def _note(events: Events, threshold: float, clicks: int) -> str:
 
 
 def to_impressions(
-    events: Events, form: ClickFormat, user_ids: pd.Index, item_ids: pd.Index, late_share: float | None = None
+    events: Events, form: ClickFormat, user_ids: pd.Index, item_ids: pd.Index, late: Late = None
 ) -> tuple[ImpressionLog, str, tuple[str, ...]]:
     """The log, a note on what was read, and a warning for each guess."""
     threshold, guess = _threshold(events, form.threshold)
     clicks = np.ones(len(events.users), bool) if events.values is None else events.values >= events.precision(threshold)
-    log, note, guesses = gather(events, clicks, user_ids, item_ids, form.repeats == "merge", late_share)
+    log, note, guesses = gather(events, clicks, user_ids, item_ids, form, late)
     new_guesses = (printable(f"{events.name}: {text}") for text in (guess, *guesses) if text)
     return log, printable(f"{_note(events, threshold, clicks.sum())} {note}"), (*events.guesses, *new_guesses)
 

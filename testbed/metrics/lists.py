@@ -15,6 +15,11 @@ def top_items(scores: Array, k: int, generator: np.random.Generator) -> Array:
     return _top_items(np.ascontiguousarray(scores, float), ties, min(k, scores.shape[1]))
 
 
+def top_items_by_order(scores: Array, k: int) -> Array:
+    """The same, but a tie goes to the earlier item. That spares a random number for every cell."""
+    return _top_items(scores, np.broadcast_to(np.float32(0), scores.shape), min(k, scores.shape[1]))
+
+
 def gini(amounts: Array) -> float:
     """The Gini coefficient is 0 if all amounts are equal, and near 1 if one has everything."""
     if not amounts.any():

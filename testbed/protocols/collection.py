@@ -20,6 +20,8 @@ class JudgedOn(Enum):
     RANDOM_ROWS = auto()
     # The clicks of a share of the log's requests, among all items.
     HELD_OUT_REQUESTS = auto()
+    # The items of each user's last request, which the policy chose.
+    LAST_REQUESTS = auto()
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,8 @@ class Collection:
     def of_impressions(cls, data: Data, test_is_random: bool, log: ImpressionLog) -> Self:
         if data.test:
             judged_on = JudgedOn.TESTED_ITEMS if test_is_random else JudgedOn.OTHER_CLICKS
+        elif data.candidates == "request":
+            judged_on = JudgedOn.LAST_REQUESTS
         elif log.has_random_rows:
             judged_on = JudgedOn.RANDOM_ROWS
         elif log.lists_pairs_once and not data.needs_times:

@@ -13,10 +13,12 @@ from testbed.data.cells import CellValues, Listed, Stored
 from testbed.data.impression_log import ImpressionLog
 from testbed.data.logs import Pairs, is_yes_or_no, logged, require_values, to_impressions, to_pairs
 from testbed.data.observed import Observed
-from testbed.data.requests import later_rows
+from testbed.data.requests import Late, later_rows
 from testbed.estimators.propensities import Auto, KnownPropensity, Propensity
+from testbed.protocols.assumptions import Assumptions
 from testbed.protocols.collection import Collection
 from testbed.protocols.options import Data
+from testbed.protocols.random_test import read_test
 from testbed.readers.events import Events, read_events, sorted_ids
 from testbed.readers.matrices import names_of, read_probabilities, require_same_names, require_shape
 
@@ -46,6 +48,12 @@ class Dataset:
             return Collection.of_impressions(self.options, test_is_random, self.log)
         return Collection.of_clicks(self.options, test_is_random, self.observed.theta is not None)
 
+    @cached_property
+    def assumptions(self) -> Assumptions:
+        """What the rows of a log of impressions say of how it was collected."""
+        assert self.log
+        return Assumptions(self.log)
+
     def lacks(self, propensity: Propensity | None) -> bool:
         needs_truth = isinstance(propensity, KnownPropensity) and not isinstance(propensity, Auto)
         return needs_truth and self.observed.theta is None
@@ -58,6 +66,10 @@ def load(data: Data) -> Dataset:
         _require_shared_ids(*sources)
     elif data.candidates == "test" and len(sources) == 1:
         raise InputError("`candidates: test` needs a `test` file. Add one, or remove the key.")
+    if data.candidates == "request" and (data.test or not sources[0].context):
+        raise InputError(
+            "`candidates: request` needs one log of impressions. Join the files, and set `columns.request`."
+        )
     require_values(sources, data)
     user_ids = sorted_ids(sources[0].user_ids.union(sources[-1].user_ids, sort=False))
     item_ids = sorted_ids(sources[0].item_ids.union(sources[-1].item_ids, sort=False))
@@ -68,8 +80,8 @@ def load(data: Data) -> Dataset:
     forms = [spared if each.rule else data for each in sources]
     log = None
     if sources[0].context:
-        late_share = data.test_share if data.needs_times else None
-        log, note, guesses = to_impressions(sources[0], forms[0], user_ids, item_ids, late_share)
+        late: Late = "last" if data.candidates == "request" else data.test_share if data.needs_times else None
+        log, note, guesses = to_impressions(sources[0], forms[0], user_ids, item_ids, late)
         train = _as_pairs(log, note, guesses)
     else:
         train = to_pairs(sources[0], forms[0], user_ids, item_ids)
@@ -92,7 +104,7 @@ def _read_sources(data: Data) -> list[Events]:
         raise InputError("`split: time` makes its own test set. Remove it, or `test`.")
     train = read_events(data.train, data, clicks=data.clicks or ())
     if data.test:
-        return [train, read_events(data.test, data.model_copy(update={"impressions": False}), clicks=data.clicks or ())]
+        return [train, read_test(data)]
     if data.needs_times and train.times is None:
         raise InputError(f"{data.train} has no column of times for `split: time`. Name it with `columns.time`.")
     if train.times is None or train.context:

@@ -35,6 +35,8 @@ def data_split(dataset: Dataset, seed: Seed) -> Split:
         assert dataset.weighted_users is not None
         theta = _metric_theta(data, replace(observed, theta=dataset.test_theta or observed.theta), seed)
         return click_split(observed, HeldOutClicks(dataset.relevant, theta, 1.0, dataset.weighted_users))
+    if dataset.log and judged_on == JudgedOn.LAST_REQUESTS:
+        return _by_click_rate(dataset.log.period(late=False).observed(), dataset.log.period(late=True).impressions())
     if dataset.log:
         return _split_rows(dataset.log, data, judged_on, seed)
     return hold_out(observed, _metric_theta(data, observed, seed), data.test_share, seed)

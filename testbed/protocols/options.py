@@ -16,8 +16,9 @@ class Data(ClickFormat):
     """The click log or rating matrix."""
     test: File | None = None
     """Feedback on randomly exposed items. Without it, clicks are held out from `train`."""
-    candidates: Literal["test", "all"] | None = None
-    """Rank each user's test items, or all unclicked items; by default `test` if that file has feedback values."""
+    candidates: Literal["test", "all", "request"] | None = None
+    """Rank each user's test items, all unclicked items, or those of the user's last request, which is held out; by
+    default `test` if that file has feedback values."""
     keep_repeated: bool = False
     """Keep test pairs that also appear in `train`, which a model can score from memory."""
     cold_start: bool = False

@@ -24,6 +24,7 @@ CONTEXT = {
     "request": {"request", "requestid", "slateid", "queryid"},
     "position": {"position", "pos", "rank", "slot"},
     "random": {"random", "israndom", "isrand", "explore", "isexplore", "exploration", "isexploration"},
+    "candidate_count": {"candidatecount", "ncandidates", "numcandidates"},
 }
 TIME_NAMES = {"time", "timestamp", "ts", "datetime", "eventtime", "timems", "date"}
 HEADER_ROWS = 10
@@ -52,8 +53,10 @@ class Columns(Options):
     """The place in the slate, counted from 1."""
     random: str | None = None
     """Whether the row was shown at random."""
+    candidate_count: str | None = None
+    """How many items the request could have shown, from which its random rows were drawn."""
     time: str | None = None
-    """Numbers or ISO dates, for `split: time`."""
+    """Numbers or ISO dates, for `split: time` and for the checks of a log of impressions."""
 
 
 def plain(name: str) -> str:
@@ -144,12 +147,12 @@ def context_roles(table: Sheet, named: Columns, taken: dict[str, int], impressio
 
 
 def evidence_roles(header: list[str], named: dict[str, str]) -> list[str]:
-    """Which of the roles `random` and `propensity` a column has, by being named or by a usual name."""
+    """Which of the roles `random`, `propensity` and `request` a column has, by being named or by a usual name."""
     usual = CONTEXT | ALIASES
     names = set(map(plain, header))
     return [
         role
-        for role in ("random", "propensity")
+        for role in ("random", "propensity", "request")
         if (str(named[role]).lower() != "none" if role in named else names & usual[role])
     ]
 

@@ -22,6 +22,7 @@ class Context:
     positions: Array | None = None
     is_random: Array | None = None
     moments: Array | None = None
+    candidate_counts: Array | None = None
 
 
 def read_context(table: Sheet, roles: dict[str, int], guesses: list[str]) -> Context:
@@ -41,6 +42,11 @@ def read_context(table: Sheet, roles: dict[str, int], guesses: list[str]) -> Con
         flags = table.numbers(index, "Mark random rows with 1 or true, and the others with 0 or false.")
         table.require((flags == 0) | (flags == 1), index, "is neither 0 nor 1. Mark random rows with 1.")
         found["is_random"] = flags == 1
+    if (index := roles.get("candidate_count")) is not None:
+        counts = table.numbers(index)
+        whole = (counts >= 1) & (counts < 2**31) & (counts == np.floor(counts))
+        table.require(whole, index, "is no count of candidates. Give a whole number from 1.")
+        found["candidate_counts"] = counts.astype(np.int32)
     return Context(**found)
 
 

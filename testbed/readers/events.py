@@ -3,6 +3,7 @@
 import io
 import zipfile
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from uuid import UUID
@@ -208,6 +209,13 @@ def _from_log(table: Sheet, form: LogFormat, holds_scores: bool, clicks: tuple[s
     wants_time = by_time or ((context or impressions) and not {"request", "position"} & context.keys())
     if wants_time and (index := find(table, "columns.time", form.columns.time, TIME_NAMES)) is not None:
         roles["time"] = index
+    times = None
+    if (context or impressions) and not by_time:
+        # Only the checks of the log want these, and they say when they had none.
+        with suppress(InputError):
+            if (index := find(table, "columns.time", form.columns.time, TIME_NAMES)) is not None:
+                times = read_times(table, index)
+                roles["time"] = index
     names = [f"'{name}'" for name in table.header or []] or [f"column {n + 1}" for n in range(len(table.columns))]
     parts = [table.description, ", ".join(f"{role} = {names[index]}" for role, index in roles.items())]
     guesses = []
@@ -223,6 +231,7 @@ def _from_log(table: Sheet, form: LogFormat, holds_scores: bool, clicks: tuple[s
         kept = _matching(table, index, wanted, "where", guesses)
         parts.append(f"`where` left out {len(table) - kept.sum():,} rows by {names[index]}")
         table = table.only(kept)
+        times = None if times is None else times[kept]
         unused = [other for other in unused if other != index]
     if unused:
         parts.append(f"not used: {', '.join(names[index] for index in unused)}")
@@ -258,8 +267,8 @@ def _from_log(table: Sheet, form: LogFormat, holds_scores: bool, clicks: tuple[s
                 f"{' and '.join(idle)} went unused. Set `impressions` to true if the rows are those, or false."
             )
     if by_time and "time" in roles:
-        events = replace(events, times=read_times(table, roles["time"]))
-    return replace(events, guesses=tuple(guesses))
+        times = read_times(table, roles["time"])
+    return replace(events, times=times, guesses=tuple(guesses))
 
 
 def _precision(table: Sheet, index: int) -> type:

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from testbed.core.kinds import Options
+from testbed.core.kinds import Count, Options
 from testbed.readers.columns import Columns
 
 
@@ -57,6 +57,10 @@ class ClickFormat(LogFormat):
     """`merge` confirms that rows which repeat a pair become one, with their largest propensity."""
     impressions: bool | None = None
     """Whether each row is an impression in some request; by default, if it has requests or `columns` says so."""
+    propensity_of: Literal["request", "slot"] = "request"
+    """Whether an impression's propensity is the chance that its request shows the item, or that its very slot does."""
+    candidate_count: Count | None = None
+    """How many items each request could have shown, if that is not the whole catalogue and no column says it."""
 
     @model_validator(mode="after")
     def _one_rule(self) -> Self:

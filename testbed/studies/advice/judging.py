@@ -1,10 +1,9 @@
-"""Estimate each model's DCG@10 over the whole catalogue, by cross-validation on the random rows.
+"""Estimate each model's DCG@10 by cross-validation, with the estimator that values rankers.
 
-A random row picks an item blindly, so its click, times the credit of that item's rank, times the number of items,
-has the DCG as its mean. Without random rows, every row serves, weighted by its propensity.
+The requests with random rows judge. Without any, every request does, weighted by its propensities.
 """
 
-from dataclasses import dataclass
+from dataclasses import replace
 
 import numpy as np
 from scipy import sparse
@@ -14,9 +13,11 @@ from testbed.core.parallel import ordered_map
 from testbed.core.seeds import Seed
 from testbed.data.cells import CellValues
 from testbed.data.impression_log import LOTS, ImpressionLog
-from testbed.metrics.lists import top_items
+from testbed.metrics.lists import top_items_by_order
 from testbed.metrics.ranking import discounts
 from testbed.models import Model
+from testbed.protocols.ranker_value import NO_ITEM, Jackknife, Tally, tally, value_of
+from testbed.protocols.weighted_rows import WeightedRows
 
 DEPTH = 10
 FOLDS = 10
@@ -25,89 +26,67 @@ FOLDS = 10
 EXTRAPOLATION = (FOLDS - 2) / FOLDS
 
 
-@dataclass(frozen=True)
-class DCGByUser:
-    """`totals` is models × users, and a model's DCG is its sum over that of `sizes`.
-
-    `spread` is models × models: the variance of the difference that one random row would show.
-    """
-
-    totals: Array
-    sizes: Array
-    spread: Array
+def judging_rows(log: ImpressionLog) -> WeightedRows:
+    if not log.has_random_rows:
+        return WeightedRows.by_propensities(log, log)
+    weighted = WeightedRows.by_random_rows(log, log.judging_rows)
+    if log.lists_pairs_once:
+        return replace(weighted, rows=replace(weighted.rows, requests=1.0 * (weighted.rows.requests > 0)))
+    return weighted
 
 
-def cross_validate(log: ImpressionLog, models: list[Model], seed: Seed) -> DCGByUser:
+def cross_validate(weighted: WeightedRows, models: list[Model], seed: Seed) -> list[Jackknife]:
     """Estimate each model's DCG on held-out folds. The models' settings are already chosen."""
-    judged = log.only(np.arange(LOTS))
-    users = len(log.requests)
+    log = weighted.log
+    rows = weighted.rows
     folds = seed.generator("folds").permutation(LOTS).reshape(FOLDS // 2, 2, -1)
-    worth, constant = _worth(judged)
-    totals = np.zeros((len(models), users))
-    products = np.zeros((len(models), len(models)))
+    catalogue = seed.generator("ties").permutation(np.flatnonzero(log.random_shares)).astype(np.int32)
+    if log.lists_pairs_once and not log.has_random_rows:
+        # A pair is ranked only if training lacks it, which makes its row that much likelier.
+        weighted = replace(weighted, chances=weighted.chances / (1 - weighted.chances * (FOLDS - 1) / FOLDS))
 
-    def held_out(lots: Array) -> Array:
-        return np.flatnonzero(np.isin(judged.lots, lots) & (worth != 0))
-
-    def credits_without(lots: Array, start: Seed) -> Array:
-        """Fit without these lots, and return the credits as models × held-out rows."""
+    def tallies_without(lots: Array, start: Seed) -> list[Tally]:
         training = log.without(lots)
-        rows = held_out(lots)
         observed = training.observed()
-        cells = judged.users[rows], judged.items[rows]
-        barred = training.impressions().pattern(len(log.item_ids)) if log.lists_pairs_once else None
-        fits = (model.fit(observed, start).learned.values for model in models)
-        credits = np.array([_credits(scores, *cells, barred, log, seed) for scores in fits])
-        if barred is not None and not log.has_random_rows and judged.propensities is not None:
-            # The chance that the pair is not in training, and so is ranked at all.
-            credits *= 1 - judged.propensities[rows] / training.upweight
-        return credits
+        is_held_out = np.isin(rows.lots, lots)
+        requests = rows.requests * len(lots) / LOTS if log.lists_pairs_once else rows.requests_among(is_held_out)
+        users = np.flatnonzero(requests)
+        is_narrowed = log.lists_pairs_once or log.sample.pool_size
+        trained = training.impressions().pattern(len(log.item_ids)) if is_narrowed else None
+        found = []
+        for model in models:
+            lists = np.full((len(requests), min(DEPTH, len(catalogue))), NO_ITEM, np.int32)
+            if len(users):
+                lists[users] = _lists(model.fit(observed, start).learned.values, users, catalogue, trained, log)
+            found.append(tally(weighted, np.flatnonzero(is_held_out), lists, requests[:, None]))
+        return found
 
+    totals: list[Tally] = []
     for number, pair in enumerate(folds):
         start = seed.child("fit", number)
-        without_both = credits_without(pair.ravel(), start)
-        for lots in pair:
-            rows = held_out(lots)
-            credits = credits_without(lots, start)
-            credits += EXTRAPOLATION * (credits - without_both[:, np.isin(judged.lots[held_out(pair)], lots)])
-            for total, model_credits in zip(totals, credits, strict=True):
-                total += np.bincount(judged.users[rows], judged.counts[rows] * worth[rows] * model_credits, users)
-            # Without random rows, a click weighted by 1/θ stands for all the random rows that would have it.
-            squares = worth[rows] ** 2 if log.has_random_rows else len(log.item_ids) * worth[rows]
-            products += credits * judged.counts[rows] * squares @ credits.T
-    sizes = np.bincount(judged.users, judged.counts, users) if log.has_random_rows else log.requests
-    spread = (products.diagonal()[:, None] + products.diagonal() - 2 * products) / sizes.sum()
-    return DCGByUser(totals + constant * sizes, sizes, spread)
+        fits = [tallies_without(lots, start) for lots in (*pair, pair.ravel())]
+        parts = [
+            (one + other) * (1 + EXTRAPOLATION) + both * -EXTRAPOLATION for one, other, both in zip(*fits, strict=True)
+        ]
+        totals = [total + part for total, part in zip(totals, parts, strict=True)] if totals else parts
+    values = [value_of(total, weighted, discounts(DEPTH)) for total in totals]
+    # Without the unclicked rows there is nothing to normalise by.
+    return [value.ips if log.clicks.all() else value.snips for value in values]
 
 
-def _worth(judged: ImpressionLog) -> tuple[Array, float]:
-    """What each row adds for a credit of 1, and what every model gets besides.
-
-    Every ranking hands out the same total credit, so the mean click rate can be taken out, which lowers the variance.
-    """
-    if not judged.has_random_rows:
-        return judged.clicks / judged.propensities, 0.0
-    rate, look = (
-        np.average(by_row, weights=judged.counts) for by_row in (judged.clicks, judged.looks[judged.positions])
-    )
-    depth = min(DEPTH, int(np.count_nonzero(judged.random_shares)))
-    return (judged.clicks - rate) / (look * judged.random_shares[judged.items]), discounts(depth).sum() * rate / look
-
-
-def _credits(
-    scores: CellValues, users: Array, items: Array, barred: sparse.csr_array | None, log: ImpressionLog, seed: Seed
+def _lists(
+    scores: CellValues, users: Array, catalogue: Array, trained: sparse.csr_array | None, log: ImpressionLog
 ) -> Array:
-    """The discount at each item's rank for its user. Items that random slates leave out are not ranked."""
-    catalogue = np.flatnonzero(log.random_shares) if log.has_random_rows else np.arange(len(log.item_ids))
-    distinct, places = np.unique(users, return_inverse=True)
+    """List these users' best items, among those that a random row can show.
+
+    Where users have pools, that is the items which training shows them. Where a pair is listed once, it is the others.
+    """
 
     def top(rows: slice) -> Array:
-        block = np.broadcast_to(scores.grid(distinct[rows], catalogue), (rows.stop - rows.start, len(catalogue)))
-        if barred is not None:
-            block = np.where(barred[distinct[rows]][:, catalogue].toarray(), -np.inf, block)
-        return np.append(catalogue, -1).astype(np.int32)[top_items(block, DEPTH, seed.generator("ties", rows.start))]
+        block = np.broadcast_to(scores.grid(users[rows], catalogue), (rows.stop - rows.start, len(catalogue)))
+        if trained is not None:
+            is_known = trained[users[rows]].toarray()[:, catalogue] > 0
+            block = np.where(is_known != log.lists_pairs_once, block, -np.inf)
+        return np.append(catalogue, NO_ITEM)[top_items_by_order(block, DEPTH)]
 
-    if not len(users):
-        return np.zeros(0)
-    lists = np.vstack(list(ordered_map(top, row_blocks(len(distinct), len(catalogue)))))
-    return (lists[places] == items[:, None]) @ discounts(lists.shape[1])
+    return np.vstack(list(ordered_map(top, row_blocks(len(users), len(catalogue), 2**19))))

@@ -1,9 +1,8 @@
-"""The three answers, with their evidence."""
+"""The advice, with its evidence."""
 
 from collections.abc import Iterator
 from typing import Any
 
-import pandas as pd
 from matplotlib.axes import Axes
 
 from testbed.core.privileges import IMPRESSIONS, Privileges
@@ -14,11 +13,12 @@ from testbed.display.numbers import fixed, listing, number, percent, with_margin
 from testbed.display.parts import parts_table, scenario_yaml
 from testbed.display.presenter import Presenter
 from testbed.models import Model
+from testbed.protocols.assumptions import Assumption, Obstacle
 from testbed.studies.advice.judging import FOLDS
-from testbed.studies.advice.result import FLOOR, NEGLIGIBLE, OVERALL, TRAINING, AdviceResult, Answer, Decision
+from testbed.studies.advice.result import MARGIN_NEEDED, NEGLIGIBLE, AdviceResult, Answer, Decision
 from testbed.studies.advice.tables import WORTH_SEEING
+from testbed.studies.impressions.wording import cause
 
-SUBJECTS = {TRAINING: "How to train", FLOOR: "How much to clip IPS"}
 TONES = {Decision.BEATEN: "unbiased", Decision.BEST: "unbiased", Decision.LEVEL: ""}
 
 
@@ -26,59 +26,51 @@ class AdvicePresenter(Presenter[AdviceResult]):
     main_figures = ("advice",)
 
     def answer(self) -> Iterator[str]:
-        if found := self._best_of_all or self.result.answer(TRAINING):
-            yield f"As for how to train on this log{self.run.where('advice')}, {self._text(found)}"
-        if self._is_judged and not self._best_of_all and (floor := self.result.answer(FLOOR)):
-            yield f"As for clipping the weights of IPS, {self._text(floor)}"
-
-    @property
-    def _best_of_all(self) -> Answer | None:
-        """Return the overall answer if a clipped model leads them all and beats the baseline."""
-        overall, training = self.result.answer(OVERALL), self.result.answer(TRAINING)
-        if not (overall and training and overall.outcome == Decision.BEATEN):
-            return None
-        return None if overall.leader in (training.leader, *training.leads) else overall
+        yield f"As for how to train on this log{self.run.where('advice')}, {self._text(self.result.answer())}"
 
     def findings(self) -> Iterator[Finding]:
-        if overall := self._best_of_all:
-            yield Finding("Best of all" + self.run.where("advice"), self._text(overall), "unbiased", overall)
-        for question, subject in SUBJECTS.items():
-            if found := self.result.answer(question):
-                yield Finding(
-                    subject + self.run.where("advice"),
-                    self._text(found),
-                    TONES.get(found.outcome, "inconclusive"),
-                    found,
-                )
-            else:
-                yield Finding(subject, "no floor that was tried would clip any click.")
-        if len(rows := self.run.at_focus("exploration")) and self._is_judged:
-            row = rows.iloc[len(rows) // 2]
+        found = self.result.answer()
+        tone = TONES.get(found.outcome, "inconclusive")
+        yield Finding("How to train" + self.run.where("advice"), self._text(found), tone, found)
+        if (row := self.result.exploration) is None:
+            return
+        price = f"costs {percent(row.clicks_lost)} of the clicks ({_span(row.ci_low, row.ci_high)})"
+        if row.is_enough:
             text = (
-                f"random slates in {percent(row.share)} of requests cost {percent(row.clicks_lost)} of the clicks "
-                f"({_span(row.ci_low, row.ci_high)}), and compare two models to within ±{percent(row.margin)}."
+                f"randomise {percent(row.share)} of requests. That is the least share tried at which a log of this "
+                f"size shows a difference of {WORTH_SEEING:.0%} between two models, and it {price}."
             )
-            yield Finding("What exploration costs", text, value=dict(row))
+        else:
+            text = (
+                f"no share tried would let a log of this size show a difference of {WORTH_SEEING:.0%}. Randomising "
+                f"{percent(row.share)} of requests {price}, and would need a log "
+                f"{number((row.margin / MARGIN_NEEDED) ** 2, 2)} times as long."
+            )
+        yield Finding("How much to explore", text, value=dict(row))
 
     def headline(self) -> Iterator[Table]:
         if not self._is_judged:
             return
-        gaps = self.run.at_focus("advice_differences")
-        body = []
-        for question, rows in self._groups():
-            against = gaps[(gaps.question == question) & (gaps.baseline == rows.model.iloc[0])].set_index("model")
-            for row in rows.itertuples():
-                name = self.run.title(row.model) if question == TRAINING else f"IPS, {row.model}"
-                cell = "–"
-                if row.model in against.index:
-                    gap = against.loc[row.model]
-                    cell = "{} ({} to {})".format(
-                        *(fixed(gap[column], True, 1) for column in ("difference", "ci_low", "ci_high"))
-                    )
-                body.append([marked(name, [self._given(row)]), with_margin(row.dcg, row.ci_high - row.dcg), cell])
-        caption = f"DCG@10 over the whole catalogue, with 95% intervals. It is estimated from {self._rows}."
-        caption += marks_key([self._given(row) for row in self.run.at_focus("advice").itertuples()])
-        yield Table("advice", caption, ["Training", "DCG@10", "Against the first of its group"], body)
+        rows = self.result.scores
+        gaps = self.result.gaps
+        baseline = rows.model.iloc[0]
+        against = {
+            gap.model: "{} ({} to {})".format(
+                *(fixed(end, True, 1) for end in (gap.difference, gap.ci_low, gap.ci_high))
+            )
+            for gap in gaps[gaps.baseline == baseline].itertuples()
+        }
+        body = [
+            [
+                marked(self.run.title(row.model), [self._given(row)]),
+                with_margin(row.dcg, row.ci_high - row.dcg),
+                against.get(row.model, "–"),
+            ]
+            for row in rows.itertuples()
+        ]
+        caption = f"DCG@10 {self._among}, with 95% intervals. It is estimated from {self._rows}."
+        caption += marks_key([self._given(row) for row in rows.itertuples()])
+        yield Table("advice", caption, ["Training", "DCG@10", f"Against {self.run.title(baseline)}"], body)
 
     def section(self) -> Iterator[Element]:
         if not self._is_judged:
@@ -103,10 +95,12 @@ class AdvicePresenter(Presenter[AdviceResult]):
             yield Table("exploration", caption, ["Random traffic", "Clicks lost", "Random rows", "Margin"], body)
 
     def methods(self) -> Iterator[Element]:
+        if not self._is_judged:
+            return
         yield Text(
             f"{self._rows.capitalize()} are dealt by request into {FOLDS} folds. Each model is fitted "
-            "without one and ranks "
-            "the whole catalogue, and that fold's clicks estimate its DCG@10. Intervals are over users. A difference "
+            "without one, and that fold's clicks estimate its DCG@10, by self-normalised IPS. Intervals are over "
+            "users. A difference "
             "is clear only after Holm's correction over all pairs, and if it is over "
             f"{NEGLIGIBLE:.0%}. Fits without two folds show what the missing rows cost, and that is added back. "
             "Each model is judged at the settings that tuning on the whole log chose, which advice.csv lists. Every "
@@ -120,9 +114,10 @@ class AdvicePresenter(Presenter[AdviceResult]):
     def _given(self, row: Any) -> Privileges:
         return Privileges.of(IMPRESSIONS if getattr(row, "impressions", False) else "")
 
-    def _groups(self) -> list[tuple[str, pd.DataFrame]]:
-        rows = self.run.at_focus("advice")
-        return [(question, rows[rows.question == question]) for question in SUBJECTS]
+    @property
+    def _among(self) -> str:
+        has_pools = self.result.fails(Assumption.WHOLE_CATALOGUE)
+        return "among the items that each user was shown" if has_pools else "over the whole catalogue"
 
     @property
     def _rows(self) -> str:
@@ -130,14 +125,23 @@ class AdvicePresenter(Presenter[AdviceResult]):
 
     @property
     def _is_judged(self) -> bool:
-        found = self.result.answer(TRAINING)
-        return bool(found and found.outcome != Decision.NO_JUDGE)
+        return self.result.answer().outcome != Decision.NO_JUDGE
 
     def _text(self, found: Answer) -> str:
+        if found.outcome == Decision.NO_JUDGE:
+            return f"the log cannot tell: {cause(self.result.withheld or Obstacle.FEW_MATCHES)}"
+        if self.result.fails(Assumption.EVERY_USER):
+            return (
+                f"for the users who get random rows, {self._verdict(found)} The others' training data differ, so the "
+                "log cannot tell for them."
+            )
+        if self.result.fails(Assumption.LIKE_REQUESTS):
+            return f"for requests like those with random rows, {self._verdict(found)}"
+        return self._verdict(found)
+
+    def _verdict(self, found: Answer) -> str:
         title = self.run.title
         rows = "random rows" if self.result.by_random_rows else "rows"
-        if found.outcome == Decision.NO_JUDGE:
-            return "the log cannot tell, since its propensities do not cover the catalogue. Show some random slates."
         if found.outcome == Decision.LEVEL:
             return f"nothing clearly beats {title(found.baseline)}, though a gain of {WORTH_SEEING:.0%} should show."
         if found.outcome == Decision.TOO_FEW_ROWS:
@@ -158,33 +162,25 @@ class AdvicePresenter(Presenter[AdviceResult]):
         )
 
     def _chart(self) -> Chart:
-        groups = self._groups()
+        rows = self.result.scores
+        names = [self.run.title(label) for label in rows.model]
 
         def plot(grid: list[Axes]) -> None:
-            for axes, (question, rows) in zip(grid, groups, strict=True):
-                for place, row in enumerate(rows.itertuples()):
-                    style = (
-                        canvas.look(self.run, row.model)
-                        if question == TRAINING
-                        else {"color": canvas.INK, "marker": "o"}
-                    )
-                    axes.plot([row.ci_low, row.ci_high], [place] * 2, color=style["color"], lw=2)
-                    axes.plot(row.dcg, place, **style)
-                canvas.name_rows(axes, [self.run.title(label) for label in rows.model])
-                axes.set(title=SUBJECTS[question], xlabel="DCG@10")
+            (axes,) = grid
+            for place, row in enumerate(rows.itertuples()):
+                is_listed = row.model in self.run.methods
+                style = canvas.look(self.run, row.model) if is_listed else {"color": canvas.INK, "marker": "o"}
+                axes.plot([row.ci_low, row.ci_high], [place] * 2, color=style["color"], lw=2)
+                axes.plot(row.dcg, place, **style)
+            canvas.name_rows(axes, names)
+            axes.set(xlabel="DCG@10")
 
         caption = (
             f"How well each way to train ranks{self.run.where('advice')}, with 95% intervals. "
             f"It is estimated from {self._rows}."
         )
-        height = canvas.rows_height(max(([*rows.model] for _, rows in groups), key=len), 0.25)
-        return Chart(
-            "advice",
-            caption,
-            "Each model's estimated DCG.",
-            Panels(len(groups), 2, height, options={"sharex": True}),
-            plot,
-        )
+        panels = Panels(1, 1, canvas.rows_height(names, 0.25))
+        return Chart("advice", caption, "Each model's estimated DCG.", panels, plot)
 
 
 def _span(low: float, high: float) -> str:

@@ -4,15 +4,21 @@ from dataclasses import dataclass
 from enum import Enum, auto
 
 import pandas as pd
+from scipy.special import ndtri
 
 from testbed.core.intervals import LEVEL
+from testbed.protocols.assumptions import Assumption, Obstacle
+from testbed.protocols.propensity_checks import Fit
+from testbed.studies.advice.tables import POWER, WORTH_SEEING
 from testbed.studies.base import Result
-from testbed.studies.impressions.result import Fit, ImpressionsResult
+from testbed.studies.impressions.result import ImpressionsResult
 
-# The last sets the clipped models against the others too.
+# The last is the one comparison that is reported. The tables also have two parts of it by themselves.
 TRAINING, FLOOR, OVERALL = "training", "floor", "overall"
 # As a share of the DCG. A smaller lead is not worth a change, and can be the luck of one fit.
 NEGLIGIBLE = 0.02
+# With this 95% margin, a difference that is worth seeing shows four times in five.
+MARGIN_NEEDED = WORTH_SEEING * ndtri(1 - LEVEL / 2) / (ndtri(1 - LEVEL / 2) + ndtri(POWER))
 
 
 def floor_label(floor: float) -> str:
@@ -27,7 +33,7 @@ class Decision(Enum):
     # The rows would have shown a difference worth seeing.
     LEVEL = auto()
     TOO_FEW_ROWS = auto()
-    # The judge is the logged propensities, and they failed their check.
+    # The log failed a check.
     NO_JUDGE = auto()
 
 
@@ -62,26 +68,47 @@ class AdviceResult(Result):
     def by_random_rows(self) -> bool:
         return bool(len(log := self.run.at_focus("impressions")) and log.random_rows.iloc[0])
 
-    def answer(self, question: str) -> Answer | None:
-        """Answer one question, or return None if it had only one candidate."""
-        scores, gaps = (
-            table[table.question == question] for table in map(self.run.at_focus, ("advice", "advice_differences"))
-        )
-        if gaps.empty:
-            return None
+    @property
+    def withheld(self) -> str:
+        """Why the log judges no model, if it does not. A run folder may lack the column."""
+        rows = self.run.at_focus("advice")
+        if "withheld" in rows:
+            return rows.withheld.iloc[0]
         check = ImpressionsResult(self.run).check if "impressions" in self.run.tables else None
-        return answer(scores, gaps, trusted=self.by_random_rows or check is None or check.fit == Fit.CONSISTENT)
+        return "" if self.by_random_rows or check is None or check.fit == Fit.CONSISTENT else Obstacle.PARTLY_COVERED
+
+    def fails(self, assumption: Assumption) -> bool:
+        return assumption in list(ImpressionsResult(self.run).with_status("fails").get("assumption", []))
+
+    @property
+    def scores(self) -> pd.DataFrame:
+        return self.run.at_focus("advice").query(f"question == '{OVERALL}'")
+
+    @property
+    def gaps(self) -> pd.DataFrame:
+        return self.run.at_focus("advice_differences").query(f"question == '{OVERALL}'")
+
+    def answer(self) -> Answer:
+        return answer(self.scores, self.gaps, trusted=not self.withheld)
+
+    @property
+    def exploration(self) -> pd.Series | None:
+        """The row of the least share of random traffic that shows a difference worth seeing, or else of the largest."""
+        if self.withheld or (rows := self.run.at_focus("exploration")).empty:
+            return None
+        rows = rows.sort_values("share").assign(is_enough=rows.margin <= MARGIN_NEEDED)
+        return rows[rows.is_enough].iloc[0] if rows.is_enough.any() else rows.iloc[-1]
 
 
 def answer(scores: pd.DataFrame, gaps: pd.DataFrame, trusted: bool) -> Answer:
     dcg = scores.set_index("model").dcg
     baseline = scores.model.iloc[0]
-    gaps = gaps.assign(is_clear=trusted & (gaps.p_holm < LEVEL) & (gaps.difference.abs() > NEGLIGIBLE * dcg.max()))
+    gaps = gaps.assign(is_clear=(gaps.p_holm < LEVEL) & (gaps.difference.abs() > NEGLIGIBLE * dcg.max()))
     against = gaps[gaps.baseline == baseline]
     better = against.model[against.is_clear & (against.difference > 0)]
-    if not trusted:
-        outcome = Decision.NO_JUDGE
-    elif len(better):
+    if not trusted or dcg.isna().all():
+        return Answer(baseline, baseline, Decision.NO_JUDGE, {}, against.rows.max(), float("nan"))
+    if len(better):
         outcome = Decision.BEATEN
     elif against.is_clear.all():
         outcome = Decision.BEST

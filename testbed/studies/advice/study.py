@@ -4,21 +4,26 @@ import json
 from collections.abc import Iterator
 from typing import Annotated, Any, Self
 
+import numpy as np
+
 from testbed.core.costs import Cost, Size
 from testbed.core.finished import Run, Tables
 from testbed.core.kinds import Distinct, PositiveProbability
 from testbed.estimators import DR
-from testbed.models import MF, ClippedRelMF, Model, NaiveMF, RelMF
+from testbed.models import MF, ClippedRelMF, LikelihoodMF, Model, NaiveMF, RelMF
+from testbed.protocols.assumptions import OF_CLICKS, Assumptions, Obstacle
+from testbed.protocols.propensity_checks import Fit
+from testbed.protocols.ranker_value import Jackknife
 from testbed.protocols.source import Source
 from testbed.protocols.supply import why_unusable
-from testbed.studies.advice.judging import FOLDS, cross_validate
+from testbed.studies.advice.judging import FOLDS, cross_validate, judging_rows
 from testbed.studies.advice.result import FLOOR, OVERALL, TRAINING, AdviceResult, floor_label
-from testbed.studies.advice.tables import FEWEST_CLICKS, comparison_tables, exploration_table
+from testbed.studies.advice.tables import FEWEST_CLICKS, comparison_tables, exploration_table, judged_counts
 from testbed.studies.base import Estimate, Mistake, Outputs, Study
 from testbed.studies.tasks import Task
 
 # Least squares, so that the cost follows the rows of the log and not users × items.
-SOLVER: dict[str, Any] = {"link": "identity", "rounds": 15}
+SOLVER: dict[str, Any] = {"link": "identity", "rounds": 15, "by_requests": True}
 UNCLIPPED = RelMF(label="IPS", **SOLVER)
 
 
@@ -32,6 +37,7 @@ class Advice(Study):
         NaiveMF(label="naive training", **SOLVER),
         UNCLIPPED,
         MF(estimator=DR(), label="DR", **SOLVER),
+        LikelihoodMF(label="logistic MF", impressions=True, rounds=20),
     ]
     """The ways to train. The first is the baseline."""
     floors: Annotated[list[PositiveProbability], Distinct] = [0.003, 0.01, 0.03, 0.1, 0.3]
@@ -52,7 +58,7 @@ class Advice(Study):
                 yield ("models", index), text
 
     def completed(self, source: Source) -> Self:
-        """Drop the models that this log cannot train: a log of nothing but clicks allows no DR."""
+        """Drop the models that this log cannot train: a log of nothing but clicks allows no DR or logistic MF."""
         return self.model_copy(update={"models": [model for model in self.models if not why_unusable(model, source)]})
 
     def tasks(self, source: Source, size: Size) -> Iterator[Task]:
@@ -85,9 +91,14 @@ def advise(source: Source, advice: Advice) -> Tables:
     questions[OVERALL] = questions[TRAINING] | {
         f"IPS, {floor_label(floor)}": questions[FLOOR][floor_label(floor)] for floor in floors
     }
+    if cause := _why_no_judge(loaded.assumptions):
+        tables = comparison_tables([Jackknife(np.full(3, np.nan))] * len(models), questions, log)
+        return tables | {"advice": tables["advice"].assign(chosen="{}", impressions=False, withheld=cause)}
     seed = source.stream("advice")
     chosen = [model.fit(loaded.observed, seed).chosen for model in models]
-    dcgs = cross_validate(log, [model._settled(settings) for model, settings in zip(models, chosen, strict=True)], seed)
+    weighted = judging_rows(log)
+    settled = [model._settled(settings) for model, settings in zip(models, chosen, strict=True)]
+    dcgs = cross_validate(weighted, settled, seed)
     tables = comparison_tables(dcgs, questions, log)
     tables["advice"]["chosen"] = [
         json.dumps(chosen[place]) for places in questions.values() for place in places.values()
@@ -96,7 +107,20 @@ def advise(source: Source, advice: Advice) -> Tables:
     tables["advice"]["impressions"] = [
         saw_impressions[place] for places in questions.values() for place in places.values()
     ]
-    clicks = [log.counts[log.clicks & rows].sum() for rows in (log.judging_rows, ~log.is_random)]
+    tables["advice"]["withheld"] = ""
+    clicks = judged_counts(log)[1], log.counts[log.clicks & ~log.is_random].sum()
     if loaded.collection.has_unclicked_rows and min(clicks) >= FEWEST_CLICKS:
-        tables["exploration"] = exploration_table(dcgs, list(range(len(advice.models))), advice.exploration, log)
+        compared = dcgs[: len(advice.models)]
+        table = exploration_table(compared, advice.exploration, weighted, loaded.assumptions.open_to_chance)
+        if table is not None:
+            tables["exploration"] = table
     return tables
+
+
+def _why_no_judge(assumptions: Assumptions) -> str | None:
+    log = assumptions.log
+    if log.has_random_rows and not (log.clicks & log.is_random).any():
+        return Obstacle.FEW_RANDOM_CLICKS.value
+    if not log.has_random_rows and assumptions.propensity_fit not in (None, Fit.CONSISTENT):
+        return (Obstacle.PARTLY_COVERED if assumptions.trusts_propensities else Obstacle.FAULTY_PROPENSITIES).value
+    return next((name.value for name in assumptions.failed(*OF_CLICKS)), None)

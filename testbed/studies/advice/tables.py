@@ -10,10 +10,12 @@ from scipy.special import ndtri
 from testbed.core.arrays import Array
 from testbed.core.differences import corrected
 from testbed.core.finished import Tables
-from testbed.core.intervals import LEVEL, Interval, interval, ratio_interval
+from testbed.core.intervals import LEVEL, Interval
 from testbed.data.impression_log import ImpressionLog
 from testbed.metrics.ranking import discounts
-from testbed.studies.advice.judging import DEPTH, DCGByUser
+from testbed.protocols.ranker_value import Jackknife
+from testbed.protocols.weighted_rows import WeightedRows
+from testbed.studies.advice.judging import DEPTH
 
 # As a share of the best DCG, the difference that it is worth being able to see.
 WORTH_SEEING = 0.05
@@ -22,20 +24,24 @@ POWER = 0.8
 FEWEST_CLICKS = 50
 
 
-def comparison_tables(dcgs: DCGByUser, questions: dict[str, dict[str, int]], log: ImpressionLog) -> Tables:
-    """Tabulate scores and differences. Each question maps its candidates' labels to their rows in `dcgs.totals`."""
+def judged_counts(log: ImpressionLog) -> tuple[float, float]:
+    """Count the random rows, or all if there are none, and their clicks."""
+    counts = log.counts * (log.is_random | (not log.has_random_rows))
+    return counts.sum(dtype=float), counts[log.clicks].sum(dtype=float)
+
+
+def comparison_tables(dcgs: list[Jackknife], questions: dict[str, dict[str, int]], log: ImpressionLog) -> Tables:
+    """Tabulate scores and differences. Each question maps its candidates' labels to their places in `dcgs`."""
     scores = []
     differences = []
-    judged = log.judging_rows
-    rows = log.counts[judged].sum(dtype=float)
-    clicks = log.counts[judged & log.clicks].sum(dtype=float)
+    rows, clicks = judged_counts(log)
 
     def gap_of(model: int, baseline: int) -> Interval:
-        gap = ratio_interval(dcgs.totals[model] - dcgs.totals[baseline], dcgs.sizes)
+        gap = (dcgs[model] - dcgs[baseline]).interval()
         return gap if clicks >= FEWEST_CLICKS else replace(gap, p_value=np.nan)
 
     for question, candidates in questions.items():
-        intervals = {label: ratio_interval(dcgs.totals[place], dcgs.sizes) for label, place in candidates.items()}
+        intervals = {label: dcgs[place].interval() for label, place in candidates.items()}
         scores += [
             {"question": question, "model": label, "dcg": found.mean, "ci_low": found.ci_low, "ci_high": found.ci_high}
             for label, found in intervals.items()
@@ -47,43 +53,71 @@ def comparison_tables(dcgs: DCGByUser, questions: dict[str, dict[str, int]], log
             if clicks >= FEWEST_CLICKS:
                 error = (difference.gap.ci_high - difference.gap.mean) / ndtri(1 - LEVEL / 2) / best
             else:
-                error = _error_in_theory(log, rows, clicks)
+                error = _error_in_theory(log, rows, (clicks + 1) / (rows + 2))
             needed = rows * ((ndtri(1 - LEVEL / 2 / len(pairs)) + ndtri(POWER)) * error / WORTH_SEEING) ** 2
             sizes = {"rows": rows, "rows_needed": np.ceil(needed)}
             differences.append({"question": question} | difference.row() | sizes)
     return {"advice": pd.DataFrame(scores), "advice_differences": pd.DataFrame(differences)}
 
 
-def _error_in_theory(log: ImpressionLog, rows: float, clicks: float) -> float:
-    """Return the standard error of a difference, as a share of the DCG.
+def _error_in_theory(log: ImpressionLog, rows: float, click_rate: float) -> float:
+    """Return the standard error of a difference on so many random rows, as a share of the DCG.
 
     It assumes two models with no item in common that each do twice as well as chance.
     """
     credits = discounts(min(DEPTH, len(log.item_ids)))
-    rate = 2 * (clicks + 1) / (rows + 2)
-    return float(np.sqrt(2 * len(log.item_ids) * (credits @ credits) / (rate * rows)) / credits.sum())
+    return float(np.sqrt(len(log.item_ids) * (credits @ credits) / (click_rate * rows)) / credits.sum())
 
 
-def exploration_table(dcgs: DCGByUser, compared: list[int], shares: list[float], log: ImpressionLog) -> pd.DataFrame:
+def exploration_table(
+    dcgs: list[Jackknife], shares: list[float], weighted: WeightedRows, open_to_chance: ImpressionLog
+) -> pd.DataFrame | None:
     """Tabulate the share of the policy's clicks lost, and the margin of a comparison, for a log of this size."""
-    users, items = len(log.requests), len(log.item_ids)
-    impressions = log.counts.sum(dtype=float)
-    clicks = log.counts * log.clicks
-    policy = [np.bincount(log.users, counts * ~log.is_random, users) for counts in (clicks, log.counts)]
+    log = weighted.log
     if log.has_random_rows:
-        blind = [np.bincount(log.users, counts * log.is_random, users) for counts in (clicks, log.counts)]
+        lost = _lost_in_random_slots(open_to_chance, weighted)
+        rows = judged_counts(log)[0]
+        all_random = rows * log.requests.sum() / weighted.rows.requests.sum()
+        errors = [(first - second).error for first, second in combinations(dcgs, 2)]
+        error = max(errors) / max(dcg.estimate for dcg in dcgs) * np.sqrt(rows / all_random)
     else:
-        blind = [np.bincount(log.users, clicks / log.propensities, users), log.requests * items]
-    (blind_rate, blind_pulls), (rate, pulls) = (_rate_and_pulls(*sums) for sums in (blind, policy))
-    lost = interval(1 - blind_rate / rate - (blind_pulls - blind_rate / rate * pulls) / rate)
-    best = (dcgs.totals[compared].sum(axis=1) / dcgs.sizes.sum()).max()
-    spread = dcgs.spread[np.ix_(compared, compared)].max()
+        weights = log.counts / weighted.chances
+        blind_rate, rate = (
+            weighted.replicated(log.users, amounts * log.clicks) / weighted.replicated(log.users, amounts)
+            for amounts in (weights, log.counts)
+        )
+        lost = Jackknife(1 - blind_rate / rate)
+        all_random = log.counts.sum(dtype=float)
+        error = _error_in_theory(log, all_random, blind_rate[0])
+    if not np.isfinite([*lost.values, error]).all():
+        return None
     share = np.array(shares)
-    costs = {"clicks_lost": share * lost.mean, "ci_low": share * lost.ci_low, "ci_high": share * lost.ci_high}
-    margin = ndtri(1 - LEVEL / 2) * np.sqrt(spread / (share * impressions)) / best
-    return pd.DataFrame({"share": share} | costs | {"random_rows": np.round(share * impressions), "margin": margin})
+    cost = lost.interval()
+    costs = {"clicks_lost": share * cost.mean, "ci_low": share * cost.ci_low, "ci_high": share * cost.ci_high}
+    margin = ndtri(1 - LEVEL / 2) * error / np.sqrt(share)
+    return pd.DataFrame({"share": share} | costs | {"random_rows": np.round(share * all_random), "margin": margin})
 
 
-def _rate_and_pulls(totals: Array, sizes: Array) -> tuple[float, Array]:
-    rate = totals.sum() / sizes.sum()
-    return rate, (totals - rate * sizes) / sizes.mean()
+def _lost_in_random_slots(log: ImpressionLog, weighted: WeightedRows) -> Jackknife:
+    """Give the share of a request's clicks that its random rows cost, against the policy's rows in the same slots.
+
+    It is NaN if the policy never fills some of those.
+    """
+    slots, distinct = pd.factorize(log.lengths.astype(np.int64) * len(log.looks) + log.positions)
+    keys = (weighted.groups[log.users].astype(np.int64) * len(distinct) + slots) * 2 + log.is_random
+    size = weighted.group_count, len(distinct), 2
+
+    def replicated(amounts: Array) -> Array:
+        """(1 + groups) × slots × whether random."""
+        by_group = np.bincount(keys, amounts, np.prod(size)).reshape(size)
+        return by_group.sum(axis=0) - np.concatenate([np.zeros((1, *size[1:])), by_group])
+
+    shown, clicked = replicated(log.counts), replicated(log.counts * log.clicks)
+    is_known = shown[:, :, 0] > 0
+    if shown[0, is_known[0], 1].sum() < 0.98 * shown[0, :, 1].sum():
+        return Jackknife(np.full(len(shown), np.nan))
+    rates = clicked[:, :, 0] / np.where(is_known, shown[:, :, 0], np.inf)
+    explored = replicated(log.counts * log.is_explored).sum(axis=2)
+    lost = (rates * shown[:, :, 1] - clicked[:, :, 1] * is_known).sum(axis=1)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return Jackknife(lost / (rates * explored).sum(axis=1))

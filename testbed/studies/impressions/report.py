@@ -5,26 +5,35 @@ from collections.abc import Iterator
 from matplotlib.axes import Axes
 
 from testbed.display import canvas
-from testbed.display.blocks import Chart, Element, Finding, Heading, Panels, Text
-from testbed.display.numbers import number, percent
+from testbed.display.blocks import Chart, Element, Finding, Heading, Panels, Table, Text
+from testbed.display.numbers import listing, number, percent
 from testbed.display.presenter import Presenter
-from testbed.studies.impressions.result import Fit, ImpressionsResult
+from testbed.protocols.assumptions import OF_CLICKS, Assumption
+from testbed.protocols.propensity_checks import Fit
+from testbed.studies.impressions.result import ImpressionsResult
+from testbed.studies.impressions.wording import ASSUMPTIONS
 
 FAULTS = {
     Fit.TOO_SMALL: "are too small: weighted by them, a request stands for {} of the catalogue. They may be the chance "
-    "of one position, where that of any position is needed.",
+    "of one slot: then set `propensity_of: slot`.",
     Fit.TOO_LARGE: "are too large: weighted by them, a request stands for only {} of the catalogue. They may leave out "
     "the chance that a request is random.",
     Fit.MISPLACED: "do not fit the random rows, although they add up to {} of the catalogue. They may belong to other "
     "rows, or to another policy.",
 }
 
+TONES = {"holds": "unbiased", "fails": "biased", "unchecked": "inconclusive"}
+
 
 class ImpressionsPresenter(Presenter[ImpressionsResult]):
     def warnings(self) -> Iterator[str]:
         if (check := self.result.check) and check.fit in FAULTS:
-            cure = " With `columns.propensity: none` they are estimated." if self.result.log.random_rows else ""
-            yield f"The logged propensities {FAULTS[check.fit].format(percent(check.inverse))}{cure}"
+            fault = FAULTS[check.fit].format(percent(check.inverse))
+            yield f"The logged propensities {fault} Models that are weighted by them suffer until they are corrected."
+        for row in self.result.with_status("fails").itertuples():
+            if row.assumption in OF_CLICKS:
+                failure = ASSUMPTIONS[row.assumption].failure
+                yield f"In this log {failure}. Scores on its rows need not show what a ranker would earn."
 
     def findings(self) -> Iterator[Finding]:
         log = self.result.log
@@ -37,6 +46,12 @@ class ImpressionsPresenter(Presenter[ImpressionsResult]):
                 f"position {last.position:.0f} is looked at {share} as often as position {top.position:.0f} ({span})."
             )
             yield Finding("Position bias", text, value=dict(last))
+        if not log.propensities and log.clicks < log.impressions:
+            text = (
+                "this log has what was shown, but only its own policy chose that, so it cannot tell whether debiasing "
+                "helps. Give a few percent of requests a random slate, and mark those in a `random` column."
+            )
+            yield Finding("What to log", text, "inconclusive")
         if log.propensities == "estimated":
             yield Finding(
                 "Propensities", "none are logged, so they are estimated from the policy's and the random rows."
@@ -45,6 +60,7 @@ class ImpressionsPresenter(Presenter[ImpressionsResult]):
             yield Finding("Propensities", "they cannot be checked, since the log has only its clicks.", "inconclusive")
         elif check and check.fit == Fit.CONSISTENT:
             yield Finding("Propensities", "the rows do not contradict the logged ones.", value=check)
+        yield from self._assumptions()
         if log.random_rows:
             text = f"random slates leave out {percent(log.share_never_random)} of the log's items."
             yield Finding("Support", f"{text} Items that the log never lists cannot be counted.")
@@ -57,7 +73,41 @@ class ImpressionsPresenter(Presenter[ImpressionsResult]):
             )
             yield Finding("Support", text, "" if check.fit == Fit.CONSISTENT else "inconclusive")
 
+    def _assumptions(self) -> Iterator[Finding]:
+        for row in self.result.with_status("fails").itertuples():
+            if row.assumption not in OF_CLICKS:
+                text = ASSUMPTIONS[row.assumption].failure
+                if row.assumption == Assumption.WHOLE_CATALOGUE:
+                    text += f", of about {number(self.result.log.pool_size, 2)} items"
+                yield Finding("How the log was collected", f"{text}.", "inconclusive", row.assumption)
+        for status, subject in ("holds", "The rows agree that"), ("unchecked", "The rows cannot show whether"):
+            if len(rows := self.result.with_status(status)):
+                claims = listing(ASSUMPTIONS[name].claim for name in rows.assumption)
+                yield Finding(subject, f"{claims}.", value=list(rows.assumption))
+
     def section(self) -> Iterator[Element]:
+        yield from self._checks()
+        yield from self._position_bias()
+
+    def _checks(self) -> Iterator[Element]:
+        if (rows := self.run.at_focus("assumptions")).empty:
+            return
+        body = []
+        for row in rows.itertuples():
+            wording = ASSUMPTIONS[row.assumption]
+            figure = number(row.value)
+            if row.ci_low < row.ci_high:
+                figure += f" ({number(row.ci_low)} to {number(row.ci_high)})"
+            body.append([wording.claim.capitalize(), row.status, wording.figure, figure])
+        caption = (
+            f"What estimates on this log rest on{self.run.where('assumptions')}. Each figure is 1 if the assumption "
+            "holds, but users' tastes raise the two that count clicks after clicks. Intervals are 95%."
+        )
+        yield Heading("What the answers rest on")
+        tones = [TONES[status] for status in rows.status]
+        yield Table("assumptions", caption, ["Assumption", "Status", "What is measured", "Figure"], body, 3, tones)
+
+    def _position_bias(self) -> Iterator[Element]:
         if (rows := self.run.at_focus("position_bias")).empty:
             return
 

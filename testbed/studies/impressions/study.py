@@ -2,14 +2,13 @@
 
 from collections.abc import Iterator
 
-import numpy as np
 import pandas as pd
 
 from testbed.core.costs import Size
 from testbed.core.finished import Run, Tables
 from testbed.protocols.source import Source
 from testbed.studies.base import Estimate, Outputs, Study
-from testbed.studies.impressions.checks import position_bias, propensity_checks
+from testbed.studies.impressions.position_bias import position_bias
 from testbed.studies.impressions.result import ImpressionsResult
 from testbed.studies.tasks import Task
 
@@ -28,7 +27,7 @@ class ImpressionChecks(Study):
 
     @classmethod
     def summarise(cls, outputs: Outputs) -> Tables:
-        return outputs.joined("impressions", "position_bias", "propensity_checks")
+        return outputs.joined("impressions", "position_bias", "propensity_checks", "assumptions")
 
     @classmethod
     def result(cls, run: Run) -> ImpressionsResult | None:
@@ -38,18 +37,22 @@ class ImpressionChecks(Study):
 def check_log(source: Source) -> Tables:
     log = source.dataset.log
     collection = source.dataset.collection
+    assumptions = source.dataset.assumptions
     assert log
     summary = {
         "impressions": int(log.counts.sum(dtype=float)),
         "requests": int(log.requests.sum()),
         "clicks": int(log.counts[log.clicks].sum(dtype=float)),
         "random_rows": int(log.counts[log.is_random].sum(dtype=float)),
-        "share_never_random": np.mean(log.random_shares == 0) if collection.has_random_rows else np.nan,
+        "share_never_random": assumptions.share_never_random,
         "propensities": collection.propensities,
+        "pool_size": log.sample.pool_size or float("nan"),
     }
     tables = {"impressions": pd.DataFrame([summary])}
     if collection.has_random_rows and log.positions.any():
         tables["position_bias"] = position_bias(log)
-    if collection.logs_propensities and collection.has_unclicked_rows:
-        tables["propensity_checks"] = propensity_checks(log)
+    if assumptions.propensity_table is not None:
+        tables["propensity_checks"] = assumptions.propensity_table
+    if assumptions.checks:
+        tables["assumptions"] = assumptions.table()
     return tables

@@ -1,0 +1,146 @@
+"""What every estimate on a log of impressions rests on, and whether its rows agree."""
+
+from dataclasses import dataclass, replace
+from enum import StrEnum, auto
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from testbed.data.checks import Check
+from testbed.data.impression_log import ImpressionLog
+from testbed.protocols import click_checks
+from testbed.protocols.propensity_checks import Fit, judge, propensity_checks
+
+# With fewer, not even the position curve is known.
+FEWEST_RANDOM_CLICKS = 10
+
+
+class Assumption(StrEnum):
+    EVERY_USER = auto()
+    LIKE_REQUESTS = auto()
+    WHOLE_CATALOGUE = auto()
+    STEADY_CATALOGUE = auto()
+    FILLED_SLATES = auto()
+    KNOWN_POSITIONS = auto()
+    CLICKS_BELOW_CLICKS = auto()
+    REPEATED_CLICKS = auto()
+    BACKTEST = auto()
+
+
+class Obstacle(StrEnum):
+    """Why a figure is withheld, other than an assumption that fails."""
+
+    ONLY_CLICKS = auto()
+    NO_EXPLORATION = auto()
+    FEW_RANDOM_CLICKS = auto()
+    FAULTY_PROPENSITIES = auto()
+    PARTLY_COVERED = auto()
+    FEW_USERS = auto()
+    FEW_SCORED_USERS = auto()
+    NO_SUPPORT = auto()
+    EXCESS_SUPPORT = auto()
+    FEW_MATCHES = auto()
+
+
+# If one of these fails, a click is not the product of a look and a fixed relevance, and no weights can mend that.
+OF_CLICKS = Assumption.CLICKS_BELOW_CLICKS, Assumption.REPEATED_CLICKS, Assumption.BACKTEST
+
+
+@dataclass(frozen=True)
+class Assumptions:
+    log: ImpressionLog
+
+    @cached_property
+    def checks(self) -> dict[Assumption, Check]:
+        """Those that apply to this log. A log of nothing but clicks allows none."""
+        log = self.log
+        sample = log.sample
+        if log.clicks.all():
+            return {}
+        found = {}
+        if log.has_random_rows:
+            found[Assumption.EVERY_USER] = sample.every_user
+            found[Assumption.LIKE_REQUESTS] = sample.like_requests
+            found[Assumption.WHOLE_CATALOGUE] = sample.whole_catalogue
+            found[Assumption.STEADY_CATALOGUE] = sample.steady_catalogue
+        if log.positions.any():
+            found |= self._of_slots()
+        found[Assumption.CLICKS_BELOW_CLICKS] = click_checks.clicks_below_clicks(sample)
+        found[Assumption.REPEATED_CLICKS] = click_checks.repeated_clicks(sample, log.looks)
+        if log.has_random_rows:
+            found[Assumption.BACKTEST] = click_checks.backtest(sample, log.looks, log.random_shares)
+        return found
+
+    def _of_slots(self) -> dict[Assumption, Check]:
+        log = self.log
+        shapes = log.request_shapes
+        rows = np.bincount(log.shapes, log.counts, len(shapes.rows))
+        filled = rows.sum() / (rows / shapes.rows @ shapes.lengths)
+        counts = log.position_counts()[0]
+        is_known = counts.summed(counts.shown) > 0
+        known = np.bincount(log.positions, log.counts, counts.size) @ is_known / rows.sum()
+        if len(shapes.slots) == 1:
+            known = 1.0
+        elif not log.has_random_rows and self.propensity_fit != Fit.CONSISTENT:
+            # Weights make the positions alike only if every item can reach each.
+            known = 0.0
+        return {
+            Assumption.FILLED_SLATES: Check(filled, 0, least=0.9, most=1.01),
+            Assumption.KNOWN_POSITIONS: Check(known, 0, least=0.98),
+        }
+
+    def failed(self, *among: Assumption) -> list[Assumption]:
+        return [name for name in among if name in self.checks and self.checks[name].fails]
+
+    @cached_property
+    def open_to_chance(self) -> ImpressionLog:
+        """The requests that could have had random rows: all, unless only some users get those.
+
+        A request then counts if another of its user has random rows. If its own decided, those would be too many.
+        """
+        log = self.log
+        if not self.failed(Assumption.EVERY_USER):
+            return log
+        is_explored = log.is_explored
+        kept = log.requests_among(is_explored).round()[log.users] > is_explored
+        return replace(log.with_counts(log.counts * kept), requests=log.requests_among(kept))
+
+    @cached_property
+    def propensity_table(self) -> pd.DataFrame | None:
+        if self.log.propensities is None or self.log.clicks.all():
+            return None
+        return propensity_checks(self.log, self.open_to_chance)
+
+    @property
+    def share_never_random(self) -> float:
+        return float(np.mean(self.log.random_shares == 0)) if self.log.has_random_rows else np.nan
+
+    @cached_property
+    def propensity_fit(self) -> Fit | None:
+        return None if self.propensity_table is None else judge(self.propensity_table, self.share_never_random).fit
+
+    @property
+    def trusts_propensities(self) -> bool:
+        """Where they may merely lack support, each ranker's own support decides."""
+        return self.propensity_fit in (Fit.CONSISTENT, Fit.TOO_LARGE_OR_UNSUPPORTED)
+
+    def against_valuing(self) -> Assumption | Obstacle | None:
+        """Give the first reason why this log can put a value on no ranker."""
+        log = self.log
+        if log.clicks.all():
+            return Obstacle.ONLY_CLICKS
+        if log.has_random_rows:
+            if log.counts[log.is_random & log.clicks].sum() < FEWEST_RANDOM_CLICKS:
+                return Obstacle.FEW_RANDOM_CLICKS
+        elif not self.trusts_propensities:
+            return Obstacle.NO_EXPLORATION if log.propensities is None else Obstacle.FAULTY_PROPENSITIES
+        needed = [Assumption.FILLED_SLATES, Assumption.KNOWN_POSITIONS, *OF_CLICKS]
+        if not (self.trusts_propensities or log.request_shapes.candidates.any()):
+            needed += [Assumption.STEADY_CATALOGUE, Assumption.WHOLE_CATALOGUE]
+        return next(iter(self.failed(*needed)), None)
+
+    def table(self) -> pd.DataFrame:
+        rows = [(name.value, check.status, check.value, *check.interval) for name, check in self.checks.items()]
+        table = pd.DataFrame(rows, columns=["assumption", "status", "value", "ci_low", "ci_high"])
+        return table.replace(np.inf, np.nan)

@@ -1,0 +1,156 @@
+"""What a ranker would earn, from the rows that happen to show its items.
+
+A row at position j with chance p, whose item the ranker puts at rank ρ, stands for Y·c(ρ)/(p·eⱼ). The credit c is the
+chance of a look for clicks, and the discount for a DCG. The support, Σc(ρ)/p over all the credit that the ranker hands
+out, needs no clicks and should be 1. Dividing by it gives the self-normalised estimate.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+import pandas as pd
+from scipy.special import ndtri
+
+from testbed.core.arrays import Array, Values, row_blocks
+from testbed.core.intervals import LEVEL, Interval, interval
+from testbed.protocols.weighted_rows import WeightedRows
+
+# In a ranker's list: the list has ended, or it has an item that the log never shows.
+NO_ITEM, UNLOGGED = -1, -2
+ESTIMATORS = "snips", "ips", "dr"
+
+
+@dataclass(frozen=True)
+class Jackknife:
+    """`values` has an estimate, and then the same without each group of users.
+
+    `step_up` and `step_down` are what one more typical click, drawn or not, would add to it or take from it.
+    """
+
+    values: Array
+    step_up: float = 0.0
+    step_down: float = 0.0
+
+    def __sub__(self, other: Self) -> "Jackknife":
+        return Jackknife(self.values - other.values, self.step_up + other.step_down, self.step_down + other.step_up)
+
+    @property
+    def estimate(self) -> float:
+        return float(self.values[0])
+
+    @property
+    def error(self) -> float:
+        return float(np.sqrt((len(self.values) - 2) * self.values[1:].var()))
+
+    def interval(self) -> Interval:
+        without = self.values[1:]
+        if len(without) < 2 or not np.isfinite(self.values).all():
+            return Interval(self.estimate)
+        pseudo_values = self.estimate + (len(without) - 1) * (without.mean() - without)
+        square = ndtri(1 - LEVEL / 2) ** 2
+        return interval(pseudo_values, down=square * self.step_down, up=square * self.step_up)
+
+
+@dataclass(frozen=True)
+class Tally:
+    """Sums from which a ranker's value follows for any position curve. Tallies of different rows add up.
+
+    `matches` has sums over the rows that show a listed item, by group, rank and divisor. `slots` has, by group and
+    rank, the `requests` that the ranker fills there, and the sum of its items' `guesses` at relevance.
+    """
+
+    matches: pd.DataFrame
+    slots: pd.DataFrame
+
+    def __add__(self, other: Self) -> "Tally":
+        return Tally(self.matches.add(other.matches, fill_value=0), self.slots.add(other.slots, fill_value=0))
+
+    def __mul__(self, factor: float) -> "Tally":
+        return Tally(self.matches * factor, self.slots * factor)
+
+
+@dataclass(frozen=True)
+class Value:
+    """`matches` is the number of equally weighted rows that would be as precise. `has_clicks` is about those rows."""
+
+    snips: Jackknife
+    ips: Jackknife
+    dr: Jackknife
+    support: Jackknife
+    matches: float
+    has_clicks: bool
+
+
+def tally(weighted: WeightedRows, chosen: Array, lists: Array, filled: Array, guesses: Array | None = None) -> Tally:
+    """Count the `chosen` rows for a ranker. `lists` has its items and `filled` its requests, each users × ranks.
+
+    A row is credited only at a rank that its own request has, unless `filled` is one column, for all ranks alike.
+    `guesses` is 2 × items: the relevance that DR imputes for the even groups of users, and for the odd ones.
+    """
+    rows = weighted.rows
+    hits, ranks = _listed_rows(rows.users, rows.items, chosen, lists)
+    if filled.shape[1] > 1:
+        fits = ranks < rows.request_shapes.lengths[rows.shapes[hits]]
+        hits, ranks = hits[fits], ranks[fits]
+    groups = weighted.groups[rows.users[hits]]
+    guesses = np.zeros((2, len(rows.item_ids))) if guesses is None else guesses
+    inverses = 1 / weighted.chances[hits]
+    weights = rows.counts[hits] * inverses
+    sizes = weighted.group_count, lists.shape[1], weighted.divisors.shape[1]
+    entries, keys = pd.factorize(np.ravel_multi_index((groups, ranks, weighted.divisor_of(hits)), sizes), sort=True)
+    factors: dict[str, Values] = {"weights": 1, "clicks": rows.clicks[hits], "squares": inverses}
+    factors["guesses"] = guesses[groups % 2, rows.items[hits]]
+    index = pd.MultiIndex.from_arrays(np.unravel_index(keys, sizes), names=["group", "rank", "divisor"])
+    sums = {name: np.bincount(entries, weights * factor, len(keys)) for name, factor in factors.items()}
+
+    users = np.flatnonzero(filled[:, 0])
+    requests = filled[users] * (lists[users] != NO_ITEM)
+    user_groups = weighted.groups[users]
+    imputed = np.where(lists[users] >= 0, guesses[user_groups[:, None] % 2, lists[users].clip(min=0)], guesses.mean())
+    slots = {
+        name: pd.DataFrame(amounts).groupby(user_groups).sum().stack().rename_axis(["group", "rank"])
+        for name, amounts in (("requests", requests), ("guesses", requests * imputed))
+    }
+    return Tally(pd.DataFrame(sums, index, dtype=float), pd.DataFrame(slots))
+
+
+def _listed_rows(users: Array, items: Array, chosen: Array, lists: Array) -> tuple[Array, Array]:
+    """Find the chosen rows whose item is in their user's list, and its rank."""
+    found = [(np.zeros(0, np.int32), np.zeros(0, np.int16))]
+    for block in row_blocks(len(chosen), lists.shape[1], 2**22):
+        rows = chosen[block]
+        places, ranks = np.nonzero(lists[users[rows]] == items[rows, None])
+        found.append((rows[places].astype(np.int32), ranks.astype(np.int16)))
+    return np.concatenate([rows for rows, _ in found]), np.concatenate([ranks for _, ranks in found])
+
+
+def value_of(counted: Tally, weighted: WeightedRows, credits: Array) -> Value:
+    """Give the value per request. `credits` is by rank, or (1 + groups) × ranks if it is estimated too."""
+    replicates = 1 + weighted.group_count
+    credits = np.broadcast_to(credits, (replicates, credits.shape[-1]))
+    groups, ranks, divisors = (counted.matches.index.get_level_values(level).to_numpy(int) for level in range(3))
+    slot_groups, slot_ranks = (counted.slots.index.get_level_values(level).to_numpy(int) for level in range(2))
+    weights, clicks, guesses, squares = counted.matches[["weights", "clicks", "guesses", "squares"]].to_numpy().T
+    slots = counted.slots[["requests", "guesses"]].to_numpy()
+    sums = np.empty((replicates, 5))
+    for replicate in range(replicates):
+        credit = credits[replicate, ranks] * (groups != replicate - 1)
+        due, imputed = credits[replicate, slot_ranks] * (slot_groups != replicate - 1) @ slots
+        earned = credit / weighted.divisors[replicate, divisors] @ clicks
+        sums[replicate] = earned, credit @ weights, credit @ guesses, due, imputed
+    earned, found, guessed, due, imputed = sums.T
+    requests = weighted.replicated(np.arange(len(weighted.groups)), weighted.rows.requests)
+    credit = credits[0, ranks]
+    with np.errstate(divide="ignore", invalid="ignore"):
+        support = found / due
+        step = float(np.nan_to_num(credit**2 / weighted.divisors[0, divisors] @ squares / found[0] / requests[0]))
+        ips = Jackknife(earned / requests, step)
+        return Value(
+            snips=Jackknife(ips.values / support, float(np.nan_to_num(step / support[0]))),
+            ips=ips,
+            dr=replace(ips, values=(imputed + earned - guessed) / requests),
+            support=Jackknife(support),
+            matches=float(np.nan_to_num(found[0] ** 2 / (credit**2 @ squares))),
+            has_clicks=bool(earned[0] > 0),
+        )

@@ -1,0 +1,102 @@
+"""What each assumption about a log says, what it means if it fails, and what to do then."""
+
+from typing import NamedTuple
+
+from testbed.protocols.assumptions import Assumption, Obstacle
+
+
+class Wording(NamedTuple):
+    """`figure` says what is measured. The other three are clauses."""
+
+    claim: str
+    figure: str
+    failure: str
+    cure: str
+
+
+ASSUMPTIONS = {
+    Assumption.EVERY_USER: Wording(
+        "all users get random rows equally often",
+        "Two requests of one user both have random rows, against chance",
+        "some users get random rows far more often than others",
+        "To speak for all users, draw each request's lot afresh",
+    ),
+    Assumption.LIKE_REQUESTS: Wording(
+        "requests with random rows are like the others",
+        "1 + their largest gap in length, time or user's activity, in standard deviations",
+        "requests with random rows differ from the others in length, time or their user's activity",
+        "Randomise the same share of every kind of request",
+    ),
+    Assumption.WHOLE_CATALOGUE: Wording(
+        "random rows are drawn from all items",
+        "A user's random rows repeat an item, against chance",
+        "each user's random rows come from a part of the catalogue",
+        "Log each request's `candidate_count`, or set that key, and score only a user's candidates",
+    ),
+    Assumption.STEADY_CATALOGUE: Wording(
+        "the same items are on offer throughout",
+        "A period's random rows repeat an item, against chance; it needs times",
+        "items come and go",
+        "Keep a period in which they stay, or log each request's `candidate_count` and score items that were on offer",
+    ),
+    Assumption.FILLED_SLATES: Wording(
+        "a request has one row at each position",
+        "Rows for each slot",
+        "requests skip or repeat positions",
+        "Log every row that was shown, and give each slate an id of its own as `columns.request`",
+    ),
+    Assumption.KNOWN_POSITIONS: Wording(
+        "random rows show how often each position is looked at",
+        "The share of rows at such positions",
+        "some positions never have a random row, so how often they are looked at is unknown",
+        "Show random items in every slot and mark them as `columns.random`, or give propensities by slot with "
+        "`propensity_of: slot`",
+    ),
+    Assumption.CLICKS_BELOW_CLICKS: Wording(
+        "users go on after a click",
+        "The click rate below a click, against that of like rows",
+        "users stop at a click, so an item's clicks depend on those above it",
+        "Compare the rankers in an A/B test, or judge the top slot alone with `where`, as in `where: {position: 1}`",
+    ),
+    Assumption.REPEATED_CLICKS: Wording(
+        "users click an item again as readily as at first",
+        "Second clicks on an item, against what one rate would give",
+        "users seldom click an item twice, so what a slate earns depends on what came before",
+        "Compare the rankers in an A/B test, or keep only each user's first request",
+    ),
+    Assumption.BACKTEST: Wording(
+        "an item is clicked as often in a random slate as in the policy's",
+        "The policy's clicks as random slates predict them, against its real ones",
+        "the random slates mispredict the logging policy's own clicks, as when items compete within a slate or the "
+        "policy knows something of each request",
+        "Check that random rows are marked rightly and look like the others, and that the log has times. If so, only "
+        "an A/B test can tell",
+    ),
+}
+
+OBSTACLES = {
+    Obstacle.ONLY_CLICKS: "every row is a click. Log the rows that were shown and not clicked too",
+    Obstacle.NO_EXPLORATION: "the log has neither random rows nor propensities, so it shows only what its own policy "
+    "chose. Give a few percent of requests a random slate, and mark it as `columns.random`",
+    Obstacle.FEW_RANDOM_CLICKS: "the random rows have fewer than 10 clicks. Collect more random traffic",
+    Obstacle.FAULTY_PROPENSITIES: "the logged propensities do not fit the rows. If each is the chance of an item in "
+    "one slot, set `propensity_of: slot`; or mark random rows as `columns.random`",
+    Obstacle.PARTLY_COVERED: "its propensities do not cover the catalogue. If each is the chance of an item in one "
+    "slot, set `propensity_of: slot`. If not, show some random slates",
+    Obstacle.FEW_USERS: "fewer than 10 users could count, which gives no interval. Log more users",
+    Obstacle.FEW_SCORED_USERS: "its scores cover too few of the log's requests. Score the log's users, under the "
+    "log's ids",
+    Obstacle.NO_SUPPORT: "the log could not have shown many of the items that it ranks at the top. Score only items "
+    "that each user could be shown, under the log's ids, or explore among more",
+    Obstacle.EXCESS_SUPPORT: "its items were shown more often than their chances allow. Correct the propensities or "
+    "the `candidate_count`, and do not make scores from this log's own random rows",
+    Obstacle.FEW_MATCHES: "too few rows show its items, or none of those was clicked. Collect more random traffic",
+}
+
+
+def cause(name: str) -> str:
+    """Say why a figure is withheld, and what to do. The text starts in lower case and ends with a full stop."""
+    if name in OBSTACLES:
+        return f"{OBSTACLES[Obstacle(name)]}."
+    wording = ASSUMPTIONS[Assumption(name)]
+    return f"{wording.failure}. {wording.cure}."
