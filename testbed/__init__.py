@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from testbed.runs.changes import Changes
     from testbed.runs.results import Results
 
-__all__ = ["FitError", "InputError", "compare", "load", "run"]
+__all__ = ["FitError", "InputError", "compare", "evaluate", "load", "run"]
 
 
 def _model_family() -> type:
@@ -60,6 +60,24 @@ def run(
     for warning in warnings_of(results._run):
         warnings.warn(warning, stacklevel=2)
     return results
+
+
+def evaluate(log: Any, scores: Any, *, out: str | Path | None = None, **options: Any) -> "Results":
+    """Estimate each ranker's clicks per request from a log of impressions, as `testbed evaluate` does.
+
+    `log` is a file or a DataFrame. `scores` maps labels to files or DataFrames of `user,item,score` rows, or lists
+    files. `options` are the keys of `data`, such as `columns` and `candidate_count`. `clicks` is NaN where the log
+    cannot give it, and `withheld` then has the cause.
+
+    >>> log = pd.DataFrame({"request": range(400), "user": range(400), "item": [0, 1] * 200, "random": True})
+    >>> log["click"] = (log.item == 1) & (log.user < 200)
+    >>> scores = pd.DataFrame({"user": range(400), "item": 1, "score": 1.0})
+    >>> evaluate(log, {"new": scores}).ranker_value[["ranker", "clicks"]].values.tolist()
+    [['new', 0.5]]
+    """
+    from testbed.studies.evaluate.study import scenario_for
+
+    return run(scenario_for(log, scores, options), out=out, jobs=1)
 
 
 def load(folder: str | Path) -> "Results":

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib import resources
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -32,6 +32,12 @@ Set = Annotated[list[str] | None, typer.Option("--set", help="Change any key; ma
 DataDir = Annotated[
     Path | None, typer.Option(help="Where relative paths start. [default: the scenario's folder]", metavar="DIR")
 ]
+Threshold = Annotated[float | None, typer.Option(help="The least value that counts as a click.")]
+Column = Annotated[
+    list[str] | None,
+    typer.Option("--column", help="Name a log's column, as in user=uid or random=is_explore.", metavar="ROLE=NAME"),
+]
+Separator = Annotated[str | None, typer.Option(help="The text between the log's cells.")]
 
 
 @app.callback()
@@ -64,39 +70,44 @@ def run(
 @app.command()
 def diagnose(
     log: Annotated[Path, typer.Argument(help="A log of clicks or impressions, or a rating file.")],
-    threshold: Annotated[float | None, typer.Option(help="The least value that counts as a click.")] = None,
-    columns: Annotated[
-        list[str] | None,
-        typer.Option("--column", help="Name a column, as in user=uid or random=is_explore.", metavar="ROLE=NAME"),
-    ] = None,
-    separator: Annotated[str | None, typer.Option(help="The text between cells.")] = None,
+    threshold: Threshold = None,
+    columns: Column = None,
+    separator: Separator = None,
     out: Out = None,
     jobs: Jobs = None,
     assignments: Set = None,
 ) -> None:
     """Should I use IPS on this log? Writes the reports, and the scenario that it ran as diagnosis.yaml."""
     with _exit_statuses():
-        from testbed.runs.runner import default_folder, run_sweep
-        from testbed.scenario.sweep import load, parse_overrides
+        from testbed.scenario.sweep import parse_overrides
         from testbed.studies.diagnose import plan_diagnosis
 
-        named = {role: name for role, _, name in (column.partition("=") for column in columns or [])}
-        flags = {"threshold": threshold, "columns": named or None, "separator": separator}
-        reading = {key: value for key, value in flags.items() if value is not None}
+        reading = _reading(threshold, columns, separator)
         overrides = parse_overrides(assignments or [])
         plan = plan_diagnosis(f"diagnosis of {log.stem}", str(log.expanduser().absolute()), reading, overrides)
         if plan.warning:
             say(f"Warning: {plan.warning}")
-        try:
-            sweep = load(plan.scenario, plan.overrides)
-        except InputError as error:
-            hint = (
-                f"Here those keys are --threshold, --separator, --column ROLE=NAME and --set {plan.section}.KEY=VALUE."
-            )
-            text = str(error).replace(f"scenario: {plan.section}: ", "")
-            raise InputError(f"{text}\n{hint}" if "`" in text else text) from None
-        folder = out.expanduser() if out else default_folder(sweep.name)
-        _conclude(run_sweep(sweep, folder, jobs, as_command=True), folder)
+        _run_on_log(plan.scenario, plan.overrides, plan.section, out, jobs)
+
+
+@app.command()
+def evaluate(
+    log: Annotated[Path, typer.Argument(help="A log of impressions, with random rows or propensities.")],
+    scores: Annotated[list[Path], typer.Argument(help="For each ranker, a file of user,item,score rows.")],
+    threshold: Threshold = None,
+    columns: Column = None,
+    separator: Separator = None,
+    out: Out = None,
+    jobs: Jobs = None,
+    assignments: Set = None,
+) -> None:
+    """Which ranker should I ship? Estimates each one's clicks per request, and writes the reports."""
+    with _exit_statuses():
+        from testbed.scenario.sweep import parse_overrides
+        from testbed.studies.evaluate.study import scenario_for
+
+        scenario = scenario_for(log, scores, _reading(threshold, columns, separator))
+        _run_on_log(scenario, parse_overrides(assignments or []), "data", out, jobs)
 
 
 @app.command()
@@ -192,6 +203,29 @@ def _exit_statuses() -> Iterator[None]:
     except (OSError, MemoryError) as error:
         say(f"Stopped: {str(error) or 'out of memory'}. {resume}")
         raise typer.Exit(1) from None
+
+
+def _reading(threshold: float | None, columns: list[str] | None, separator: str | None) -> dict[str, Any]:
+    named = {role: name for role, _, name in (column.partition("=") for column in columns or [])}
+    flags = {"threshold": threshold, "columns": named or None, "separator": separator}
+    return {key: value for key, value in flags.items() if value is not None}
+
+
+def _run_on_log(
+    scenario: dict[str, Any], overrides: dict[str, Any], section: str, out: Path | None, jobs: int | None
+) -> None:
+    """Run a scenario that the user has not seen, so that a message about its `section` must name flags."""
+    from testbed.runs.runner import default_folder, run_sweep
+    from testbed.scenario.sweep import load
+
+    try:
+        sweep = load(scenario, overrides)
+    except InputError as error:
+        hint = f"Here those keys are --threshold, --separator, --column ROLE=NAME and --set {section}.KEY=VALUE."
+        text = str(error).replace(f"scenario: {section}: ", "")
+        raise InputError(f"{text}\n{hint}" if "`" in text else text) from None
+    folder = out.expanduser() if out else default_folder(sweep.name)
+    _conclude(run_sweep(sweep, folder, jobs, as_command=True), folder)
 
 
 def _conclude(finished: "Run", folder: Path) -> None:

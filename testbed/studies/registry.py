@@ -8,6 +8,7 @@ from testbed.studies.base import Result, Study
 from testbed.studies.benchmark.study import Benchmark
 from testbed.studies.description.study import Description
 from testbed.studies.diagnosis.study import Diagnosis
+from testbed.studies.evaluate.study import Evaluate
 from testbed.studies.feedback.study import Feedback
 from testbed.studies.impressions.study import ImpressionChecks
 
@@ -18,6 +19,7 @@ STUDIES: dict[str, type[Study]] = {
     "benchmark": Benchmark,
     "feedback": Feedback,
     "diagnosis": Diagnosis,
+    "evaluate": Evaluate,
     "advice": Advice,
     "impression_checks": ImpressionChecks,
 }

@@ -17,7 +17,8 @@ def why_no_scores(model: Model, source: Source, scoring: Scoring) -> str | None:
         return None
     if source.data and not source.data.test:
         return (
-            "These scores may have seen the clicks that would be held out. Give `data.test`, or use `testbed export`."
+            "These scores may have seen the clicks that would be held out. On a later log of impressions, use `testbed "
+            "evaluate`. Otherwise give a randomly exposed `data.test`, or use `testbed export`."
         )
     try:
         _coverage_warnings(scores, source, scoring, None)

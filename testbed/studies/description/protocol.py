@@ -21,6 +21,14 @@ def protocol_note(dataset: Dataset) -> ProtocolNote:
     judged_on = dataset.collection.judged_on
     if judged_on == JudgedOn.TESTED_ITEMS:
         return ProtocolNote("Each user's test items are ranked. They are taken to have been exposed at random.")
+    if judged_on == JudgedOn.LAST_REQUESTS:
+        assert dataset.log
+        which = "the last request" if dataset.log.sample.has_times else "one request, picked at random,"
+        return ProtocolNote(
+            f"For each user with several, {which} is held out, "
+            "and its items are ranked. The policy chose and placed them, so this shows how well a model reorders the "
+            "policy's slates, and not what it would earn."
+        )
     held = f"{'The latest' if data.needs_times else 'A random'} {data.test_share:.0%} of the"
     if judged_on == JudgedOn.RANDOM_ROWS:
         rows = "rows are held out, and the random ones among them"
