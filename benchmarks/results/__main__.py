@@ -5,7 +5,14 @@ from functools import cache
 from pathlib import Path
 
 import testbed
-from benchmarks import advice_calibration, diagnosis_calibration, log_calibration, pooled_intervals, tuning
+from benchmarks import (
+    advice_calibration,
+    diagnosis_calibration,
+    log_calibration,
+    pooled_intervals,
+    ranker_calibration,
+    tuning,
+)
 from benchmarks.common import STORE
 from benchmarks.results import markdown, scenarios
 
@@ -27,6 +34,7 @@ CALIBRATIONS = {
     "pooled_intervals": pooled_intervals.markdown_table,
     "log_calibration": log_calibration.markdown_table,
     "diagnosis_calibration": diagnosis_calibration.markdown_table,
+    "ranker_calibration": ranker_calibration.markdown_table,
     "advice_calibration": advice_calibration.markdown_table,
 }
 
