@@ -41,7 +41,11 @@
   if entry.type == "heading" { heading(entry.text) }
   else if entry.type == "text" { par(entry.text) }
   else if entry.type == "answer" { par(text(size: 13pt, entry.text)) }
-  else if entry.type == "code" { block(fill: luma(245), inset: 7pt, width: 100%, raw(entry.text, block: true)) }
+  else if entry.type == "code" {
+    // Line by line, because Typst gives up on a paragraph with some hundred long words.
+    let lines = entry.text.split("\n").map(line => block(spacing: 0.6em, raw(line + " ", block: true)))
+    block(fill: luma(245), inset: 7pt, width: 100%, lines.join())
+  }
   else if entry.type == "formula" { eval("$ " + entry.source + " $") }
   else if entry.type == "picture" {
     figure(image(entry.name + ".svg", alt: entry.alt, width: entry.scale * 100%), caption: caption(entry))
