@@ -17,6 +17,8 @@ from testbed.readers.formats import ClickFormat
 # What is held out by time: the latest share of the rows, each user's last request, or nothing.
 Late = float | Literal["last"] | None
 
+# Of users with a single request, one in this many is held out.
+ONLY_REQUESTS_FOR_ONE = 5
 NAME_REQUESTS = "Name the log's requests with `columns.request`"
 
 
@@ -91,7 +93,7 @@ def gather(
         guesses.append(
             "without random rows, position bias cannot be told from relevance, so every position counts as seen. "
             "Name them with `columns.random`, or set `propensity_of: slot` if a propensity is that of the item in its "
-            "slot. Set `columns.position` to none only if the order of a slate does not matter."
+            "slot."
         )
     if clicks.all() and totals.max() > 1:
         guesses.append("every row is a click, so requests without one are missing and go uncounted. Keep all rows.")
@@ -109,13 +111,14 @@ def later_rows(name: str, times: Array, share: float) -> Array:
 
 
 def _last_requests(events: Events, users: Array, requests: Array, hashes: Array) -> Array:
-    """Mark the last request of each user who has several. Without times, or between equal ones, a hash decides."""
+    """Mark each user's last request, but an only request for just a share of the users. A hash settles ties."""
     times = np.zeros(len(users)) if events.times is None else events.times
     table = pd.DataFrame({"user": users, "time": times, "hash": hashes}).groupby(requests).min()
-    owners = table.sort_values(["time", "hash"]).user
-    is_last = ~owners.duplicated(keep="last") & owners.duplicated(keep=False)
-    if not is_last.any():
-        raise InputError(f"{events.name}: `candidates: request` needs users with several requests. {NAME_REQUESTS}.")
+    table = table.sort_values(["time", "hash"])
+    can_spare = table.user.duplicated(keep=False) | (table.hash % ONLY_REQUESTS_FOR_ONE == 0)
+    is_last = ~table.user.duplicated(keep="last") & can_spare
+    if is_last.all() or not is_last.any():
+        raise InputError(f"{events.name} has too few requests for `candidates: request`. {NAME_REQUESTS}.")
     return is_last.sort_index().to_numpy()
 
 

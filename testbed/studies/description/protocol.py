@@ -25,8 +25,8 @@ def protocol_note(dataset: Dataset) -> ProtocolNote:
         assert dataset.log
         which = "the last request" if dataset.log.sample.has_times else "one request, picked at random,"
         return ProtocolNote(
-            f"For each user with several, {which} is held out, "
-            "and its items are ranked. The policy chose and placed them, so this shows how well a model reorders the "
+            f"For each user with several, {which} is held out, as is the only request of a fifth of the others, and "
+            "its items are ranked. The policy chose and placed them, so this shows how well a model reorders the "
             "policy's slates, and not what it would earn."
         )
     held = f"{'The latest' if data.needs_times else 'A random'} {data.test_share:.0%} of the"
