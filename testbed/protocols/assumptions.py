@@ -100,7 +100,7 @@ class Assumptions:
         A request then counts if another of its user has random rows. If its own decided, those would be too many.
         """
         log = self.log
-        if not self.failed(Assumption.EVERY_USER):
+        if not log.sample.every_user.fails:
             return log
         is_explored = log.is_explored
         kept = log.requests_among(is_explored).round()[log.users] > is_explored

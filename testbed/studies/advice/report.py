@@ -35,7 +35,9 @@ class AdvicePresenter(Presenter[AdviceResult]):
         if (row := self.result.exploration) is None:
             return
         price = f"costs {percent(row.clicks_lost)} of the clicks ({_span(row.ci_low, row.ci_high)})"
-        if row.is_enough:
+        if self.result.withheld:
+            text = f"randomising {percent(row.share)} of requests as this log does {price}."
+        elif row.is_enough:
             text = (
                 f"randomise {percent(row.share)} of requests. That is the least share tried at which a log of this "
                 f"size shows a difference of {WORTH_SEEING:.0%} between two models, and it {price}."

@@ -94,7 +94,9 @@ class AdviceResult(Result):
     @property
     def exploration(self) -> pd.Series | None:
         """The row of the least share of random traffic that shows a difference worth seeing, or else of the largest."""
-        if self.withheld or (rows := self.run.at_focus("exploration")).empty:
+        rows = self.run.at_focus("exploration")
+        # A run folder may price exploration by propensities that failed their check.
+        if rows.empty or (self.withheld and not self.by_random_rows):
             return None
         rows = rows.sort_values("share").assign(is_enough=rows.margin <= MARGIN_NEEDED)
         return rows[rows.is_enough].iloc[0] if rows.is_enough.any() else rows.iloc[-1]

@@ -11,7 +11,7 @@ from testbed.core.finished import Run, Tables
 from testbed.core.kinds import Distinct, PositiveProbability
 from testbed.estimators import DR
 from testbed.models import MF, ClippedRelMF, LikelihoodMF, Model, NaiveMF, RelMF
-from testbed.protocols.assumptions import OF_CLICKS, Assumptions, Obstacle
+from testbed.protocols.assumptions import OF_CLICKS, Assumption, Assumptions, Obstacle
 from testbed.protocols.propensity_checks import Fit
 from testbed.protocols.ranker_value import Jackknife
 from testbed.protocols.source import Source
@@ -91,25 +91,23 @@ def advise(source: Source, advice: Advice) -> Tables:
     questions[OVERALL] = questions[TRAINING] | {
         f"IPS, {floor_label(floor)}": questions[FLOOR][floor_label(floor)] for floor in floors
     }
-    if cause := _why_no_judge(loaded.assumptions):
-        tables = comparison_tables([Jackknife(np.full(3, np.nan))] * len(models), questions, log)
-        return tables | {"advice": tables["advice"].assign(chosen="{}", impressions=False, withheld=cause)}
-    seed = source.stream("advice")
-    chosen = [model.fit(loaded.observed, seed).chosen for model in models]
     weighted = judging_rows(log)
-    settled = [model._settled(settings) for model, settings in zip(models, chosen, strict=True)]
-    dcgs = cross_validate(weighted, settled, seed)
+    if cause := _why_no_judge(loaded.assumptions):
+        chosen: list[dict[str, Any]] = [{}] * len(models)
+        dcgs = [Jackknife(np.full(3, np.nan))] * len(models)
+    else:
+        seed = source.stream("advice")
+        chosen = [model.fit(loaded.observed, seed).chosen for model in models]
+        settled = [model._settled(settings) for model, settings in zip(models, chosen, strict=True)]
+        dcgs = cross_validate(weighted, settled, seed)
     tables = comparison_tables(dcgs, questions, log)
-    tables["advice"]["chosen"] = [
-        json.dumps(chosen[place]) for places in questions.values() for place in places.values()
-    ]
-    saw_impressions = [model.needs().met_by(loaded.observed).impressions for model in models]
-    tables["advice"]["impressions"] = [
-        saw_impressions[place] for places in questions.values() for place in places.values()
-    ]
-    tables["advice"]["withheld"] = ""
+    places = [place for candidates in questions.values() for place in candidates.values()]
+    tables["advice"]["chosen"] = [json.dumps(chosen[place]) for place in places]
+    tables["advice"]["impressions"] = [models[place].needs().met_by(loaded.observed).impressions for place in places]
+    tables["advice"]["withheld"] = cause or ""
     clicks = judged_counts(log)[1], log.counts[log.clicks & ~log.is_random].sum()
-    if loaded.collection.has_unclicked_rows and min(clicks) >= FEWEST_CLICKS:
+    can_price = log.has_random_rows or not cause
+    if can_price and loaded.collection.has_unclicked_rows and min(clicks) >= FEWEST_CLICKS:
         compared = dcgs[: len(advice.models)]
         table = exploration_table(compared, advice.exploration, weighted, loaded.assumptions.open_to_chance)
         if table is not None:
@@ -123,4 +121,4 @@ def _why_no_judge(assumptions: Assumptions) -> str | None:
         return Obstacle.FEW_RANDOM_CLICKS.value
     if not log.has_random_rows and assumptions.propensity_fit not in (None, Fit.CONSISTENT):
         return (Obstacle.PARTLY_COVERED if assumptions.trusts_propensities else Obstacle.FAULTY_PROPENSITIES).value
-    return next((name.value for name in assumptions.failed(*OF_CLICKS)), None)
+    return next((name.value for name in assumptions.failed(Assumption.KNOWN_POSITIONS, *OF_CLICKS)), None)

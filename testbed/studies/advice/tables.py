@@ -89,7 +89,7 @@ def exploration_table(
         lost = Jackknife(1 - blind_rate / rate)
         all_random = log.counts.sum(dtype=float)
         error = _error_in_theory(log, all_random, blind_rate[0])
-    if not np.isfinite([*lost.values, error]).all():
+    if not np.isfinite(lost.values).all():
         return None
     share = np.array(shares)
     cost = lost.interval()

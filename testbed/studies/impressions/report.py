@@ -6,7 +6,7 @@ from matplotlib.axes import Axes
 
 from testbed.display import canvas
 from testbed.display.blocks import Chart, Element, Finding, Heading, Panels, Table, Text
-from testbed.display.numbers import listing, number, percent
+from testbed.display.numbers import number, percent
 from testbed.display.presenter import Presenter
 from testbed.protocols.assumptions import OF_CLICKS, Assumption
 from testbed.protocols.propensity_checks import Fit
@@ -82,7 +82,7 @@ class ImpressionsPresenter(Presenter[ImpressionsResult]):
                 yield Finding("How the log was collected", f"{text}.", "inconclusive", row.assumption)
         for status, subject in ("holds", "The rows agree that"), ("unchecked", "The rows cannot show whether"):
             if len(rows := self.result.with_status(status)):
-                claims = listing(ASSUMPTIONS[name].claim for name in rows.assumption)
+                claims = "; ".join(ASSUMPTIONS[name].claim for name in rows.assumption)
                 yield Finding(subject, f"{claims}.", value=list(rows.assumption))
 
     def section(self) -> Iterator[Element]:
