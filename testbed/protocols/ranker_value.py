@@ -10,6 +10,7 @@ from typing import Self
 
 import numpy as np
 import pandas as pd
+from scipy.optimize import brentq
 from scipy.special import ndtri
 
 from testbed.core.arrays import Array, Values, row_blocks
@@ -18,6 +19,7 @@ from testbed.protocols.weighted_rows import WeightedRows
 
 # In a ranker's list: the list has ended, or it has an item that the log never shows.
 NO_ITEM, UNLOGGED = -1, -2
+LARGEST_RATIO = 1e6
 ESTIMATORS = "snips", "ips", "dr"
 
 
@@ -50,6 +52,21 @@ class Jackknife:
         pseudo_values = self.estimate + (len(without) - 1) * (without.mean() - without)
         square = ndtri(1 - LEVEL / 2) ** 2
         return interval(pseudo_values, down=square * self.step_down, up=square * self.step_up)
+
+    def ratio_bounds(self, other: Self) -> tuple[float, float]:
+        """Give Fieller's interval of self / other: each ratio r for which self − r·other may be 0."""
+
+        def gap(ratio: float) -> Interval:
+            return (self - Jackknife(ratio * other.values, ratio * other.step_up, ratio * other.step_down)).interval()
+
+        if not other.estimate > 0:
+            return np.nan, np.nan
+        middle = self.estimate / other.estimate
+        if not gap(middle).ci_low < 0 < gap(middle).ci_high:
+            return middle, middle
+        low = brentq(lambda ratio: gap(ratio).ci_low, 0, middle) if gap(0).ci_low > 0 else 0.0
+        is_bounded = gap(LARGEST_RATIO).ci_high < 0
+        return low, brentq(lambda ratio: gap(ratio).ci_high, middle, LARGEST_RATIO) if is_bounded else np.inf
 
 
 @dataclass(frozen=True)

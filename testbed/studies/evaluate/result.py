@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+import numpy as np
 import pandas as pd
 
 from testbed.core.intervals import LEVEL
@@ -46,12 +47,11 @@ class EvaluateResult(Result):
         rows = self.run.at_focus("ranker_differences")
         for row in rows[rows.point == self.run.focus("ranker_value")].itertuples() if len(rows) else ():
             if {row.ranker, row.baseline} == {ranker, rival}:
-                is_as_stored = row.ranker == ranker
-                rival_clicks = row.baseline_clicks + (0 if is_as_stored else row.difference)
-                scale = (1 if is_as_stored else -1) / rival_clicks if rival_clicks > 0 else float("nan")
-                low, high = sorted([scale * row.ci_low, scale * row.ci_high])
+                ratios = np.array([row.ratio, row.ratio_low, row.ratio_high])
+                with np.errstate(divide="ignore"):
+                    share, *ends = (ratios if row.ranker == ranker else 1 / ratios) - 1
                 needs = row.gap_sought, row.growth_needed, row.random_requests_needed
-                return Gain(ranker, rival, scale * row.difference, low, high, bool(row.p_holm < LEVEL), *needs)
+                return Gain(ranker, rival, share, min(ends), max(ends), bool(row.p_holm < LEVEL), *needs)
         return None
 
     @property

@@ -93,8 +93,11 @@ def _policy(valuation: Valuation, log: ImpressionLog) -> pd.DataFrame:
 def _gap(difference: Difference, family: int, valuation: Valuation, log: ImpressionLog) -> dict[str, object]:
     """The variance falls in proportion to the random requests, if more come with more users."""
     gap = difference.gap
-    value = valuation.values[difference.model].snips.estimate
-    baseline = value - gap.mean
+    ranker = valuation.values[difference.model].snips
+    rival = valuation.policy if difference.baseline == POLICY else valuation.values[difference.baseline].snips
+    assert rival
+    value, baseline = ranker.estimate, rival.estimate
+    low, high = ranker.ratio_bounds(rival)
     sought = float(np.clip(abs(gap.mean) / max(value, baseline), *GAPS_SOUGHT))
     error = (gap.ci_high - gap.ci_low) / 2 / ndtri(1 - LEVEL / 2) / max(value, baseline)
     growth = ((ndtri(1 - LEVEL / 2 / family) + ndtri(POWER)) * error / sought) ** 2
@@ -103,7 +106,9 @@ def _gap(difference: Difference, family: int, valuation: Valuation, log: Impress
         {"ranker": row.pop("model")}
         | row
         | {
-            "baseline_clicks": baseline,
+            "ratio": value / baseline if baseline > 0 else np.nan,
+            "ratio_low": low,
+            "ratio_high": high,
             "gap_sought": sought,
             "growth_needed": growth,
             "random_requests_needed": np.ceil(growth * _random_requests(valuation, log)) or np.nan,

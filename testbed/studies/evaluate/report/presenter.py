@@ -1,5 +1,6 @@
 """Which ranker to ship, and for whom that holds."""
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -175,7 +176,7 @@ def _named(label: str) -> str:
 
 
 def _span(gain: Gain) -> str:
-    return f"{percent(gain.low, True)} to {percent(gain.high, True)}"
+    return percent(gain.low, True) + (" or more" if gain.high == math.inf else f" to {percent(gain.high, True)}")
 
 
 def _more(gain: Gain) -> str:
