@@ -12,6 +12,7 @@ from testbed.display.blocks import Chart, Element, Heading, Panels, Text
 from testbed.display.numbers import count, number, percent
 from testbed.display.presenter import Presenter
 from testbed.studies.base import Result
+from testbed.worlds.exposure import Traffic
 
 SHADE = "#5B6B7F"
 
@@ -59,6 +60,9 @@ class DescriptionPresenter(Presenter[Result]):
             f"{number(world.max_theta, 2)}. Relevance γ averages {number(world.mean_gamma, 2)}. A draw has about "
             f"{number(world.expected_clicks)} clicks{top}."
         )
+        exposure = options.get("exposure", {})
+        if exposure.get("kind") == "ranked" and Traffic(**exposure.get("traffic", {})) != Traffic():
+            yield "These figures leave out the quirks of the traffic."
         if world.unexposed_share:
             yield f"{percent(world.unexposed_share)} of cells are never exposed."
         if options["confounding"] != 1:
