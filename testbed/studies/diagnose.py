@@ -46,7 +46,7 @@ def plan_diagnosis(name: str, log: str, reading: dict[str, Any], overrides: dict
     form = _nested(reading, read_as)
     roles = [] if form.get("impressions") is False else _roles(log, form)
     evidence = [role for role in roles if role != "request"]
-    is_shown = roles == ["request"] and not for_worlds and _has_unclicked_requests(log, form)
+    is_shown = roles == ["request"] and _has_unclicked_requests(log, form)
     section = "data" if (evidence or is_shown) and not for_worlds else "world"
     placed = others | {f"{section}.{key}": value for key, value in read_as.items()}
     if section == "data":
@@ -56,10 +56,11 @@ def plan_diagnosis(name: str, log: str, reading: dict[str, Any], overrides: dict
             return DiagnosisPlan({"name": name, "seed": 0} | studies, placed, section)
         return DiagnosisPlan({"name": name, "seed": 0, "data": data, "advice": {}}, placed, section)
     warning = ""
-    if evidence:
+    if evidence or is_shown:
+        unused = f"{' and '.join(evidence)} column goes" if evidence else "unclicked rows go"
         warning = (
             f"--set {for_worlds[0]} belongs to the diagnosis of clicks alone, so that is run, and the log's "
-            f"{' and '.join(evidence)} column goes unused. Without it, you get advice from that evidence."
+            f"{unused} unused. Without it, you get advice from that evidence."
         )
     return DiagnosisPlan(scenario_for(name, {"log": log} | reading), placed, section, warning)
 
