@@ -119,3 +119,40 @@ def test_models_on_impressions_beat_naive_mf_where_the_policy_is_skewed():
     assert list(results.fits.privileges) == ["", "", "true θ", "true θ", "true θ", "true θ and true γ"]
     with pytest.raises(InputError, match="needs impressions"):
         MF(estimator="dr").fit(Synthetic(users=5, items=5).build().observe())
+
+
+@pytest.mark.parametrize("kind", ["ips", "dr", "shown_only"])
+@pytest.mark.parametrize("link", ["identity", "sigmoid"])
+def test_by_requests_a_user_counts_for_their_requests(kind, link):
+    requests = np.arange(3.0, 43)
+    given = observed()
+    given = replace(given, impressions=replace(given.impressions, requests=requests))
+    model = MF(estimator=kind, loss="squared", link=link, by_requests=True, factors=3)
+    plain = model.model_copy(update={"by_requests": False})
+    point = Factored(*(np.random.default_rng(size).normal(0, 0.5, (size, 3)) for size in SHAPE))
+    objective = model.objective(given, TRAINING)
+
+    def loss_of(user):
+        """Only this user's scores differ from 0."""
+        return plain.objective(given, TRAINING).value(replace(point, user_factors=point.user_factors * user[:, None]))
+
+    changes = np.array([loss_of(user) for user in np.eye(40)]) - loss_of(np.zeros(40))
+    at_zero = objective.value(replace(point, user_factors=0 * point.user_factors))
+    assert objective.value(point) - at_zero == pytest.approx(changes @ requests / requests.mean(), rel=1e-3)
+    assert_gradient(objective.value, objective.gradient(point), point)
+
+
+@pytest.mark.parametrize("kind", ["ips", "dr"])
+def test_least_squares_by_requests_ends_where_its_gradient_vanishes(kind):
+    given = observed()
+    given = replace(given, impressions=replace(given.impressions, requests=np.arange(3.0, 43)))
+    model = MF(estimator=kind, link="identity", by_requests=True, factors=3, biases=False)
+    fit = next(islice(model.train(given, TRAINING, 0.05, Seed(0)), 400, None))
+    slopes = model.objective(given, TRAINING).gradient(fit)
+    for slope, factors in zip(slopes, (fit.user_factors, fit.item_factors), strict=True):
+        assert np.abs(factors).max() > 0.1
+        assert slope + 2 * 0.05 * factors == pytest.approx(0, abs=2e-3)
+    biased = model.model_copy(update={"biases": True})
+    first, last = (next(islice(biased.train(given, TRAINING, 0.05, Seed(0)), sweeps, None)) for sweeps in (0, 100))
+    value = biased.objective(given, TRAINING).value
+    assert value(last) <= min(value(first), value(fit))
