@@ -4,7 +4,19 @@ import argparse
 
 import joblib
 
-from benchmarks import audit, bayes, command, expomf, feedback, impressions, least_squares, log_loss, scale, small
+from benchmarks import (
+    audit,
+    bayes,
+    command,
+    expomf,
+    feedback,
+    impressions,
+    large_logs,
+    least_squares,
+    log_loss,
+    scale,
+    small,
+)
 
 PARTS = {
     "command": command.against_the_first_release,
@@ -15,7 +27,8 @@ PARTS = {
     "log_loss": log_loss.rows,
     "bayes": bayes.rows,
     "dr": impressions.audit_rows,
-    "impression_log": impressions.log_rows,
+    "evaluate": large_logs.evaluate_rows,
+    "advice": large_logs.advice_rows,
     "feedback": feedback.rows,
     "small": small.rows,
     "growth": scale.growth,

@@ -1,27 +1,19 @@
-"""The audit of DR against dense NumPy, and `testbed diagnose` on a large log."""
+"""The audit of DR against dense NumPy."""
 
-import json
-import tempfile
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.parquet as parquet
 
 from benchmarks.audit import BASELINE_REPLICATIONS, REPLICATIONS
 from benchmarks.common import Row, faster, standard, timed
-from benchmarks.scale import whole_run
 from testbed.core.parallel import use_threads
 from testbed.core.seeds import Seed
 from testbed.models import ClickRate
 from testbed.models.imputing import on_another_draw
 from testbed.studies.audit.losses.routes import audit_losses
 from testbed.studies.audit.losses.study import Audit
-from testbed.worlds import Synthetic
 from testbed.worlds.predictions import NoisyTruth
-from testbed.worlds.written_log import impression_tables
 
 
 def audit_rows(cores: int) -> Iterator[Row]:
@@ -29,7 +21,7 @@ def audit_rows(cores: int) -> Iterator[Row]:
     world = standard().build()
     guess = on_another_draw(ClickRate(), world).matrix
     theta, gamma, r, guess = (
-        own.astype(np.float32) for own in (world.theta()[:1], world.gamma(), NoisyTruth().whole(world), guess)
+        each.astype(np.float32) for each in (world.theta()[:1], world.gamma(), NoisyTruth().whole(world), guess)
     )
     up, down = -np.log(r), -np.log1p(-r)
 
@@ -50,16 +42,3 @@ def audit_rows(cores: int) -> Iterator[Row]:
     yield faster(
         "Audit of DR alone, 1,000 replications", theirs * REPLICATIONS / BASELINE_REPLICATIONS, ours, 20, check
     )
-
-
-def log_rows(cores: int) -> Iterator[Row]:
-    """100,000 users × 1,000 items, and 20 requests each."""
-    world = Synthetic(users=100_000, items=1000, exposure="ranked").build()
-    with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        parquet.write_table(pa.concat_tables(impression_tables(world, 20, Seed(0))), folder / "log.parquet")
-        pa.default_memory_pool().release_unused()
-        (folder / "diagnosis.yaml").write_text(
-            json.dumps({"data": {"train": "log.parquet", "impressions": True}, "advice": {}})
-        )
-        yield whole_run("20 million impressions: read and diagnose", folder / "diagnosis.yaml", folder, cores, 4)

@@ -8,6 +8,7 @@ import time
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -22,20 +23,39 @@ from testbed.models import WMF, RelMF
 SCENARIOS = Path(__file__).parents[1] / "scenarios"
 
 
-def whole_run(work: str, scenario: Path, folder: Path, cores: int, gigabytes: float, seconds: float = np.inf) -> Row:
-    """Memory is the resident size of all the run's processes together, sampled every 20 ms."""
+class Measured(NamedTuple):
+    """Memory is in GB: the resident size of all the run's processes together, sampled every 20 ms."""
+
+    succeeded: bool
+    seconds: float
+    peak: float
+    predicted: float
+
+    def row(self, work: str, gigabytes: float, seconds: float = np.inf) -> Row:
+        is_within = self.peak < gigabytes and self.seconds < seconds and 0.5 <= self.predicted / self.peak <= 2
+        target = f"< {gigabytes} GB" + (f", < {seconds} s" if seconds < np.inf else "")
+        check = f"`check` predicted {self.predicted:.2f} GB"
+        return Row(
+            work, "", f"{self.seconds:.0f} s", f"{self.peak:.2f} GB", target, self.succeeded and is_within, check
+        )
+
+
+def measured_run(scenario: Path, folder: Path, cores: int) -> Measured:
     options = [str(scenario), "--jobs", str(cores), "--data-dir", str(folder)]
     plan = subprocess.run([TESTBED, "check", *options], capture_output=True, text=True, check=True).stdout
-    predicted, began, peak = float(re.findall(r"about ([\d.]+) GB", plan)[0]), time.perf_counter(), 0.0
+    began = time.perf_counter()
+    peak = 0.0
     process = psutil.Popen([TESTBED, "run", *options, "--out", str(folder / "out")], stdout=subprocess.DEVNULL)
     while process.poll() is None:
         with suppress(psutil.Error):
             peak = max(peak, sum(each.memory_info().rss for each in [process, *process.children(True)]) / 1e9)
         time.sleep(0.02)
-    spent = time.perf_counter() - began
-    met = process.returncode == 0 and peak < gigabytes and spent < seconds and 0.5 <= predicted / peak <= 2
-    target = f"< {gigabytes} GB" + (f", < {seconds} s" if seconds < np.inf else "")
-    return Row(work, "", f"{spent:.0f} s", f"{peak:.2f} GB", target, met, f"`check` predicted {predicted:.2f} GB")
+    predicted = float(re.findall(r"about ([\d.]+) GB", plan)[0])
+    return Measured(process.returncode == 0, time.perf_counter() - began, peak, predicted)
+
+
+def whole_run(work: str, scenario: Path, folder: Path, cores: int, gigabytes: float, seconds: float = np.inf) -> Row:
+    return measured_run(scenario, folder, cores).row(work, gigabytes, seconds)
 
 
 def random_pairs(users: int, items: int, count: int, skew: float) -> pd.DataFrame:

@@ -1,0 +1,90 @@
+"""`testbed evaluate` and the advice on 20 million impressions, and how their cost grows."""
+
+import json
+import tempfile
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as parquet
+
+from benchmarks.common import Row, timed
+from benchmarks.scale import Measured, measured_run
+from testbed.core.seeds import Seed
+from testbed.worlds import Synthetic
+from testbed.worlds.predictions import NoisyTruth
+from testbed.worlds.traffic import Visits
+
+# Users and items. Each user has 20 requests of 10 rows. The first size measures what starting and drawing cost.
+SIZES = (200, 30), (10_000, 100), (100_000, 1000)
+RANKERS = {"a.parquet": 0.5, "b.parquet": 1.0}
+LISTED = 20
+
+
+def write_log(folder: Path, users: int, items: int, drift: float) -> None:
+    recipe = Synthetic(users=users, items=items, exposure={"kind": "ranked", "traffic": {"drift": drift}})
+    world = recipe.build()
+    log = pa.concat_tables(Visits(world, recipe.exposure, 20).log(Seed(0)))
+    parquet.write_table(log.drop_columns(["slot_propensity", "candidate_count"]), folder / "log.parquet")
+    del log
+    pa.default_memory_pool().release_unused()
+    for name, noise in RANKERS.items():
+        blocks = (NoisyTruth(noise=noise).of(world, world.block(rows)) for rows in world.row_blocks)
+        best = np.vstack([np.argsort(-scores)[:, :LISTED] for scores in blocks])
+        owners, ranks = np.indices(best.shape).reshape(2, -1)
+        pd.DataFrame({"user": owners, "item": best.ravel(), "score": -ranks}).to_parquet(folder / name)
+
+
+def plain_merge(folder: Path) -> list[float]:
+    """IPS as an engineer would write it, with no interval and no check."""
+    log = pd.read_parquet(folder / "log.parquet")
+    looks = log[log.random == 1].groupby("position").click.mean()
+    values = []
+    for name in RANKERS:
+        scores = pd.read_parquet(folder / name)
+        scores["rank"] = scores.groupby("user").score.rank(ascending=False, method="first")
+        hits = log.merge(scores[scores["rank"] <= len(looks)], on=["user", "item"])
+        earned = hits.click * hits["rank"].map(looks) / hits.position.map(looks) / hits.propensity
+        values.append(earned.sum() / log.request.nunique())
+    return values
+
+
+def at_each_size(cores: int, section: dict, drift: float, report: Callable[[Measured, Path], Row]) -> Iterator[Row]:
+    seconds = []
+    for size in SIZES:
+        with tempfile.TemporaryDirectory() as name:
+            folder = Path(name)
+            write_log(folder, *size, drift)
+            (folder / "scenario.yaml").write_text(json.dumps({"data": {"train": "log.parquet"}} | section))
+            run = measured_run(folder / "scenario.yaml", folder, cores)
+            if size == SIZES[0]:
+                # The first run compiles.
+                (folder / "out").rename(folder / "first")
+                run = measured_run(folder / "scenario.yaml", folder, cores)
+            seconds.append(run.seconds)
+            if size == SIZES[-1]:
+                yield report(run, folder)
+    fixed, few, many = seconds
+    growth = (many - fixed) / (few - fixed)
+    work = f"Ten times the rows, users and items: `{next(iter(section))}`"
+    check = f"less {fixed:.1f} s each, which a tiny log takes"
+    yield Row(work, f"{few:.3g} s", f"{many:.3g} s", f"{growth:.1f}× the time", "≤ 12×", growth <= 12, check)
+
+
+def evaluate_rows(cores: int) -> Iterator[Row]:
+    def beside_pandas(run: Measured, folder: Path) -> Row:
+        seconds, theirs = timed(lambda: plain_merge(folder), 1)
+        ours = pd.read_csv(folder / "out/ranker_estimates.csv").query("estimator == 'ips'").clicks
+        row = run.row("20 million impressions under a changing policy: value two rankers", 4, 120)
+        check = f"a plain pandas merge, whose IPS is within {np.abs(ours / theirs - 1).max():.1%}; {row.check}"
+        return replace(row, baseline=f"{seconds:.0f} s", check=check)
+
+    yield from at_each_size(cores, {"evaluate": {"rankers": list(RANKERS)}}, 1, beside_pandas)
+
+
+def advice_rows(cores: int) -> Iterator[Row]:
+    work = "20 million impressions under a fixed policy: the advice"
+    yield from at_each_size(cores, {"advice": {}}, 0, lambda run, _: run.row(work, 4))
