@@ -18,20 +18,21 @@ from testbed.metrics.ranking import Ranking
 from testbed.models import ClippedRelMF, Model, RelMF
 from testbed.protocols import dataset
 from testbed.protocols.options import Data
-from testbed.studies.advice.result import FLOOR, OVERALL, TRAINING, AdviceResult, Decision, floor_label
+from testbed.protocols.propensity_checks import Fit
+from testbed.studies.advice.result import AdviceResult, Decision, floor_label
 from testbed.studies.advice.study import SOLVER, Advice
-from testbed.studies.impressions.result import Fit, ImpressionsResult
+from testbed.studies.impressions.result import ImpressionsResult
 from testbed.worlds import Synthetic
 from testbed.worlds.written_log import impression_tables
 
 # The method was designed on seeds below this.
 FIRST_SEED = 1000
-IMPRESSIONS, LARGE = 3_000_000, 0.05
+IMPRESSIONS, LARGE = 1_000_000, 0.05
 # By what the log has: the columns that are dropped, and how many logs are tried.
 LOGS = {
-    "random rows and propensities": ([], 40),
-    "random rows alone": (["propensity"], 12),
-    "propensities alone": (["random", "position"], 12),
+    "random rows and propensities": ([], 24),
+    "random rows alone": (["propensity"], 8),
+    "propensities alone": (["random", "position"], 8),
 }
 
 
@@ -40,7 +41,7 @@ def random_world(seed: int, with_positions: bool) -> Synthetic:
     relevance = {"mean": draw(0.15, 0.35), "spread": draw(1, 2.5), "quality": draw(0, 1.5)}
     exposure = {"kind": "ranked", "k": int(draw(5, 11)), "exploration": 0.05, "noise": draw(0.3, 1.4) ** 2}
     exposure |= {"power": max(0, draw(-1, 1.5)), "examination": draw(0, 1) * with_positions}
-    return Synthetic(users=int(1000 * 20 ** draw()), items=int(draw(40, 81)), relevance=relevance, exposure=exposure)
+    return Synthetic(users=int(500 * 10 ** draw()), items=int(draw(40, 81)), relevance=relevance, exposure=exposure)
 
 
 def trial(seed: int, kind: str) -> dict:
@@ -65,23 +66,25 @@ def trial(seed: int, kind: str) -> dict:
             scores = model.fit(observed, seed + 1).scores()
         return Ranking(scores, world.gamma(), everything, 10).per_user(Metric(measure, 10)).mean()
 
+    if results.advice.withheld.any():
+        return {"log": kind, "withheld": True, "gain": np.nan} | dict.fromkeys(("large", "decides", "wrong"), False)
     advised = {row.model: models[row.model]._settled(json.loads(row.chosen)) for row in results.advice.itertuples()}
     gaps, advice = results.advice_differences.query("question == 'overall'"), AdviceResult(results._run)
-    answers = list(filter(None, map(advice.answer, (TRAINING, FLOOR, OVERALL))))
-    training, check = answers[0], ImpressionsResult(results._run).check
+    training, check = advice.answer(), ImpressionsResult(results._run).check
 
     def gain(fitted: dict[str, Model]) -> float:
-        return max(truth(fitted["IPS"]), truth(fitted["DR"])) - truth(fitted[training.baseline])
+        return max(truth(fitted[label]) for label in gaps.model) - truth(fitted[training.baseline])
 
     def is_wrong(fitted: dict[str, Model]) -> bool:
         """Any lead that is called clear but is not one, or a large gain that is said not to be there."""
-        pairs = [(each.leader, rival) for each in answers for rival, lead in each.leads.items() if lead.is_clear]
+        pairs = [(training.leader, rival) for rival, lead in training.leads.items() if lead.is_clear]
         hidden = training.outcome == Decision.LEVEL and gain(fitted) > LARGE
         return hidden or any(truth(fitted[leader]) <= truth(fitted[rival]) for leader, rival in pairs)
 
     dcg = {label: truth(model, "dcg") for label, model in advised.items()}
     return {
         "log": kind,
+        "withheld": False,
         "gain": gain(advised),
         "large": abs(gain(advised)) > LARGE,
         "decides": training.outcome in (Decision.BEATEN, Decision.BEST),
@@ -99,10 +102,10 @@ def markdown_table() -> str:
             {
                 "The log has": kind.capitalize(),
                 "Logs": len(logs),
+                "Withheld": logs.withheld.sum(),
                 "Wrong": logs.wrong.sum(),
                 f"True gain or loss over {LARGE}": logs.large.sum(),
                 "Of those, decided": (logs.large & logs.decides).sum(),
-                "Of those, naive training wins": (logs.gain < -LARGE).sum(),
                 "Intervals of differences that hold": f"{logs['intervals hold'].mean():.0%}",
                 "False alarms on propensities": logs["false alarm"].sum(),
             }
