@@ -27,9 +27,11 @@ def test_pools_and_buckets_are_in_theta_and_in_the_log():
 
 
 def test_the_audit_is_exact_under_pools_and_finds_ips_biased_there():
-    table = audit(Synthetic(users=40, items=9, exposure=NARROW).build(), ["ips", "dr"], replications=2000)[0]
+    world = Synthetic(users=40, items=9, exposure=NARROW).build()
+    # Under a random prediction the terms that IPS misses cancel.
+    table = audit(world, ["ips", "dr"], np.full(world.shape, 0.1), replications=2000)[0]
     assert table.verdict["ips"] == "biased"
-    assert table["mean"].to_numpy() == pytest.approx(table.exact_mean.to_numpy(), rel=0.01)
+    assert table.mc_mean.to_numpy() == pytest.approx(table.exact_mean.to_numpy(), rel=0.01)
 
 
 @pytest.mark.parametrize("inserted", [False, True])
