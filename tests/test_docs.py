@@ -19,6 +19,8 @@ import pytest
 from helpers import ROOT, TESTBED, command, require_program, without_workers
 from small_sizes import SMALL
 
+from benchmarks.results import markdown
+from benchmarks.results.__main__ import CALIBRATIONS, FROM_SCENARIOS
 from testbed.report import build
 from testbed.scenario import documents, reference, sweep
 from testbed.scenario.sweep import load
@@ -143,3 +145,9 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", path.read_text("utf-8"), re.M)
             assert anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
+
+
+def test_every_table_of_the_results_is_written_by_a_command():
+    page = (ROOT / "docs/results.md").read_text("utf-8")
+    assert sorted(markdown.names_in(page)) == sorted(FROM_SCENARIOS | CALIBRATIONS)
+    assert "|---" not in markdown.TABLE.sub("", page)
