@@ -43,7 +43,7 @@ def read_context(table: Sheet, roles: dict[str, int], guesses: list[str]) -> Con
         table.require((flags == 0) | (flags == 1), index, "is neither 0 nor 1. Mark random rows with 1.")
         found["is_random"] = flags == 1
     if (index := roles.get("candidate_count")) is not None:
-        counts = table.numbers(index)
+        counts = table.numbers(index, "Give every row of a request its count, whether it is random or not.")
         whole = (counts >= 1) & (counts < 2**31) & (counts == np.floor(counts))
         table.require(whole, index, "is no count of candidates. Give a whole number from 1.")
         found["candidate_counts"] = counts.astype(np.int32)

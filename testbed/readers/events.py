@@ -251,7 +251,7 @@ def _from_log(table: Sheet, form: LogFormat, holds_scores: bool, clicks: tuple[s
     item_ids, items = _read_ids(table, roles["item"])
     events = Events(table.name, "; ".join(parts), user_ids, item_ids, users, items, None)
     if (index := roles.get("propensity")) is not None:
-        propensities = table.numbers(index)
+        propensities = table.numbers(index, "Give every row its chance, or do without the column.")
         table.require((propensities > 0) & (propensities <= 1), index, "must be above 0 and at most 1.")
         events = replace(events, propensities=propensities)
     if (index := roles.get("value")) is not None:
