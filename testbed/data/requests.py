@@ -34,6 +34,11 @@ def gather(
     is_late = np.zeros(len(users), bool)
     if late == "last":
         is_late = _last_requests(events, users, requests, hashes)[requests]
+        if events.times is None:
+            guesses.append(
+                "without times, the request that is held out for a user is a random one, so models learn from later "
+                "ones too. Name the times with `columns.time`."
+            )
     elif late:
         assert events.times is not None
         is_late = later_rows(events.name, pd.Series(events.times).groupby(requests).transform("min").to_numpy(), late)
@@ -117,6 +122,11 @@ def _last_requests(events: Events, users: Array, requests: Array, hashes: Array)
     table = table.sort_values(["time", "hash"])
     can_spare = table.user.duplicated(keep=False) | (table.hash % ONLY_REQUESTS_FOR_ONE == 0)
     is_last = ~table.user.duplicated(keep="last") & can_spare
+    if len(table) == len(requests):
+        raise InputError(
+            f"{events.name} has one row in each request, which leaves `candidates: request` nothing to rank. Remove "
+            "the key, or correct `columns.request`."
+        )
     if is_last.all() or not is_last.any():
         raise InputError(f"{events.name} has too few requests for `candidates: request`. {NAME_REQUESTS}.")
     return is_last.sort_index().to_numpy()
