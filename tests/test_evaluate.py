@@ -147,6 +147,39 @@ def test_random_slates_of_another_length_are_not_compared_with_the_policy():
     assert "logging policy" not in set(results.ranker_differences.baseline)
 
 
+def test_the_policy_is_not_compared_if_exploration_changed_while_clicks_did():
+    early, late = shop(exploration=0.6), shop(exploration=0.05, seed=1)
+    later = late.log.assign(request=late.log.request + 10**6, time=1, click=late.log.click * (late.log.request % 2))
+    results = evaluate(pd.concat([early.log.assign(time=0), later]), early.rankers)
+    assert "like_requests" in failed(results)
+    assert results.logging_policy.clicks.isna().all()
+
+
+def test_items_that_the_log_never_shows_are_counted_exactly():
+    store = shop()
+    good = store.rankers["good"]
+
+    def with_new_items(users):
+        return good.assign(item=good.item + 1000 * (good.user < users))
+
+    results = evaluate(store.log, {"a tenth": with_new_items(40), "a hundredth": with_new_items(4)})
+    assert list(results.ranker_value.withheld) == ["unlogged_items", ""]
+    assert list(results.ranker_value.slots_unlogged) == pytest.approx([0.1, 0.01])
+    assert "a hundredth fills 1% of the slots with items" in " ".join(finding.text for finding in results.findings)
+
+
+def test_a_policy_without_a_click_fails_the_backtest():
+    log = shop().log
+    results = evaluate(log.assign(click=log.click * log.random), shop().rankers)
+    assert set(results.ranker_value.withheld) == {"backtest"}
+
+
+def test_a_policy_that_is_charged_for_its_exploration_is_said_to_be():
+    store = shop(traffic={"inserted": True}, exploration=1)
+    assert "its own exploration" in " ".join(finding.text for finding in evaluate(store.log, store.rankers).findings)
+    assert not evaluate(shop().log, shop().rankers).logging_policy.includes_exploration.item()
+
+
 def test_the_backtest_sees_random_slates_that_are_clicked_less():
     log = shop().log
     shunned = (log.random == 1) & (log.request % 2 == 0)

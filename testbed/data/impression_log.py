@@ -142,6 +142,12 @@ class ImpressionLog:
         """The chance that each position is looked at, which is taken for 1 where no rows show it."""
         return self.position_counts()[0].looks()
 
+    @property
+    def lists_all_items(self) -> bool:
+        """Tell whether the rows are so many that an item which they never show cannot have had a fair chance."""
+        rows = self.counts[self.is_random] if self.has_random_rows else self.counts
+        return bool(rows.sum() >= ROWS_TO_LIST_ALL * len(self.item_ids))
+
     def catalogue_size(self, errors: float = 0.0) -> float:
         """Count the items, with those that few random rows have left unlisted, plus so many standard `errors`.
 

@@ -14,6 +14,8 @@ from testbed.protocols.propensity_checks import Fit, judge, propensity_checks
 
 # With fewer, not even the position curve is known.
 FEWEST_RANDOM_CLICKS = 10
+# With fewer, there is no interval.
+FEWEST_USERS = 10
 
 
 class Assumption(StrEnum):
@@ -38,6 +40,7 @@ class Obstacle(StrEnum):
     PARTLY_COVERED = auto()
     FEW_USERS = auto()
     FEW_SCORED_USERS = auto()
+    UNLOGGED_ITEMS = auto()
     NO_SUPPORT = auto()
     EXCESS_SUPPORT = auto()
     FEW_MATCHES = auto()

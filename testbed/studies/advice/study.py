@@ -11,7 +11,7 @@ from testbed.core.finished import Run, Tables
 from testbed.core.kinds import Distinct, PositiveProbability
 from testbed.estimators import DR
 from testbed.models import MF, ClippedRelMF, LikelihoodMF, Model, NaiveMF, RelMF
-from testbed.protocols.assumptions import OF_CLICKS, Assumption, Assumptions, Obstacle
+from testbed.protocols.assumptions import FEWEST_USERS, OF_CLICKS, Assumption, Assumptions, Obstacle
 from testbed.protocols.propensity_checks import Fit
 from testbed.protocols.ranker_value import Jackknife
 from testbed.protocols.source import Source
@@ -117,6 +117,8 @@ def advise(source: Source, advice: Advice) -> Tables:
 
 def _why_no_judge(assumptions: Assumptions) -> str | None:
     log = assumptions.log
+    if np.count_nonzero(log.requests) < FEWEST_USERS:
+        return Obstacle.FEW_USERS.value
     if log.has_random_rows and not (log.clicks & log.is_random).any():
         return Obstacle.FEW_RANDOM_CLICKS.value
     if not log.has_random_rows and assumptions.propensity_fit not in (None, Fit.CONSISTENT):

@@ -64,6 +64,7 @@ def _values(valuation: Valuation) -> pd.DataFrame:
                 "scope": "" if cause else _scope(valuation),
                 "requests_scored": scored,
                 "slots_left_empty": valuation.short_lists.get(label, np.nan),
+                "slots_unlogged": valuation.unlogged.get(label, np.nan),
             }
         )
     return pd.DataFrame(rows)
@@ -84,6 +85,7 @@ def _policy(valuation: Valuation, log: ImpressionLog) -> pd.DataFrame:
         "requests_scored": np.average(valuation.is_scored, weights=log.requests),
         "requests": int(log.requests.sum()),
         "random_requests": _random_requests(valuation, log),
+        "includes_exploration": bool(log.is_explored.all() or not log.has_random_rows),
         "weights": "logged propensities" if valuation.by_propensities else "random rows",
         "has_positions": bool(log.positions.any() or len(log.request_shapes.slots) == 1),
     }

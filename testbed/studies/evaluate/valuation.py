@@ -8,13 +8,12 @@ import numpy as np
 from testbed.core.arrays import Array
 from testbed.data.checks import CLEARLY
 from testbed.data.impression_log import ImpressionLog
-from testbed.protocols.assumptions import Assumption, Assumptions, Obstacle
-from testbed.protocols.ranker_value import NO_ITEM, Jackknife, Value, tally, value_of
+from testbed.protocols.assumptions import FEWEST_USERS, Assumption, Assumptions, Obstacle
+from testbed.protocols.ranker_value import NO_ITEM, UNLOGGED, Jackknife, Value, tally, value_of
 from testbed.protocols.weighted_rows import WeightedRows
 
 # Of the log's requests, the least that the compared rankers must all have scores for.
 LEAST_SCORED = 0.5
-FEWEST_USERS = 10
 FEWEST_MATCHES = 5
 SUPPORT_TOLERANCE = 0.02
 LEAST_SUPPORT = 0.5
@@ -33,13 +32,14 @@ class Valuation:
     """`values` has every estimate that could be worked out, and `withheld` the cause if it must not be given.
 
     `requests` has, for each user, how many requests the values speak for. `policy` is None if the logging policy
-    served no such requests.
+    served no such requests, or has no click in them.
     """
 
     values: dict[str, Value]
     withheld: dict[str, Assumption | Obstacle]
     scored: dict[str, float]
     short_lists: dict[str, float]
+    unlogged: dict[str, float]
     scope: Scope
     requests: Array
     is_scored: Array
@@ -66,6 +66,7 @@ def value_rankers(assumptions: Assumptions, lists: dict[str, Array]) -> Valuatio
         obstacle = Obstacle.FEW_USERS
     values = {}
     short_lists = {}
+    unlogged = {}
     if len(weighted.chances) and not log.clicks.all():
         filled = _requests_by_slot(weighted.rows)
         guesses = _item_relevance(weighted)
@@ -73,13 +74,17 @@ def value_rankers(assumptions: Assumptions, lists: dict[str, Array]) -> Valuatio
             counted = tally(weighted, np.arange(len(weighted.chances), dtype=np.int32), lists[label], filled, guesses)
             values[label] = value_of(counted, weighted, weighted.slot_looks)
             short_lists[label] = float(filled[lists[label] == NO_ITEM].sum() / filled.sum())
+            unlogged[label] = float(filled[lists[label] == UNLOGGED].sum() / filled.sum())
     for label in compared:
-        if cause := obstacle or _against(values[label], weighted):
+        if cause := obstacle or _against(values[label], weighted, unlogged[label]):
             withheld[label] = cause
     requests = log.requests * is_scored if scope == Scope.ALL else weighted.rows.requests
-    policy = None if scope == Scope.EXPLORED_REQUESTS else _policy_clicks(weighted, requests, scope)
+    # The policy's clicks are known only in the requests that chance left to it.
+    policy = None if assumptions.failed(Assumption.LIKE_REQUESTS) else _policy_clicks(weighted, requests, scope)
     by_propensities = assumptions.trusts_propensities
-    return Valuation(values, withheld, scored, short_lists, scope, requests, is_scored, policy, by_propensities)
+    return Valuation(
+        values, withheld, scored, short_lists, unlogged, scope, requests, is_scored, policy, by_propensities
+    )
 
 
 def _shared_users(lists: dict[str, Array], scored: dict[str, float], requests: Array) -> tuple[Array, list[str]]:
@@ -127,11 +132,13 @@ def _item_relevance(weighted: WeightedRows) -> Array:
     return (clicks + PRIOR_LOOKS * mean) / (looks + PRIOR_LOOKS)
 
 
-def _against(value: Value, weighted: WeightedRows) -> Obstacle | None:
-    """Say why this ranker's own rows give no figure.
+def _against(value: Value, weighted: WeightedRows, unlogged: float) -> Obstacle | None:
+    """Say why this ranker's own rows give no figure. `unlogged` is the share of its items that the log never shows.
 
     Support that seems to be missing may be rare rows that were not drawn. Their variance is not in the sample's.
     """
+    if unlogged > (SUPPORT_TOLERANCE if weighted.log.lists_all_items else 1 - LEAST_SUPPORT):
+        return Obstacle.UNLOGGED_ITEMS
     support = value.support.estimate
     looks = weighted.slot_looks[0]
     one_row = weighted.heavy_weight * (looks @ looks) / looks.sum() ** 2 / weighted.rows.requests.sum()
@@ -161,4 +168,5 @@ def _policy_clicks(weighted: WeightedRows, requests: Array, scope: Scope) -> Jac
         weights = requests / np.maximum(served, 1e-9) * (served > 0)
     users = np.arange(len(served))
     totals = weighted.replicated(users, weights * served)
-    return Jackknife(weighted.replicated(users, weights * clicks) / totals) if totals.min() > 1e-9 else None
+    earned = weighted.replicated(users, weights * clicks)
+    return Jackknife(earned / totals) if totals.min() > 1e-9 and earned[0] > 0 else None

@@ -79,13 +79,15 @@ OBSTACLES = {
     Obstacle.NO_EXPLORATION: "the log has neither random rows nor propensities, so it shows only what its own policy "
     "chose. Give a few percent of requests a random slate, and mark it as `columns.random`",
     Obstacle.FEW_RANDOM_CLICKS: "the random rows have fewer than 10 clicks. Collect more random traffic",
-    Obstacle.FAULTY_PROPENSITIES: "the logged propensities do not fit the rows. If each is the chance of an item in "
-    "one slot, set `propensity_of: slot`; or mark random rows as `columns.random`",
+    Obstacle.FAULTY_PROPENSITIES: "the logged propensities do not fit the rows. Check that `propensity_of` says "
+    "what each is the chance of: an item in the `request`, or in one `slot`. Or mark random rows as `columns.random`",
     Obstacle.PARTLY_COVERED: "its propensities do not cover the catalogue. If each is the chance of an item in one "
     "slot, set `propensity_of: slot`. If not, show some random slates",
     Obstacle.FEW_USERS: "fewer than 10 users could count, which gives no interval. Log more users",
     Obstacle.FEW_SCORED_USERS: "its scores cover too few of the log's requests. Score the log's users, under the "
     "log's ids",
+    Obstacle.UNLOGGED_ITEMS: "it ranks items that the log never shows. Write ids as the log does (007 is not 7), and "
+    "leave out items that were not on offer",
     Obstacle.NO_SUPPORT: "the log could not have shown many of the items that it ranks at the top. Score only items "
     "that each user could be shown, under the log's ids, or explore among more",
     Obstacle.EXCESS_SUPPORT: "its items were shown more often than their chances allow. Correct the propensities or "

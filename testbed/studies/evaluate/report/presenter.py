@@ -72,11 +72,20 @@ class EvaluatePresenter(Presenter[EvaluateResult]):
                 yield Finding(subject, f"{_more(gain)}.", "unbiased" if gain.share > 0 else "biased", gain)
             else:
                 yield Finding(subject, f"no clear difference ({_span(gain)}). {_needed(gain)}", "inconclusive", gain)
+        for row in self.result.values.itertuples():
+            if row.slots_unlogged > 0.005 and not row.withheld:
+                text = (
+                    f"{row.ranker} fills {percent(row.slots_unlogged)} of the slots with items that the log never "
+                    "shows. They are taken to earn what its other items do."
+                )
+                yield Finding("Items without a row", text)
         if self.result.given:
             if pd.isna(self.result.policy.clicks):
-                yield Finding(
-                    "The logging policy", "it served no like requests, so it is not compared.", "inconclusive"
-                )
+                text = "the requests that it served are unlike the others, or have no click, so it is not compared."
+                yield Finding("The logging policy", text, "inconclusive")
+            elif self.result.policy.includes_exploration:
+                text = "its figure includes any clicks that its own exploration cost, which a ranker is not charged."
+                yield Finding("The logging policy", text)
             order = (
                 "" if self.result.policy.has_positions else " The log has no positions, so order counts for nothing."
             )
@@ -131,7 +140,8 @@ class EvaluatePresenter(Presenter[EvaluateResult]):
         if policy.scope == Scope.ALL:
             return "On this log"
         if policy.scope.startswith(Scope.EXPLORED_USERS):
-            return f"For the {percent(policy.share_of_users)} of users who get random rows" + self._and_scores()
+            users = f"For the {percent(policy.share_of_users)} of users who get random rows" + self._and_scores()
+            return users + (", each weighted by how many they get" if policy.weights == "random rows" else "")
         if policy.scope.startswith(Scope.EXPLORED_REQUESTS):
             return "For requests like those with random rows" + self._and_scores()
         return f"For the {percent(policy.share_of_users)} of users whom the rankers score"
@@ -149,6 +159,10 @@ class EvaluatePresenter(Presenter[EvaluateResult]):
                     text += f" They cover {percent(row.requests_scored)}."
                 elif row.withheld in (Obstacle.NO_SUPPORT, Obstacle.EXCESS_SUPPORT):
                     text += f" Its support is {number(row.support, 2)}, where 1 is needed."
+                    if self.result.policy.weights == "random rows":
+                        text += " If slots are randomised one by one, log the propensities."
+                elif row.withheld == Obstacle.UNLOGGED_ITEMS:
+                    text += f" They fill {percent(row.slots_unlogged)} of its slots."
                 found.setdefault(text, []).append(row.ranker)
         return found
 
