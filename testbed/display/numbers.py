@@ -7,7 +7,16 @@ from testbed.metrics.names import Metric
 from testbed.metrics.weighted import Reported
 
 MISSING = "–"
-METRIC_TITLES = {"ndcg": "nDCG", "dcg": "DCG", "map": "MAP", "auc": "AUC", "log_loss": "Log loss"}
+METRIC_TITLES = {
+    "ndcg": "nDCG",
+    "dcg": "DCG",
+    "map": "MAP",
+    "auc": "AUC",
+    "pooled_auc": "Pooled AUC",
+    "log_loss": "Log loss",
+    "mse": "MSE",
+    "mae": "MAE",
+}
 WEIGHTING_TITLES = {None: "", "naive": "Naive ", "ips": "IPS ", "snips": "SNIPS "}
 
 

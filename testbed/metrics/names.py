@@ -12,11 +12,16 @@ from testbed.core.arrays import Array
 from testbed.core.errors import suggest
 from testbed.core.kinds import Part
 
-BY_GAIN = ("ndcg", "dcg", "recall", "map", "precision")
+BY_GAIN = ("ndcg", "dcg", "recall", "map", "precision", "f1")
 # These describe the recommended lists, whatever their relevance.
 OF_LISTS = ("coverage", "gini", "popularity")
-WITHOUT_CUTOFF = ("auc", "log_loss")
-LOWER_IS_BETTER = ("log_loss", "gini", "popularity")
+OF_ORDER = (*BY_GAIN, "auc", "pooled_auc")
+# These take a score for a prediction, and are means over cells.
+ERRORS = ("log_loss", "mse", "mae")
+WITHOUT_CUTOFF = ("auc", "pooled_auc", *ERRORS)
+LOWER_IS_BETTER = (*ERRORS, "gini", "popularity")
+# The other names are newer than metrics of users' own, which may bear them.
+RESERVED = r"((naive|ips|snips)_)?(ndcg|dcg|recall|map|precision|coverage|gini|popularity|auc|log_loss)(@\d+)?"
 MAX_CUTOFF = 100_000
 
 
@@ -87,7 +92,7 @@ def stored_metric(written: str | dict[str, Any]) -> Metric:
 def _built_in_or_own(given: Any, info: ValidationInfo) -> Metric | UserMetric:
     if isinstance(given, UserMetric | Mapping) or ":" in str(given):
         metric = UserMetric.model_validate(given, context=info.context)
-        if re.fullmatch(rf"((naive|ips|snips)_)?({'|'.join(BY_GAIN + OF_LISTS + WITHOUT_CUTOFF)})(@\d+)?", metric.name):
+        if re.fullmatch(RESERVED, metric.name):
             raise ValueError(f"'{metric.name}' names a built-in metric. Give yours another label.")
         return metric
     return parse_metric(given)

@@ -1,4 +1,4 @@
-"""DCG, nDCG, recall, precision, AP and AUC for each user. Tied scores get the exact average over all their orders."""
+"""DCG, nDCG, recall, precision, F1, AP and AUC for each user. Ties get the exact average over all their orders."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -76,10 +76,14 @@ class Ranking:
             return precisions @ (1 / np.arange(1, gains.shape[1] + 1))
         if metric.measure == "precision":
             return gains.sum(axis=1) / metric.k
+        if metric.measure == "f1":
+            return 2 * gains.sum(axis=1)
         return gains.sum(axis=1) if metric.measure == "recall" else gains @ discounts(gains.shape[1], self.convention)
 
     def available(self, metric: Metric) -> Array:
-        """What normalises the metric: the best order's DCG for nDCG, and otherwise the total gain."""
+        """What normalises the metric: the best order's DCG for nDCG, and otherwise the total gain, plus k for F1."""
+        if metric.measure == "f1":
+            return self.total_gain + metric.k
         if metric.measure != "ndcg":
             return self.total_gain
         best = self._best_gains[:, : metric.k]

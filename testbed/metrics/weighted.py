@@ -6,7 +6,7 @@ from typing import Literal
 import numpy as np
 
 from testbed.core.arrays import Array
-from testbed.metrics.names import OF_LISTS, Metric
+from testbed.metrics.names import ERRORS, OF_LISTS, Metric
 
 Weighting = Literal["naive", "ips", "snips"]
 
@@ -29,7 +29,7 @@ class Reported:
 
 def reported(metrics: list[Metric], from_clicks: bool) -> list[Reported]:
     def weightings(metric: Metric) -> list[Weighting | None]:
-        if not from_clicks or metric.measure in ("log_loss", *OF_LISTS):
+        if not from_clicks or metric.measure in (*ERRORS, *OF_LISTS):
             return [None]
         if metric.measure == "precision":
             return ["naive", "ips"]

@@ -256,7 +256,7 @@ class Model(Method, family="model"):
 
     def _ranking(self, observed: Observed, seed: Seed) -> Learned:
         """Return the scores that a study ranks by. Unlike those of `fit`, they leave out no cell."""
-        return self.fit(observed, seed).learned
+        return replace(self.fit(observed, seed).learned, approximate=self.scores_approximate_relevance)
 
     def estimates_relevance(self, gain: str) -> bool:
         """Return False if under this gain its scores aim at something other than γ."""

@@ -11,7 +11,7 @@ import pandas as pd
 from scipy import sparse
 from scipy.special import logit
 
-from testbed.core.arrays import Array, indices, row_blocks
+from testbed.core.arrays import Array, indices, row_blocks, sigmoid
 from testbed.core.errors import InputError
 from testbed.core.seeds import Seed
 from testbed.data.cells import CellValues, Factored, Listed, Stored
@@ -23,7 +23,10 @@ STORAGE: dict[str, type[CellValues]] = {"factored": Factored, "stored": Stored, 
 
 @dataclass(frozen=True)
 class Learned:
-    """What fitting found. With `logits`, σ(score) is the chance of relevance; with `probabilities`, the score."""
+    """What fitting found. With `logits`, σ(score) is the chance of relevance; with `probabilities`, the score.
+
+    `approximate` scores estimate it too, but may stray beyond 0 and 1. Only studies set that, and it is not saved.
+    """
 
     values: CellValues
     logits: bool = False
@@ -32,10 +35,14 @@ class Learned:
     trials: int = 0
     probabilities: bool = False
     converged: bool = True
+    approximate: bool = False
 
     @property
     def gives_chances(self) -> bool:
         return self.logits or self.probabilities
+
+    def as_chances(self, scores: Array) -> Array:
+        return sigmoid(scores.astype(float)) if self.logits else np.clip(scores, 0, 1)
 
     def as_logits(self, scores: Array) -> Array:
         """A certain prediction would have an infinite log loss, so it is moved just inside."""
@@ -113,6 +120,7 @@ class Fitted:
         """
         details = dict(vars(self.learned))
         values = details.pop("values")
+        del details["approximate"]
         if not isinstance(values, tuple(STORAGE.values())):
             values = Stored(self.scores())
         storage = next(name for name, kind in STORAGE.items() if isinstance(values, kind))

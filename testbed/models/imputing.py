@@ -5,7 +5,7 @@ from typing import Any, TypeGuard, TypeVar
 
 import numpy as np
 
-from testbed.core.arrays import Array, sigmoid
+from testbed.core.arrays import Array
 from testbed.core.errors import FitError, InputError
 from testbed.core.seeds import Seed
 from testbed.data.cells import CellValues, Factored, Mapped, Stored
@@ -64,13 +64,9 @@ def _fitted(model: Imputer, observed: Observed, seed: Seed) -> CellValues:
     learned = model.fit(replace(observed, previous=None), seed).learned
     if not (learned.gives_chances or model.scores_approximate_relevance):
         raise FitError(f"The scores of '{model.name}' are no estimate of relevance. Choose another `imputation`.")
-
-    def as_chances(scores: Array) -> Array:
-        return sigmoid(scores.astype(float)) if learned.logits else np.clip(scores, 0, 1)
-
     if _is_by_item(learned.values):
-        return Stored(as_chances(learned.values.matrix))
-    return Mapped(learned.values, as_chances)
+        return Stored(learned.as_chances(learned.values.matrix))
+    return Mapped(learned.values, learned.as_chances)
 
 
 def _is_by_item(values: CellValues) -> TypeGuard[Stored]:

@@ -1,5 +1,6 @@
 """Read the training and test files of a `data` section into one set of ids."""
 
+import math
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 
@@ -53,6 +54,10 @@ class Dataset:
         """What the rows of a log of impressions say of how it was collected."""
         assert self.log
         return Assumptions(self.log)
+
+    @property
+    def most_candidates(self) -> int:
+        return math.prod(self.observed.shape) if self.tested is None else self.tested.nnz
 
     def lacks(self, propensity: Propensity | None) -> bool:
         needs_truth = isinstance(propensity, KnownPropensity) and not isinstance(propensity, Auto)

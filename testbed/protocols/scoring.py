@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 import numpy as np
 import pandas as pd
 
-from testbed.core.arrays import Array, indices, softplus
+from testbed.core.arrays import Array, indices
 from testbed.core.errors import InputError
 from testbed.core.kinds import Distinct, Options
 from testbed.core.parallel import ordered_map
@@ -15,7 +15,8 @@ from testbed.core.seeds import Seed
 from testbed.data.cells import CellValues
 from testbed.data.observed import item_clicks
 from testbed.metrics.lists import gini, top_items
-from testbed.metrics.names import BY_GAIN, OF_LISTS, AnyMetric, Metric, UserMetric, as_metric
+from testbed.metrics.names import BY_GAIN, ERRORS, OF_LISTS, AnyMetric, Metric, UserMetric, as_metric
+from testbed.metrics.pooled import cell_errors, mean_over_cells, pooled_auc
 from testbed.metrics.ranking import Convention, Ranking
 from testbed.metrics.weighted import Reported, from_weighted_gains, reported
 from testbed.models.fitted import Learned
@@ -26,8 +27,8 @@ SAITO_RARE_CLICKS = 500
 
 class Scoring(Options):
     metrics: Annotated[list[AnyMetric], Distinct] = [Metric("ndcg", 10), Metric("recall", 10), Metric("log_loss")]
-    """ndcg, dcg, recall, map, precision, coverage, gini or popularity, each @k; auc; log_loss; or your own class.
-    The first leads the report."""
+    """ndcg, dcg, recall, map, precision, f1, coverage, gini or popularity, each @k; auc, which is per user;
+    pooled_auc; log_loss, mse or mae; or your own class. The first leads the report."""
     gain: Gain = "fresh"
     """In a world, an unclicked item's gain: `fresh` is γ; `realised` is the chance of relevance given no click."""
     convention: Convention = "standard"
@@ -76,10 +77,14 @@ def rare_items(clicks: Array, convention: Convention) -> Array:
     return clicks <= levels[np.abs(np.cumsum(counts) - len(clicks) / 2).argmin()]
 
 
-def why_no_log_loss(learned: Learned, split: Split) -> str:
+def why_no_value(metric: Metric, learned: Learned, split: Split) -> str:
+    if metric.measure not in ERRORS:
+        return ""
     if split.held_out:
         return "held-out clicks do not show which items are irrelevant"
-    return "" if learned.gives_chances else "its scores are not probabilities"
+    if metric.measure == "log_loss":
+        return "" if learned.gives_chances else "its scores are not probabilities"
+    return "" if learned.gives_chances or learned.approximate else "its scores only rank"
 
 
 def evaluate(learned: Learned, split: Split, scoring: Scoring, slices: dict[str, Array]) -> dict[str, UserScores]:
@@ -106,7 +111,8 @@ class _Sums:
     """The last axis of each array is a block's users.
 
     A metric that is normalised across users has two rows: its numerator and its denominator.
-    A metric of the lists has k rows: the listed items, or −1.
+    A metric of the lists has k rows: the listed items, or −1. Pooled AUC alone has a column for each cell: its user,
+    score and gain.
     """
 
     tested: Array
@@ -136,16 +142,23 @@ def _block_sums(
                 by_metric[each][: lists.shape[1]] = np.where(lists >= 0, items[lists], -1).T
             elif each.metric.measure == "own":
                 by_metric[each] = _own_values(plugins[each.metric.name], scores, gains, candidates)
-            elif each.metric.measure != "log_loss":
+            elif each.metric.measure == "pooled_auc":
+                users = rows.start + np.nonzero(candidates)[0]
+                by_metric[each] = np.array([users, scores[candidates], gains[candidates]])
+            elif each.metric.measure not in ERRORS:
                 by_metric[each] = plain.per_user(each.metric)
-            elif why_no_log_loss(learned, split):
+            elif why_no_value(each.metric, learned, split):
                 by_metric[each] = np.zeros((2, len(scores)))
             else:
-                logits = learned.as_logits(scores)
-                total = (softplus(logits) - gains * logits).sum(axis=1, where=candidates)
-                by_metric[each] = np.array([total, candidates.sum(axis=1)])
+                errors = _errors(each.metric.measure, learned, scores, gains)
+                by_metric[each] = np.array([errors.sum(axis=1, where=candidates), candidates.sum(axis=1)])
         sums[part] = _Sums(np.asarray(candidates.any(axis=1)), by_metric)
     return sums
+
+
+def _errors(measure: str, learned: Learned, scores: Array, gains: Array) -> Array:
+    predictions = learned.as_logits(scores) if measure == "log_loss" else learned.as_chances(scores)
+    return cell_errors(measure, predictions, gains, are_chances=True)
 
 
 def _own_values(metric: UserMetric, scores: Array, gains: Array, candidates: Array) -> Array:
@@ -183,19 +196,13 @@ def _user_scores(blocks: list[_Sums], split: Split, scoring: Scoring, in_slice: 
             counted = tested & users
             by_user[users] = from_weighted_gains(each.metric, each.weighting, found, available)
             denominators[each] = len(found) if each.metric.measure in ("dcg", "precision") else available.sum()
-        elif each.metric.measure == "log_loss":
-            by_user = _per_cell(*by_user)
+        elif each.metric.measure in ERRORS:
+            by_user = mean_over_cells(*by_user)
+        elif each.metric.measure == "pooled_auc":
+            by_user = pooled_auc(by_user[0].astype(int), by_user[1], by_user[2], len(tested))
         elif each.metric.measure in OF_LISTS:
             by_user = _of_lists(each.metric.measure, by_user, split, in_slice)
         if scoring.empty_users == "zero" and each.metric.measure in BY_GAIN:
             by_user = np.where(counted & np.isnan(by_user), 0, by_user)
         values[each] = by_user
     return UserScores(tested, values, denominators)
-
-
-def _per_cell(total: Array, cells: Array) -> Array:
-    """The mean over cells plus each user's pull on it, since users differ in their number of cells."""
-    if not cells.any():
-        return np.full(len(cells), np.nan)
-    mean = total.sum() / cells.sum()
-    return np.where(cells > 0, mean + (total - mean * cells) / cells[cells > 0].mean(), np.nan)

@@ -41,7 +41,7 @@ def fit_at_best(source: Source, model: Model, scoring: Scoring, replication: int
             return math.nan  # Some scores are not finite.
 
     selection = Selection(Region.everything(split.observed.shape, seed), judge)
-    learned = model._selected_by(selection).fit(split.observed, seed).learned
+    learned = model._selected_by(selection)._ranking(split.observed, seed)
     return {"runs_at_best": metric_rows(evaluate(learned, split, scoring, slices), learned, split)}
 
 

@@ -15,7 +15,7 @@ from testbed.models.selection import Rule
 from testbed.protocols.draws import draw_seed
 from testbed.protocols.heavy_weights import weight_tails
 from testbed.protocols.log_splits import data_split
-from testbed.protocols.scoring import Scoring, UserScores, evaluate, item_slices, why_no_log_loss
+from testbed.protocols.scoring import Scoring, UserScores, evaluate, item_slices, why_no_value
 from testbed.protocols.source import Source
 from testbed.protocols.splits import Split, world_split
 from testbed.protocols.supply import observe_for, with_privileges
@@ -81,7 +81,9 @@ def metric_rows(scores: dict[str, UserScores], learned: Learned, split: Split) -
     rows = pd.concat(
         [slice_scores.means().assign(slice=part) for part, slice_scores in scores.items()], ignore_index=True
     )
-    rows["note"] = np.where(rows.metric == "log_loss", why_no_log_loss(learned, split), "")
+    rows["note"] = rows.metric.map(
+        {each.name: why_no_value(each.metric, learned, split) for each in scores["all"].values}
+    )
     return rows[["metric", "slice", "value", "users", "users_left_out", "note"]]
 
 

@@ -14,7 +14,7 @@ import pandas as pd
 from testbed.core.finished import label_of
 from testbed.core.intervals import LEVEL
 from testbed.core.privileges import Privileges
-from testbed.metrics.names import BY_GAIN, stored_metric
+from testbed.metrics.names import OF_ORDER, stored_metric
 from testbed.metrics.weighted import Reported, reported_by_name
 from testbed.studies.base import Result
 from testbed.studies.benchmark.conclusions import (
@@ -32,7 +32,7 @@ from testbed.studies.benchmark.conclusions import (
 )
 from testbed.studies.benchmark.without_factors import find_idle_factors
 
-CAPPED = (*BY_GAIN, "auc", "log_loss")
+CAPPED = (*OF_ORDER, "log_loss", "mse")
 # As a share of the ceiling's score.
 NEAR_CEILING = 0.03
 SIZE_KEYS = ("world.users", "world.items", "world.exposure.level", "world.max_users")

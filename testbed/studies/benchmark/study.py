@@ -1,5 +1,6 @@
 """The `benchmark` section: its options, checks and tasks."""
 
+import math
 from collections.abc import Iterator
 from functools import partial
 from typing import Annotated, Self
@@ -7,9 +8,10 @@ from typing import Annotated, Self
 import pandas as pd
 from pydantic import Field
 
-from testbed.core.costs import Size
+from testbed.core.costs import Cost, Size
 from testbed.core.finished import Run, Tables
 from testbed.core.kinds import Distinct
+from testbed.metrics.names import Metric
 from testbed.models import WMF, ExpoMF, IPSPopularity, Model, NaiveMF, Popularity, Random, RelMF
 from testbed.models.selection import Rule
 from testbed.protocols.collection import JudgedOn
@@ -84,6 +86,7 @@ class Benchmark(Scoring, Study):
         scoring = Scoring(**{name: getattr(self, name) for name in Scoring.model_fields})
         for model in self.models:
             cost = model.fitting_cost(size)
+            cost = Cost(cost.memory + self._memory_for_pooling(source), cost.work)
             rule = self.select if model._is_tuned() else None
             for replication in range(self.replications):
                 title = f"model {model.name}, replication {replication}"
@@ -92,6 +95,12 @@ class Benchmark(Scoring, Study):
                 yield Task(fit, (source, entrant, scoring, replication, rule), cost, title, tags, FAILED)
                 if self.best_by_gamma and model._is_tuned() and not model.needs().relevance:
                     yield Task(fit_at_best, (source, model, scoring, replication), cost, f"{title}, at its best", tags)
+
+    def _memory_for_pooling(self, source: Source) -> float:
+        """Pooled AUC sorts all candidates at once."""
+        if Metric("pooled_auc") not in self.named:
+            return 0
+        return 140 * (source.dataset.most_candidates if source.data else math.prod(source.shape()))
 
     @classmethod
     def summarise(cls, outputs: Outputs) -> Tables:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from testbed.display.numbers import count, fixed, listing, metric_title
 from testbed.display.words import failed_in_words, given_in_words, some_of
-from testbed.metrics.names import BY_GAIN
+from testbed.metrics.names import OF_ORDER
 from testbed.studies.benchmark.conclusions import Comparison, Direction, Leader
 from testbed.studies.benchmark.result import BenchmarkResult
 from testbed.studies.benchmark.without_factors import NEGLIGIBLE
@@ -17,7 +17,7 @@ def sentences(result: BenchmarkResult) -> Iterator[str]:
         yield failed_in_words(result.run.title(model.model), model.failed, model.fits, "fit")
     if result.lead is None:
         return
-    verb = "ranks items" if result.lead.metric.measure in (*BY_GAIN, "auc") else "scores"
+    verb = "ranks items" if result.lead.metric.measure in OF_ORDER else "scores"
     said = [_comparison(result, each, verb) for each in result.comparisons[:1]]
     if leader := result.leader(result.lead, "all"):
         said.append(_leader(result, leader, verb))
