@@ -6,6 +6,7 @@ from testbed.core.errors import InputError
 from testbed.protocols.options import Data
 from testbed.readers.columns import CONTEXT, plain
 from testbed.readers.events import Events, read_events
+from testbed.readers.lists import json_lists
 from testbed.readers.tables import column_names
 
 EVALUATE = "To learn what rankers would earn from a production log, use `testbed evaluate LOG SCORES…`."
@@ -13,13 +14,13 @@ EVALUATE = "To learn what rankers would earn from a production log, use `testbed
 
 def read_test(data: Data) -> Events:
     assert data.test
-    names = set(map(plain, column_names(data.test, data.separator)))
+    names = set() if json_lists(data.test) else set(map(plain, column_names(data.test, data.separator)))
 
     def has(role: str) -> bool:
         given = getattr(data.columns, role)
         return bool(names & ({plain(given)} if given else CONTEXT[role]))
 
-    if has("random") and data.candidates != "all":
+    if has("random") and data.candidates not in ("all", "complete"):
         others = {role: "none" for role in (*CONTEXT, "time") if role != "random"}
         form = data.model_copy(update={"impressions": True, "columns": data.columns.model_copy(update=others)})
         return _random_rows(read_events(data.test, form, clicks=data.clicks or ()))

@@ -30,9 +30,10 @@ from testbed.readers.columns import (
     take_header,
 )
 from testbed.readers.context import Context, read_context, read_times
-from testbed.readers.files import InputFile, decode
+from testbed.readers.files import InputFile
 from testbed.readers.formats import ClickFormat, LogFormat
 from testbed.readers.layout import is_number
+from testbed.readers.lists import Lists, json_lists, text_lists
 from testbed.readers.matrices import has_row_names, read_npy
 from testbed.readers.tables import Sheet, read_table, spelled
 
@@ -105,8 +106,10 @@ def _read_events(file: InputFile, form: LogFormat, holds_scores: bool, clicks: t
         return _from_matrix(file, read_npy(file), "NumPy array")
     if file.suffix == ".npz":
         return _from_matrix(file, _read_sparse(file), "SciPy sparse matrix")
+    if (lists := json_lists(file)) is not None:
+        return _from_lists(file, lists)
     if form.layout in ("lists", "counted_lists"):
-        return _from_lists(file, form)
+        return _from_lists(file, text_lists(file, form))
     table = read_table(file, form.separator)
     unclear = form.header is None and table.header is None and first_row(table, form.columns) == "numbering"
     if form.layout == "matrix" or (form.layout is None and not for_logs and _looks_like_matrix(table, file)):
@@ -178,24 +181,11 @@ def _from_grid(file: InputFile, table: Sheet, form: LogFormat, holds_scores: boo
     )
 
 
-def _from_lists(file: InputFile, form: LogFormat) -> Events:
-    lines = decode(file.read_bytes(), file.name).replace(form.separator or " ", " ").rstrip().splitlines()
-    names, lengths, listed = [], [], []
-    for number, line in enumerate(lines[1:] if form.header else lines):
-        first, *items = line.split() or [""]
-        if form.layout == "counted_lists" and first != str(len(items)):
-            place = f"{file}, line {number + (2 if form.header else 1)}"
-            raise InputError(
-                f"{place}: the count is '{first:.40}', but {len(items)} items follow. Correct it or `layout`."
-            )
-        if first:
-            names.append(first if form.layout == "lists" else str(number))
-            lengths.append(len(items))
-            listed.append(pa.array(items, pa.string()))
-    if not any(lengths):
+def _from_lists(file: InputFile, lists: Lists) -> Events:
+    if not any(lengths := [len(items) for _, items in lists]):
         raise InputError(f"{file} lists no item. Set `separator` if spaces do not part the items.")
-    user_ids, users = _encode(pa.chunked_array([names]))
-    item_ids, codes = _encode(pa.chunked_array(listed))
+    user_ids, users = _encode(pa.chunked_array([[user for user, _ in lists]]))
+    item_ids, codes = _encode(pa.chunked_array([items for _, items in lists], pa.string()))
     return Events(
         file.name, "a list of items for each user", user_ids, item_ids, np.repeat(users, lengths), codes, None
     )

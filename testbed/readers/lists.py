@@ -1,0 +1,43 @@
+"""Files that list each user's items."""
+
+import json
+
+from testbed.core.errors import InputError
+from testbed.readers.files import InputFile, decode
+from testbed.readers.formats import LogFormat
+
+# Each user's id, with the ids of their items.
+Lists = list[tuple[str, list[str]]]
+
+
+def json_lists(file: InputFile) -> Lists | None:
+    """Read `{user: [items]}`. Give None for any other file."""
+    if file.suffix != ".json":
+        return None
+    try:
+        found = json.loads(decode(file.read_bytes(), file.name), object_pairs_hook=tuple, parse_int=str, parse_float=str)
+    except (ValueError, RecursionError):
+        return None
+    if not (isinstance(found, tuple) and all(isinstance(items, list) for _, items in found)):
+        return None
+    for user, items in found:
+        if not (user and all(item and isinstance(item, str) for item in items)):
+            raise InputError(f"{file}, user '{user:.40}': an id is empty, or is no text or number. Correct it.")
+    if {user.lower() for user, _ in found} & {"user", "user_id", "userid"}:
+        raise InputError(f"{file} has a list for each column. Save it as CSV, or as a list for each user.")
+    return list(found)
+
+
+def text_lists(file: InputFile, form: LogFormat) -> Lists:
+    lines = decode(file.read_bytes(), file.name).replace(form.separator or " ", " ").rstrip().splitlines()
+    lists = []
+    for number, line in enumerate(lines[1:] if form.header else lines):
+        first, *items = line.split() or [""]
+        if form.layout == "counted_lists" and first != str(len(items)):
+            place = f"{file}, line {number + (2 if form.header else 1)}"
+            raise InputError(
+                f"{place}: the count is '{first:.40}', but {len(items)} items follow. Correct it or `layout`."
+            )
+        if first:
+            lists.append((first if form.layout == "lists" else str(number), items))
+    return lists
