@@ -35,6 +35,7 @@ DECOMPRESS: dict[str, Callable[[bytes], bytes]] = {
 DRAW = "{draw}"
 WHERE_TO_OBTAIN = {
     ("coat", ".ascii"): "Coat is at https://www.cs.cornell.edu/~schnabts/mnar/",
+    ("kuairec",): "KuaiRec is at https://kuairec.com, and docs/real-data.md names its files",
     ("ml-", "movielens", "u.data"): "MovieLens is at https://grouplens.org/datasets/movielens/",
     ("yahoo", "ydata-ymusic"): "Yahoo! R3 needs a signed agreement with Yahoo's Webscope programme",
 }

@@ -15,7 +15,9 @@ def json_lists(file: InputFile) -> Lists | None:
     if file.suffix != ".json":
         return None
     try:
-        found = json.loads(decode(file.read_bytes(), file.name), object_pairs_hook=tuple, parse_int=str, parse_float=str)
+        found = json.loads(
+            decode(file.read_bytes(), file.name), object_pairs_hook=tuple, parse_int=str, parse_float=str
+        )
     except (ValueError, RecursionError):
         return None
     if not (isinstance(found, tuple) and all(isinstance(items, list) for _, items in found)):

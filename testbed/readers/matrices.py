@@ -18,6 +18,7 @@ from testbed.readers.tables import YES_NO, Sheet, read_table
 # The names of a matrix's rows and of its columns; empty where it has none.
 Names = tuple[list[str], list[str]]
 NOT_A_PROBABILITY = "is not a probability. Every cell must lie between 0 and 1; remove any ids."
+NO_GAPS = "Correct it: a matrix can have no gaps, so fill them in or drop their rows."
 
 
 def read_npy(file: InputFile) -> Array:
@@ -27,7 +28,7 @@ def read_npy(file: InputFile) -> Array:
         raise InputError(f"{file} is not a .npy file of numbers. Write it with numpy.save.") from None
     if matrix.ndim != 2 or not matrix.size or matrix.dtype.kind not in "biuf":
         raise InputError(f"{file} holds {matrix.dtype} of shape {matrix.shape}. Save numbers as users × items.")
-    _require(file, matrix, np.isfinite(matrix), "is not a number. Correct it.")
+    _require(file, matrix, np.isfinite(matrix), f"is not a number. {NO_GAPS}")
     return matrix
 
 
@@ -115,7 +116,7 @@ def _from_table(table: Sheet) -> tuple[Array, list[str], list[str]]:
     named_rows = has_row_names(table)
     columns = []
     for index in range(named_rows, len(table.columns)):
-        columns.append(table.numbers(index))
+        columns.append(table.numbers(index, NO_GAPS))
         table.require((columns[-1] >= 0) & (columns[-1] <= 1), index, NOT_A_PROBABILITY)
     row_names = list(map(str, table.columns[0].to_pylist())) if named_rows else []
     return np.column_stack(columns), row_names, (table.header or [])[named_rows:]

@@ -13,6 +13,7 @@ from testbed.data.observed import ClickNoise
 from testbed.readers.files import File
 from testbed.readers.matrices import in_order_of, read_probabilities, require_shape
 from testbed.worlds.exposure import Exposure, Popularity, Ranked, Traffic, expose, require_possible
+from testbed.worlds.observed_relevance import ObservedRelevance
 from testbed.worlds.positions import Positions
 from testbed.worlds.relevance import Latents, LowRank, Relevance
 from testbed.worlds.world import BlockMaker, World
@@ -90,7 +91,7 @@ class Recipe(Part, family="world"):
 
 
 class Synthetic(Recipe, kind="synthetic"):
-    """Generated relevance and exposure.
+    """Generated exposure, on relevance that is generated or read from a file.
 
     `build` gives a world whose θ and γ are users × items.
 
@@ -107,6 +108,16 @@ class Synthetic(Recipe, kind="synthetic"):
     """How γ is made."""
     exposure: Exposure = Popularity()
     """How θ is made."""
+
+    @model_validator(mode="after")
+    def _sized_by_its_file(self) -> Self:
+        if isinstance(self.relevance, ObservedRelevance):
+            for name, size in zip(("users", "items"), self.relevance.shape(), strict=True):
+                if name in self.model_fields_set and getattr(self, name) != size:
+                    raise ValueError(f"{self.relevance.path} has {size:,} {name}. Remove `{name}`, or cut the file.")
+                # The options are frozen only once they are whole.
+                object.__setattr__(self, name, size)
+        return self
 
     @model_validator(mode="after")
     def _possible(self) -> Self:
@@ -132,6 +143,9 @@ class Synthetic(Recipe, kind="synthetic"):
     def shape(self) -> tuple[int, int]:
         return self.users, self.items
 
+    def guesses(self) -> tuple[str, ...]:
+        return self.relevance.guesses() if self.relevance.is_built_in else ()
+
     def why_no_posterior(self) -> str | None:
         if not self.is_built_in or self.relevance.kind != "low_rank":
             return "its prior is that of a `synthetic` world with `low_rank` relevance"
@@ -150,6 +164,8 @@ class Synthetic(Recipe, kind="synthetic"):
     def estimated_size(self) -> Size:
         users, items = self.shape()
         resident = 8 * (users + items) * getattr(self.relevance, "rank", 0)
+        if isinstance(self.relevance, ObservedRelevance):
+            resident = 16 * users * items
         if resident > 1e9 or not (self.exposure.is_built_in and self.relevance.is_built_in):
             return Size(users, items, users * items / 10, resident, theta_by_cell=True)
         # The first users stand for all; they are the most active, so this errs on the high side.
