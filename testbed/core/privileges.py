@@ -4,6 +4,7 @@ from typing import Any, Self
 
 TRUE_THETA, DISTORTED_THETA = "true θ", "distorted θ"
 TRUE_GAMMA, TRUE_PRIOR, IMPRESSIONS = "true γ", "true prior", "impressions"
+RANDOM_SAMPLE = "outcomes of a random sample"
 
 
 class Privileges(str):
@@ -38,6 +39,10 @@ class Privileges(str):
     @property
     def impressions(self) -> bool:
         return IMPRESSIONS in self
+
+    @property
+    def random_sample(self) -> bool:
+        return RANDOM_SAMPLE in self
 
     @property
     def is_reference(self) -> bool:

@@ -34,6 +34,7 @@ TITLES = {
     "item_knn": "Item-kNN",
     "joint_mf": "Joint MF",
     "mfdu": "MF-DU",
+    "shifted_mf": "Shifted MF",
 }
 # By the end of a key. Any other key is spelled out.
 KEY_TITLES = {

@@ -15,6 +15,7 @@ from testbed.core.kinds import explain
 from testbed.data.cells import Listed
 from testbed.data.impression_log import ImpressionLog
 from testbed.data.observed import Observed
+from testbed.data.ratings import Ratings
 from testbed.data.requests import Late, gather
 from testbed.readers.columns import STAR_NAMES, plain
 from testbed.readers.events import Events, read_events
@@ -33,6 +34,12 @@ class Pairs:
     propensities: Array | None
     note: str
     guesses: tuple[str, ...]
+    # Set for ratings.
+    outcomes: Array | None = None
+
+    def ratings(self, item_count: int) -> Ratings:
+        users, items = (part.astype(np.int32) for part in np.divmod(self.keys, item_count))
+        return Ratings(users, items, 1.0 * self.clicked if self.outcomes is None else self.outcomes)
 
     def matrix(self, chosen: Array, shape: tuple[int, int]) -> sparse.csr_array:
         """Ones at the chosen pairs, which are already in CSR order."""
@@ -44,9 +51,9 @@ class Pairs:
     def observed(self, user_ids: pd.Index, item_ids: pd.Index) -> Observed:
         shape = len(user_ids), len(item_ids)
         clicks = self.matrix(self.clicked, shape)
-        if self.propensities is None:
-            return Observed(clicks, user_ids, item_ids)
-        return Observed(clicks, user_ids, item_ids, logged(self.keys, self.propensities, shape[1]))
+        theta = None if self.propensities is None else logged(self.keys, self.propensities, shape[1])
+        rated = None if self.outcomes is None else self.ratings(shape[1]).impressions(shape[0], self.propensities)
+        return Observed(clicks, user_ids, item_ids, theta, impressions=rated)
 
 
 def logged(keys: Array, propensities: Array, items: int) -> Listed:

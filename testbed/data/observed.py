@@ -13,6 +13,7 @@ from testbed.core.arrays import Array
 from testbed.core.kinds import Options, Probability
 from testbed.data.cells import CellValues, Factored, Mapped
 from testbed.data.impressions import Impressions
+from testbed.data.ratings import RandomSample, Scale
 
 
 class ClickNoise(Options):
@@ -41,13 +42,15 @@ class Observed:
     `theta` is users × items. It need not be stored whole, but `np.asarray`, arithmetic and indexing work on it, and on
     `imputed` and `gamma`. `note` says what was read, if they come from a log. In a feedback loop `previous` is what the
     model's last fit gave, to start from: `Factored`, if it gave that. `theta_is_estimated` is true if θ was worked out
-    from these very clicks. The rest is None unless the model's class asks:
+    from these very clicks. `rating_scale` has the `low` and `high` of ratings that are to be predicted, as 0 to 1.
+    The rest is None unless the model asks:
 
     | Set | To get |
     |---|---|
     | `uses_impressions = True` | `impressions`, whose arrays have an entry for each row of what was shown |
     | `uses_imputation = True` | `impressions`, and a guess at γ as `imputed` |
     | `uses_relevance = True` | The true γ as `gamma`, in a world |
+    | `propensity: naive_bayes` | `random_sample`, whose `ratings` have `users`, `items` and `outcomes` |
 
     >>> observed = read_log(pd.DataFrame({"user": ["ann", "bob"], "item": ["tea", "jam"]}))
     >>> list(observed.user_ids), list(observed.item_ids), observed.clicks.toarray().tolist()
@@ -66,6 +69,8 @@ class Observed:
     gamma: CellValues | None = None
     prior: Any = None
     theta_is_estimated: bool = False
+    rating_scale: Scale | None = None
+    random_sample: RandomSample | None = None
 
     def __post_init__(self) -> None:
         for values in self.theta, self.imputed, self.previous, self.gamma:

@@ -6,7 +6,7 @@ from testbed.core.privileges import Privileges
 
 
 def marked(title: str, given: Collection[Privileges]) -> str:
-    """Add * for θ, ¶ for impressions, and ** for a model that is only a yardstick."""
+    """Add * for θ, ¶ for impressions, § for a random sample, and ** for a model that is only a yardstick."""
     if any(each.is_reference for each in given):
         stars = "**"
     elif any(each.theta for each in given):
@@ -14,7 +14,8 @@ def marked(title: str, given: Collection[Privileges]) -> str:
     else:
         stars = ""
     pilcrow = "¶" if any(each.impressions for each in given) else ""
-    return f"{title} {stars}{pilcrow}".rstrip()
+    section = "§" if any(each.random_sample for each in given) else ""
+    return f"{title} {stars}{pilcrow}{section}".rstrip()
 
 
 def marks_key(given: Collection[Privileges]) -> str:
@@ -26,6 +27,8 @@ def marks_key(given: Collection[Privileges]) -> str:
         key += " * Given the true θ."
     if any(each.impressions for each in given):
         key += " ¶ Given the impressions: what was shown and not clicked."
+    if any(each.random_sample for each in given):
+        key += " § Given the outcomes of a random sample."
     secrets = {
         "the true γ": any(each.gamma for each in given),
         "the world's own prior": any(each.prior for each in given),

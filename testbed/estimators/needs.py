@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Self
 from pydantic import model_validator
 
 from testbed.core.kinds import Part
-from testbed.core.privileges import TRUE_GAMMA, TRUE_PRIOR, Privileges
+from testbed.core.privileges import RANDOM_SAMPLE, TRUE_GAMMA, TRUE_PRIOR, Privileges
 from testbed.data.observed import Observed
 from testbed.estimators.imputations import Imputation, ImputedFrom, as_imputation
 from testbed.estimators.propensities import Auto, Propensity
@@ -31,7 +31,8 @@ class Needs:
     """What a method needs beyond the clicks.
 
     `propensity` is where its θ comes from, and `relevance` is the true γ. `imputer` is the prediction or the model
-    behind its ĝ. `prior` is that of the world's generator.
+    behind its ĝ. `prior` is that of the world's generator. `sample_share` is the share of the random cells that it
+    reads itself.
     """
 
     propensity: Propensity | None = None
@@ -41,6 +42,13 @@ class Needs:
     imputer: Any = None
     imputed_from: ImputedFrom | None = None
     prior: bool = False
+    sample_share: float = 0.0
+
+    @property
+    def random_share(self) -> float:
+        """The share of the randomly exposed cells that it needs, for itself, its θ or its ĝ."""
+        of_imputer = self.imputer.needs().random_share if isinstance(self.imputer, Method) else 0.0
+        return max(self.sample_share, of_imputer, self.propensity.random_share if self.propensity else 0.0)
 
     def imputation_source(self, default: ImputedFrom) -> str:
         """`prediction`, or what the imputing model is fitted on. It is empty without an imputation."""
@@ -60,7 +68,8 @@ class Needs:
         sources = [self.propensity, self.imputer.needs().propensity if isinstance(self.imputer, Method) else None]
         theta = next((source.privilege for source in sources if source and source.privilege), "")
         knows_gamma = self.relevance or (isinstance(self.imputer, Prediction) and self.imputer.follows_relevance)
-        return str(Privileges.of(theta, TRUE_GAMMA if knows_gamma else "", TRUE_PRIOR if self.prior else ""))
+        known = {TRUE_GAMMA: knows_gamma, TRUE_PRIOR: self.prior, RANDOM_SAMPLE: self.random_share}
+        return str(Privileges.of(theta, *(name for name, is_known in known.items() if is_known)))
 
 
 class Method(Part):

@@ -1,9 +1,11 @@
 """Where an estimator's θ comes from: the truth, a distortion of it, or the clicks."""
 
+import math
 from abc import abstractmethod
 from typing import Annotated, ClassVar
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
 from pydantic import Field
 from scipy import sparse
@@ -13,8 +15,11 @@ from testbed.core.costs import Size
 from testbed.core.errors import InputError
 from testbed.core.kinds import Part, Positive, PositiveProbability, Power, Probability
 from testbed.core.seeds import Seed
-from testbed.data.cells import CellValues, Factored, Mapped, Stored, as_cell_values
+from testbed.data.cells import CellValues, Factored, Listed, Mapped, Stored, as_cell_values, cell_keys
 from testbed.data.observed import Observed, item_clicks
+from testbed.data.ratings import Ratings, Scale
+
+SampleShare = Annotated[float, Field(gt=0, le=0.9)]
 
 
 class Propensity(Part, family="propensity"):
@@ -23,6 +28,11 @@ class Propensity(Part, family="propensity"):
     @abstractmethod
     def resolve(self, observed: Observed, seed: Seed) -> CellValues:
         """θ for every cell. `seed` is the same in every replication."""
+
+    @property
+    def random_share(self) -> float:
+        """The share of the randomly exposed cells whose outcomes it must be given."""
+        return 0.0
 
     def _reads_clicks(self, observed: Observed) -> bool:
         return not isinstance(self, KnownPropensity) or observed.theta is None
@@ -174,6 +184,49 @@ class LowRankEstimate(EstimatedPropensity, kind="low_rank"):
     def estimate(self, clicks: sparse.csr_array) -> CellValues | ArrayLike:
         basis = leading_directions(clicks, self.rank)
         return _floored(Factored(clicks @ basis / self.relevance, basis), self.floor)
+
+
+class NaiveBayes(Propensity, kind="naive_bayes"):
+    """θ̂ = P(outcome given shown) × P(shown) / P(outcome), the last from a random sample (Schnabel et al. 2016)."""
+
+    share: SampleShare = 0.05
+    """The sample's share of the random test, which is then not scored; in a world, of all cells."""
+
+    @property
+    def random_share(self) -> float:
+        return self.share
+
+    def _reads_clicks(self, observed: Observed) -> bool:
+        return False
+
+    def resolve(self, observed: Observed, seed: Seed) -> CellValues:
+        """Cells whose outcome is unknown take the θ of the best outcome, which is the one that weights a click."""
+        if observed.random_sample is None:
+            raise InputError("`naive_bayes` needs a random sample, which only an audit or a benchmark provides.")
+        sample = observed.random_sample.first(self.share).ratings
+        if rows := observed.impressions:
+            shown = Ratings.of(rows)
+            # A position that is seldom looked at hides clicks, and shows less of the irrelevant.
+            unseen = rows.counts @ (1 - rows.seen)
+        else:
+            shown = Ratings(*observed.clicked_cells, np.ones(observed.clicks.nnz))
+            unseen = 0
+        if not len(shown.users):
+            return Stored(np.ones((1, observed.shape[1])))
+        levels, places, counts = np.unique(shown.outcomes.round(6), return_inverse=True, return_counts=True)
+        rates = pd.Series(sample.outcomes.round(6)).value_counts(normalize=True).reindex(levels, fill_value=0)
+        if not rates.all():
+            raise InputError(_missing_outcome(rates.idxmin(), len(sample.users), observed.rating_scale))
+        looks = np.maximum(counts - unseen * (levels == 0), 1)
+        theta = np.minimum(looks / math.prod(observed.shape) / rates.to_numpy(), 1)
+        items = observed.shape[1]
+        return Listed(cell_keys(shown.users, shown.items, items), theta[places], np.full(items, theta[-1]))
+
+
+def _missing_outcome(outcome: float, size: int, scale: Scale | None) -> str:
+    lacking = f"the rating {scale.low + outcome * scale.span:g}" if scale else f"the outcome {outcome:g}"
+    cure = "Raise its `share`" + (", or set `data.threshold` to make the outcomes 0 or 1." if scale else ".")
+    return f"The {size:,} random cells that `naive_bayes` is given lack {lacking}, which training has. {cure}"
 
 
 def leading_directions(clicks: sparse.csr_array, rank: int) -> Array:

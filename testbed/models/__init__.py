@@ -13,6 +13,7 @@ from testbed.models.neighbours import EASE, ItemKNN
 from testbed.models.pairwise import BPR, UBPR, UPL
 from testbed.models.pointwise import MF, WMF, ClippedRelMF, NaiveMF, RelMF
 from testbed.models.scores import Scores
+from testbed.models.shifted import ShiftedMF  # noqa: F401  A scenario names it by its kind.
 
 __all__ = [
     "BPR",

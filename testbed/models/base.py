@@ -18,7 +18,7 @@ from testbed.core.costs import Cost, Size
 from testbed.core.errors import FitError
 from testbed.core.kinds import as_written
 from testbed.core.seeds import Seed, as_seed
-from testbed.data.cells import CellValues, Factored, Stored, as_cell_values
+from testbed.data.cells import CellValues, Factored, Mapped, Stored, as_cell_values
 from testbed.data.logs import read_clicks
 from testbed.data.observed import Observed
 from testbed.estimators.needs import Method
@@ -229,7 +229,14 @@ class Model(Method, family="model"):
 
         def judge_of(trainer: tuning.Trainer) -> Judge:
             judge = self._selection.judge if self._selection else self._judge(trainer, observed, validation, seed)
-            return lambda scores: judge(scores.values if isinstance(scores, Learned) else scores)
+
+            def loss(scores: Learned | CellValues) -> float:
+                if not isinstance(scores, Learned):
+                    scores = Learned(scores, getattr(trainer, "gives_logits", False))
+                takes_chances = self._selection and self._selection.takes_chances
+                return judge(Mapped(scores.values, scores.as_chances) if takes_chances else scores.values)
+
+            return loss
 
         training = self._selection.training if self._selection else training
         search = tuning.Search(observed, training, judge_of, seed, keep_scores=not refit)

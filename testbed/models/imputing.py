@@ -40,7 +40,8 @@ def on_another_draw(model: Imputer, world: World) -> CellValues:
     """Fit the model to one draw for the whole run, which no replication shares."""
     seed = world.seed.child("imputation")
     needs = model.needs()
-    return _fitted(model, world.observe(seed, bool(needs.privileges), needs.impressions), seed)
+    observed = world.observe(seed, bool(needs.privileges), needs.impressions)
+    return _fitted(model, replace(observed, random_sample=world.random_sample(needs.random_share, seed)), seed)
 
 
 def on_this_draw(model: Imputer, observed: Observed, seed: Seed, cross_fit: bool) -> CellValues:

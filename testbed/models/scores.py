@@ -38,6 +38,8 @@ class Scores(Model, LogFormat, kind="scores"):
     """The file of scores, with the data's ids. `{draw}` in it stands for each folder that `testbed export` wrote."""
     as_probabilities: bool = False
     """Whether the scores estimate γ, and so get a log loss and a split into bias and variance."""
+    as_ratings: bool = False
+    """Whether the scores are predicted ratings in the data's own units, and so get an MSE and an MAE."""
     top_n: bool | None = None
     """Whether candidates without a score rank last, tied. If false they are refused."""
 
@@ -80,12 +82,15 @@ class Scores(Model, LogFormat, kind="scores"):
         return read_scores(self.path, self.log_format()).guesses
 
     def _ranking(self, observed: Observed, seed: Seed) -> Learned:
-        """The cells that the file omits come last."""
+        """The cells that the file omits come last, but no rating may be omitted."""
         scores = self.listed(observed)
+        read = {"read": f"{self.path}: {read_scores(self.path, self.log_format()).description}."}
+        if self.as_ratings and (scale := observed.rating_scale):
+            ratings = replace(scores, values=scale.outcomes(scores.values), fallback=scale.outcomes(scores.fallback))
+            return Learned(ratings, chosen=read, approximate=True)
         lowest = 0 if self.as_probabilities else 2 * scores.values.min(initial=0) - 1
         complete = replace(scores, fallback=np.nan_to_num(scores.fallback, nan=lowest))
-        read = f"{self.path}: {read_scores(self.path, self.log_format()).description}."
-        return Learned(complete, chosen={"read": read}, probabilities=self.as_probabilities)
+        return Learned(complete, chosen=read, probabilities=self.as_probabilities)
 
     def learn(self, observed: Observed, seed: Seed) -> Listed:
         return self.listed(observed)

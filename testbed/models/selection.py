@@ -4,19 +4,23 @@ import math
 from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Annotated, Self
+from typing import Annotated, Literal, Self
 
 import numpy as np
 from pydantic import AfterValidator, Field, model_validator
 from scipy import sparse
 
 from testbed.core.arrays import Array
+from testbed.core.errors import InputError
 from testbed.core.parallel import ordered_map
 from testbed.core.seeds import Seed
 from testbed.data.cells import CellValues
 from testbed.data.observed import Observed
-from testbed.estimators.needs import Method
+from testbed.data.ratings import LIKED
+from testbed.estimators.needs import Method, Needs
+from testbed.estimators.propensities import SampleShare
 from testbed.metrics.names import Metric, NamedMetric
+from testbed.metrics.pooled import cell_errors, pooled_auc
 from testbed.metrics.ranking import Ranking
 from testbed.metrics.weighted import Weighting, average
 from testbed.models.regions import Rectangle, Region
@@ -40,14 +44,22 @@ HeldOutShare = Annotated[float, Field(ge=0.1, le=0.9), AfterValidator(_in_tenths
 
 @dataclass(frozen=True)
 class Selection:
-    """The cells that trials train on, and what judges their scores."""
+    """The cells that trials train on, and what judges their scores. With `takes_chances` it gets no logits."""
 
     training: Region
     judge: Judge
+    takes_chances: bool = False
 
 
 class Rule(Method, family="selection"):
-    """One way to choose the settings of all models: a ranking metric on held-out cells."""
+    """One way to choose the settings of all models."""
+
+    @abstractmethod
+    def selection(self, observed: Observed, seed: Seed) -> Selection: ...
+
+
+class HeldOutRule(Rule):
+    """A ranking metric on held-out cells."""
 
     metric: NamedMetric = HELD_OUT_METRIC
     """dcg@k, ndcg@k or recall@k, among each user's held-out cells."""
@@ -72,7 +84,7 @@ class Rule(Method, family="selection"):
         return Selection(training, judge)
 
 
-class NaiveRule(Rule, kind="naive"):
+class NaiveRule(HeldOutRule, kind="naive"):
     """Every held-out click counts the same."""
 
     uses_propensity = False
@@ -82,7 +94,7 @@ class NaiveRule(Rule, kind="naive"):
         return "naive"
 
 
-class IPSRule(Rule, kind="ips"):
+class IPSRule(HeldOutRule, kind="ips"):
     """A held-out click counts 1/θ."""
 
     @property
@@ -90,12 +102,45 @@ class IPSRule(Rule, kind="ips"):
         return "ips"
 
 
-class SelfNormalisedRule(Rule, kind="snips"):
+class SelfNormalisedRule(HeldOutRule, kind="snips"):
     """A held-out click counts 1/θ, over the user's total of those weights, as in Saito et al. (2020)."""
 
     @property
     def weighting(self) -> Weighting:
         return "snips"
+
+
+class RandomSampleRule(Rule, kind="random_sample"):
+    """Train on everything, and judge on a sample of randomly exposed cells, which is then not scored."""
+
+    uses_propensity = False
+
+    metric: Literal["pooled_auc", "mse", "mae"] = "pooled_auc"
+    """The last two suit only models that predict outcomes."""
+    share: SampleShare = 0.05
+    """The sample's share of the random test; in a world, of all cells. `naive_bayes` reads the same sample."""
+
+    def needs(self) -> Needs:
+        return Needs(sample_share=self.share)
+
+    def selection(self, observed: Observed, seed: Seed) -> Selection:
+        assert observed.random_sample
+        sample = observed.random_sample.first(self.share).ratings
+        liked = 1.0 * (sample.outcomes >= LIKED)
+        if not np.ptp(liked):
+            raise InputError(
+                f"The {len(liked):,} random cells that are to choose settings are all alike. Raise `share`."
+            )
+
+        def judge(model: CellValues) -> float:
+            scores = model.pairs(sample.users, sample.items)
+            if not np.isfinite(scores).all():
+                return math.nan
+            if self.metric == "pooled_auc":
+                return -float(pooled_auc(np.zeros(len(scores), int), scores, liked, 1)[0])
+            return float(cell_errors(self.metric, scores.clip(0, 1), sample.outcomes, are_chances=False).mean())
+
+        return Selection(Region.everything(observed.shape, seed), judge, takes_chances=self.metric != "pooled_auc")
 
 
 def ranking_judge(

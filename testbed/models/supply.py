@@ -10,13 +10,17 @@ from testbed.data.observed import Observed
 from testbed.estimators.needs import IfLogged, Needs
 from testbed.models.imputing import on_this_draw
 
-NAME_THEM = "A log has them if it keeps the rows without a click, and `columns` names its request, position or random."
+NAME_THEM = (
+    "A log has them if it keeps the rows without a click, and `columns` names its request, position or random. "
+    "Ratings have them under `feedback: ratings`."
+)
 
 
 def supplied(needs: Needs, observed: Observed, seed: Seed, name: str) -> Observed:
     """Work out θ and ĝ, and take away whatever the model called `name` did not ask for."""
     _require(needs, observed, name)
     source = needs.propensity
+    share = needs.random_share
     theta = source.resolve(source.lent(observed), Seed(seed.root)) if source else None
     observed = replace(
         observed,
@@ -25,6 +29,7 @@ def supplied(needs: Needs, observed: Observed, seed: Seed, name: str) -> Observe
         impressions=_impressions(needs, observed, theta),
         gamma=observed.gamma if needs.relevance else None,
         prior=observed.prior if needs.prior else None,
+        random_sample=observed.random_sample and (observed.random_sample.first(share) if share else None),
     )
     if (fitted_on := needs.imputation_source("cross_fit")) in ("cross_fit", "same_draw"):
         return replace(observed, imputed=on_this_draw(needs.imputer, observed, seed, fitted_on == "cross_fit"))

@@ -12,6 +12,8 @@ from testbed.protocols.splits import Gain
 class JudgedOn(Enum):
     # Each user's items in a test file, which were exposed at random.
     TESTED_ITEMS = auto()
+    # Every pair of a test file's users and items.
+    COMPLETE_TEST = auto()
     # The clicks of a test file, or of the latest rows, among all items.
     OTHER_CLICKS = auto()
     # A random share of the log's own clicks, among all items.
@@ -40,7 +42,9 @@ class Collection:
 
     @classmethod
     def of_clicks(cls, data: Data, test_is_random: bool, logs_propensities: bool) -> Self:
-        if test_is_random:
+        if data.candidates == "complete":
+            judged_on = JudgedOn.COMPLETE_TEST
+        elif test_is_random:
             judged_on = JudgedOn.TESTED_ITEMS
         else:
             judged_on = JudgedOn.OTHER_CLICKS if data.test or data.needs_times else JudgedOn.HELD_OUT_CLICKS
@@ -49,7 +53,7 @@ class Collection:
     @classmethod
     def of_impressions(cls, data: Data, test_is_random: bool, log: ImpressionLog) -> Self:
         if data.test:
-            judged_on = JudgedOn.TESTED_ITEMS if test_is_random else JudgedOn.OTHER_CLICKS
+            judged_on = cls.of_clicks(data, test_is_random, False).judged_on
         elif data.candidates == "request":
             judged_on = JudgedOn.LAST_REQUESTS
         elif log.has_random_rows:
@@ -71,6 +75,11 @@ class Collection:
         if self.logs_propensities:
             return "logged"
         return "estimated" if self.has_random_rows else ""
+
+    @property
+    def can_spare_random_rows(self) -> bool:
+        """Whether some of the test can show how often each outcome occurs among all cells."""
+        return self.judged_on == JudgedOn.TESTED_ITEMS and not self.has_requests
 
     @property
     def can_compare_training(self) -> bool:

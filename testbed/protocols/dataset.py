@@ -14,12 +14,15 @@ from testbed.data.cells import CellValues, Listed, Stored
 from testbed.data.impression_log import ImpressionLog
 from testbed.data.logs import Pairs, is_yes_or_no, logged, require_values, to_impressions, to_pairs
 from testbed.data.observed import Observed
+from testbed.data.ratings import Ratings
 from testbed.data.requests import Late, later_rows
 from testbed.estimators.propensities import Auto, KnownPropensity, Propensity
 from testbed.protocols.assumptions import Assumptions
 from testbed.protocols.collection import Collection
+from testbed.protocols.complete_test import CompleteTest
 from testbed.protocols.options import Data
 from testbed.protocols.random_test import read_test
+from testbed.protocols.rating_files import rating_scale, scale_guesses, to_ratings
 from testbed.readers.events import Events, read_events, sorted_ids
 from testbed.readers.matrices import names_of, read_probabilities, require_same_names, require_shape
 
@@ -29,7 +32,8 @@ class Dataset:
     """`tested` marks the test pairs, if those are the candidates; `relevant` marks the test clicks, if given.
 
     `weighted_users` marks those that weighted metrics count. A user who is listed only thanks to a test click would
-    inflate them, since the users like them who had none are missing.
+    inflate them, since the users like them who had none are missing. `test_rows` has every pair of a random test or
+    of one with ratings, even those that repeat a training pair.
     """
 
     options: Data
@@ -41,6 +45,8 @@ class Dataset:
     weighted_users: Array | None = None
     guesses: tuple[str, ...] = ()
     log: ImpressionLog | None = None
+    complete: CompleteTest | None = None
+    test_rows: Ratings | None = None
 
     @cached_property
     def collection(self) -> Collection:
@@ -57,9 +63,13 @@ class Dataset:
 
     @property
     def most_candidates(self) -> int:
+        if self.complete:
+            return int(self.complete.users.sum()) * int(self.complete.items.sum())
         return math.prod(self.observed.shape) if self.tested is None else self.tested.nnz
 
     def lacks(self, propensity: Propensity | None) -> bool:
+        if propensity and propensity.random_share:
+            return not self.collection.can_spare_random_rows
         needs_truth = isinstance(propensity, KnownPropensity) and not isinstance(propensity, Auto)
         return needs_truth and self.observed.theta is None
 
@@ -69,8 +79,8 @@ def load(data: Data) -> Dataset:
     sources = _read_sources(data)
     if data.test:
         _require_shared_ids(*sources)
-    elif data.candidates == "test" and len(sources) == 1:
-        raise InputError("`candidates: test` needs a `test` file. Add one, or remove the key.")
+    elif (data.candidates == "test" and len(sources) == 1) or data.candidates == "complete":
+        raise InputError(f"`candidates: {data.candidates}` needs a `test` file. Add one, or remove the key.")
     if data.candidates == "request" and (data.test or not sources[0].context):
         raise InputError(
             "`candidates: request` needs one log of impressions. Join the files, and set `columns.request`."
@@ -84,19 +94,27 @@ def load(data: Data) -> Dataset:
     spared = data if all(each.rule for each in sources) else data.model_copy(update={"threshold": None})
     forms = [spared if each.rule else data for each in sources]
     log = None
+    scale = rating_scale(data, *sources) if data.has_ratings else None
+
+    def pairs_of(events: Events, form: Data) -> Pairs:
+        if data.has_ratings:
+            return to_ratings(events, form, scale, user_ids, item_ids)
+        return to_pairs(events, form, user_ids, item_ids)
+
     if sources[0].context:
         late: Late = "last" if data.candidates == "request" else data.test_share if data.needs_times else None
         log, note, guesses = to_impressions(sources[0], forms[0], user_ids, item_ids, late)
         train = _as_pairs(log, note, guesses)
     else:
-        train = to_pairs(sources[0], forms[0], user_ids, item_ids)
-    test = [to_pairs(each, form, user_ids, item_ids) for each, form in zip(sources[1:], forms[1:], strict=True)]
+        train = pairs_of(sources[0], forms[0])
+    test = [pairs_of(each, form) for each, form in zip(sources[1:], forms[1:], strict=True)]
     if not train.clicked.any():
         raise InputError(f"{data.train} holds no click. Lower `threshold`, or check `columns.value`.")
-    dataset = Dataset(data, log.observed() if log else train.observed(user_ids, item_ids), [train.note])
+    observed = log.observed() if log else replace(train.observed(user_ids, item_ids), rating_scale=scale)
+    dataset = Dataset(data, observed, [train.note])
     if data.propensities:
         dataset = _with_propensities(dataset, data, sources[0])
-    guesses = train.guesses
+    guesses = train.guesses + (scale_guesses(data, sources[0]) if data.has_ratings else ())
     if test:
         dataset = _with_test(dataset, data, train, test[0], *sources)
         guesses += test[0].guesses + (() if data.cold_start else _hardly_meet(*sources))
@@ -107,7 +125,8 @@ def _read_sources(data: Data) -> list[Events]:
     """The training events and any test events. A log of impressions keeps its later rows, and marks them."""
     if data.test and data.needs_times:
         raise InputError("`split: time` makes its own test set. Remove it, or `test`.")
-    train = read_events(data.train, data, clicks=data.clicks or ())
+    form = data.model_copy(update={"impressions": False}) if data.has_ratings else data
+    train = read_events(data.train, form, clicks=data.clicks or ())
     if data.test:
         return [train, read_test(data)]
     if data.needs_times and train.times is None:
@@ -176,18 +195,23 @@ def _with_propensities(dataset: Dataset, data: Data, train: Events) -> Dataset:
     matrix = read_probabilities(data.propensities)
     require_shape(data.propensities, matrix, dataset.observed.shape, data.train.name)
     require_same_names(data.train, ([], train.column_names), data.propensities, names_of(data.propensities))
-    if len(impossible := np.argwhere(dataset.observed.clicks.toarray() * (matrix == 0))):
+    rated = dataset.observed.impressions if data.has_ratings else None
+    cells = (rated.users, rated.items) if rated else dataset.observed.clicked_cells
+    if len(impossible := np.column_stack(cells)[matrix[cells] == 0]):
         row, column = impossible[0] + 1
-        raise InputError(f"{data.propensities}, row {row}, column {column}: 0, yet the cell was clicked. Correct it.")
+        place = f"{data.propensities}, row {row}, column {column}"
+        raise InputError(f"{place}: 0, yet the cell was {'rated' if rated else 'clicked'}. Correct it.")
+    shown = replace(rated, theta=matrix[cells]) if rated else dataset.observed.impressions
     notes = [*dataset.notes, f"{data.propensities}: a propensity for every cell."]
-    return Dataset(data, replace(dataset.observed, theta=Stored(matrix)), notes)
+    return Dataset(data, replace(dataset.observed, theta=Stored(matrix), impressions=shown), notes)
 
 
 def _with_test(dataset: Dataset, data: Data, train: Pairs, test: Pairs, seen: Events, events: Events) -> Dataset:
     shape = dataset.observed.shape
     repeated = train.keys[np.searchsorted(train.keys, test.keys).clip(max=len(train.keys) - 1)] == test.keys
     # Later rows of one log were exposed by its policy, and not at random.
-    ranks_all = (data.candidates or ("all" if events.values is None or not data.test else "test")) == "all"
+    lists_clicks = (events.values is None or not data.test) and not data.has_ratings
+    ranks_all = (data.candidates or ("all" if lists_clicks else "test")) == "all"
     if ranks_all:
         # A pair that training lists without a click stays a candidate, so its test click must count.
         repeated &= np.isin(test.keys, train.keys[train.clicked])
@@ -201,6 +225,10 @@ def _with_test(dataset: Dataset, data: Data, train: Pairs, test: Pairs, seen: Ev
         notes.append(f"{unseen[0]:,} test users and {unseen[1]:,} test items never occur in training; they are kept.")
     relevant = test.matrix(kept & test.clicked, shape)
     tested = test.matrix(kept, shape)
+    if data.candidates == "complete":
+        complete = CompleteTest.of(events, test, train, dataset.observed, data.keep_repeated)
+        rows = test.ratings(shape[1]) if data.has_ratings else None
+        return Dataset(data, dataset.observed, [*notes, complete.note], relevant, complete=complete, test_rows=rows)
     if ranks_all:
         if test.propensities is None and train.propensities is not None:
             notes.append(f"{events.name} has no propensities, so its clicks take their item's average from training.")
@@ -208,9 +236,10 @@ def _with_test(dataset: Dataset, data: Data, train: Pairs, test: Pairs, seen: Ev
         return Dataset(data, dataset.observed, notes, relevant, None, _test_theta(test, dataset.observed), users)
     if relevant.nnz == tested.nnz:
         raise InputError(
-            f"Every pair in {events.name} is a click, so any order of them is perfect. Use `candidates: all`."
+            f"Every pair in {events.name} is a click, so any order of them is perfect. Use `candidates: all`, or "
+            "`complete` if it lists every positive."
         )
-    return Dataset(data, dataset.observed, notes, relevant, tested)
+    return Dataset(data, dataset.observed, notes, relevant, tested, test_rows=test.ratings(shape[1]))
 
 
 def _test_theta(test: Pairs, training: Observed) -> Listed | None:

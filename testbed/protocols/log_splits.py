@@ -7,10 +7,11 @@ import numpy as np
 from testbed.core.arrays import row_blocks
 from testbed.core.errors import InputError
 from testbed.core.seeds import Seed
-from testbed.data.cells import CellValues
+from testbed.data.cells import CellValues, Listed, cell_keys
 from testbed.data.impression_log import LOTS, ImpressionLog
 from testbed.data.impressions import Impressions
-from testbed.data.observed import Observed
+from testbed.data.observed import Observed, click_matrix
+from testbed.data.ratings import RandomSample
 from testbed.protocols.collection import JudgedOn
 from testbed.protocols.dataset import Dataset
 from testbed.protocols.options import Data
@@ -25,12 +26,15 @@ from testbed.protocols.splits import (
 )
 
 
-def data_split(dataset: Dataset, seed: Seed) -> Split:
+def data_split(dataset: Dataset, seed: Seed, set_aside: float = 0.0) -> Split:
+    """`set_aside` is the share of a random test that models may be given, and that is then not scored."""
     data = dataset.options
     observed = dataset.observed
     judged_on = dataset.collection.judged_on
+    if dataset.complete:
+        return _with_ratings(dataset.complete.split(observed, dataset.relevant), dataset)
     if judged_on == JudgedOn.TESTED_ITEMS:
-        return random_test_split(observed, dataset.relevant, dataset.tested)
+        return _with_ratings(_random_test(dataset, seed, set_aside), dataset)
     if judged_on == JudgedOn.OTHER_CLICKS:
         assert dataset.weighted_users is not None
         theta = _metric_theta(data, replace(observed, theta=dataset.test_theta or observed.theta), seed)
@@ -40,6 +44,24 @@ def data_split(dataset: Dataset, seed: Seed) -> Split:
     if dataset.log:
         return _split_rows(dataset.log, data, judged_on, seed)
     return hold_out(observed, _metric_theta(data, observed, seed), data.test_share, seed)
+
+
+def _random_test(dataset: Dataset, seed: Seed, set_aside: float) -> Split:
+    """The sample may hold pairs that repeat a training pair. Without them it would lack what users choose to rate."""
+    observed, tested, rows = dataset.observed, dataset.tested, dataset.test_rows
+    if set_aside and rows:
+        order = seed.generator("set aside").permutation(len(rows.users))
+        sample = RandomSample(rows.only(order), 1.0).first(set_aside)
+        observed = replace(observed, random_sample=sample)
+        tested = tested - tested * click_matrix(sample.ratings.users, sample.ratings.items, observed.shape)
+    return random_test_split(observed, dataset.relevant, tested)
+
+
+def _with_ratings(split: Split, dataset: Dataset) -> Split:
+    if not (dataset.observed.rating_scale and (rows := dataset.test_rows)):
+        return split
+    items = dataset.observed.shape[1]
+    return replace(split, ratings=Listed(cell_keys(rows.users, rows.items, items), rows.outcomes, np.zeros(items)))
 
 
 def _metric_theta(data: Data, observed: Observed, seed: Seed) -> CellValues:

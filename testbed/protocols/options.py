@@ -1,8 +1,8 @@
 """The `data` section of a scenario."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from testbed.estimators.propensities import Auto, Propensity
 from testbed.readers.files import File
@@ -16,9 +16,13 @@ class Data(ClickFormat):
     """The click log or rating matrix."""
     test: File | None = None
     """Feedback on randomly exposed items. Without it, clicks are held out from `train`."""
-    candidates: Literal["test", "all", "request"] | None = None
+    candidates: Literal["test", "all", "request", "complete"] | None = None
     """Rank each user's test items, all unclicked items, or those of the user's last request, which is held out; by
-    default `test` if that file has feedback values."""
+    default `test` if that file has feedback values. `complete`: it has every positive among its own users × items."""
+    feedback: Literal["clicks", "ratings"] = "clicks"
+    """With `ratings` a rated cell was shown. Its outcome is 0 or 1 by `threshold`, or else the rating itself."""
+    scale: tuple[float, float] | None = None
+    """The lowest and the highest rating; by default those of `train`."""
     keep_repeated: bool = False
     """Keep test pairs that also appear in `train`, which a model can score from memory."""
     cold_start: bool = False
@@ -31,6 +35,21 @@ class Data(ClickFormat):
     """A users × items matrix of known propensities, for a `train` that is a matrix."""
     propensity: Propensity = Auto()
     """The θ that weights held-out clicks in the IPS and self-normalised metrics."""
+
+    @model_validator(mode="after")
+    def _fit_for_ratings(self) -> Self:
+        if self.scale and not (self.has_ratings and self.scale[0] < self.scale[1]):
+            raise ValueError("`scale` goes with `feedback: ratings`, as in `scale: [1, 5]`.")
+        if self.has_ratings and (self.impressions or self.candidates in ("all", "request") or not self.test):
+            raise ValueError(
+                "Users choose what they rate, so `feedback: ratings` needs a `test` file that is random or complete. "
+                "Give one, without `impressions` and with `candidates` as `test` or `complete`. Or remove `feedback`."
+            )
+        return self
+
+    @property
+    def has_ratings(self) -> bool:
+        return self.feedback == "ratings"
 
     @property
     def needs_times(self) -> bool:

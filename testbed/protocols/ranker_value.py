@@ -34,7 +34,7 @@ class Jackknife:
     step_up: float = 0.0
     step_down: float = 0.0
 
-    def __sub__(self, other: Self) -> "Jackknife":
+    def __sub__(self, other: "Jackknife") -> "Jackknife":
         return Jackknife(self.values - other.values, self.step_up + other.step_down, self.step_down + other.step_up)
 
     @property

@@ -20,6 +20,7 @@ from testbed.metrics.pooled import cell_errors, mean_over_cells, pooled_auc
 from testbed.metrics.ranking import Convention, Ranking
 from testbed.metrics.weighted import Reported, from_weighted_gains, reported
 from testbed.models.fitted import Learned
+from testbed.models.regions import Rectangle
 from testbed.protocols.splits import Gain, Split
 
 SAITO_RARE_CLICKS = 500
@@ -65,8 +66,11 @@ class UserScores:
 
 
 def item_slices(split: Split, convention: Convention) -> dict[str, Array]:
-    rare = rare_items(item_clicks(split.observed.clicks), convention)
-    return {"all": np.ones_like(rare), "rare": rare}
+    clicks = item_clicks(split.observed.clicks)
+    catalogue = np.ones(len(clicks), bool) if split.catalogue is None else split.catalogue
+    rare = catalogue.copy()
+    rare[catalogue] = rare_items(clicks[catalogue], convention)
+    return {"all": catalogue, "rare": rare}
 
 
 def rare_items(clicks: Array, convention: Convention) -> Array:
@@ -82,6 +86,8 @@ def why_no_value(metric: Metric, learned: Learned, split: Split) -> str:
         return ""
     if split.held_out:
         return "held-out clicks do not show which items are irrelevant"
+    if metric.measure == "log_loss" and split.ratings:
+        return "ratings have no log loss without a `threshold`"
     if metric.measure == "log_loss":
         return "" if learned.gives_chances else "its scores are not probabilities"
     return "" if learned.gives_chances or learned.approximate else "its scores only rank"
@@ -150,14 +156,18 @@ def _block_sums(
             elif why_no_value(each.metric, learned, split):
                 by_metric[each] = np.zeros((2, len(scores)))
             else:
-                errors = _errors(each.metric.measure, learned, scores, gains)
+                errors = _errors(each.metric.measure, learned, scores, gains, split, (indices(rows), items))
                 by_metric[each] = np.array([errors.sum(axis=1, where=candidates), candidates.sum(axis=1)])
         sums[part] = _Sums(np.asarray(candidates.any(axis=1)), by_metric)
     return sums
 
 
-def _errors(measure: str, learned: Learned, scores: Array, gains: Array) -> Array:
+def _errors(measure: str, learned: Learned, scores: Array, gains: Array, split: Split, cells: Rectangle) -> Array:
     predictions = learned.as_logits(scores) if measure == "log_loss" else learned.as_chances(scores)
+    if split.ratings and (scale := split.observed.rating_scale):
+        return cell_errors(
+            measure, scale.span * predictions, scale.span * split.ratings.grid(*cells), are_chances=False
+        )
     return cell_errors(measure, predictions, gains, are_chances=True)
 
 

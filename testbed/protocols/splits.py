@@ -47,12 +47,17 @@ class HeldOutClicks:
 
 @dataclass(frozen=True)
 class Split:
-    """`held_out` is set where the gains are only clicks."""
+    """`held_out` is set where the gains are only clicks, and `ratings` where those are to be predicted, as 0 to 1.
+
+    `catalogue` marks the items that can be ranked, if not all can.
+    """
 
     observed: Observed
     blocks: list[slice]
     judgements: Callable[[slice], Judgements]
     held_out: HeldOutClicks | None = None
+    ratings: CellValues | None = None
+    catalogue: Array | None = None
 
 
 def click_weight(theta: Array, share: float) -> Array:

@@ -7,16 +7,24 @@ from testbed.core.seeds import Seed
 from testbed.data.cells import Stored
 from testbed.data.observed import Observed
 from testbed.estimators.needs import Needs
-from testbed.estimators.propensities import KnownPropensity
+from testbed.estimators.propensities import KnownPropensity, Propensity
 from testbed.models import Model
 from testbed.models.ceiling import Prior
 from testbed.models.imputing import on_another_draw, why_no_imputation
 from testbed.models.supply import NAME_THEM
+from testbed.protocols.dataset import Dataset
 from testbed.protocols.source import Source
 from testbed.protocols.splits import Gain
 from testbed.worlds.world import World
 
 NO_PROPENSITIES = "This data has no logged propensities. Use `propensity: popularity`."
+NO_RANDOM_ROWS = "This needs a `test` file of randomly exposed items, beside clicks or ratings. Give one, or remove it."
+
+
+def why_no_propensity(propensity: Propensity | None, dataset: Dataset) -> str | None:
+    if not dataset.lacks(propensity):
+        return None
+    return NO_RANDOM_ROWS if propensity and propensity.random_share else NO_PROPENSITIES
 
 
 def why_unusable(model: Model, source: Source) -> str | None:
@@ -30,7 +38,7 @@ def why_unusable(model: Model, source: Source) -> str | None:
         return f"'{model.name}' needs the true relevance, which real data lack. Remove it."
     if needs.impressions and source.dataset.observed.impressions is None:
         return f"'{model.name}' needs impressions. {NAME_THEM}"
-    return why_no_imputation(needs, None) or (NO_PROPENSITIES if source.dataset.lacks(needs.propensity) else None)
+    return why_no_imputation(needs, None) or why_no_propensity(needs.propensity, source.dataset)
 
 
 def observe_for(needs: Needs, world: World, seed: Seed, with_theta: bool = False) -> Observed:

@@ -10,6 +10,7 @@ import pyarrow.csv as arrow_csv
 from scipy import sparse
 
 from testbed.core.errors import InputError
+from testbed.data.ratings import Ratings
 from testbed.protocols.draws import draw_name, draw_seed, training_clicks
 from testbed.protocols.source import Source
 from testbed.report.exports import csv_chunks
@@ -92,5 +93,10 @@ def _write_clicks(source: Source, replication: int, folder: Path) -> None:
     # Ids must come back unchanged, so this file is for programs, and unlike our tables guards against no spreadsheet.
     table = pd.DataFrame({"user": observed.user_ids[users], "item": observed.item_ids[items]})
     table.to_csv(folder / "clicks.csv", index=False)
+    if source.data and source.data.has_ratings:
+        rated = Ratings.of(observed.require_impressions())
+        low, high = observed.rating_scale or (0, 1)
+        table = pd.DataFrame({"user": observed.user_ids[rated.users], "item": observed.item_ids[rated.items]})
+        table.assign(rating=(low + (high - low) * rated.outcomes).round(9)).to_csv(folder / "ratings.csv", index=False)
     if not source.data:
         sparse.save_npz(folder / "clicks.npz", observed.clicks)

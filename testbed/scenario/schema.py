@@ -15,6 +15,7 @@ from testbed.protocols.supply import NO_PROPENSITIES
 from testbed.scenario.report_options import ReportOptions
 from testbed.studies.base import Mistake, Study
 from testbed.studies.registry import STUDIES, sections
+from testbed.worlds.observed_relevance import ObservedRelevance
 from testbed.worlds.recipes import Recipe, Synthetic
 
 MAX_WORLDS = 1000
@@ -75,6 +76,8 @@ class Scenario(Options):
     def _mistakes(self) -> Iterator[Mistake]:
         if self.worlds > 1 and not isinstance(self.source.origin, Synthetic):
             yield ("worlds",), "Only a `synthetic` world is drawn at random; this one would repeat. Remove the key."
+        elif self.worlds > 1 and isinstance(getattr(self.world, "relevance", None), ObservedRelevance):
+            yield ("worlds",), "A file gives one γ, which would repeat. Remove the key, and raise `replications`."
         if self.world_seed is not None and (self.worlds > 1 or self.data):
             yield (
                 ("worlds" if self.worlds > 1 else "data",),
@@ -87,6 +90,9 @@ class Scenario(Options):
                 loaded = self.source.dataset
             except InputError as error:
                 yield ("data",), str(error)
+                return
+            if self.data.propensity.random_share:
+                yield ("data", "propensity"), "This key weights held-out clicks. Give `naive_bayes` to a model."
                 return
             if loaded.lacks(self.data.propensity) and loaded.test_theta is None:
                 yield ("data", "propensity"), NO_PROPENSITIES

@@ -16,6 +16,7 @@ from testbed.core.seeds import Seed, as_seed
 from testbed.data.cells import Stored
 from testbed.data.impressions import Impressions
 from testbed.data.observed import ClickNoise, Observed, click_matrix
+from testbed.data.ratings import RandomSample, Ratings
 from testbed.readers.events import numbered_ids
 from testbed.worlds.positions import Positions, Reach, Requests
 from testbed.worlds.sampling import (
@@ -220,6 +221,18 @@ class World:
         ids = numbered_ids(self.users), numbered_ids(self.items)
         shown = self._impressions(as_seed(seed).child("clicks"), theta) if with_impressions else None
         return Observed(click_matrix(users, items, self.shape), *ids, theta, self.click_noise, impressions=shown)
+
+    def random_sample(self, share: float, seed: Seed) -> RandomSample | None:
+        """Draw the relevance of this share of the cells anew, as if they had been shown at random."""
+        if not share:
+            return None
+        generator = seed.generator("random sample")
+        users, items = np.divmod(generator.choice(self.cells, max(round(share * self.cells), 1), False), self.items)
+        gamma = np.empty(len(users))
+        for rows in self.row_blocks:
+            inside = (users >= rows.start) & (users < rows.stop)
+            gamma[inside] = self.source(rows)[1][users[inside] - rows.start, items[inside]]
+        return RandomSample(Ratings(users, items, 1.0 * (generator.random(len(users)) < gamma)), share)
 
     @cached_property
     def mean_theta(self) -> float:

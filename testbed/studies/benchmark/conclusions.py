@@ -108,6 +108,18 @@ class Headroom:
 
 
 @dataclass(frozen=True)
+class ShiftShare:
+    """`model` clearly beats `plain`, and `shifted` gets this `share` of that gain. `rest` is model − shifted."""
+
+    model: str
+    plain: str
+    shifted: str
+    metric: Reported
+    share: float
+    rest: Gap
+
+
+@dataclass(frozen=True)
 class IdleFactors:
     """At these sweep points a factor model scores no more than its twin without factors.
 

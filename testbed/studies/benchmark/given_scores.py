@@ -13,6 +13,8 @@ from testbed.protocols.splits import Split, split_before_clicks
 
 def why_no_scores(model: Model, source: Source, scoring: Scoring) -> str | None:
     """Why one file of scores cannot be judged here."""
+    if isinstance(model, Scores) and model.as_ratings and not (source.data and source.dataset.observed.rating_scale):
+        return "`as_ratings` needs data with `feedback: ratings` and no `threshold`. Remove it."
     if (scores := _one_file(model)) is None:
         return None
     if source.data and not source.data.test:
@@ -49,6 +51,8 @@ def _coverage_warnings(model: Scores, source: Source, scoring: Scoring, drawn: S
     wholly = 0
     for rows in split.blocks:
         items, gains, candidates = split.judgements(rows)
+        if model.as_ratings:
+            require_scores(scores, candidates, split, rows, items)
         if data:
             candidates = candidates & (candidates & (gains > 0)).any(axis=1, keepdims=True)
         if model.top_n is False:

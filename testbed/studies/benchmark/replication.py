@@ -1,13 +1,16 @@
 """Fit and score one model once."""
 
 import json
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
 from testbed.core.arrays import indices
+from testbed.core.privileges import RANDOM_SAMPLE, Privileges
 from testbed.core.seeds import Seed
 from testbed.data.observed import Observed
+from testbed.estimators.needs import Needs
 from testbed.estimators.propensities import Auto, KnownPropensity, Propensity
 from testbed.models import Model
 from testbed.models.fitted import Learned
@@ -26,9 +29,11 @@ from testbed.studies.tasks import Output
 from testbed.worlds.world import World
 
 
-def fit(source: Source, model: Model, scoring: Scoring, replication: int, rule: Rule | None = None) -> Output:
+def fit(
+    source: Source, model: Model, scoring: Scoring, replication: int, rule: Rule | None = None, set_aside: float = 0.0
+) -> Output:
     seed = draw_seed(source, replication)
-    world, split = draw(source, model, scoring, seed, with_theta=bool(rule and rule.needs().privileges))
+    world, split = draw(source, model, scoring, seed, rule, set_aside)
     chooser = model._selected_by(rule.selection(split.observed, seed)) if rule else model
     learned = chooser._ranking(split.observed, seed)
     slices = item_slices(split, scoring.convention)
@@ -37,7 +42,7 @@ def fit(source: Source, model: Model, scoring: Scoring, replication: int, rule: 
     facts = {
         "status": _status(learned),
         "propensity": _propensity_used(given.propensity, split.observed, real_data=world is None),
-        "privileges": (given.privileges or (rule.needs().privileges if rule else "")) if world else "",
+        "privileges": _privileges(given, rule, real_data=world is None),
         "trials": learned.trials,
         "chosen": json.dumps(learned.chosen),
         "propensity_log_rmse": _propensity_error(model, split.observed, world, seed) if world else np.nan,
@@ -67,12 +72,15 @@ def fit(source: Source, model: Model, scoring: Scoring, replication: int, rule: 
 
 
 def draw(
-    source: Source, model: Model, scoring: Scoring, seed: Seed, with_theta: bool = False
+    source: Source, model: Model, scoring: Scoring, seed: Seed, rule: Rule | None = None, set_aside: float = 0.0
 ) -> tuple[World | None, Split]:
     if source.data:
-        return None, data_split(source.dataset, seed)
+        return None, data_split(source.dataset, seed, set_aside)
     world = source.world()
-    observed = observe_for(model.needs(), world, seed, with_theta)
+    of_rule = rule.needs() if rule else Needs()
+    observed = observe_for(model.needs(), world, seed, with_theta=bool(of_rule.privileges))
+    sample = world.random_sample(max(model.needs().random_share, of_rule.random_share), seed)
+    observed = replace(observed, random_sample=sample)
     observed = with_privileges(observed, model.needs(), source, world, scoring.gain)
     return world, world_split(world, observed, scoring.gain)
 
@@ -85,6 +93,14 @@ def metric_rows(scores: dict[str, UserScores], learned: Learned, split: Split) -
         {each.name: why_no_value(each.metric, learned, split) for each in scores["all"].values}
     )
     return rows[["metric", "slice", "value", "users", "users_left_out", "note"]]
+
+
+def _privileges(given: Needs, rule: Rule | None, real_data: bool) -> str:
+    """On real data a θ is logged, and no secret."""
+    of_rule = rule.needs() if rule else Needs()
+    sample = RANDOM_SAMPLE if given.random_share or of_rule.random_share else ""
+    secrets = "" if real_data else given.privileges or of_rule.privileges
+    return secrets if sample in secrets else str(Privileges.of(secrets, sample))
 
 
 def _status(learned: Learned) -> str:
@@ -106,7 +122,7 @@ def _propensity_used(propensity: Propensity | None, observed: Observed, real_dat
 def _propensity_error(model: Model, observed: Observed, world: World, seed: Seed) -> float:
     """The root mean square of log(θ̂/θ) over the cells that can be exposed; NaN unless the model has a θ̂."""
     propensity = model.needs().propensity
-    if propensity is None or propensity.kind in ("auto", "true"):
+    if propensity is None or propensity.kind in ("auto", "true") or propensity.random_share:
         return np.nan
     estimate = propensity.resolve(propensity.lent(observed), Seed(seed.root))
     squares = 0.0

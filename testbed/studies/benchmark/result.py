@@ -14,7 +14,7 @@ import pandas as pd
 from testbed.core.finished import label_of
 from testbed.core.intervals import LEVEL
 from testbed.core.privileges import Privileges
-from testbed.metrics.names import OF_ORDER, stored_metric
+from testbed.metrics.names import ERRORS, OF_ORDER, stored_metric
 from testbed.metrics.weighted import Reported, reported_by_name
 from testbed.studies.base import Result
 from testbed.studies.benchmark.conclusions import (
@@ -29,6 +29,7 @@ from testbed.studies.benchmark.conclusions import (
     Limit,
     Overtaking,
     Reversal,
+    ShiftShare,
 )
 from testbed.studies.benchmark.without_factors import find_idle_factors
 
@@ -201,6 +202,31 @@ class BenchmarkResult(Result):
             return []
         return find_idle_factors(self._contestants(rows, self.lead, "all").sort_index(), self.kinds)
 
+    @cached_property
+    def plain_mf(self) -> str | None:
+        """On ratings, the MF that corrects nothing."""
+        models = self.run.parts("benchmark", "models") if self.protocol.get("trained_on") == "ratings" else {}
+        estimators = {label: model["estimator"]["kind"] for label, model in models.items() if model["kind"] == "mf"}
+        return next((label for label, kind in estimators.items() if kind == "shown_only"), None)
+
+    @cached_property
+    def shift_shares(self) -> list[ShiftShare]:
+        """Set each model that beats plain MF against that MF shifted by the same propensity."""
+        metric = next((each for each in self.metrics if each.metric.measure in ERRORS), None)
+        if not (metric and (plain := self.plain_mf)):
+            return []
+        found = []
+        for propensity, rows in self.scores.groupby("propensity", sort=False):
+            labels = list(rows.model.unique()) if propensity else []
+            for shifted in [label for label in labels if self.kinds[label] == "shifted_mf"][:1]:
+                for label in (label for label in labels if self.kinds[label] != "shifted_mf"):
+                    gain, rest = (self.gap(label, rival, metric, "all") for rival in (plain, shifted))
+                    if gain and rest and gain.outcome == Direction.BETTER:
+                        found.append(
+                            ShiftShare(label, plain, shifted, metric, 1 - rest.difference / gain.difference, rest)
+                        )
+        return found
+
     @property
     def failed_models(self) -> list[FailedModel]:
         """The models that the opening sentence would have compared, but that have a failed fit."""
@@ -219,8 +245,9 @@ class BenchmarkResult(Result):
 
     @cached_property
     def baseline(self) -> str | None:
-        """The baseline is the model named, else naive MF, else the best rival of the models in focus."""
+        """The baseline is the model named, else plain or naive MF, else the best rival of the models in focus."""
         choices = self.run.named("baseline", self.given)
+        choices += [self.plain_mf] if self.plain_mf else []
         choices += [label for label, kind in self.kinds.items() if kind == "naive_mf"]
         if self.in_focus and self.lead:
             choices += list(self._contestants(self.scores, self.lead, "all").model)
@@ -232,7 +259,8 @@ class BenchmarkResult(Result):
         if self.baseline is None or self.lead is None:
             return []
         found = [self._comparison(label, self.baseline, self.lead) for label in self.in_focus or self.kinds]
-        wanted = self.in_focus or [label for label, kind in self.kinds.items() if kind == "relmf"]
+        debiased = ("mf", "relmf") if self.plain_mf else ("relmf",)
+        wanted = self.in_focus or [label for label, kind in self.kinds.items() if kind in debiased]
         found = [each for each in found if each.gaps and (each.model in wanted or each.propensity_errors)]
         return sorted(found, key=lambda each: each.model not in wanted)
 

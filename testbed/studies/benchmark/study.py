@@ -9,16 +9,18 @@ import pandas as pd
 from pydantic import Field
 
 from testbed.core.costs import Cost, Size
+from testbed.core.errors import InputError
 from testbed.core.finished import Run, Tables
 from testbed.core.kinds import Distinct
-from testbed.metrics.names import Metric
+from testbed.metrics.names import ERRORS, Metric
 from testbed.models import WMF, ExpoMF, IPSPopularity, Model, NaiveMF, Popularity, Random, RelMF
 from testbed.models.selection import Rule
 from testbed.protocols.collection import JudgedOn
-from testbed.protocols.draws import draw_name
+from testbed.protocols.draws import draw_name, draw_seed
+from testbed.protocols.log_splits import data_split
 from testbed.protocols.scoring import Scoring
 from testbed.protocols.source import Source
-from testbed.protocols.supply import NO_PROPENSITIES, why_unusable
+from testbed.protocols.supply import NO_RANDOM_ROWS, why_no_propensity, why_unusable
 from testbed.studies.base import Estimate, Mistake, Outputs, Study
 from testbed.studies.benchmark.at_best import at_best_tables, deciding_metric, fit_at_best
 from testbed.studies.benchmark.comparison import compare
@@ -26,6 +28,7 @@ from testbed.studies.benchmark.given_scores import score_guesses, why_no_scores
 from testbed.studies.benchmark.model_error import error_tables
 from testbed.studies.benchmark.replication import fit
 from testbed.studies.benchmark.result import BenchmarkResult
+from testbed.studies.benchmark.shifts import with_trivial_rivals
 from testbed.studies.tasks import Output, Task
 
 FAILED_FIT = {"status": "failed", "propensity": "", "privileges": "", "trials": 0, "chosen": "{}", "impressions": False}
@@ -42,7 +45,8 @@ class Benchmark(Scoring, Study):
     replications: Annotated[int, Field(ge=1, le=1000)] = 5
     """Each redraws the clicks (in a world), the held-out cells and the initial factors."""
     models: Annotated[list[Model], Distinct] = [Popularity(), IPSPopularity(), NaiveMF(), WMF(), ExpoMF(), RelMF()]
-    """What to fit. On real data `random` and `popularity` are always added."""
+    """What to fit. On real data `random` and `popularity` are always added, and on ratings
+    [plain and shifted MF](real-data.md#ratings)."""
 
     select: Rule | None = None
     """One rule by which all models choose their settings, in place of each one's own."""
@@ -54,15 +58,40 @@ class Benchmark(Scoring, Study):
         if self.best_by_gamma and (source.data or deciding_metric(self) is None):
             yield ("best_by_gamma",), "This needs a world, and a metric such as ndcg@10 among `metrics`. Remove it."
         if source.data:
-            if self.select and source.dataset.lacks(self.select.needs().propensity):
-                yield ("select",), NO_PROPENSITIES
+            if self.select and (text := why_no_propensity(self.select.needs().propensity, source.dataset)):
+                yield ("select",), text
+            elif (
+                self.select and self.select.needs().random_share and not source.dataset.collection.can_spare_random_rows
+            ):
+                yield ("select",), NO_RANDOM_ROWS
             if self.convention == "saito2020" and source.dataset.collection.judged_on != JudgedOn.TESTED_ITEMS:
                 yield ("convention",), "This convention ranks test items. Give `data.test`, or remove the key."
             if "gain" in self.model_fields_set and self.gain != (gain := source.dataset.collection.gain):
                 yield ("gain",), f"On these data the protocol sets the gain, to `{gain}`. Remove the key."
         for index, model in enumerate(self.models):
-            if text := why_unusable(model, source) or why_no_scores(model, source, self):
+            if (
+                text := why_unusable(model, source)
+                or why_no_scores(model, source, self)
+                or self._why_too_few(model, source)
+            ):
                 yield ("models", index), text
+
+    @property
+    def _set_aside(self) -> float:
+        """The share of the random test that some method is given. No model is scored on it."""
+        return max(method.needs().random_share for method in [*self.models, self.select] if method)
+
+    def _why_too_few(self, model: Model, source: Source) -> str | None:
+        """Say if the sample of some replication lacks an outcome."""
+        propensity = model.needs().propensity
+        if not (source.data and propensity and propensity.random_share):
+            return None
+        try:
+            for seed in (draw_seed(source, replication) for replication in range(self.replications)):
+                propensity.resolve(data_split(source.dataset, seed, self._set_aside).observed, seed)
+        except InputError as error:
+            return f"{source.data.test}: {error}"
+        return None
 
     def guesses(self, source: Source) -> tuple[str, ...]:
         return tuple(text for model in self.models for text in score_guesses(model, source, self))
@@ -79,11 +108,14 @@ class Benchmark(Scoring, Study):
             return self
         taken = {name for model in self.models for name in (model.kind, model.name)}
         baselines = [model for model in (Random(), Popularity()) if model.kind not in taken]
-        gain = source.dataset.collection.gain
-        return self.model_copy(update={"models": [*baselines, *self.models], "gain": gain})
+        models = [*baselines, *self.models]
+        if source.data.has_ratings and any(metric.measure in ERRORS for metric in self.named):
+            models = with_trivial_rivals(models)
+        return self.model_copy(update={"models": models, "gain": source.dataset.collection.gain})
 
     def tasks(self, source: Source, size: Size) -> Iterator[Task]:
         scoring = Scoring(**{name: getattr(self, name) for name in Scoring.model_fields})
+        set_aside = self._set_aside if source.data else 0.0
         for model in self.models:
             cost = model.fitting_cost(size)
             cost = Cost(cost.memory + self._memory_for_pooling(source), cost.work)
@@ -92,7 +124,7 @@ class Benchmark(Scoring, Study):
                 title = f"model {model.name}, replication {replication}"
                 tags = {"model": model.name, "replication": replication}
                 entrant = model._for_draw(partial(draw_name, source, replication))
-                yield Task(fit, (source, entrant, scoring, replication, rule), cost, title, tags, FAILED)
+                yield Task(fit, (source, entrant, scoring, replication, rule, set_aside), cost, title, tags, FAILED)
                 if self.best_by_gamma and model._is_tuned() and not model.needs().relevance:
                     yield Task(fit_at_best, (source, model, scoring, replication), cost, f"{title}, at its best", tags)
 

@@ -1,6 +1,6 @@
 """The protocol of real data, in words."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from testbed.estimators.propensities import KnownPropensity
 from testbed.protocols.collection import JudgedOn
@@ -9,18 +9,50 @@ from testbed.protocols.dataset import Dataset
 
 @dataclass(frozen=True)
 class ProtocolNote:
-    """`propensity` names the θ that weights held-out clicks, if those are the test."""
+    """`propensity` names the θ that weights held-out clicks, if those are the test. `caption` says on what."""
 
     note: str
     propensity: str = ""
     estimated: bool = False
+    caption: str = ""
+    trained_on: str = "clicks"
+
+
+CAPTIONS = {
+    JudgedOn.TESTED_ITEMS: "each user's randomly exposed test items",
+    JudgedOn.COMPLETE_TEST: "all pairs of a fully observed test",
+    JudgedOn.OTHER_CLICKS: "all items, judged by separate test clicks",
+    JudgedOn.HELD_OUT_CLICKS: "all items, judged by held-out clicks",
+    JudgedOn.RANDOM_ROWS: "each user's held-out random rows",
+    JudgedOn.HELD_OUT_REQUESTS: "all items, judged by held-out requests",
+    JudgedOn.LAST_REQUESTS: "the items of each user's held-out request",
+}
 
 
 def protocol_note(dataset: Dataset) -> ProtocolNote:
     data = dataset.options
+    found = _how_judged(dataset)
+    caption = CAPTIONS[dataset.collection.judged_on]
+    if data.test and data.keep_repeated:
+        caption += ", with those that repeat a training pair"
+    note = found.note
+    if scale := dataset.observed.rating_scale:
+        note += (
+            f" Models fit the ratings. MSE and MAE are in their units, with predictions held within {scale}. Other "
+            f"metrics, and models that read only clicks, count a rating from {scale.liked:g} as a click."
+        )
+    elif data.has_ratings:
+        note += " A rated cell counts as shown, with an outcome of 0 or 1."
+    return replace(found, note=note, caption=caption, trained_on=data.feedback)
+
+
+def _how_judged(dataset: Dataset) -> ProtocolNote:
+    data = dataset.options
     judged_on = dataset.collection.judged_on
     if judged_on == JudgedOn.TESTED_ITEMS:
         return ProtocolNote("Each user's test items are ranked. They are taken to have been exposed at random.")
+    if dataset.complete:
+        return ProtocolNote(f"The test is complete, so it needs no weights. {dataset.complete.note}")
     if judged_on == JudgedOn.LAST_REQUESTS:
         assert dataset.log
         which = "the last request" if dataset.log.sample.has_times else "one request, picked at random,"

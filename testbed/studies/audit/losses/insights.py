@@ -47,9 +47,21 @@ def insights(world: World, audit: AuditOptions, seed: Seed) -> dict[str, pd.Data
         "limits": pd.DataFrame({"estimator": [each.name for each in exact], "limit_ndcg": limits}),
         "propensities": pd.DataFrame(qualities),
     }
+    if by_outcome := [each.name for each in weighted if each.propensity.random_share]:
+        tables["outcome_propensities"] = pd.DataFrame({"estimator": by_outcome, "breach": _beyond_outcomes(world)})
     if clips:
         tables["clipping"] = clipping_curves(world, audit, clipping)
     return {name: table for name, table in tables.items() if len(table)}
+
+
+def _beyond_outcomes(world: World) -> str:
+    """Name what makes a click's chance depend on more than the outcome, if anything does."""
+    if world.click_noise.irrelevant:
+        return "accidental clicks"
+    ends = [end(world.block(rows).clicked_if_relevant) for rows in world.row_blocks for end in (np.min, np.max)]
+    if not np.allclose(ends, ends[0]):
+        return "uneven exposure"
+    return "missed clicks" if world.click_noise.relevant < 1 else ""
 
 
 def _limit_ndcgs(inputs: EstimatorInputs, estimators: list[PointwiseEstimator], block: Block) -> Array:
@@ -80,7 +92,9 @@ def _finite(weights: Array, estimator: Estimator) -> Array:
 
 
 def _propensity_sums(inputs: EstimatorInputs, estimator: Estimator, block: Block) -> list[float]:
-    truth, used = np.broadcast_arrays(block.theta, inputs.cells(estimator, block).theta)
+    # Naive Bayes aims at the θ of a relevant cell.
+    aim = block.clicked_if_relevant if estimator.propensity.random_share else block.theta
+    truth, used = np.broadcast_arrays(aim, inputs.cells(estimator, block).theta)
     weight = inputs.weights(estimator, block).relevant_clicked if isinstance(estimator, WeightedEstimator) else 1 / used
     # Where one row stands for all users, so can their sum.
     p = block.click_chance if len(weight) > 1 else block.click_chance.sum(axis=0)

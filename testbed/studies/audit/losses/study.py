@@ -31,6 +31,7 @@ class Audit(AuditOptions):
         "audit": Estimate(("prediction", "loss", "estimator"), "mc_bias", ("bias_low", "bias_high"), "verdict")
     }
     large_tables = ("audit_draws", "popularity_split", "clipping")
+    private_tables = ("outcome_propensities",)
     without_csv = ("audit_draws",)
 
     def mistakes(self, source: Source) -> Iterator[Mistake]:
@@ -54,7 +55,7 @@ class Audit(AuditOptions):
 
     @classmethod
     def summarise(cls, outputs: Outputs) -> Tables:
-        tables = outputs.joined("limits", "propensities") | verdict_tables(
+        tables = outputs.joined("limits", "propensities", "outcome_propensities") | verdict_tables(
             "audit", outputs, ["prediction", "loss", "estimator"]
         )
         if "audit" in tables and (tables["audit"].test != "none").any():

@@ -26,7 +26,9 @@ class MetricAudit(MetricAuditOptions):
     large_tables = without_csv = ("metric_audit_draws",)
 
     def mistakes(self, source: Source) -> Iterator[Mistake]:
-        return prediction_mistakes(source, "rankers", self.rankers, takes_logs=False)
+        if self.propensity.random_share:
+            yield ("propensity",), "This gives every click one weight, which changes no order of rankers. Remove it."
+        yield from prediction_mistakes(source, "rankers", self.rankers, takes_logs=False)
 
     def completed(self, source: Source) -> Self:
         return self.model_copy(update={"rankers": [each.matched(source.recipe) for each in self.rankers]})

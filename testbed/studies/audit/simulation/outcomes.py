@@ -111,6 +111,8 @@ class EstimatorInputs:
         if not estimated:
             return cls(world, {})
         observed = world.observe(seed.child("pilot"), with_theta=False)
+        share = max(each.random_share for each in estimated)
+        observed = replace(observed, random_sample=world.random_sample(share, seed.child("pilot")))
         return cls(world, {each: each.resolve(each.lent(observed), seed) for each in estimated})
 
     def theta(self, propensity: Propensity, block: Block) -> Array:

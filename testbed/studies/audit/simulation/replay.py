@@ -10,9 +10,11 @@ from scipy import sparse
 
 from testbed.core.arrays import Array
 from testbed.core.parallel import ordered_map
+from testbed.core.seeds import Seed
 from testbed.data.cells import Stored
 from testbed.data.impressions import Impressions
 from testbed.data.observed import Observed
+from testbed.data.ratings import RandomSample
 from testbed.estimators.base import Cells, Estimator
 from testbed.estimators.losses import LossName, local_losses
 from testbed.estimators.propensities import Auto, KnownPropensity, Propensity
@@ -42,13 +44,13 @@ class DenseTheta:
         }
         return cls(inputs, known)
 
-    def of(self, propensity: Propensity, clicks: Array) -> Array:
+    def of(self, propensity: Propensity, clicks: Array, observed: Observed | None = None) -> Array:
+        """Give `observed` if the propensity reads more than the clicks."""
         if propensity in self.known:
             return self.known[propensity]
         world = self.inputs.world
-        theta = propensity.resolve(_clicks_alone(clicks), world.seed).grid(
-            np.arange(world.users), np.arange(world.items)
-        )
+        values = propensity.resolve(observed or _clicks_alone(clicks), world.seed)
+        theta = values.grid(np.arange(world.users), np.arange(world.items))
         return np.broadcast_to(theta, world.shape)
 
 
@@ -65,7 +67,7 @@ class DenseCells:
         """A `guess` takes the place of any fixed imputation."""
         world = inputs.world
         propensities = [estimator.propensity for estimator in estimators]
-        if any(map(is_imputed_anew, estimators)):
+        if any(is_imputed_anew(each) or each.needs().random_share for each in estimators):
             propensities.append(Auto())
         fixed = [each for each in estimators if each.needs().imputer and not is_imputed_anew(each)]
         return cls(
@@ -74,24 +76,33 @@ class DenseCells:
             {each.name: world.stack(partial(inputs.imputed, each)) if guess is None else guess for each in fixed},
         )
 
-    def of(self, estimator: Estimator, clicks: Array, seen: Array | None) -> Cells:
+    def of(self, estimator: Estimator, clicks: Array, seen: Array | None, seed: Seed | None = None) -> Cells:
+        """`seed` is the draw's own, for a random sample."""
         world = self.thetas.inputs.world
-        cells = estimator.cells(self.thetas.of(estimator.propensity, clicks), self.gamma, world.click_noise)
-        if seen is None or not estimator.needs().impressions:
+        needs = estimator.needs()
+        seen = seen if needs.impressions else None
+        sample = world.random_sample(needs.random_share, seed) if seed else None
+        observed = self._observed(clicks, seen, sample) if sample or is_imputed_anew(estimator) else None
+        theta = self.thetas.of(estimator.propensity, clicks, observed if sample else None)
+        cells = estimator.cells(theta, self.gamma, world.click_noise)
+        if seen is None:
             return cells
         cells = replace(cells, seen=seen, mean_theta=world.mean_theta)
-        if is_imputed_anew(estimator):
+        if observed and is_imputed_anew(estimator):
             cross_fit = estimator.imputed_from == "cross_fit"
-            values = on_this_draw(estimator.needs().imputer, self._observed(clicks, seen), world.seed, cross_fit)
+            values = on_this_draw(needs.imputer, observed, world.seed, cross_fit)
             return replace(cells, imputed=values.grid(np.arange(world.users), np.arange(world.items)))
         return replace(cells, imputed=self.imputed[estimator.name]) if estimator.needs().imputer else cells
 
-    def _observed(self, clicks: Array, seen: Array) -> Observed:
+    def _observed(self, clicks: Array, seen: Array | None, sample: RandomSample | None) -> Observed:
+        observed = replace(_clicks_alone(clicks), random_sample=sample)
+        if seen is None:
+            return observed
         theta = self.thetas.known[Auto()]
         users, items = (part.astype(np.int32) for part in np.nonzero(seen))
         by_row = clicks[users, items] > 0, seen[users, items], theta[users, items], np.ones(len(users))
         shown = Impressions(users, items, *by_row, np.ones(len(clicks)))
-        return replace(_clicks_alone(clicks), theta=Stored(theta), impressions=shown)
+        return replace(observed, theta=Stored(theta), impressions=shown)
 
 
 def is_imputed_anew(estimator: Estimator) -> bool:
@@ -117,12 +128,14 @@ def replay_draws(inputs: EstimatorInputs, requests: list[Request], batches: list
             return dense_impressions(world, batch)
         return ((clicks, None) for clicks in dense_clicks(world, batch))
 
-    def evaluate(drawn: tuple[Array, Array | None]) -> list[float]:
+    def evaluate(batch: Batch, numbered: tuple[int, tuple[Array, Array | None]]) -> list[float]:
+        number, drawn = numbered
         clicks = drawn[0].astype(float)
-        cells = {name: known.of(estimator, *drawn) for name, estimator in estimators.items()}
+        cells = {name: known.of(estimator, *drawn, batch.seed.child(number)) for name, estimator in estimators.items()}
         return [
             estimator.estimate_safely(clicks, cells[estimator.name], losses[prediction.name, loss])
             for prediction, loss, estimator in requests
         ]
 
-    return np.array([values for batch in batches for values in ordered_map(evaluate, draws(batch))]).T
+    by_batch = (ordered_map(partial(evaluate, batch), enumerate(draws(batch))) for batch in batches)
+    return np.array([values for found in by_batch for values in found]).T

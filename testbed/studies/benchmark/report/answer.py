@@ -8,6 +8,7 @@ from testbed.display.numbers import count, fixed, listing, metric_title
 from testbed.display.words import failed_in_words, given_in_words, some_of
 from testbed.metrics.names import OF_ORDER
 from testbed.studies.benchmark.conclusions import Comparison, Direction, Leader
+from testbed.studies.benchmark.report.names import shift_share
 from testbed.studies.benchmark.result import BenchmarkResult
 from testbed.studies.benchmark.without_factors import NEGLIGIBLE
 
@@ -28,6 +29,8 @@ def sentences(result: BenchmarkResult) -> Iterator[str]:
     credited = [model for each in result.comparisons[:1] for model in (each.model, each.baseline)]
     if said and (idle := _idle_factors(result, credited or ([leader.model] if leader else []))):
         said.insert(1, idle)
+    if shift := next((each for each in result.shift_shares if [each.model] == credited[:1]), None):
+        said.insert(1, f"Merely {shift_share(result.run, shift)}{result.run.where('benchmark')}")
     yield from (f"{sentence}." for sentence in said or [_yardsticks_only(result)])
 
 
@@ -61,7 +64,8 @@ def _comparison(result: BenchmarkResult, found: Comparison, verb: str) -> str:
         rival += f" given {given_in_words(found.baseline_given)}"
     tally = Counter(gap.outcome for gap in found.gaps)
     clear = [outcome for outcome, _ in tally.most_common() if outcome != Direction.UNCLEAR]
-    text = f"Trained on clicks, {name} {verb} {clear[0] if clear else 'neither clearly better nor worse'} than {rival}"
+    how = clear[0] if clear else "neither clearly better nor worse"
+    text = f"Trained on {result.protocol.get('trained_on', 'clicks')}, {name} {verb} {how} than {rival}"
     if len(run.points) == 1:
         ours, theirs = (result.score(label, found.metric) for label in (found.model, found.baseline))
         return f"{text} ({metric} {fixed(ours)} against {fixed(theirs)})"

@@ -12,7 +12,7 @@ from testbed.display.canvas import look
 from testbed.display.layout import paged
 from testbed.display.numbers import metric_title
 from testbed.display.sweeps import Along, Side
-from testbed.studies.benchmark.report.names import SLICE_TITLES, model_name, privileges_note
+from testbed.studies.benchmark.report.names import judged_on, model_name, privileges_note, slice_titles
 from testbed.studies.benchmark.result import BenchmarkResult
 
 
@@ -24,8 +24,9 @@ def _model_scores(result: BenchmarkResult, rows: pd.DataFrame) -> Chart:
     run = result.run
     labels = list(rows.model.unique())
     names = [model_name(result, label) for label in labels]
+    slices = slice_titles(result)
     losses = [each for each in result.metrics if each.metric.measure == "log_loss"]
-    cases = [(metric, part) for metric in dict.fromkeys(result.lead_weightings + losses) for part in SLICE_TITLES]
+    cases = [(metric, part) for metric in dict.fromkeys(result.lead_weightings + losses) for part in slices]
 
     def plot(grid: list[Axes]) -> None:
         for axes, (metric, part) in zip(grid, cases, strict=True):
@@ -35,15 +36,15 @@ def _model_scores(result: BenchmarkResult, rows: pd.DataFrame) -> Chart:
                 axes.plot([row.ci_low, row.ci_high], [place] * 2, color=style["color"], lw=2)
                 axes.plot(row.mean, place, **style)
             axes.set_title(
-                f"{metric_title(metric)}, {SLICE_TITLES[part]}"
+                f"{metric_title(metric)}, {slices[part]}"
                 + (" (lower is better)" if metric.metric.lower_is_better else "")
             )
             axes.locator_params("x", nbins=5)
             canvas.name_rows(axes, names)
 
     caption = (
-        f"Models{run.where('benchmark')}, with 95% intervals. Intervals that overlap can still differ clearly when "
-        f"paired.{privileges_note(result)}"
+        f"Models on {judged_on(result, 'all')}{run.where('benchmark')}, with 95% intervals. Intervals that "
+        f"overlap can still differ clearly when paired.{privileges_note(result)}"
     )
     panels = Panels(len(cases), 2, canvas.rows_height(names, 0.19) + 0.1, 0.1, {"sharey": True})
     return Chart("models", caption, "Each model's score with its interval, on all and rare items.", panels, plot)
@@ -56,7 +57,7 @@ def model_curves(result: BenchmarkResult) -> Iterator[Chart]:
 
     def curves(key: str, name: str, title: str, column: str, band: tuple[str, str], rows: pd.DataFrame) -> Chart:
         def plot(along: Along, *sides: Side) -> None:
-            for (part, words), side in zip(SLICE_TITLES.items(), sides, strict=True):
+            for (part, words), side in zip(slice_titles(result).items(), sides, strict=True):
                 for axes, panel_rows in side:
                     along.draw(axes, panel_rows[panel_rows["slice"] == part], "model", column, band)
                 side[0][0].set_ylabel(canvas.wrap(f"{title}, {words}", 28))

@@ -11,7 +11,7 @@ from testbed.display.numbers import count, fixed, listing, metric_title, number,
 from testbed.display.words import some_of
 from testbed.metrics.names import BY_GAIN
 from testbed.studies.benchmark.conclusions import Comparison, Headroom, IdleFactors, Leader, Limit
-from testbed.studies.benchmark.report.names import GAINS, SLICE_TITLES, span
+from testbed.studies.benchmark.report.names import GAINS, shift_share, slice_titles, span
 from testbed.studies.benchmark.result import NEAR_CEILING, BenchmarkResult
 from testbed.studies.benchmark.without_factors import NEGLIGIBLE
 
@@ -43,11 +43,15 @@ def model_findings(result: BenchmarkResult) -> Iterator[Finding]:
     for each in result.comparisons:
         subject = f"{run.title(each.model)} against {run.title(each.baseline)}"
         yield Finding(subject, " ".join(_comparison_sentences(run, each)), value=each)
-    for part, words in SLICE_TITLES.items():
+    for part, words in slice_titles(result).items():
         if leader := result.leader(lead, part):
             yield Finding(
                 f"{metric_title(lead)}, {words}{run.where('benchmark')}", _leader_text(run, leader), value=leader
             )
+    for shift in result.shift_shares:
+        rest = f"{shift.rest.outcome}, {fixed(shift.rest.difference, True)} ({span(shift.rest)})"
+        text = f"{shift_share(run, shift)}{run.where('benchmark')}. Against {run.title(shift.shifted)}: {rest}."
+        yield Finding(f"The trivial explanation for {run.title(shift.model)}", text, value=shift)
     for idle in result.idle_factors:
         subject = f"What {run.title(idle.model)} gains by personalising"
         yield Finding(subject, _idle_text(result, idle), "inconclusive", idle)
@@ -216,7 +220,11 @@ def _comparison_sentences(run: Run, comparison: Comparison) -> Iterator[str]:
         yield f"{name} was given the {ours}" + ("." if theirs else f", which {rival} was not.")
     if comparison.propensities == ["logged"]:
         yield f"{name} was given the logged θ."
-    elif any(comparison.propensities) and not any(given.theta for given in comparison.given):
+    elif (
+        any(comparison.propensities)
+        and not any(given.theta for given in comparison.given)
+        and comparison.propensities != ["naive_bayes"]
+    ):
         yield f"Its θ was estimated from the clicks ({listing(filter(None, comparison.propensities))})."
     if theirs and theirs != ours:
         yield f"{rival} was given the {theirs}."
@@ -243,6 +251,12 @@ def protocol_text(result: BenchmarkResult) -> str:
             "IPS nDCG is IPS DCG over a constant that all models share: it orders them alike, but held-out clicks are "
             "too few to show the best order's DCG, so its level is no estimate of the true nDCG."
         )
+    if result.protocol and any(each.random_sample for given in result.given.values() for each in given):
+        sentences.append(
+            "The sample that some models are given is drawn anew in each fit, and no model is scored on it."
+        )
+    if any(each.metric.measure in ("auc", "pooled_auc") for each in result.metrics):
+        sentences.append("AUC is a mean over users, and pooled AUC compares the cells of all users.")
     if options["convention"] == "saito2020":
         sentences.append(
             "Metrics follow the convention saito2020: gain 0.001 + 0.999·R, DCG and MAP not normalised, no discount at "
@@ -258,7 +272,8 @@ def protocol_text(result: BenchmarkResult) -> str:
         elif len(ranking):
             users = ranking.groupby("slice", sort=False)[["users", "users_left_out"]].mean()
             tallies = [
-                f"{out:,.0f} of {kept + out:,.0f} on {SLICE_TITLES[part]}" for part, kept, out in users.itertuples()
+                f"{out:,.0f} of {kept + out:,.0f} on {slice_titles(result)[part]}"
+                for part, kept, out in users.itertuples()
             ]
             sentences.append(f"Users without a relevant candidate are left out: {listing(tallies)}.")
     each_world = " in each world" if result.run.worlds > 1 else ""

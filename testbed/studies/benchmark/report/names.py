@@ -1,8 +1,9 @@
 """How the report names slices, gains and models."""
 
+from testbed.core.finished import Run
 from testbed.display.marks import marked, marks_key
-from testbed.display.numbers import fixed
-from testbed.studies.benchmark.conclusions import Gap
+from testbed.display.numbers import fixed, metric_title
+from testbed.studies.benchmark.conclusions import Gap, ShiftShare
 from testbed.studies.benchmark.result import BenchmarkResult
 
 SLICE_TITLES = {"all": "all items", "rare": "rare items"}
@@ -10,6 +11,19 @@ GAINS = {
     "fresh": "the fresh gain: its relevance γ, as if relevance were drawn anew when the item is recommended",
     "realised": "the realised gain: the chance that it is relevant, given that the user did not click it",
 }
+
+
+def slice_titles(result: BenchmarkResult) -> dict[str, str]:
+    """Under some protocols not all items are ranked."""
+    ranks_all = result.protocol.get("caption", "all items").startswith("all items")
+    return SLICE_TITLES if ranks_all else {"all": "test items", "rare": "rare test items"}
+
+
+def judged_on(result: BenchmarkResult, part: str) -> str:
+    """Name the protocol, for a caption."""
+    if not (caption := result.protocol.get("caption")):
+        return SLICE_TITLES[part]
+    return caption if part == "all" else f"the rare ones among {caption}"
 
 
 def model_name(result: BenchmarkResult, label: str) -> str:
@@ -22,3 +36,9 @@ def privileges_note(result: BenchmarkResult) -> str:
 
 def span(gap: Gap) -> str:
     return f"{fixed(gap.low, True)} to {fixed(gap.high, True)}"
+
+
+def shift_share(run: Run, shift: ShiftShare) -> str:
+    share = "all" if shift.share >= 1 else "none" if shift.share <= 0 else f"{shift.share:.0%}"
+    gain = f"{run.title(shift.model)}'s gain in {metric_title(shift.metric)}"
+    return f"shifting {run.title(shift.plain)} to the estimated mean gets {share} of {gain}"

@@ -13,7 +13,7 @@ from testbed.core.finished import Run, value_text
 from testbed.display.blocks import Table
 from testbed.display.numbers import fixed, listing, metric_title, number_range, sentences_if, with_margin
 from testbed.studies.benchmark.conclusions import Direction
-from testbed.studies.benchmark.report.names import SLICE_TITLES, model_name, privileges_note, span
+from testbed.studies.benchmark.report.names import judged_on, model_name, privileges_note, slice_titles, span
 from testbed.studies.benchmark.result import BenchmarkResult
 
 METRICS_PER_TABLE = 5
@@ -49,7 +49,7 @@ def score_tables(result: BenchmarkResult, part: str) -> Iterator[Table]:
             [model_name(result, str(label)), *map(_score_cell, model_rows.itertuples())]
             for label, model_rows in shown.groupby("model", sort=False)
         ]
-        caption = f"Models on {SLICE_TITLES[part]}{run.where('benchmark')}, ± a 95% interval over {over}."
+        caption = f"Models on {judged_on(result, part)}{run.where('benchmark')}, ± a 95% interval over {over}."
         if not result.protocol:
             caption += f" The gain is {result.gain}."
         caption += privileges_note(result)
@@ -70,7 +70,9 @@ def setting_tables(result: BenchmarkResult) -> Iterator[Table]:
         return
     rows = rows[(rows.metric == result.lead.name) & (rows["slice"] == "all")]
     points = [point_rows for _, point_rows in rows.groupby("point")][: SETTINGS_PER_TABLE * SETTING_TABLES]
-    caption = f"{metric_title(result.lead)} by {listing(map(run.key_title, run.swept))}, ± a 95% interval."
+    captions = set(run.tables.get("protocol", {}).get("caption", []))
+    protocol = f" on {captions.pop()}" if len(captions) == 1 else ""
+    caption = f"{metric_title(result.lead)}{protocol} by {listing(map(run.key_title, run.swept))}, ± a 95% interval."
     if len(points) < rows.point.nunique():
         caption += f" Only the first {len(points)} settings are here; benchmark.csv has all."
     for index, part in enumerate(np.array_split(range(len(points)), math.ceil(len(points) / SETTINGS_PER_TABLE))):
@@ -117,7 +119,7 @@ def difference_table(result: BenchmarkResult) -> Table | None:
     body = []
     for label in best.rivals:
         cells = [model_name(result, label)]
-        for part in SLICE_TITLES:
+        for part in slice_titles(result):
             gap = result.gap(label, best.model, best.metric, part)
             cells.append("–" if gap is None else fixed(gap.difference, True))
             if gap and np.isfinite(gap.low):
@@ -127,7 +129,7 @@ def difference_table(result: BenchmarkResult) -> Table | None:
         f"Paired differences in {metric_title(best.metric)} from {run.title(best.model)}{run.where('benchmark')}, "
         "with 95% intervals that are not corrected for multiple comparisons. differences.csv has every pair."
     )
-    return Table("differences", caption, ["Model", "All items", "Rare items"], body)
+    return Table("differences", caption, ["Model", *map(str.capitalize, slice_titles(result).values())], body)
 
 
 def at_best_table(result: BenchmarkResult) -> Table | None:

@@ -68,6 +68,7 @@ class AuditPresenter(BiasPresenter[AuditResult]):
     def findings(self) -> Iterator[Finding]:
         yield from super().findings()
         run = self.run
+        yield from _naive_bayes_findings(run)
         for each in self.result.error_ratios:
             subject = f"{run.title(each.estimator)} against {run.title(each.baseline)}"
             yield Finding(subject, f"its RMSE is {_times(each)} as large.", value=each)
@@ -154,3 +155,20 @@ def _times(found: ErrorRatio) -> str:
 
 def _prediction_title(label: str) -> str:
     return "noisy truth" if label == "noisy_truth" else label
+
+
+BREACHES = {
+    "": "exposure depends on relevance alone, as they assume",
+    "uneven exposure": "exposure also differs between equally relevant cells, which they cannot correct",
+    "accidental clicks": "irrelevant items are clicked too, which they cannot correct",
+    "missed clicks": "relevant items are sometimes seen and not clicked, which suits only estimators on clicks alone",
+}
+
+
+def _naive_bayes_findings(run: Run) -> Iterator[Finding]:
+    if not run.has("outcome_propensities"):
+        return
+    for breach, rows in run.tables["outcome_propensities"].drop_duplicates("point").groupby("breach"):
+        everywhere = len(rows) == len(run.points)
+        where = "here" if everywhere else f"at {some_of([run.setting(point) for point in rows.point])}"
+        yield Finding("Naive-Bayes propensities", f"{where} {BREACHES[str(breach)]}.", "inconclusive" if breach else "")
