@@ -1,4 +1,5 @@
 import gc
+import json
 import os
 from pathlib import Path
 
@@ -54,13 +55,20 @@ def real_data():
 def stand_ins(tmp_path_factory):
     """Generated files in the layouts of the real data sets."""
     folder = tmp_path_factory.mktemp("data")
-    for name in "coat", "yahoo-r3", "ml-latest-small":
+    for name in "coat", "yahoo-r3", "ml-latest-small", "kuairec":
         (folder / name).mkdir()
     for part, matrix in zip(("train", "test"), rating_matrices(), strict=True):
         np.savetxt(folder / f"coat/{part}.ascii", matrix, "%d")
         yahoo = folder / f"yahoo-r3/ydata-ymusic-rating-study-v1_0-{part}.txt"
         triples(matrix, 1).to_csv(yahoo, sep="\t", header=False, index=False)
     triples(rating_matrices()[0], 1).to_csv(folder / "ml-latest-small/ratings.csv", index=False)
+    np.savetxt(folder / "coat/propensities.ascii", np.tile(0.2 + 0.6 * np.arange(1, 31) ** -0.5, (40, 1)))
+    liked = rating_matrices()[0] >= 3
+    liked[:20] |= np.eye(20, 30, dtype=bool) | np.eye(20, 30, 10, dtype=bool)
+    logged = triples(liked).query("user >= 20 or item % 2 == 0")
+    logged[["user", "item"]].to_csv(folder / "kuairec/shifted_logs.csv", header=False, index=False)
+    lists = {user: np.flatnonzero(row).tolist() for user, row in enumerate(liked[:20])}
+    (folder / "kuairec/review_dict_test.json").write_text(json.dumps(lists))
     events = triples(rating_matrices()[0]).set_axis(["account", "video", "watch_ratio"], axis=1)
     events.to_csv(folder / "events.csv", index=False)
     return folder

@@ -58,6 +58,12 @@ SMALL = {
     "likelihood_mf": SMALL_MODELS | {"worlds": 2, "benchmark.models": {"kind": "likelihood_mf", "trials": 1}},
     "semi_synthetic": {"benchmark.replications": 1, "sweep.world.power": [0.5, 2]},
     "coat": ONE_TRIAL | {"benchmark.replications": 1, "benchmark.models.bayes_mf.steps": 20} | NEAR_ONE,
+    "coat_ratings": {"benchmark.replications": 1},
+    "coat_binary": {"benchmark.replications": 1},
+    "kuairec": {"benchmark.replications": 1, "benchmark.models.wmf.trials": 1},
+    "real_relevance": SMALL_MODELS
+    | {"world.users": 20, "benchmark.models": "ips_popularity", "sweep.world.exposure": ["uniform", "log_uniform"]},
+    "naive_bayes": {"world.users": 60, "world.items": 30, "audit.replications": 100},
     "coat_published": {"benchmark.replications": 2},
     "yahoo_r3": ONE_TRIAL | {"benchmark.replications": 1},
 }

@@ -14,7 +14,8 @@ def test_it_meets_its_expectations(path, stand_ins):
     assert summary(results._run).startswith(results.answer[:40])
     assert_no_missing_figure(results)
     if "benchmark" in results:
-        assert results.benchmark.query("metric != 'log_loss' and slice == 'all'")["mean"].notna().all()
+        rows = results.benchmark.query("metric != 'log_loss' and slice == 'all' and note != 'its scores only rank'")
+        assert rows["mean"].notna().all()
     elif "feedback" in results:
         assert results.feedback["mean"].notna().all()
     else:
