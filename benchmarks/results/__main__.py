@@ -25,6 +25,10 @@ FROM_SCENARIOS = {
     "semi_synthetic": ("semi_synthetic", scenarios.semi_synthetic),
     "coat": ("coat", scenarios.coat),
     "coat_published": ("coat_published", scenarios.coat_published),
+    "coat_ratings": ("coat_ratings", scenarios.coat_ratings),
+    "coat_binary": ("coat_binary", scenarios.all_metrics),
+    "kuairec": ("kuairec", scenarios.all_metrics),
+    "real_relevance": ("real_relevance", scenarios.real_relevance),
     "likelihood_mf": ("likelihood_mf", scenarios.likelihood_mf),
     "feedback_repeats": ("feedback_repeats", scenarios.feedback_repeats),
     "feedback_details": ("feedback_repeats", scenarios.feedback_details),
@@ -51,7 +55,9 @@ def results_of(scenario: str, data_dir: Path) -> object:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tables", nargs="*", help=", ".join(FROM_SCENARIOS | CALIBRATIONS))
-    parser.add_argument("--data-dir", type=Path, default=Path("data"), help="holds coat/ and ml-latest-small/")
+    parser.add_argument(
+        "--data-dir", type=Path, default=Path("data"), help="holds coat/, kuairec/ and ml-latest-small/"
+    )
     arguments = parser.parse_args()
     if unknown := set(arguments.tables) - set(FROM_SCENARIOS | CALIBRATIONS):
         parser.error(f"no such table: {', '.join(unknown)}")

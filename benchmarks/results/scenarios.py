@@ -1,14 +1,20 @@
 """The tables that come from files in scenarios/. Each function is given that scenario's results."""
 
+from itertools import pairwise
+
 import pandas as pd
 
 from benchmarks.results.markdown import gap, number, table, with_margin
 from testbed.core.intervals import interval
 from testbed.core.titles import TITLES
+from testbed.display.numbers import metric_title
+from testbed.metrics.names import parse_metric
 
 # Saito et al. (2020), read off their figure, and the logs of Lee et al. (2021).
 PAPER_LOG_LOSS = {"naive": [1.33, 1.45, 1.48, 1.49, 1.49], "Rel-MF": [1.00, 1.02, 1.10, 1.13, 1.34]}
 PUBLISHED_COAT = {"naive_mf": "0.371", "relmf": "0.392", "mfdu": "0.398", "the leak alone": "0.401 on their split"}
+# Wang et al. (2019), Table 2.
+PUBLISHED_RATINGS = {"MF": "1.257, 0.920", "MF-IPS": "1.093, 0.860"}
 
 
 def title(label):
@@ -77,6 +83,50 @@ def coat_published(results):
             for _, row in scores.iterrows()
         ]
     )
+
+
+def coat_ratings(results):
+    scores = results.benchmark.query("slice == 'all' and metric != 'pooled_auc'").dropna(subset="mean")
+    rows = {}
+    for _, row in scores.iterrows():
+        repeats = "with repeats" if row["data.keep_repeated"] == "true" else "without"
+        rows.setdefault(row.model, {"Model": row.model})[f"{row.metric.upper()} {repeats}"] = score(row)
+    return table([row | {"Published MSE, MAE": PUBLISHED_RATINGS.get(model, "")} for model, row in rows.items()])
+
+
+def all_metrics(results):
+    """Each model's scores, and its paired difference in the first metric from the model that corrects nothing."""
+    scores = results.benchmark.query("slice == 'all'")
+    lead = scores.metric.iloc[0]
+    baseline = "MF" if "MF" in set(scores.model) else "naive_mf"
+    gaps = of_metric(results.differences, lead)
+    rows = []
+    for model, found in scores.groupby("model", sort=False):
+        cells = {
+            metric_title(parse_metric(row.metric)): score(row) for _, row in found.dropna(subset="mean").iterrows()
+        }
+        against = gap(difference(gaps, model, baseline)) if model != baseline and model in set(gaps.model) else ""
+        rows.append({"Model": title(model), "Against": against} | cells)
+    titles = [metric_title(parse_metric(name)) for name in scores.metric.unique()]
+    frame = pd.DataFrame(rows)[["Model", *titles, "Against"]]
+    return table(frame.rename(columns={"Against": f"{titles[0]} against {title(baseline)}"}))
+
+
+def real_relevance(results):
+    scores, gaps = (of_metric(rows, "ndcg@10") for rows in (results.benchmark, results.differences))
+    keys = ["world.exposure", "world.relevance"]
+    gaps_by_world = dict(list(gaps.groupby(keys)))
+    rows = []
+    for regime in scores["world.exposure"].unique():
+        for relevance, models in scores[scores["world.exposure"] == regime].groupby("world.relevance", sort=False):
+            order = list(models.sort_values("mean", ascending=False).model)
+            text = title(order[0])
+            for above, below in pairwise(order):
+                is_clear = difference(gaps_by_world[regime, relevance], above, below).ci_low > 0
+                text += f" {'>' if is_clear else '≈'} {title(below)}"
+            means = {title(row.model): number(row["mean"]) for _, row in models.iterrows()}
+            rows.append({"Regime": regime, "γ": relevance} | means | {"Order": text})
+    return table(rows)
 
 
 def likelihood_mf(results):
