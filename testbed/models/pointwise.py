@@ -65,7 +65,9 @@ class PointwiseMF(FactorModel):
 
     def _noise(self, observed: Observed, region: Region) -> GradientNoise:
         objective = self.objective(observed, region)
-        return GradientNoise(objective, objective.constant_score("sigmoid") if self.link_function == "sigmoid" else 0.0)
+        # Without biases a fit starts from scores of 0.
+        has_level = self.has_biases or self.link_function == "sigmoid"
+        return GradientNoise(objective, objective.constant_score(self.link_function) if has_level else 0.0)
 
     def _weights_follow_clicks(self, observed: Observed) -> bool:
         return observed.theta_is_estimated
