@@ -86,6 +86,10 @@ class Scores(Model, LogFormat, kind="scores"):
         scores = self.listed(observed)
         read = {"read": f"{self.path}: {read_scores(self.path, self.log_format()).description}."}
         if self.as_ratings and (scale := observed.rating_scale):
+            if np.mean((scores.values < scale.low) | (scores.values > scale.high)) > 0.5:
+                raise InputError(
+                    f"Most scores of {self.path} are outside {scale}. Give them in the ratings' own units."
+                )
             ratings = replace(scores, values=scale.outcomes(scores.values), fallback=scale.outcomes(scores.fallback))
             return Learned(ratings, chosen=read, approximate=True)
         lowest = 0 if self.as_probabilities else 2 * scores.values.min(initial=0) - 1

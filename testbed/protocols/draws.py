@@ -7,6 +7,7 @@ import numpy as np
 
 from testbed.core.seeds import Seed
 from testbed.data.observed import Observed
+from testbed.data.ratings import Ratings
 from testbed.protocols.log_splits import data_split
 from testbed.protocols.source import Source
 
@@ -27,4 +28,7 @@ def training_clicks(source: Source, replication: int) -> Observed:
 def draw_name(source: Source, replication: int) -> str:
     observed = training_clicks(source, replication)
     content = np.concatenate([observed.shape, *observed.clicked_cells]).astype("<i8")
+    if source.data and source.data.has_ratings:
+        rated = Ratings.of(observed.require_impressions())
+        content = np.concatenate([content, rated.users, rated.items, np.rint(rated.outcomes * 1e6)]).astype("<i8")
     return f"draw-{replication}-{hashlib.sha256(content.tobytes()).hexdigest()[:10]}"

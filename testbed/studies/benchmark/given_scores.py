@@ -24,6 +24,8 @@ def why_no_scores(model: Model, source: Source, scoring: Scoring) -> str | None:
         )
     try:
         _coverage_warnings(scores, source, scoring, None)
+        if scores.as_ratings:
+            scores._ranking(source.dataset.observed, source.stream())
     except InputError as error:
         return f"{scores.path}: {error}"
     return None
