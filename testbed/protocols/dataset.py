@@ -22,7 +22,7 @@ from testbed.protocols.collection import Collection
 from testbed.protocols.complete_test import CompleteTest
 from testbed.protocols.options import Data
 from testbed.protocols.random_test import read_test
-from testbed.protocols.rating_files import rating_scale, scale_guesses, to_ratings
+from testbed.protocols.rating_files import rating_guesses, rating_scale, to_ratings
 from testbed.readers.events import Events, read_events, sorted_ids
 from testbed.readers.matrices import names_of, read_probabilities, require_same_names, require_shape
 
@@ -114,7 +114,7 @@ def load(data: Data) -> Dataset:
     dataset = Dataset(data, observed, [train.note])
     if data.propensities:
         dataset = _with_propensities(dataset, data, sources[0])
-    guesses = train.guesses + (scale_guesses(data, sources[0]) if data.has_ratings else ())
+    guesses = train.guesses + (rating_guesses(data, *sources) if data.has_ratings else ())
     if test:
         dataset = _with_test(dataset, data, train, test[0], *sources)
         guesses += test[0].guesses + (() if data.cold_start else _hardly_meet(*sources))

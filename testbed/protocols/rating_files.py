@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pandas as pd
+from scipy.special import chdtrc
 
 from testbed.core.errors import InputError, printable
 from testbed.data.cells import cell_keys
@@ -51,7 +52,25 @@ def _require_within(events: Events, scale: Scale, source: str) -> None:
         )
 
 
-def scale_guesses(data: Data, train: Events) -> tuple[str, ...]:
+def rating_guesses(data: Data, train: Events, test: Events) -> tuple[str, ...]:
+    return _unusual_scale(data, train) + _uneven_test(data, test)
+
+
+def _uneven_test(data: Data, test: Events) -> tuple[str, ...]:
+    """Items that are drawn at random get about as many rows each, with a Poisson count's variance."""
+    counts = np.bincount(test.items)
+    counts = counts[counts > 0]
+    dispersion = counts.var() / counts.mean()
+    if data.candidates or dispersion < 2 or chdtrc(len(counts) - 1, dispersion * len(counts)) > 1e-4:
+        return ()
+    text = (
+        "it was taken for randomly exposed, but some items have far more ratings than chance allows. If users chose "
+        "them, the scores favour models that correct nothing. If they are random, confirm with `candidates: test`."
+    )
+    return (printable(f"{test.name}: {text}"),)
+
+
+def _unusual_scale(data: Data, train: Events) -> tuple[str, ...]:
     """A stray value would stretch the scale, and a 0 may stand for no rating."""
     assert train.values is not None
     found = Scale(train.values.min(), train.values.max())
