@@ -11,10 +11,8 @@ PLAIN_MF = MF(estimator=ShownOnly(), link="identity", label="Plain MF")
 def with_trivial_rivals(models: list[Model]) -> list[Model]:
     """Add plain MF, and for each propensity in use that same model shifted by it, unless they are listed."""
     shifted = [model.needs().propensity for model in models if isinstance(model, ShiftedMF)]
-    in_use = [model.needs().propensity for model in models if model.needs().impressions]
-    propensities = [each for each in dict.fromkeys(in_use) if each]
-    if not propensities:
-        return models
+    in_use = dict.fromkeys(model.needs().propensity for model in models)
+    propensities = [each for each in in_use if each] or [Auto()]
     listed = [model for model in models if type(model) is MF and type(model.estimator) is ShownOnly]
     plain = listed[0] if listed else PLAIN_MF
     added: list[Model] = [] if listed else [plain]
