@@ -15,8 +15,10 @@ from testbed.models import MF, ClickRate
 from testbed.models.regions import Region
 from testbed.models.supply import supplied
 from testbed.protocols.dataset import load
+from testbed.protocols.draws import draw_name
 from testbed.protocols.log_splits import data_split
 from testbed.protocols.options import Data
+from testbed.protocols.source import Source
 from testbed.worlds import Synthetic
 
 TRAIN, TEST = rating_matrices()
@@ -138,6 +140,7 @@ def test_the_report_says_where_naive_bayes_cannot_be_right():
         ({"test": np.where(TEST == 5, 50, TEST)}, IPS, r"the rating 50 is outside the range of .*, 1 to 5.*set `scale"),
         ({"scale": [2, 5]}, IPS, r"user '\d+', item '\d+': the rating 1 is outside `scale`"),
         ({"test": np.minimum(TEST, 4)}, BAYES, "lack the rating 5, which training has. Raise its `share`"),
+        ({}, {"kind": "scores", "path": triples(np.full(TRAIN.shape, 0.5)), "as_ratings": True}, "own units"),
         ({"test": None}, IPS, "needs a `test` file"),
         ({"train": 1 * (TRAIN > 0)}, IPS, "every rating is 1"),
         ({"feedback": "clicks", "threshold": 4}, IPS, "`feedback: ratings`"),
@@ -164,6 +167,20 @@ def test_an_unusual_scale_is_a_guess_until_it_is_declared():
         load(Data(**with_stray(44)))
 
 
+def test_a_test_whose_items_users_chose_is_warned_of():
+    popular = self_selected(False)["test"] * (np.random.default_rng(0).random((200, 60)) < 1 / np.arange(1, 61))
+    assert "far more ratings" in load(Data(**self_selected(False) | {"test": popular})).guesses[0]
+    assert not load(Data(**self_selected(False))).guesses
+
+
+def test_a_draw_of_ratings_is_named_by_all_of_them():
+    sources = (
+        Source(origin=Data(**DATA | {"train": train}), world_seed=0, click_seed=0)
+        for train in (TRAIN, np.where(TRAIN == 2, 1, TRAIN))
+    )
+    assert len({draw_name(source, 0) for source in sources}) == 2
+
+
 def test_a_caption_names_the_protocol(tmp_path, svg_only):
     run({"data": DATA, "benchmark": {"models": "click_rate", "metrics": "mse", "replications": 1}}, out=tmp_path)
     assert "randomly exposed test items" in (tmp_path / "tables/models_all.tex").read_text("utf-8")
@@ -173,3 +190,12 @@ def test_a_caption_names_the_protocol(tmp_path, svg_only):
 def test_on_coat_mf_ips_matches_the_published_error(real_data):
     results = run(ROOT / "scenarios/coat_ratings.yaml", data_dir=real_data, overrides={"data.keep_repeated": True})
     assert means(results)["MF-IPS"] < 1.093 + 0.02
+
+
+def test_the_search_for_l2_starts_from_the_noise_around_the_mean_rating():
+    """Measured around 0, the level of the ratings would count as noise, and the search would start too high."""
+    observed = load(Data(**DATA)).observed
+    higher = load(Data(**DATA, scale=[-3, 5])).observed
+    model = MF(estimator="shown_only", link="identity")
+    levels = [model.noise_level(each, Region.everything(TRAIN.shape, Seed(0))) for each in (observed, higher)]
+    assert levels[1] == pytest.approx(levels[0] / 2, rel=1e-3)

@@ -226,6 +226,7 @@ class NaiveBayes(Propensity, kind="naive_bayes"):
 def _missing_outcome(outcome: float, size: int, scale: Scale | None) -> str:
     lacking = f"the rating {scale.low + outcome * scale.span:g}" if scale else f"the outcome {outcome:g}"
     cure = "Raise its `share`" + (", or set `data.threshold` to make the outcomes 0 or 1." if scale else ".")
+    cure += " If it is the mean of a repeated pair, keep one row for each pair." if scale else ""
     return f"The {size:,} random cells that `naive_bayes` is given lack {lacking}, which training has. {cure}"
 
 

@@ -39,7 +39,7 @@ class Data(ClickFormat):
     @model_validator(mode="after")
     def _fit_for_ratings(self) -> Self:
         if self.scale and not (self.has_ratings and self.scale[0] < self.scale[1]):
-            raise ValueError("`scale` goes with `feedback: ratings`, as in `scale: [1, 5]`.")
+            raise ValueError("`scale` needs `feedback: ratings`, and the lowest rating first, as in `scale: [1, 5]`.")
         if self.has_ratings and (self.impressions or self.candidates in ("all", "request") or not self.test):
             raise ValueError(
                 "Users choose what they rate, so `feedback: ratings` needs a `test` file that is random or complete. "

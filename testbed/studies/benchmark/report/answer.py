@@ -65,7 +65,8 @@ def _comparison(result: BenchmarkResult, found: Comparison, verb: str) -> str:
     tally = Counter(gap.outcome for gap in found.gaps)
     clear = [outcome for outcome, _ in tally.most_common() if outcome != Direction.UNCLEAR]
     how = clear[0] if clear else "neither clearly better nor worse"
-    text = f"Trained on {result.protocol.get('trained_on', 'clicks')}, {name} {verb} {how} than {rival}"
+    trained_on = dict.fromkeys(run.tables.get("protocol", {}).get("trained_on", ["clicks"]))
+    text = f"Trained on {' or '.join(trained_on)}, {name} {verb} {how} than {rival}"
     if len(run.points) == 1:
         ours, theirs = (result.score(label, found.metric) for label in (found.model, found.baseline))
         return f"{text} ({metric} {fixed(ours)} against {fixed(theirs)})"

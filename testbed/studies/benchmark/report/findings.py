@@ -102,8 +102,9 @@ def _across_settings(result: BenchmarkResult) -> Iterator[Finding]:
     if run.swept and len(leaders := result.leaders_by_point) and len(result.given) > 1:
         wins = listing(f"{run.title(label)} in {times}" for label, times in leaders.most_common())
         advice = " To pool seeds into one interval, use `worlds` in place of this sweep." if "seed" in run.swept else ""
+        best = "Lowest" if result.lead and result.lead.metric.lower_is_better else "Highest"
         yield Finding(
-            "Highest score in each setting", f"{wins} of {count(leaders.total(), 'setting')}.{advice}", value=leaders
+            f"{best} score in each setting", f"{wins} of {count(leaders.total(), 'setting')}.{advice}", value=leaders
         )
     for each in result.overtakings[:OVERTAKINGS_NAMED]:
         behind, ahead = value_text(each.behind_at), value_text(each.ahead_at)
@@ -218,14 +219,11 @@ def _comparison_sentences(run: Run, comparison: Comparison) -> Iterator[str]:
         yield f"Both were given the {ours}."
     elif ours:
         yield f"{name} was given the {ours}" + ("." if theirs else f", which {rival} was not.")
+    from_clicks = [name for name in comparison.propensities if name not in ("", "logged", "naive_bayes")]
     if comparison.propensities == ["logged"]:
         yield f"{name} was given the logged θ."
-    elif (
-        any(comparison.propensities)
-        and not any(given.theta for given in comparison.given)
-        and comparison.propensities != ["naive_bayes"]
-    ):
-        yield f"Its θ was estimated from the clicks ({listing(filter(None, comparison.propensities))})."
+    elif from_clicks and not any(given.theta for given in comparison.given):
+        yield f"Its θ was estimated from the clicks ({listing(from_clicks)})."
     if theirs and theirs != ours:
         yield f"{rival} was given the {theirs}."
     if errors := comparison.propensity_errors:
@@ -257,6 +255,8 @@ def protocol_text(result: BenchmarkResult) -> str:
         )
     if any(each.metric.measure in ("auc", "pooled_auc") for each in result.metrics):
         sentences.append("AUC is a mean over users, and pooled AUC compares the cells of all users.")
+    if not result.protocol and any(each.metric.measure in ("mse", "mae") for each in result.metrics):
+        sentences.append("MSE and MAE leave out the clicked cells, and so favour predictions that are too low.")
     if options["convention"] == "saito2020":
         sentences.append(
             "Metrics follow the convention saito2020: gain 0.001 + 0.999·R, DCG and MAP not normalised, no discount at "
