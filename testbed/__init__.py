@@ -72,7 +72,7 @@ def evaluate(log: Any, scores: Any, *, out: str | Path | None = None, **options:
     >>> log = pd.DataFrame({"request": range(400), "user": range(400), "item": [0, 1] * 200, "random": True})
     >>> log["click"] = (log.item == 1) & (log.user < 200)
     >>> scores = pd.DataFrame({"user": range(400), "item": 1, "score": 1.0})
-    >>> evaluate(log, {"new": scores}).ranker_value[["ranker", "clicks"]].values.tolist()
+    >>> evaluate(log, {"new": scores}).ranker_value[["ranker", "clicks"]].round(3).values.tolist()
     [['new', 0.5]]
     """
     from testbed.studies.evaluate.study import scenario_for

@@ -10,6 +10,8 @@ from testbed.worlds import Synthetic
 from testbed.worlds.from_log import FromLog
 
 TASTE_ONLY = {"rank": 3, "quality": 0, "spread": 2.5, "mean": 0.4}
+# A log without a clear skew gets no diagnosis.
+SMALL_AND_SKEWED = Synthetic(users=80, items=20, exposure={"power": 1})
 
 
 def log_of(world):
@@ -61,7 +63,7 @@ def test_saturation_contradicts_a_hypothesis_without_exposure():
 
 
 def test_the_command_writes_a_scenario_that_repeats_it(here, no_figures):
-    log = log_of(Synthetic(users=40, items=20).build())
+    log = log_of(SMALL_AND_SKEWED.build())
     log.rename(columns={"user": "who"}).to_csv("log.csv", index=False)
     small = "--set", f"sweep.{SHARE}=[0, 1]", "--set", "sweep.world.draw=[0, 1]", "--set", "audit=false", "--jobs", 1
     result = command("diagnose", "log.csv", "--column", "user=who", "--out", "out", *small)
@@ -76,7 +78,7 @@ def test_the_command_writes_a_scenario_that_repeats_it(here, no_figures):
 def test_a_scenario_without_draws_gets_a_diagnosis_for_each_value_of_a_second_key():
     models = [{"kind": "popularity", "label": label} for label in (BASELINE, *PRACTICAL)]
     scenario = {
-        "world": {"kind": "from_log", "log": log_of(Synthetic(users=40, items=20).build())},
+        "world": {"kind": "from_log", "log": log_of(SMALL_AND_SKEWED.build())},
         "sweep": {SHARE: [0, 1], "world.no_support": [0, 0.5]},
         "benchmark": {"replications": 2, "metrics": "ndcg@10", "models": models},
     }

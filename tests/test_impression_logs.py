@@ -347,7 +347,8 @@ def test_each_exported_draw_has_its_own_impressions(here):
     [
         ({}, "data", {}, False),
         ({"world.clicks": 1}, "data", {"data.clicks": 1}, False),
-        ({"data.columns.random": "none", "data.columns.propensity": "none"}, "world", None, False),
+        ({"data.columns.random": "none", "data.columns.propensity": "none"}, "data", None, False),
+        ({"data.impressions": False}, "world", None, False),
         ({"world.max_users": 9, "data.clicks": 1}, "world", {"world.max_users": 9, "world.clicks": 1}, True),
     ],
 )

@@ -25,6 +25,7 @@ def literal(measure, gains, k):
 
     precision = sum(gain * (1 + sum(gains[:rank])) / (rank + 1) for rank, gain in enumerate(gains[:k]))
     values = {"dcg": dcg(gains), "ndcg": dcg(gains) / dcg(sorted(gains, reverse=True))}
+    values["f1"] = 2 / (k / sum(gains[:k]) + sum(gains) / sum(gains[:k])) if sum(gains[:k]) else 0
     return (
         values | {"precision": sum(gains[:k]) / k, "recall": sum(gains[:k]) / sum(gains), "map": precision / sum(gains)}
     )[measure]

@@ -11,6 +11,7 @@ from testbed.core.parallel import use_threads
 from testbed.core.seeds import Seed
 from testbed.data.cells import Stored
 from testbed.data.observed import click_matrix
+from testbed.data.ratings import Ratings
 from testbed.metrics.names import Metric
 from testbed.metrics.ranking import Ranking
 from testbed.models import Model, load_model
@@ -120,6 +121,12 @@ def test_training_never_sees_held_out_cells(kind):
     for item in range(20):
         clicks[held[:, item], item] = np.roll(clicks[held[:, item], item], 1)
     changed, model = replace(observed, clicks=click_matrix(*np.nonzero(clicks), world.shape)), make(kind, world.shape)
+    if model.uses_impressions:
+        every_cell = np.indices(world.shape, np.int32).reshape(2, -1)
+        observed, changed = (
+            replace(own, impressions=Ratings(*every_cell, own.clicks.toarray().ravel()).impressions(30, None))
+            for own in (observed, changed)
+        )
     first, second = (next(model.train(own, training, 1.0, Seed(0))) for own in (observed, changed))
     assert (changed.clicks != observed.clicks).nnz
     assert np.array_equal(first.user_factors, second.user_factors)
