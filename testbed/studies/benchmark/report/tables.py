@@ -71,7 +71,8 @@ def setting_tables(result: BenchmarkResult) -> Iterator[Table]:
     rows = rows[(rows.metric == result.lead.name) & (rows["slice"] == "all")]
     points = [point_rows for _, point_rows in rows.groupby("point")][: SETTINGS_PER_TABLE * SETTING_TABLES]
     captions = set(run.tables.get("protocol", {}).get("caption", []))
-    protocol = f" on {captions.pop()}" if len(captions) == 1 else ""
+    shortest = min(captions, key=len, default="")
+    protocol = f" on {shortest}" if shortest and all(each.startswith(shortest) for each in captions) else ""
     caption = f"{metric_title(result.lead)}{protocol} by {listing(map(run.key_title, run.swept))}, ± a 95% interval."
     if len(points) < rows.point.nunique():
         caption += f" Only the first {len(points)} settings are here; benchmark.csv has all."
