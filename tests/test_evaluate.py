@@ -14,6 +14,8 @@ from testbed.protocols.assumptions import Assumptions
 from testbed.protocols.options import Data
 from testbed.protocols.ranker_value import Jackknife
 from testbed.protocols.weighted_rows import WeightedRows
+from testbed.runs.plan import allocate, plan
+from testbed.scenario.sweep import load
 from testbed.studies.evaluate.valuation import value_rankers
 
 
@@ -325,3 +327,13 @@ def test_in_a_world_the_estimators_are_audited(stop, verdict, answered):
     assert (list(table.verdict), list(table.answered)) == ([verdict] * 3, [answered] * 3)
     assert stop or table.coverage.min() >= 0.85
     assert ("is right on average" in results.answer) == (not stop)
+
+
+def test_no_workers_start_where_each_would_spend_its_time_on_reading_the_log(tmp_path):
+    store = shop()
+    store.log.to_csv(tmp_path / "log.csv", index=False)
+    store.rankers["good"].to_csv(tmp_path / "good.csv", index=False)
+    (tmp_path / "ship.yaml").write_text("data: {train: log.csv}\nevaluate: {rankers: [good.csv]}\n")
+    tasks = plan(load(tmp_path / "ship.yaml"))
+    assert len(tasks) > 1
+    assert allocate(tasks, 2).workers == 1

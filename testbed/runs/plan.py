@@ -18,9 +18,13 @@ MAX_TASKS = 250_000
 
 @dataclass(frozen=True)
 class Planned(Task):
-    """A study's task at one point. Tasks with the same key are computed once."""
+    """A study's task at one point. Tasks with the same key are computed once.
+
+    `reading` is the work of loading its source, which planning has done and each worker must repeat.
+    """
 
     study: str = ""
+    reading: float = 0.0
 
     @cached_property
     def key(self) -> str:
@@ -53,7 +57,7 @@ def plan(sweep: Sweep) -> list[Planned]:
             for name, study in scenario.studies.items():
                 for task in study.tasks(source, sizes[origin]):
                     placed: dict[str, Any] = {"title": task.title + where, "tags": {"point": index} | tags | task.tags}
-                    tasks.append(Planned(**vars(task) | placed, study=name))
+                    tasks.append(Planned(**vars(task) | placed, study=name, reading=sizes[origin].reading))
             if len(tasks) > MAX_TASKS:
                 raise InputError(f"'{sweep.name}' needs over {MAX_TASKS:,} tasks, which is the limit. Split the sweep.")
     return tasks
@@ -78,5 +82,6 @@ def allocate(tasks: list[Planned], jobs: int) -> Allocation:
 
 
 def useful_workers(tasks: list[Planned]) -> int:
-    """More workers than this would sit idle while the largest task finishes."""
-    return round(sum(task.cost.work for task in tasks) / max(task.cost.work for task in tasks))
+    """More workers than this would spend their time on reading, or sit idle while the largest task finishes."""
+    longest = max(task.reading + task.cost.work for task in tasks)
+    return max(1, round(sum(task.cost.work for task in tasks) / longest))
