@@ -106,7 +106,9 @@ def all_metrics(results):
             metric_title(parse_metric(row.metric)): score(row) for _, row in found.dropna(subset="mean").iterrows()
         }
         against = gap(difference(gaps, model, baseline)) if model != baseline and model in set(gaps.model) else ""
-        rows.append({"Model": title(model), "Against": against} | cells)
+        is_diverged = results.fits.status[results.fits.model == model] == "diverged"
+        warning = f" ({is_diverged.sum()} of {len(is_diverged)} fits diverged)" if is_diverged.any() else ""
+        rows.append({"Model": title(model) + warning, "Against": against} | cells)
     titles = [metric_title(parse_metric(name)) for name in scores.metric.unique()]
     frame = pd.DataFrame(rows)[["Model", *titles, "Against"]]
     return table(frame.rename(columns={"Against": f"{titles[0]} against {title(baseline)}"}))
