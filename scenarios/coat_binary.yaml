@@ -13,6 +13,18 @@ benchmark:
   models:
     - {kind: mf, estimator: shown_only, label: MF}
     - {kind: mf, estimator: shown_ips, label: MF-IPS}
-    - {kind: mf, estimator: dr, label: MF-DR}
+    - kind: mf
+      estimator:
+        kind: dr
+        imputation: {kind: mf, estimator: shown_ips}
+      label: MF-DR
     - {kind: mf, estimator: {kind: shown_ips, propensity: naive_bayes}, label: "MF-IPS, naive Bayes"}
-    - {kind: mf, estimator: {kind: dr, propensity: naive_bayes}, label: "MF-DR, naive Bayes"}
+    - kind: mf
+      estimator:
+        kind: dr
+        propensity: naive_bayes
+        imputation: {kind: mf, estimator: {kind: shown_ips, propensity: naive_bayes}}
+      label: MF-DR, naive Bayes
+    # DR's default imputation corrects nothing.
+    - {kind: mf, estimator: dr, label: "MF-DR on click rates"}
+    - {kind: mf, estimator: {kind: dr, propensity: naive_bayes}, label: "MF-DR on click rates, naive Bayes"}
