@@ -1,0 +1,76 @@
+"""The figures that the advice quotes, against sums that can be done by hand."""
+
+from dataclasses import astuple
+
+import numpy as np
+import pytest
+from helpers import run
+from quirky_logs import shop
+from scipy import stats
+from test_logs_as_they_are import Known
+
+from testbed.protocols import dataset
+from testbed.protocols.options import Data
+from testbed.protocols.ranker_value import Jackknife
+from testbed.studies.advice.result import Decision, answer
+from testbed.studies.advice.tables import comparison_tables
+
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+
+CREDITS = 1 / np.log2(np.arange(2, 12))
+
+
+def compared(log, noise=0.001, **dcgs):
+    generator = np.random.default_rng(0)
+    values = [Jackknife(dcg + np.append(0, generator.normal(0, noise, 100))) for dcg in dcgs.values()]
+    questions = {"overall": {label: place for place, label in enumerate(dcgs)}}
+    tables = comparison_tables(values, questions, dataset.load(Data(train=log)).log)
+    return tables["advice"], tables["advice_differences"]
+
+
+def test_leads_are_shares_of_the_leaders_dcg_whichever_side_it_is_listed_on():
+    scores, gaps = compared(shop().log, noise=0.0001, first=3.0, leader=4.0, close=3.96, last=2.0)
+    found = answer(scores, gaps, trusted=True)
+    assert (found.leader, found.outcome, found.level_with) == ("leader", Decision.BEATEN, ["close"])
+    assert set(found.leads) == {"first", "close", "last"}
+    margin = (gaps.ci_high - gaps.difference).mean() / 4
+    for rival, share in ("first", 0.25), ("close", 0.01), ("last", 0.5):
+        assert astuple(found.leads[rival])[:3] == pytest.approx((share, share - margin, share + margin), abs=margin / 4)
+    assert answer(scores, gaps, trusted=False).outcome == Decision.NO_JUDGE
+
+
+def test_the_rows_asked_for_would_show_a_twentieth_four_times_in_five():
+    _, gaps = compared(shop().log, noise=0.02, a=2.0, b=2.1, c=1.9)
+    error = (gaps.ci_high - gaps.difference) / 1.96 * np.sqrt(gaps.rows / gaps.rows_needed)
+    power = stats.norm.sf(stats.norm.isf(0.025 / 3) - 0.05 * 2.1 / error)
+    assert power == pytest.approx([0.8] * 3, abs=0.001)
+
+
+def test_with_few_clicks_the_rows_asked_for_come_from_theory():
+    log = shop().log
+    log = log.assign(click=log.click * ((log.random == 0) | (log.user < 15)))
+    random = log[log.random == 1]
+    _, gaps = compared(log, a=1.0, b=2.0)
+    assert 10 < random.click.sum() < 50
+    assert gaps.p_holm.isna().all()
+    # Two lists with no item in common, each clicked at twice the random rows' rate.
+    per_item = gaps.rows_needed.item() / 40
+    rate = 2 * (random.click.sum() + 1) / (len(random) + 2)
+    dcgs = np.random.default_rng(0).poisson(per_item * rate, (2, 20_000, 10)) @ CREDITS
+    assert (dcgs[0] - dcgs[1]).std() / dcgs.mean() == pytest.approx(0.05 / 2.8, rel=0.02)
+
+
+@pytest.mark.parametrize("dropped", [[], ["random"]], ids=["random rows", "propensities"])
+def test_exploring_costs_what_random_slates_earn_less(dropped):
+    policy = {"examination": 0, "noise": 0.5}
+    store = shop(**policy)
+    models = [Known(sign=-1, policy=policy, label="worse"), Known(policy=policy, label="better")]
+    options = {"models": models, "floors": 1e-9, "exploration": [0.25, 0.5]}
+    log = store.log.drop(columns=["position", *dropped])
+    table = run({"data": {"train": log, "impressions": True}, "advice": options}).exploration
+    # Without the column, the policy's own clicks cannot be told from those of its random slates.
+    replaced = store.log if dropped else store.log.query("random == 0")
+    lost = 1 - store.gamma.mean() / store.gamma[replaced.user, replaced.item].mean()
+    assert lost > 0.1
+    assert list(table.clicks_lost) == pytest.approx([lost / 4, lost / 2], rel=0.1)
+    assert list(table.random_rows) == pytest.approx([len(log) / 4, len(log) / 2], rel=0.01)
