@@ -3,12 +3,15 @@
 from dataclasses import astuple
 
 import numpy as np
+import pandas as pd
 import pytest
 from helpers import run
 from quirky_logs import shop
 from scipy import stats
 from test_logs_as_they_are import Known
 
+from testbed.data.cells import Stored
+from testbed.models import Model
 from testbed.protocols import dataset
 from testbed.protocols.options import Data
 from testbed.protocols.ranker_value import Jackknife
@@ -74,3 +77,27 @@ def test_exploring_costs_what_random_slates_earn_less(dropped):
     assert lost > 0.1
     assert list(table.clicks_lost) == pytest.approx([lost / 4, lost / 2], rel=0.1)
     assert list(table.random_rows) == pytest.approx([len(log) / 4, len(log) / 2], rel=0.01)
+
+
+class InOrder(Model):
+    uses_propensity = False
+    sign: int = 1
+
+    def learn(self, observed, seed):
+        return Stored(np.tile(-self.sign * observed.item_ids.astype(float), (observed.shape[0], 1)))
+
+
+def test_where_a_pair_is_listed_once_the_dcg_is_that_of_the_items_not_yet_shown():
+    generator = np.random.default_rng(0)
+    gamma, chances = np.tile([0.8, 0.1], 20), np.tile([0.7, 0.15], 20)
+    shown = generator.random((6000, 40)) < chances
+    users, items = np.nonzero(shown)
+    clicks = generator.random(len(items)) < gamma[items]
+    log = pd.DataFrame({"user": users, "item": items, "click": 1 * clicks, "propensity": chances[items]})
+    options = {"models": [InOrder(label="a"), InOrder(sign=-1, label="b")], "floors": 1e-9}
+    results = run({"data": {"train": log, "impressions": True}, "advice": options})
+    lots = generator.random(shown.shape)
+    one_fold, two_folds = (
+        np.mean([gamma[~trained][:10] @ CREDITS for trained in shown & (lots > held_out)]) for held_out in (0.1, 0.2)
+    )
+    assert results.advice.dcg[0] == pytest.approx(1.8 * one_fold - 0.8 * two_folds, rel=0.03)

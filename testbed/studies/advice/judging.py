@@ -41,9 +41,6 @@ def cross_validate(weighted: WeightedRows, models: list[Model], seed: Seed) -> l
     rows = weighted.rows
     folds = seed.generator("folds").permutation(LOTS).reshape(FOLDS // 2, 2, -1)
     catalogue = seed.generator("ties").permutation(np.flatnonzero(log.random_shares)).astype(np.int32)
-    if log.lists_pairs_once and not log.has_random_rows:
-        # A pair is ranked only if training lacks it, which makes its row that much likelier.
-        weighted = replace(weighted, chances=weighted.chances / (1 - weighted.chances * (FOLDS - 1) / FOLDS))
 
     def tallies_without(lots: Array, start: Seed) -> list[Tally]:
         training = log.without(lots)
@@ -53,12 +50,13 @@ def cross_validate(weighted: WeightedRows, models: list[Model], seed: Seed) -> l
         users = np.flatnonzero(requests)
         is_narrowed = log.lists_pairs_once or log.sample.pool_size
         trained = training.impressions().pattern(len(log.item_ids)) if is_narrowed else None
+        judges = _given_absence(weighted, len(lots) / LOTS)
         found = []
         for model in models:
             lists = np.full((len(requests), min(DEPTH, len(catalogue))), NO_ITEM, np.int32)
             if len(users):
                 lists[users] = _lists(model.fit(observed, start).learned.values, users, catalogue, trained, log)
-            found.append(tally(weighted, np.flatnonzero(is_held_out), lists, requests[:, None]))
+            found.append(tally(judges, np.flatnonzero(is_held_out), lists, requests[:, None]))
         return found
 
     totals: list[Tally] = []
@@ -72,6 +70,13 @@ def cross_validate(weighted: WeightedRows, models: list[Model], seed: Seed) -> l
     values = [value_of(total, weighted, discounts(DEPTH)) for total in totals]
     # Without the unclicked rows there is nothing to normalise by.
     return [value.ips if log.clicks.all() else value.snips for value in values]
+
+
+def _given_absence(weighted: WeightedRows, held_out_share: float) -> WeightedRows:
+    """A pair that is listed once is ranked only if training lacks it, which makes its row that much likelier."""
+    if weighted.log.has_random_rows or not weighted.log.lists_pairs_once:
+        return weighted
+    return replace(weighted, chances=weighted.chances / (1 - weighted.chances * (1 - held_out_share)))
 
 
 def _lists(
