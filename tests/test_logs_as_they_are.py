@@ -11,6 +11,9 @@ from testbed.data import read_log
 from testbed.data.cells import Stored
 from testbed.metrics.ranking import discounts
 from testbed.models import IPSPopularity, Model
+from testbed.protocols import dataset
+from testbed.protocols.click_checks import clicks_below_clicks
+from testbed.protocols.options import Data
 from testbed.studies.diagnose import plan_diagnosis
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -166,3 +169,17 @@ def test_a_log_without_skew_gets_no_claim_of_a_gain(here, svg_only):
     printed = command("diagnose", "flat.csv", "--jobs", 1, *(f"--set={key}" for key in quick)).stdout
     assert printed.startswith("This log shows no skew")
     assert "helps" not in printed
+
+
+@pytest.mark.parametrize("stops", [False, True])
+def test_without_positions_ids_that_follow_relevance_are_not_taken_for_users_who_stop(stops):
+    generator = np.random.default_rng(0)
+    items = generator.permuted(np.tile(np.arange(20), (3000, 1)), axis=1)[:, :4]
+    clicks = generator.random(items.shape) < np.linspace(0.7, 0.02, 20)[items]
+    if stops:
+        clicks &= clicks.cumsum(axis=1) == 1
+    requests = np.arange(3000).repeat(4)
+    columns = {"request": requests, "user": requests // 5, "item": items.ravel(), "click": 1 * clicks.ravel()}
+    log = dataset.load(Data(train=pd.DataFrame(columns).assign(random=1))).log
+    check = clicks_below_clicks(log.sample)
+    assert (check.fails, check.value) == (stops, pytest.approx(0 if stops else 1, abs=0.1))

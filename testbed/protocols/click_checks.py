@@ -15,7 +15,9 @@ def clicks_below_clicks(sample: RequestSample) -> Check:
 
     Random rows are alike at one position of one length of slate, and the policy's if they share user and item too.
     """
-    rows = sample.rows.sort_values(["request", "position", "item"])
+    # Without positions the order must say nothing of relevance, and ids often follow popularity.
+    shuffled = pd.util.hash_pandas_object(sample.rows[["user", "item"]], index=False)
+    rows = sample.rows.assign(shuffled=shuffled).sort_values(["request", "position", "shuffled"])
     is_below = (rows.groupby("request").click.cumsum() > rows.click).to_numpy()
     lengths = sample.requests.length.reindex(rows.request).to_numpy()
     alike = [rows.user.where(~rows.random, -1), rows.item.where(~rows.random, -1), rows.position, lengths]
