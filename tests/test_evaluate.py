@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from helpers import command, run
-from quirky_logs import as_rows, evaluate, failed, shop
+from quirky_logs import POLICY, as_rows, evaluate, failed, shop
 from scipy import stats
 
 import testbed
@@ -16,6 +16,7 @@ from testbed.protocols.ranker_value import Jackknife
 from testbed.protocols.weighted_rows import WeightedRows
 from testbed.runs.plan import allocate, plan
 from testbed.scenario.sweep import load
+from testbed.studies.evaluate.audit import audit_table
 from testbed.studies.evaluate.valuation import value_rankers
 
 
@@ -337,3 +338,41 @@ def test_no_workers_start_where_each_would_spend_its_time_on_reading_the_log(tmp
     tasks = plan(load(tmp_path / "ship.yaml"))
     assert len(tasks) > 1
     assert allocate(tasks, 2).workers == 1
+
+
+@pytest.mark.parametrize(
+    ("errors", "verdict"), [((-0.01, 0.01), "unbiased"), ((0, 0.08), "inconclusive"), ((0.1, 0.11), "biased")]
+)
+def test_the_audits_bias_is_a_share_of_the_truth(errors, verdict):
+    clicks = 4 * (1 + np.tile(errors, 3))
+    columns = {"clicks": clicks, "ci_low": clicks - 0.2, "ci_high": clicks + 0.2, "truth": 4.0, "scope": "all"}
+    place = {"point": 0, "ranker": "a", "estimator": "ips", "withheld": [""] * 4 + ["cause"] * 2}
+    row = audit_table(pd.DataFrame(columns | place)).iloc[0]
+    assert (row.verdict, row.withheld, row.answered) == (verdict, "cause", pytest.approx(4 / 6))
+    assert (row.relative_bias, row.coverage) == pytest.approx((np.mean(errors), np.mean(np.abs(errors) < 0.05)))
+
+
+def test_the_audit_ranks_each_users_own_candidates():
+    policy = {"candidates": 10, "exploration": 0.5}
+    store = shop(**policy)
+    world = {"users": 400, "items": 40, "exposure": POLICY | policy}
+    results = run({"world": world, "evaluate": {"rankers": [{"kind": "noisy_truth", "noise": 0}], "replications": 2}})
+    assert results.ranker_audit.truth[0] == pytest.approx(store.truth("good"), rel=0.05)
+
+
+def test_in_a_bucket_the_policy_is_weighted_by_each_users_random_requests():
+    store = shop(bucket=0.3, exploration=0.5, users=900, traffic={"activity": 0.5})
+    results = evaluate(store.log.drop(columns="propensity"), store.rankers)
+    requests = store.log.groupby(["random", "user", "request"]).click.sum().groupby(["random", "user"])
+    own, weights = requests.mean()[0].align(requests.size()[1], join="inner")
+    row = results.logging_policy.iloc[0]
+    assert (row.clicks, row.weights) == (pytest.approx(np.average(own, weights=weights)), "random rows")
+    assert set(results.ranker_value.scope) == {"users who get random rows"}
+
+
+def test_the_gap_sought_is_the_one_seen_as_a_share_of_the_better_value():
+    store = shop(examination=0)
+    blurred = store.gamma + np.random.default_rng(1).normal(0, 0.1, store.gamma.shape)
+    results = evaluate(store.log, {"good": store.rankers["good"], "near": as_rows(blurred)})
+    worse, better = sorted(results.ranker_value.clicks)
+    assert 0.01 < results.ranker_differences.gap_sought[0] == pytest.approx(1 - worse / better)
