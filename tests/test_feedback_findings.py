@@ -10,6 +10,7 @@ from test_feedback_loop import OwnClicks
 
 from testbed.models import Model
 from testbed.report.overview import headline_tables
+from testbed.studies.feedback.result import FeedbackResult
 from testbed.worlds import World
 
 WORLD = World.from_arrays(np.ones((30, 4)), np.tile([0.1, 0.4, 0.6, 0.9], (30, 1)))
@@ -173,3 +174,20 @@ def test_a_model_that_works_out_the_exposure_is_debiased_and_random_slates_are_n
     results = run({"world": {"users": 20, "items": 10}, "feedback": options | {"replications": 2}})
     assert results.feedback_fits.groupby("model").debiased.all().to_dict() == {kind: True, "random": False}
     assert "Debiasing" not in results.answer
+
+
+def test_the_share_of_repeated_clicks_follows_from_the_relevance_of_what_was_shown():
+    shares = FeedbackResult(race([3, 3, 3], [1, 2, 3])._run).repeated_shares
+    # The log that a loop starts from has shown every item once.
+    first = {"mine": 0.1 * (1 - 0.1**3) / 2.7, "theirs": (0.4 * 0.6 + 0.6 * 0.4 + 0.9 * 0.1) / 1.9}
+    assert shares == pytest.approx({label: 1 - share for label, share in first.items()}, abs=0.04)
+
+
+def test_a_second_swept_key_is_held_at_its_last_value_for_the_best_share():
+    world = World.from_arrays(np.tile([1, 1, 0], (200, 1)), np.tile([0.1, 0.2, 0.9], (200, 1)))
+    options = {"models": [{"kind": "click_rate", "prior": 1e-3}], "slate": 1, "replications": 3}
+    sweep = {"feedback.exploration": [0, 0.1], "feedback.rounds": [1, 2, 6]}
+    results = run({"world": world, "sweep": sweep, "feedback": options})
+    last = results.feedback_exploration.query("`feedback.rounds` == 6")
+    (found,) = FeedbackResult(results._run).best_shares
+    assert found.share == last.best.iloc[0] == 0.1
