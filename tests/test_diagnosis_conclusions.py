@@ -8,6 +8,7 @@ import pytest
 from scipy import stats
 
 from testbed.core.finished import Run
+from testbed.studies.diagnosis.log_profile import _skew_p_value
 from testbed.studies.diagnosis.report.presenter import DiagnosisPresenter
 from testbed.studies.diagnosis.result import DiagnosisResult, Recommendation, contradicted_shares, diagnose, effect_of
 from testbed.studies.diagnosis.scenario import BASELINE, DRAW, IDEAL, METRIC, PRACTICAL, SHARE, scenario_for
@@ -224,3 +225,8 @@ def test_a_run_stored_with_the_faulty_click_model_gives_a_warning_in_place_of_ad
 )
 def test_the_answer_opens_with_the_advice(gains, opening):
     assert next(presenter(finished(gains)).answer()).startswith(opening)
+
+
+def test_the_test_of_skew_is_pearsons_on_the_users_who_click_each_item():
+    counts = np.array([30, 42, 25, 38, 35])
+    assert _skew_p_value(counts, 60) == pytest.approx(stats.chi2_contingency([counts, 60 - counts]).pvalue)
