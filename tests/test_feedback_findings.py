@@ -184,10 +184,11 @@ def test_the_share_of_repeated_clicks_follows_from_the_relevance_of_what_was_sho
 
 
 def test_a_second_swept_key_is_held_at_its_last_value_for_the_best_share():
-    world = World.from_arrays(np.tile([1, 1, 0], (200, 1)), np.tile([0.1, 0.2, 0.9], (200, 1)))
+    world = World.from_arrays(np.tile([1, 1, 0, 0, 0], (200, 1)), np.tile([0.1, 0.5, 0.9, 0.01, 0.01], (200, 1)))
     options = {"models": [{"kind": "click_rate", "prior": 1e-3}], "slate": 1, "replications": 3}
-    sweep = {"feedback.exploration": [0, 0.1], "feedback.rounds": [1, 2, 6]}
+    sweep = {"feedback.exploration": [0, 0.1], "feedback.rounds": [8, 6, 1]}
     results = run({"world": world, "sweep": sweep, "feedback": options})
-    last = results.feedback_exploration.query("`feedback.rounds` == 6")
-    (found,) = FeedbackResult(results._run).best_shares
-    assert found.share == last.best.iloc[0] == 0.1
+    # One round leaves no time to use what exploring found.
+    best = results.feedback_exploration.groupby("feedback.rounds").best.first()
+    assert best.to_dict() == {1: 0, 6: 0.1, 8: 0.1}
+    assert [each.share for each in FeedbackResult(results._run).best_shares] == [0]
