@@ -1,7 +1,7 @@
 """One rule for every part of a scenario: a bare name, or `{kind: name, label: ..., options}`."""
 
 import inspect
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, TypeVar, get_args, get_origin
 
@@ -10,6 +10,7 @@ from pydantic import (
     BaseModel,
     ConfigDict,
     Field,
+    PlainValidator,
     ValidationError,
     ValidationInfo,
     ValidatorFunctionWrapHandler,
@@ -56,6 +57,8 @@ class Options(BaseModel):
         arbitrary_types_allowed=True,
         coerce_numbers_to_str=True,
     )
+    # Optional packages on whose versions its results depend.
+    _packages: ClassVar[tuple[str, ...]] = ()
 
     @classmethod
     def options(cls) -> dict[str, Any]:
@@ -203,6 +206,32 @@ def lookup_folder(context: Mapping[str, Any] | None) -> Path:
     return (context or {}).get("folder", Path.cwd())
 
 
+def as_user_code(given: Any, info: ValidationInfo) -> plugins.UserCode:
+    if isinstance(given, plugins.UserCode):
+        return given
+    if isinstance(given, str):
+        code = plugins.UserCode(given, *plugins.load(given, lookup_folder(info.context)))
+    else:
+        code = plugins.UserCode.given(given)
+    if not callable(code.target):
+        raise ValueError(f"{given!r:.60} cannot be called. Give a function or a class, or name one as my_module:name.")
+    return code
+
+
+Code = Annotated[plugins.UserCode, PlainValidator(as_user_code, json_schema_input_type=str)]
+
+
+def plugins_in(value: object) -> dict[str, plugins.Plugin | None]:
+    """All of the user's code that is nested in the value, by its reference. Code from a notebook has no source."""
+    found = {}
+    for entry in walk(value):
+        if isinstance(entry, plugins.UserCode):
+            found[entry.reference] = entry.plugin
+        elif isinstance(entry, Part) and ":" in entry.kind:
+            found[entry.kind] = entry.plugin
+    return found
+
+
 def explain(error: Mapping[str, Any]) -> str:
     """One of pydantic's errors as a sentence."""
     if error["type"] == "missing":
@@ -217,6 +246,15 @@ def explain(error: Mapping[str, Any]) -> str:
     if error["type"] == "string_pattern_mismatch":
         return f"Expected one line of plain text, but got {given}."
     return f"{error['msg']}, but got {given}."
+
+
+def validated(options: Callable[..., Value], **given: Any) -> Value:
+    """Check a public function's arguments as a scenario's are checked."""
+    try:
+        return options(**given)
+    except ValidationError as error:
+        lines = [f"{'.'.join(map(str, found['loc'])) or 'options'}: {explain(found)}" for found in error.errors()]
+        raise InputError("\n".join(lines)) from None
 
 
 def _distinct(parts: list[Any]) -> list[Any]:

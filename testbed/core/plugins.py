@@ -11,7 +11,8 @@ from dataclasses import dataclass
 from functools import cache
 from modulefinder import ModuleFinder
 from pathlib import Path
-from types import ModuleType
+from types import FunctionType, ModuleType
+from typing import Any
 
 from testbed.core.errors import InputError, suggest
 
@@ -69,6 +70,23 @@ class Plugin:
         return root
 
 
+@dataclass(frozen=True)
+class UserCode:
+    """A function or class of the user's that is no part of ours. It is written as its `reference`."""
+
+    reference: str
+    target: Any
+    plugin: Plugin | None = None
+
+    @classmethod
+    def given(cls, target: object) -> "UserCode":
+        named: Any = target if hasattr(target, "__name__") else getattr(target, "func", type(target))
+        return cls(getattr(named, "__name__", type(named).__name__), target)
+
+    def __str__(self) -> str:
+        return self.reference
+
+
 def load(reference: str, folder: Path) -> tuple[object, Plugin | None]:
     """The named object, and its source if it has any. A module in `folder` comes before an installed one."""
     name, _, attribute = reference.partition(":")
@@ -88,8 +106,8 @@ def load(reference: str, folder: Path) -> tuple[object, Plugin | None]:
     except (Exception, SystemExit) as error:
         raise InputError(f"Importing '{name}' failed:\n{_own_traceback(error)}") from error
     if not hasattr(module, attribute):
-        classes = [key for key, value in vars(module).items() if isinstance(value, type)]
-        raise InputError(f"Module '{name}' has no '{attribute}'. {suggest(attribute, classes)}")
+        defined = [key for key, value in vars(module).items() if isinstance(value, type | FunctionType)]
+        raise InputError(f"Module '{name}' has no '{attribute}'. {suggest(attribute, defined)}")
     return getattr(module, attribute), plugin
 
 

@@ -6,12 +6,11 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from pydantic import ValidationError
 from scipy import sparse
 
 from testbed.core.arrays import Array
 from testbed.core.errors import InputError, printable
-from testbed.core.kinds import explain
+from testbed.core.kinds import validated
 from testbed.data.cells import Listed
 from testbed.data.impression_log import ImpressionLog
 from testbed.data.observed import Observed
@@ -74,12 +73,7 @@ def read_log(source: Any, threshold: float | None = None, **options: Any) -> Obs
     >>> read_log(np.array([[5, 0, 2], [0, 4, 3]]), threshold=3).clicks.toarray().tolist()
     [[1.0, 0.0, 0.0], [0.0, 1.0, 1.0]]
     """
-    try:
-        form = ClickFormat(threshold=threshold, **options)
-    except ValidationError as error:
-        raise InputError(
-            "\n".join(f"{'.'.join(map(str, found['loc'])) or 'options'}: {explain(found)}" for found in error.errors())
-        ) from None
+    form = validated(ClickFormat, threshold=threshold, **options)
     observed, guesses = read_clicks(as_input(source), form)
     for guess in guesses:
         warnings.warn(guess, stacklevel=2)

@@ -9,7 +9,7 @@ from threadpoolctl import threadpool_limits
 from testbed.core.errors import InputError
 from testbed.readers import files
 from testbed.runs.execute import WORKER_DIED, Finished, TaskResult, pack, perform
-from testbed.runs.identity import environment, input_files
+from testbed.runs.identity import environment, input_files, installed_version, optional_versions
 from testbed.runs.plan import Planned, useful_workers
 from testbed.studies.tasks import Failure, Incomplete
 
@@ -47,7 +47,7 @@ def on_cluster(tasks: list[Planned], address: str) -> Finished:
             cores = list(client.nthreads().values()) or [1]
             threads = max(1, min(*cores, sum(cores) // useful_workers(tasks)))
             futures = {
-                client.submit(_perform_here, pack(task), threads, environment(), key=f"{name}-{task.key}"): task
+                client.submit(_perform_here, pack(task), threads, _versions_for(task), key=f"{name}-{task.key}"): task
                 for task in tasks
             }
             for future in as_completed(futures, loop=client.loop):
@@ -67,9 +67,14 @@ def _outcome(future: Future, address: str) -> TaskResult:
         raise ConnectionError(f"The scheduler at {address} was lost") from error
 
 
+def _versions_for(task: Planned) -> dict[str, str]:
+    return environment() | optional_versions(task.arguments)
+
+
 def _perform_here(task: bytes, threads: int, expected: dict[str, str]) -> TaskResult:
     """A result from other versions would be stored as if it came from ours."""
-    if different := [name for name, version in environment().items() if expected.get(name) != version]:
+    here = {name: installed_version(name) for name in expected} | environment()
+    if different := [name for name, version in here.items() if expected.get(name) != version]:
         text = f"A worker differs from this machine in: {', '.join(different)}. Install the same versions."
         return Incomplete({}, [Failure(text)])
     return perform(task, threads)

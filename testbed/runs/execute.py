@@ -11,7 +11,7 @@ import cloudpickle
 from joblib.externals.loky import BrokenProcessPool, ProcessPoolExecutor
 
 from testbed.core.errors import InputError
-from testbed.core.kinds import Part, walk
+from testbed.core.kinds import plugins_in
 from testbed.core.parallel import follow_parent, use_threads
 from testbed.core.plugins import Plugin
 from testbed.runs.plan import Allocation, Planned
@@ -66,7 +66,7 @@ def worth_isolating(tasks: list[Planned]) -> bool:
 
 
 def _plugins(task: Planned) -> list[Plugin]:
-    return [part.plugin for part in walk(task.arguments) if isinstance(part, Part) and part.plugin]
+    return [plugin for plugin in plugins_in(task.arguments).values() if plugin]
 
 
 def _unpack(payload: bytes) -> Planned:

@@ -10,7 +10,8 @@ from pathlib import Path
 
 import joblib
 
-from testbed.core.kinds import Options, Part, as_written, walk
+from testbed.core.kinds import Options, as_written, plugins_in, walk
+from testbed.core.plugins import UserCode
 from testbed.readers.files import InputFile
 
 COMPUTING = ("numpy", "scipy", "numba", "llvmlite", "pandas", "pyarrow", "pydantic", "optuna")
@@ -38,19 +39,30 @@ def input_files(value: object) -> list[InputFile]:
 
 
 def plugin_digests(value: object) -> dict[str, str | None]:
-    plugins = [part for part in walk(value) if isinstance(part, Part) and ":" in part.kind]
-    return {part.kind: part.plugin.digest if part.plugin else None for part in plugins}
+    return {reference: plugin.digest if plugin else None for reference, plugin in plugins_in(value).items()}
+
+
+def optional_versions(value: object) -> dict[str, str]:
+    """Those of the optional packages that these options compute with."""
+    names = {name for entry in walk(value) if isinstance(entry, Options) for name in entry._packages}
+    return {name: installed_version(name) for name in sorted(names)}
+
+
+@cache
+def installed_version(package: str) -> str:
+    return next((found.version for found in metadata.distributions(name=package)), "")
 
 
 def task_key(name: str, arguments: tuple[object, ...]) -> str:
     plugins = plugin_digests(arguments)
-    leaves = [leaf for leaf in walk(arguments) if not isinstance(leaf, Options | InputFile | list | tuple | dict)]
+    known = Options | InputFile | UserCode | list | tuple | dict
+    leaves = [leaf for leaf in walk(arguments) if not isinstance(leaf, known)]
     ingredients = [
         name,
         as_written(arguments),
         [joblib.hash(leaf) for leaf in leaves if not isinstance(leaf, str | int | float | None)],
         [file.digest for file in input_files(arguments)],
-        environment(),
+        environment() | optional_versions(arguments),
         platform.python_version(),
         # Code without a source file, as in a notebook, cannot be recognised again.
         [digest or uuid.uuid4().hex for digest in plugins.values()],
