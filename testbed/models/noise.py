@@ -72,7 +72,8 @@ class GradientNoise:
         """Sum `part` over the strips or, in a very large matrix, estimate that sum from a sample of them."""
         strips = self.objective.strips
         chosen = Seed(0).generator("strips").permutation(len(strips))[:MAX_STRIPS]
-        return sum(ordered_map(lambda index: part(*strips[index]), list(chosen))) * len(strips) / max(len(chosen), 1)
+        total = sum(ordered_map(lambda index: part(*strips[index]), list(chosen)))
+        return self.objective.strip_weight * total * len(strips) / max(len(chosen), 1)
 
     def _expected(self, strip: Rectangle, unclicked: Terms) -> Array:
         """θ × (the change in slope that a click makes)². For IPS that is 1/θ, as in Theorem 4.4."""

@@ -78,6 +78,8 @@ class Objective:
     base: Factored | None = None
     # What all of each user's cells count for in plain least squares, where that is not 1.
     user_weights: Array | None = None
+    # How many cells each cell of `strips` stands for.
+    strip_weight = 1
 
     def __init__(self, loss: CellLoss, observed: Observed, region: Region) -> None:
         self.loss = loss
@@ -92,10 +94,10 @@ class Objective:
 
     @cached_property
     def strips(self) -> list[tuple[Rectangle, Terms]]:
-        def bind(strip: Rectangle) -> tuple[Rectangle, Terms]:
-            return strip, self.loss(0.0, lambda values: values.grid(*strip))
+        return [] if self.unclicked is NOTHING else [(strip, self._terms_in(strip)) for strip in self.region.strips()]
 
-        return [] if self.unclicked is NOTHING else [bind(strip) for strip in self.region.strips()]
+    def _terms_in(self, strip: Rectangle) -> Terms:
+        return self.loss(0.0, lambda values: values.grid(*strip))
 
     @property
     def is_plain_least_squares(self) -> bool:
@@ -112,7 +114,7 @@ class Objective:
         scores = model.pairs(*self.observed.clicked_cells)
         correction = (self.clicked.value(scores) - self.unclicked.value(scores)).sum(dtype=float)
         if not self.is_plain_least_squares:
-            return sum(ordered_map(strip_value, self.strips)) + float(correction)
+            return self.strip_weight * sum(ordered_map(strip_value, self.strips)) + float(correction)
         for rows, columns in self.region.rectangles():
             users = model.user_factors[rows].astype(float)
             items = model.item_factors[columns].astype(float)
@@ -140,8 +142,8 @@ class Objective:
 
         gradients = ordered_map(strip_gradient, self.strips)
         for ((rows, columns), _), (users, items) in zip(self.strips, gradients, strict=True):
-            add_rows(for_users, rows, users)
-            add_rows(for_items, columns, items)
+            add_rows(for_users, rows, self.strip_weight * users)
+            add_rows(for_items, columns, self.strip_weight * items)
 
     def _add_square_gradients(self, model: Factored, for_users: Array, for_items: Array) -> None:
         """Add the gradients of Σ(score − base)² over the region."""
@@ -201,7 +203,7 @@ class Objective:
         for (rows, columns), terms in self.strips:
             for side, part in zip(sums, (terms.relevant, terms.total), strict=True):
                 side[columns] += np.atleast_2d(part).mean(axis=0, dtype=float) * len(rows)
-        return sums
+        return self.strip_weight * sums
 
     def click_slopes(self, scores: Array) -> Array:
         """Return how much each click changes the slope of its cell's loss, given one score per click."""
