@@ -1,5 +1,6 @@
 """Literal, slow formulas to test against, and small builders."""
 
+import importlib
 import os
 import re
 import shutil
@@ -113,6 +114,11 @@ def require_program(*names):
         pytest.skip(f"{names[0]} is not on PATH.")
     assert found, f"{names[0]} is not on PATH."
     return found
+
+
+def require_torch():
+    """As for a program: in CI its absence fails the test."""
+    return importlib.import_module("torch") if os.environ.get("CI") else pytest.importorskip("torch")
 
 
 def assert_no_missing_figure(results):

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from helpers import triples
+from helpers import require_torch, triples
 
 from testbed import InputError
 from testbed.core.parallel import use_threads
@@ -28,6 +28,8 @@ factor_models = pytest.mark.parametrize(
 
 def make(kind, shape, **options):
     part = Model.kinds[kind]
+    if part._packages:
+        require_torch()
     if kind == "scores":
         return part(path=triples(np.random.default_rng(0).uniform(1, 2, shape)))
     if kind == "bayes_mf":

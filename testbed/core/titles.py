@@ -35,6 +35,9 @@ TITLES = {
     "joint_mf": "Joint MF",
     "mfdu": "MF-DU",
     "shifted_mf": "Shifted MF",
+    "neural": "Neural",
+    "dr_jl": "DR-JL",
+    "mrdr": "MRDR",
 }
 # By the end of a key. Any other key is spelled out.
 KEY_TITLES = {

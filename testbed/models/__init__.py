@@ -10,6 +10,7 @@ from testbed.models.joint import JointMF
 from testbed.models.likelihood import LikelihoodMF
 from testbed.models.mfdu import MFDU
 from testbed.models.neighbours import EASE, ItemKNN
+from testbed.models.neural.kinds import Neural
 from testbed.models.pairwise import BPR, UBPR, UPL
 from testbed.models.pointwise import MF, WMF, ClippedRelMF, NaiveMF, RelMF
 from testbed.models.scores import Scores
@@ -34,6 +35,7 @@ __all__ = [
     "LikelihoodMF",
     "Model",
     "NaiveMF",
+    "Neural",
     "Popularity",
     "Random",
     "RelMF",

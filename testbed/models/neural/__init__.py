@@ -1,0 +1,1 @@
+"""PyTorch networks on any estimator. `kinds` and `sampling` work without PyTorch."""

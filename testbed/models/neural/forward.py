@@ -1,0 +1,129 @@
+"""Put cells to a network: for a batch's loss, and for the scores of a trained one."""
+
+import copy
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from testbed.core.arrays import Array, row_blocks
+from testbed.core.errors import FitError
+from testbed.core.parallel import ordered_map
+from testbed.core.pytorch import one_thread
+from testbed.data.cells import CellValues, Factored
+from testbed.estimators.losses import LossName
+from testbed.models.neural.networks import MF
+from testbed.models.neural.sampling import Batch, Weighted
+from testbed.models.objective import Link
+
+Network = Callable[[Tensor, Tensor], Tensor]
+PAIRS_AT_ONCE = 2**16
+NO_CELL = Weighted(np.zeros(1, int), np.zeros(1, int), 0.0, 0.0)
+# A user's network may keep state between the lines of its forward pass.
+_scoring = threading.Lock()
+
+
+def batch_loss(network: Network, batch: Batch, loss: LossName, link: Link, device: torch.device) -> Tensor:
+    """One call of the network serves the whole batch, so that a graph network propagates once."""
+    parts = [make() for make in batch] or [NO_CELL]
+    cells = [np.broadcast_arrays(part.users, part.items) for part in parts]
+    users, items = (np.concatenate([each.ravel() for each in side]) for side in zip(*cells, strict=True))
+    scores = _scores(network, users, items, device).split([rows.size for rows, _ in cells])
+    return sum(
+        _weighted_loss(some.reshape(rows.shape), part, loss, link)
+        for some, part, (rows, _) in zip(scores, parts, cells, strict=True)
+    )
+
+
+def backward_by_tables(network: MF, batch: Batch, loss: LossName, link: Link, device: torch.device) -> None:
+    """Give a built-in network the gradient of `batch_loss`, several times faster: a block is a product of matrices."""
+    tables = network.tables()
+    user_table, item_table = (table.detach() for table in tables)
+
+    def gradients(make: Callable[[], Weighted]) -> list[tuple[Tensor, Tensor]]:
+        part = make()
+        rows, columns = _indices(part.users.ravel(), device), _indices(part.items.ravel(), device)
+        users, items = user_table.index_select(0, rows), item_table.index_select(0, columns)
+        if part.users.ndim == 1:
+            slopes = _slopes((users * items).sum(dim=1), part, loss, link)[:, None]
+            return [(rows, slopes * items), (columns, slopes * users)]
+        users, items = (side.unflatten(0, (len(part.users), -1)) for side in (users, items))
+        slopes = _slopes(users @ items.mT, part, loss, link)
+        return [(rows, (slopes @ items).flatten(0, 1)), (columns, (slopes.mT @ users).flatten(0, 1))]
+
+    totals = [torch.zeros_like(table) for table in tables]
+    for sides in ordered_map(one_thread()(gradients), batch):
+        for total, (places, gradient) in zip(totals, sides, strict=True):
+            total.scatter_add_(0, places[:, None].expand_as(gradient), gradient)
+    torch.autograd.backward(tables, totals)
+
+
+def _weights(part: Weighted, scores: Tensor) -> tuple[Tensor, Tensor]:
+    return torch.tensor(part.relevant).to(scores), torch.tensor(part.total).to(scores)
+
+
+def _slopes(scores: Tensor, part: Weighted, loss: LossName, link: Link) -> Tensor:
+    """The derivative of `_weighted_loss`. It overwrites the scores."""
+    relevant, total = _weights(part, scores)
+    if loss == "log":
+        return scores.sigmoid_().mul_(total).sub_(relevant)
+    prediction = scores.sigmoid_() if link == "sigmoid" else scores
+    residual = 2 * (total * prediction - relevant)
+    return residual * prediction * (1 - prediction) if link == "sigmoid" else residual
+
+
+def _weighted_loss(scores: Tensor, part: Weighted, loss: LossName, link: Link) -> Tensor:
+    relevant, total = _weights(part, scores)
+    if loss == "log":
+        return (total * nn.functional.softplus(scores) - relevant * scores).sum()
+    prediction = scores.sigmoid() if link == "sigmoid" else scores
+    return ((total * prediction - 2 * relevant) * prediction + relevant).sum()
+
+
+def _scores(network: Network, users: Array, items: Array, device: torch.device) -> Tensor:
+    scores = network(_indices(users, device), _indices(items, device))
+    if not isinstance(scores, Tensor) or scores.shape not in [(len(users),), (len(users), 1)]:
+        what = f"shape {tuple(scores.shape)}" if isinstance(scores, Tensor) else f"a {type(scores).__name__}"
+        raise FitError(
+            f"For {len(users):,} pairs the network returned {what}. `forward(users, items)` takes two rows of indices, "
+            "and must return a tensor with one logit for each pair."
+        )
+    return scores.reshape(-1).float()
+
+
+def _indices(values: Array, device: torch.device) -> Tensor:
+    return torch.from_numpy(values.astype(np.int64)).to(device)
+
+
+def snapshot(network: nn.Module, device: torch.device) -> CellValues:
+    """The network's present scores, which further training leaves alone."""
+    if isinstance(network, MF):
+        with torch.no_grad():
+            return Factored(*(table.cpu().numpy() for table in network.tables()))
+    # Buffers and results that a forward pass has kept cannot always be copied, and training does not change them.
+    kept = [value for part in network.modules() for value in (*vars(part).values(), *part.buffers(recurse=False))]
+    shared = {id(value): value for value in kept if isinstance(value, Tensor) and (value.grad_fn or _is_sparse(value))}
+    return NetworkScores(copy.deepcopy(network, shared).eval(), device)
+
+
+def _is_sparse(tensor: Tensor) -> bool:
+    return tensor.layout != torch.strided
+
+
+@dataclass(frozen=True, eq=False)
+class NetworkScores(CellValues):
+    network: nn.Module
+    device: torch.device
+
+    def grid(self, users: Array, items: Array) -> Array:
+        return self.pairs(np.repeat(users, len(items)), np.tile(items, len(users))).reshape(len(users), len(items))
+
+    def pairs(self, users: Array, items: Array) -> Array:
+        scores = np.empty(len(users), np.float32)
+        with _scoring, one_thread(), torch.no_grad():
+            for part in row_blocks(len(users), 1, PAIRS_AT_ONCE):
+                scores[part] = _scores(self.network, users[part], items[part], self.device).cpu().numpy()
+        return scores

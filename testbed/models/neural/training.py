@@ -1,0 +1,112 @@
+"""Adam on sampled batches, a round at a time."""
+
+import inspect
+import math
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from testbed.core.arrays import Values
+from testbed.core.errors import FitError
+from testbed.core.pytorch import reproducibly
+from testbed.core.seeds import Seed
+from testbed.data.cells import CellValues
+from testbed.data.observed import Observed
+from testbed.models.biases import biases_for
+from testbed.models.neural.forward import backward_by_tables, batch_loss, snapshot
+from testbed.models.neural.networks import MF, NETWORKS
+from testbed.models.neural.options import NetworkModel
+from testbed.models.neural.sampling import Batch, Sampler
+from testbed.models.objective import Objective
+from testbed.models.regions import Region
+from testbed.models.solvers.adam import MEMORY, MOMENTUM
+
+
+class Training:
+    """`objective` sets where a built-in network's biases start."""
+
+    def __init__(self, model: NetworkModel, observed: Observed, objective: Objective, l2: float, seed: Seed) -> None:
+        self.model = model
+        self.seed = seed
+        self.rounds = 0
+        self.device = torch.device("cuda" if model.device == "auto" and torch.cuda.is_available() else "cpu")
+        with reproducibly(seed.child("start")):
+            self.network = _built(model, observed, objective.region).to(self.device)
+        if isinstance(self.network, MF):
+            groups = self.network.start_from(biases_for(objective, model.link, observed.theta_is_estimated), l2)
+        else:
+            groups = _penalised_by_shape(self.network, l2)
+        self.parameters = [parameter for group in groups for parameter in group["params"]]
+        self.optimiser = torch.optim.Adam(groups, betas=(MOMENTUM, MEMORY), fused=True)
+
+    def round(self, objective: Objective, emphasis: Values = 1.0) -> CellValues:
+        """Return the scores of the parameters' mean over about the last epoch, which evens out the batches' noise.
+
+        The smaller a batch's share of the events, the shorter the steps and the more of them.
+        """
+        pace = self.model.pace
+        size = self.model.batch_size or pace.batch_size(objective.observed.clicks.nnz)
+        sampler = Sampler(objective, size, pace.cells_per_event * size, emphasis)
+        usual_rate = pace.rate * sampler.share**0.5 / (1 if self.model.link == "sigmoid" else 2)
+        steps = math.ceil(pace.steps / sampler.share**0.5)
+        seed = self.seed.child("round", self.rounds)
+        generator = seed.generator("batches")
+        means = [torch.zeros_like(parameter) for parameter in self.parameters]
+        with reproducibly(seed):
+            for step in range(1, steps + 1):
+                slowdown = (1 + (self.rounds + step / steps) / 4) ** -0.5
+                self._step(sampler.draw(generator), (self.model.learning_rate or usual_rate) * slowdown)
+                for mean, parameter in zip(means, self.parameters, strict=True):
+                    mean.lerp_(parameter.detach(), max(1 / step, sampler.share))
+            self._swap(means)
+            scores = snapshot(self.network, self.device)
+            self._swap(means)
+        self.rounds += 1
+        return scores
+
+    def _step(self, batch: Batch, rate: float) -> None:
+        for group in self.optimiser.param_groups:
+            group["lr"] = rate * group.get("stride", 1)
+        arguments = batch, self.model.loss, self.model.link, self.device
+        if isinstance(self.network, MF):
+            backward_by_tables(self.network, *arguments)
+        elif (loss := batch_loss(self.network, *arguments)).requires_grad:
+            loss.backward()
+        else:
+            raise FitError("The network's logits do not depend on its parameters. Look for a `detach` or `no_grad`.")
+        for parameter in self.parameters:
+            if parameter.grad is not None and parameter.grad.is_sparse:
+                parameter.grad = parameter.grad.to_dense()
+        self.optimiser.step()
+        self.optimiser.zero_grad()
+
+    def _swap(self, others: list[torch.Tensor]) -> None:
+        for parameter, other in zip(self.parameters, others, strict=True):
+            parameter.data, other.data = other.data, parameter.data
+
+
+def _built(model: NetworkModel, observed: Observed, region: Region) -> nn.Module:
+    """A network gets `factors` and the training `clicks` if its constructor has arguments of those names."""
+    build = NETWORKS[model.network] if isinstance(model.network, str) else model.network.target
+    arguments = dict(model.network_options)
+    named = inspect.signature(build).parameters
+    if "factors" in named:
+        arguments["factors"] = model.factors
+    if "clicks" in named:
+        cells = torch.from_numpy(np.array(region.clicks_of(observed).clicked_cells, np.int64))
+        ones = torch.ones(cells.shape[1])
+        arguments["clicks"] = torch.sparse_coo_tensor(cells, ones, observed.shape, check_invariants=True).coalesce()
+    network = build(*observed.shape, **arguments)
+    if not isinstance(network, nn.Module):
+        raise FitError(f"'{model.network}' gave a {type(network).__name__}. It must build a torch.nn.Module.")
+    return network
+
+
+def _penalised_by_shape(network: nn.Module, l2: float) -> list[dict[str, Any]]:
+    """Tables and matrices are penalised. Vectors, such as a layer's biases, are not."""
+    trained = [parameter for parameter in network.parameters() if parameter.requires_grad]
+    if not trained:
+        raise FitError("The network has no parameters to train. Make its layers attributes of the module.")
+    return [{"params": [parameter], "weight_decay": 2 * l2 * (parameter.ndim > 1)} for parameter in trained]
