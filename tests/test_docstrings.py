@@ -2,19 +2,23 @@
 
 import doctest
 from importlib import import_module
+from importlib.util import find_spec
 
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import ROOT
+from helpers import ROOT, require_torch
 
 from tools import api_page
 
-PUBLIC = [(package, *entry) for package in api_page.PACKAGES for entry in api_page.public(package)]
+PACKAGES = [package for package in api_page.PACKAGES if package != "testbed.torch" or find_spec("torch")]
+PUBLIC = [(package, *entry) for package in PACKAGES for entry in api_page.public(package)]
 
 
 @pytest.mark.parametrize(("package", "name", "found"), PUBLIC, ids=[f"{package}.{name}" for package, name, _ in PUBLIC])
 def test_the_example_runs(package, name, found, here, no_figures):
+    if getattr(found, "_packages", ()):
+        require_torch()
     module = import_module(package)
     names = {"__name__": "example", "np": np, "pd": pd} | {each: getattr(module, each) for each in module.__all__}
     example = doctest.DocTestParser().get_doctest(found.__doc__ or "", names, f"{package}.{name}", None, 0)
@@ -23,6 +27,7 @@ def test_the_example_runs(package, name, found, here, no_figures):
 
 
 def test_the_api_page_is_true_to_the_docstrings():
+    require_torch()
     text = (ROOT / "docs/api.md").read_text("utf-8")
     assert text == api_page.markdown(), "run `make reference`"
     assert all(f"`{name}" in text for name in ("Model.learn", "Fitted.save", "World.from_arrays", "Results.figure("))

@@ -140,3 +140,30 @@ def test_a_tuned_number_of_factors_is_predicted_by_its_largest(monkeypatch):
     scenario = {"world": {"users": 100_000, "items": 20}, "benchmark": {"replications": 1, "models": model}}
     measured_peak = 2.93e9
     assert measured_peak / 2 < allocate(plan(load(scenario)), 1).memory < measured_peak * 2
+
+
+WITHOUT_TORCH = """
+import importlib.machinery
+finder = importlib.machinery.PathFinder
+find = finder.find_spec
+finder.find_spec = lambda name, *rest: None if name == "torch" else find(name, *rest)
+import testbed
+
+print(testbed.run({"world": {"users": 30, "items": 10}, "audit": {"estimators": "naive"}}, jobs=1).answer)
+models = [{"kind": "neural", "network": "mine:Towers"}, "dr_jl", "mrdr"]
+try:
+    testbed.run({"audit": {"steps": "mine:step"}, "benchmark": {"models": models}})
+except testbed.InputError as error:
+    print(error)
+try:
+    import testbed.torch
+except ImportError as error:
+    print(error)
+"""
+
+
+def test_without_pytorch_the_rest_works_and_its_kinds_say_what_to_install():
+    printed = python("-c", WITHOUT_TORCH, PYTHONIOENCODING="utf-8").stdout.decode()
+    assert "Naive is biased" in printed
+    for subject in "`neural`", "`dr_jl`", "`mrdr`", "The audit of a training step", "testbed.torch":
+        assert f"{subject} needs PyTorch. Run `pip install torch`" in printed

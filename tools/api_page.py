@@ -6,17 +6,18 @@ import sys
 from collections.abc import Iterator
 from importlib import import_module
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import Any
-
-from testbed.runs.changes import Changes
-from testbed.runs.results import Results
 
 PACKAGES = [
     "testbed",
-    *(f"testbed.{name}" for name in ("worlds", "estimators", "models", "metrics", "data", "testing")),
+    *(f"testbed.{name}" for name in ("worlds", "estimators", "models", "metrics", "data", "testing", "torch")),
 ]
 # Classes that users get back, and never import.
-RETURNED = {"Results": Results, "Changes": Changes}
+RETURNED = {
+    "testbed": ["testbed.runs.results:Results", "testbed.runs.changes:Changes"],
+    "testbed.torch": ["testbed.torch:AuditedStep"],
+}
 INTRODUCTION = """# Python API
 
 <!-- Generated from the docstrings by `make reference`. -->
@@ -29,7 +30,8 @@ takes the options that the [scenario reference](scenario.md) lists.
 def public(package: str) -> Iterator[tuple[str, Any]]:
     """Each name, followed by those of its own methods that have an example."""
     module = import_module(package)
-    named = {name: getattr(module, name) for name in module.__all__} | (RETURNED if package == "testbed" else {})
+    named = {name: getattr(module, name) for name in module.__all__}
+    named |= {returned.__name__: returned for returned in map(resolve_name, RETURNED.get(package, []))}
     for name, found in named.items():
         yield name, found
         for member in vars(found) if inspect.isclass(found) else ():

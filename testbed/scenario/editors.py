@@ -57,6 +57,8 @@ def _value(annotation: Any, constraints: list[Any]) -> Schema:
         if isinstance(kind, type) and issubclass(kind, Part):
             part = {"$ref": f"#/$defs/{kind.family}"}
             return {"anyOf": [part, {"type": "null"}]} if NoneType in get_args(annotation) else part
+        if isinstance(kind, type) and issubclass(kind, Options) and "kind" in kind.model_fields:
+            return {"anyOf": [PLUGIN, _object(kind) | {"required": ["kind"]}]}
         if isinstance(kind, type) and issubclass(kind, Options):
             return _object(kind) | {"type": ["object"] if kind is annotation else ["object", "null", "boolean"]}
     return _lenient(TypeAdapter(Annotated[annotation, *constraints] if constraints else annotation).json_schema())

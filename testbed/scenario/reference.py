@@ -19,6 +19,7 @@ from testbed.readers.columns import Columns
 from testbed.scenario import editors
 from testbed.scenario.report_options import ReportOptions
 from testbed.scenario.schema import schema
+from testbed.studies.audit.steps.options import Step
 from testbed.studies.registry import sections
 from testbed.worlds.exposure import Exposure, Traffic
 from testbed.worlds.predictions import Prediction
@@ -52,6 +53,7 @@ def markdown() -> str:
     """The tables of docs/scenario.md. An option that several kinds share is explained once."""
     lines = []
     others: dict[str, type[Options]] = {
+        "step": Step,
         "report": ReportOptions,
         "data": Data,
         "columns": Columns,

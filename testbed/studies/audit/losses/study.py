@@ -17,6 +17,7 @@ from testbed.studies.audit.losses.options import AuditOptions
 from testbed.studies.audit.losses.result import AuditResult, lowest_rmse
 from testbed.studies.audit.losses.routes import audit_losses, needs_whole_matrix
 from testbed.studies.audit.simulation.monte_carlo import BATCH_REPLICATIONS, REPLAY_BYTES
+from testbed.studies.audit.steps.study import step_tables, step_tasks
 from testbed.studies.audit.verdicts.options import prediction_mistakes
 from testbed.studies.audit.verdicts.summary import verdict_tables
 from testbed.studies.base import Estimate, Mistake, Outputs
@@ -42,6 +43,12 @@ class Audit(AuditOptions):
         for index, estimator in enumerate(self.estimators):
             if not source.data and (text := why_no_imputation(estimator.needs(), source.recipe)):
                 yield ("estimators", index, "imputation"), text
+        steps = [step.name for step in self.steps]
+        for label in set(steps) & set(self.compared()):
+            yield ("steps", steps.index(label)), f"An estimator is called '{label}' too. Give one another `label`."
+        for label, verdict in self.expect.items():
+            if verdict == ("unbiased" if label in steps else "debiased"):
+                yield ("expect", label), "An estimator can be `unbiased`, and a step `debiased`. Write the other word."
 
     def completed(self, source: Source) -> Self:
         predictions = [each.matched(source.recipe) for each in self.predictions]
@@ -49,9 +56,10 @@ class Audit(AuditOptions):
         return self.model_copy(update={"predictions": predictions, "estimators": estimators})
 
     def tasks(self, source: Source, size: Size) -> Iterator[Task]:
-        arguments = source, self.without_verdict_rules()
+        arguments = source, self.without_verdict_rules().model_copy(update={"steps": []})
         yield Task(simulate, arguments, _cost(size, self, getattr(source.recipe.positions, "k", 1)), "audit")
         yield Task(explain, arguments, size.one_pass, "limits and clipping")
+        yield from step_tasks(self.steps, source)
 
     @classmethod
     def summarise(cls, outputs: Outputs) -> Tables:
@@ -60,7 +68,7 @@ class Audit(AuditOptions):
         )
         if "audit" in tables and (tables["audit"].test != "none").any():
             tables["lowest_rmse"] = lowest_rmse(tables["audit"])
-        return tables
+        return tables | step_tables(outputs)
 
     @classmethod
     def result(cls, run: Run) -> AuditResult:

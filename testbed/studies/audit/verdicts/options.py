@@ -27,8 +27,8 @@ class BiasStudy(Study):
     @field_validator("expect", check_fields=False)
     @classmethod
     def _names_estimators(cls, expect: dict[str, Verdict], info: ValidationInfo) -> dict[str, Verdict]:
-        if "estimators" in info.data:
-            labels = [getattr(estimator, "name", estimator) for estimator in info.data["estimators"]]
+        if {"estimators", "steps"} & cls.model_fields.keys() <= info.data.keys():
+            labels = [getattr(each, "name", each) for each in (*info.data["estimators"], *info.data.get("steps", []))]
             expect = {
                 key.lower() if key not in labels and key.lower() in labels else key: v for key, v in expect.items()
             }

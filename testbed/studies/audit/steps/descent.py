@@ -1,0 +1,138 @@
+"""Follow a noisy gradient until it balances, whatever the scale of the loss or of the scores."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from testbed.core.arrays import Array
+from testbed.core.errors import InputError
+
+FIRST_STAGE = 100
+START = 0.01
+# A typical move, as a share of the scores' interquartile range.
+RATE = 0.02
+FIRST_SPREAD = 2.0
+# The most by which moves lengthen or shorten from one stage to the next.
+CHANGE = 4.0
+# The newest gradient's share in the running mean of squares: at rest, and in a hurry.
+SLOW_FORGETTING, FAST_FORGETTING = 0.01, 0.2
+LONGEST_PULL = 20
+# A score is on its way somewhere if its pulls add up to this many standard errors.
+TRAVELLING = 4
+# A score that is still on its way after this many stages, with ever longer moves, has no limit.
+STRIKES = 5
+# Beyond this a sigmoid is within 5e-5 of its end, and a careless logarithm overflows.
+FAR = 10
+
+
+@dataclass(frozen=True)
+class Path:
+    """`scores` is steps × γ × θ, for the last three quarters of all `steps` so far. The other arrays are γ × θ.
+
+    `runaway` is +1 or −1 where a score has no limit, and `travelling` marks those that may yet find one. `untrained`
+    scores never had a gradient. With `free_level`, adding one number to all scores changes nothing.
+    """
+
+    scores: Array
+    steps: int
+    runaway: Array
+    travelling: Array
+    untrained: Array
+    free_level: bool
+
+
+def stage_lengths(most_steps: int) -> list[int]:
+    """Each stage doubles the steps so far."""
+    lengths = [FIRST_STAGE]
+    while (done := sum(lengths)) < most_steps:
+        lengths.append(min(done, most_steps - done))
+    return lengths
+
+
+@dataclass
+class Descent:
+    """`subject` names the owner of the gradient in messages."""
+
+    gradient: Callable[[Array], Array]
+    shape: tuple[int, int]
+    generator: np.random.Generator
+    subject: str
+    spread: float = FIRST_SPREAD
+    path: list[Array] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self.scores = np.full(self.shape, START)
+        self.mean_square = np.zeros(self.shape)
+        self.strikes = np.zeros(self.shape, int)
+        self.heading = np.zeros(self.shape)
+        self.trained = np.zeros(self.shape, bool)
+
+    def stages(self, most_steps: int) -> Iterator[Path]:
+        for length in stage_lengths(most_steps):
+            slopes, pulls = self._advance(length)
+            self.trained |= slopes.any(axis=0)
+            if len(slopes) < length:
+                yield self._overflowed()
+                return
+            if not self.trained.any():
+                raise InputError(
+                    f"{self.subject} ignores its scores: their gradient is always 0. Compute the loss from `scores`, "
+                    "and look for a `detach`, `no_grad` or `numpy` on the way."
+                )
+            self._take_stock(pulls[length // 2 :])
+            yield Path(
+                scores=np.array(self.path[len(self.path) // 4 :]),
+                steps=len(self.path),
+                runaway=self.heading * (self.strikes >= STRIKES),
+                travelling=self.strikes > 0,
+                untrained=~self.trained,
+                free_level=bool(np.abs(slopes.sum(axis=(1, 2))).sum() < 1e-4 * np.abs(slopes).sum()),
+            )
+
+    def _advance(self, length: int) -> tuple[Array, Array]:
+        """Return each step's gradient and its pull, which is that over its usual size. Stop where one is not finite."""
+        move = RATE * self.spread
+        hurry = CHANGE**self.strikes
+        slopes, pulls = np.empty((2, length, *self.shape))
+        # With a shake, a gradient of exactly 0 means a flat loss, and never a bull's eye.
+        shakes = self.generator.uniform(-move / 2, move / 2, slopes.shape)
+        for step in range(length):
+            slope = slopes[step] = self.gradient(self.scores + shakes[step])
+            if not np.isfinite(slope).all():
+                return slopes[:step], pulls[:step]
+            # Adam divides by a size that includes this gradient, which shrinks rare large ones and so moves the limit.
+            size = np.sqrt(np.where(self.mean_square > 0, self.mean_square, slope**2))
+            pull = pulls[step] = (-slope / np.where(size > 0, size, 1)).clip(-LONGEST_PULL, LONGEST_PULL)
+            forgetting: Array | float = max(SLOW_FORGETTING, 1 / (len(self.path) + 1))
+            if hurry.max() > 1:
+                hurry = np.where(pull * self.heading < 0, np.maximum(hurry / 2, 1), hurry)
+                forgetting = np.where(hurry > 1, FAST_FORGETTING, forgetting)
+            self.mean_square += forgetting * (slope**2 - self.mean_square)
+            self.scores = self.scores + move * hurry * pull
+            self.path.append(self.scores)
+        return slopes, pulls
+
+    def _take_stock(self, pulls: Array) -> None:
+        """Given the latest pulls, note which scores are on their way, and set the length of the next moves."""
+        total = pulls.sum(axis=0)
+        # A score that has lost its gradient has run into a flat part of the loss. It gets another start.
+        lost = self.trained & ~pulls.any(axis=0)
+        heading = np.sign(np.where(lost, self.scores - START, total))
+        on_its_way = lost | (np.abs(total) > TRAVELLING * np.sqrt((pulls**2).sum(axis=0)))
+        self.strikes = np.where(on_its_way, np.where(heading == self.heading, self.strikes + 1, 1), 0)
+        self.heading = heading
+        lower, upper = np.percentile(np.mean(self.path[-len(pulls) :], axis=0), [25, 75])
+        self.spread = float(np.clip(upper - lower, self.spread / CHANGE, self.spread * CHANGE))
+        self.scores = np.where(lost, START, self.scores)
+        self.mean_square[lost] = 0
+
+    def _overflowed(self) -> Path:
+        runaway = np.sign(self.scores) * (np.abs(self.scores) > FAR) * (self.strikes > 0)
+        if not runaway.any():
+            raise InputError(
+                f"{self.subject} has a gradient that is not finite, at scores from {self.scores.min():.3g} to "
+                f"{self.scores.max():.3g}. Look for a division by 0 or a logarithm of 0, as for a user without clicks, "
+                "or where θ = 1."
+            )
+        return Path(np.array([self.scores]), len(self.path), runaway, self.strikes > 0, ~self.trained, False)
