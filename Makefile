@@ -2,10 +2,14 @@ PYTHON ?= python3
 DATA ?= data
 BIN := .venv/bin
 
-.PHONY: demo test lint bench results example reference
+.PHONY: demo torch test lint bench results example reference
 
 demo: .venv/.installed
 	$(BIN)/testbed run scenarios/quickstart.yaml
+
+# On Linux, point pip at PyTorch's CPU builds first, or it takes several GB of CUDA.
+torch: .venv/.installed-dev
+	$(BIN)/python -m pip install --quiet torch==2.13.0
 
 test: .venv/.installed-dev
 	$(BIN)/pytest -q -n auto --dist loadgroup
@@ -16,10 +20,10 @@ lint: .venv/.installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: .venv/.installed-dev
+bench: torch
 	$(BIN)/python -m benchmarks
 
-results: .venv/.installed-dev
+results: torch
 	$(BIN)/python -m benchmarks.results --data-dir $(DATA)
 
 example: .venv/.installed
@@ -29,7 +33,7 @@ example: .venv/.installed
 	$(BIN)/testbed run reports/tail.yaml
 	cp reports/tail/figures/audit_sweep_1.png reports/quickstart/figures/models.png docs/figures
 
-reference: .venv/.installed-dev
+reference: torch
 	$(BIN)/python -m tools.api_page docs/api.md
 	$(BIN)/python -m testbed.scenario.reference docs/scenario.md
 
