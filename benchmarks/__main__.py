@@ -14,6 +14,7 @@ from benchmarks import (
     large_logs,
     least_squares,
     log_loss,
+    neural,
     scale,
     small,
 )
@@ -25,6 +26,8 @@ PARTS = {
     "least_squares": least_squares.rows,
     "expomf": expomf.rows,
     "log_loss": log_loss.rows,
+    "neural": neural.against_a_data_loader,
+    "large_neural": neural.on_20_million_clicks,
     "bayes": bayes.rows,
     "dr": impressions.audit_rows,
     "evaluate": large_logs.evaluate_rows,

@@ -111,11 +111,15 @@ def rows(cores: int) -> Iterator[Row]:
             "yahoo_r3.yaml on generated files of that size", SCENARIOS / "yahoo_r3.yaml", folder, cores, 2, 600
         )
 
-        random_pairs(200_000, 30_000, 20_000_000, 0.6).to_csv(folder / "log.csv", index=False)
-        random_pairs(2000, 30_000, 40_000, 0).assign(click=np.arange(40_000) % 2).to_csv(
-            folder / "test.csv", index=False
-        )
-        models = [{"kind": "wmf", "weight": 5}, {"kind": "relmf", "link": "identity"}]
-        benchmark = {"replications": 1, "metrics": "ndcg@10", "models": models}
-        scenario.write_text(json.dumps({"data": {"train": "log.csv", "test": "test.csv"}, "benchmark": benchmark}))
+        scenario = on_a_large_log(folder, [{"kind": "wmf", "weight": 5}, {"kind": "relmf", "link": "identity"}])
         yield whole_run("20 million clicks: read, tune WMF and squared-loss Rel-MF", scenario, folder, cores, 4)
+
+
+def on_a_large_log(folder: Path, models: list) -> Path:
+    """Write 20 million clicks, and return a scenario that fits these models to them."""
+    random_pairs(200_000, 30_000, 20_000_000, 0.6).to_csv(folder / "log.csv", index=False)
+    random_pairs(2000, 30_000, 40_000, 0).assign(click=np.arange(40_000) % 2).to_csv(folder / "test.csv", index=False)
+    benchmark = {"replications": 1, "metrics": "ndcg@10", "models": models}
+    scenario = folder / "scenario.yaml"
+    scenario.write_text(json.dumps({"data": {"train": "log.csv", "test": "test.csv"}, "benchmark": benchmark}))
+    return scenario

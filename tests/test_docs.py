@@ -16,7 +16,7 @@ from pathlib import Path
 from unittest import mock
 
 import pytest
-from helpers import ROOT, TESTBED, command, require_program, without_workers
+from helpers import ROOT, TESTBED, command, require_program, require_torch, without_workers
 from small_sizes import SMALL
 
 from benchmarks.results import markdown
@@ -100,6 +100,8 @@ def shell(script, folder):
 def test_the_page_runs(page, here, stand_ins, monkeypatch, capsys):
     if page.stem == "notebooks":
         require_program("pdflatex")
+    if page.stem == "training-code":
+        require_torch()
     for source, name in (ROOT / "scenarios", "scenarios"), (stand_ins, "data"):
         shutil.copytree(source, here / name)
     (here / "bin").mkdir()

@@ -1,7 +1,7 @@
 """Every file in scenarios/ runs at a small size, meets its `expect`, and can be reported."""
 
 import pytest
-from helpers import ROOT, assert_no_missing_figure, run
+from helpers import ROOT, assert_no_missing_figure, require_torch, run
 from small_sizes import SMALL
 
 from testbed.report.terminal import summary
@@ -9,6 +9,8 @@ from testbed.report.terminal import summary
 
 @pytest.mark.parametrize("path", sorted(ROOT.glob("scenarios/*.yaml")), ids=lambda path: path.stem)
 def test_it_meets_its_expectations(path, stand_ins):
+    if "needs PyTorch" in path.read_text("utf-8"):
+        require_torch()
     results = run(path, overrides=SMALL[path.stem], data_dir=stand_ins)
     assert results.problems == []
     assert summary(results._run).startswith(results.answer[:40])

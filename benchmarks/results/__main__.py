@@ -11,6 +11,7 @@ from benchmarks import (
     log_calibration,
     pooled_intervals,
     ranker_calibration,
+    step_calibration,
     tuning,
 )
 from benchmarks.common import STORE
@@ -22,6 +23,8 @@ PAGE = ROOT / "docs/results.md"
 FROM_SCENARIOS = {
     "regimes": ("regimes", scenarios.regimes),
     "taste_only": ("taste_only", scenarios.taste_only),
+    "networks": ("networks", scenarios.networks),
+    "coat_joint": ("coat_joint", scenarios.coat_ratings),
     "semi_synthetic": ("semi_synthetic", scenarios.semi_synthetic),
     "coat": ("coat", scenarios.coat),
     "coat_published": ("coat_published", scenarios.coat_published),
@@ -35,6 +38,7 @@ FROM_SCENARIOS = {
 }
 CALIBRATIONS = {
     "tuning": tuning.markdown_table,
+    "step_calibration": step_calibration.markdown_table,
     "pooled_intervals": pooled_intervals.markdown_table,
     "log_calibration": log_calibration.markdown_table,
     "diagnosis_calibration": diagnosis_calibration.markdown_table,

@@ -14,7 +14,7 @@ from testbed.metrics.names import parse_metric
 PAPER_LOG_LOSS = {"naive": [1.33, 1.45, 1.48, 1.49, 1.49], "Rel-MF": [1.00, 1.02, 1.10, 1.13, 1.34]}
 PUBLISHED_COAT = {"naive_mf": "0.371", "relmf": "0.392", "mfdu": "0.398", "the leak alone": "0.401 on their split"}
 # Wang et al. (2019), Table 2.
-PUBLISHED_RATINGS = {"MF": "1.257, 0.920", "MF-IPS": "1.093, 0.860"}
+PUBLISHED_RATINGS = {"MF": "1.257, 0.920", "MF-IPS": "1.093, 0.860", "dr_jl": "0.990, 0.778"}
 
 
 def title(label):
@@ -51,6 +51,19 @@ def regimes(results):
 def taste_only(results):
     scores = of_metric(results.benchmark, "ndcg@10").query("model != 'oracle'").sort_values("mean")
     return table([{"Model": title(row.model), "nDCG@10": score(row)} for _, row in scores.iterrows()])
+
+
+def networks(results):
+    scores, gaps = (of_metric(rows, "ndcg@10") for rows in (results.benchmark, results.differences))
+    fits = results.fits.drop_duplicates("model").set_index("model")
+    rows = []
+    for _, row in scores.iterrows():
+        fit = fits.loc[row.model]
+        given = " and ".join(filter(None, [fit.privileges, "impressions" * int(fit.impressions)])) or "clicks"
+        twin = "Dense MF, DR" if fit.impressions else "relmf" if fit.privileges else "naive_mf"
+        against = "" if row.model == twin else gap(difference(gaps, row.model, twin))
+        rows.append({"Model": title(row.model), "Given": given, "nDCG@10": score(row), "Against the first": against})
+    return table(rows)
 
 
 def semi_synthetic(results):
@@ -90,7 +103,7 @@ def coat_ratings(results):
     rows = {}
     for _, row in scores.iterrows():
         repeats = "with repeats" if row["data.keep_repeated"] == "true" else "without"
-        rows.setdefault(row.model, {"Model": row.model})[f"{row.metric.upper()} {repeats}"] = score(row)
+        rows.setdefault(row.model, {"Model": title(row.model)})[f"{row.metric.upper()} {repeats}"] = score(row)
     return table([row | {"Published MSE, MAE": PUBLISHED_RATINGS.get(model, "")} for model, row in rows.items()])
 
 
