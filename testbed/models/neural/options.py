@@ -22,7 +22,7 @@ LAYERS = 2
 
 
 class Pace(NamedTuple):
-    """`rate` and `steps` in a round are for a batch that has all the events."""
+    """`rate` is for a batch that has all the events, and `steps` the fewest in a round."""
 
     smallest_batch: int
     largest_batch: int
@@ -67,7 +67,7 @@ class NetworkModel(EstimatorMF):
     batch_size: Annotated[int, Field(ge=16, le=2**24)] | None = None
     """The most clicks or impressions in a step: by default 1,048,576, or 16,384 for your own network."""
     rounds: Annotated[int, Field(ge=1, le=100_000)] = 40
-    """The most rounds: each is five steps, or ten for your own network, over the root of a batch's share."""
+    """The most rounds: each draws 30% of the clicks or impressions, in at least five steps, or ten for your own."""
     device: Literal["auto", "cpu"] = "auto"
     """`auto` takes a CUDA GPU if there is one."""
 

@@ -23,6 +23,9 @@ from testbed.models.objective import Objective
 from testbed.models.regions import Region
 from testbed.models.solvers.adam import MEMORY, MOMENTUM
 
+# With this, 40 rounds are a dozen epochs on a log of any size.
+EPOCHS_IN_A_ROUND = 0.3
+
 
 class Training:
     """`objective` sets where a built-in network's biases start."""
@@ -39,30 +42,30 @@ class Training:
         else:
             groups = _penalised_by_shape(self.network, l2)
         self.parameters = [parameter for group in groups for parameter in group["params"]]
+        self.means = [torch.zeros_like(parameter) for parameter in self.parameters]
         self.optimiser = torch.optim.Adam(groups, betas=(MOMENTUM, MEMORY), fused=True)
 
     def round(self, objective: Objective, emphasis: Values = 1.0) -> CellValues:
         """Return the scores of the parameters' mean over about the last epoch, which evens out the batches' noise.
 
-        The smaller a batch's share of the events, the shorter the steps and the more of them.
+        The smaller a batch's share of the events, the shorter the steps.
         """
         pace = self.model.pace
         size = self.model.batch_size or pace.batch_size(objective.observed.clicks.nnz)
         sampler = Sampler(objective, size, pace.cells_per_event * size, emphasis)
         usual_rate = pace.rate * sampler.share**0.5 / (1 if self.model.link == "sigmoid" else 2)
-        steps = math.ceil(pace.steps / sampler.share**0.5)
+        steps = max(pace.steps, math.ceil(EPOCHS_IN_A_ROUND / sampler.share))
         seed = self.seed.child("round", self.rounds)
         generator = seed.generator("batches")
-        means = [torch.zeros_like(parameter) for parameter in self.parameters]
         with reproducibly(seed):
             for step in range(1, steps + 1):
                 slowdown = (1 + (self.rounds + step / steps) / 4) ** -0.5
                 self._step(sampler.draw(generator), (self.model.learning_rate or usual_rate) * slowdown)
-                for mean, parameter in zip(means, self.parameters, strict=True):
-                    mean.lerp_(parameter.detach(), max(1 / step, sampler.share))
-            self._swap(means)
+                for mean, parameter in zip(self.means, self.parameters, strict=True):
+                    mean.lerp_(parameter.detach(), max(1 / (self.rounds * steps + step), sampler.share))
+            self._swap_with_means()
             scores = snapshot(self.network, self.device)
-            self._swap(means)
+            self._swap_with_means()
         self.rounds += 1
         return scores
 
@@ -82,9 +85,9 @@ class Training:
         self.optimiser.step()
         self.optimiser.zero_grad()
 
-    def _swap(self, others: list[torch.Tensor]) -> None:
-        for parameter, other in zip(self.parameters, others, strict=True):
-            parameter.data, other.data = other.data, parameter.data
+    def _swap_with_means(self) -> None:
+        for parameter, mean in zip(self.parameters, self.means, strict=True):
+            parameter.data, mean.data = mean.data, parameter.data
 
 
 def _built(model: NetworkModel, observed: Observed, region: Region) -> nn.Module:
