@@ -120,6 +120,8 @@ def with_backward(scores, clicks, theta):
         (lambda scores, clicks: scores.sum(), r"cannot be called.*def step\(scores, clicks, theta\)"),
         (lambda scores, clicks, theta, shown: scores.sum(), "'shown'.*add `seen` or `imputed`"),
         (lambda scores, theta, clicks: scores.sum(), "takes `theta` where it is given `clicks`"),
+        (lambda scores, clicks, theta: -(clicks / theta * scores.log()).mean(), "not finite.*your model's sigmoid"),
+        (lambda scores, clicks, theta: -(clicks / theta * scores.log_softmax(0)).mean(), "only compares users"),
         (with_backward, "calls `backward`"),
         (3, "cannot be called"),
     ],

@@ -117,6 +117,16 @@ def ips_on_stretched_scores(scores, clicks, theta):
     return cross_entropy((scores - 30) / 100, clicks / theta)
 
 
+@known("debiased", "order", lambda gamma, theta: 50 + gamma)
+def ips_far_from_the_start(scores, clicks, theta):
+    return ips_squared(scores - 50, clicks, theta)
+
+
+@known("debiased", "order", lambda gamma, theta: 500 * gamma)
+def ips_on_large_targets(scores, clicks, theta):
+    return ips_squared(scores, 500 * clicks, theta)
+
+
 @known("debiased", "order", lambda gamma, theta: centred(logit(gamma)))
 def ubpr(scores, clicks, theta):
     weights = clicks / theta

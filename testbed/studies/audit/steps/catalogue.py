@@ -16,6 +16,7 @@ from testbed.studies.audit.steps.options import RELEVANCES, Step
 USERS = 1024
 # With a small θ there are more users, so that this many see each item.
 LEAST_VIEWERS = 20
+ROUNDING = 2e-4
 ON_REQUEST = ("seen", "imputed")
 SIGNATURE = "Write `def step(scores, clicks, theta)`, and add `seen` or `imputed` if it uses them."
 
@@ -30,7 +31,7 @@ class Catalogue:
         self.generator = seed.generator("clicks")
         kinds = len(RELEVANCES) * len(step.theta)
         users = max(USERS, math.ceil(LEAST_VIEWERS / min(step.theta)))
-        self.kind_of_item = torch.arange(kinds * math.ceil(step.items / kinds)) % kinds
+        self.kind_of_item = np.arange(kinds * math.ceil(step.items / kinds)) % kinds
         self.shape = users, len(self.kind_of_item)
         gamma, theta = (grid.ravel()[self.kind_of_item] for grid in np.meshgrid(RELEVANCES, step.theta, indexing="ij"))
         self.theta = torch.tensor(theta, dtype=torch.get_default_dtype())
@@ -39,14 +40,18 @@ class Catalogue:
         self.queue = torch.tensor(self.generator.permuted(evenly_spread, axis=0), dtype=torch.float32)
 
     def gradient(self, table: Array) -> Array:
-        """Draw new clicks, and return the step's gradient on them."""
-        free = torch.tensor(table.ravel(), dtype=self.theta.dtype, requires_grad=True)
-        loss = self._loss(free)
+        """Draw new clicks, and return the step's gradient on them. It is NaN if the loss is not finite."""
+        free = self._for_all_users(torch.tensor(table.ravel()[self.kind_of_item], dtype=self.theta.dtype))
+        loss = self._loss(free.requires_grad_())
+        if not math.isfinite(loss.item()):
+            return np.full(table.shape, np.nan)
         try:
-            (slope,) = torch.autograd.grad(loss, free, allow_unused=True)
+            (by_cell,) = torch.autograd.grad(loss, free, materialize_grads=True)
         except RuntimeError as error:
             raise InputError(f"{self.subject} has a loss that cannot be differentiated: {error}") from error
-        return np.zeros(table.shape) if slope is None else slope.double().numpy().reshape(table.shape)
+        total, size = (np.bincount(self.kind_of_item, each.sum(dim=0).numpy()) for each in (by_cell, by_cell.abs()))
+        # Where the users' gradients cancel, what is left is rounding, which must not pass for a pull.
+        return np.where(np.abs(total) < ROUNDING * size, 0, total).reshape(table.shape)
 
     def _loss(self, free: torch.Tensor) -> torch.Tensor:
         # Each user's row is an ordinary draw, but an item's count of clicks is its expectation to within one.
@@ -59,9 +64,8 @@ class Catalogue:
         if "imputed" in self.asked_for:
             # Wrong on purpose, and led by exposure as real guesses are, so that only θ can put it right.
             further["imputed"] = self._for_all_users((self.gamma + self.theta) / 2)
-        scores = self._for_all_users(free[self.kind_of_item])
         try:
-            loss = self.function(scores, clicks, self._for_all_users(self.theta), **further)
+            loss = self.function(free.clone(), clicks, self._for_all_users(self.theta), **further)
         except Exception as error:
             raise InputError(
                 f"{self.subject} raised {type(error).__name__}: {str(error).rstrip('.')}. Its arguments are float "

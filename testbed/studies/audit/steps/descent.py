@@ -78,7 +78,8 @@ class Descent:
             if not self.trained.any():
                 raise InputError(
                     f"{self.subject} ignores its scores: their gradient is always 0. Compute the loss from `scores`, "
-                    "and look for a `detach`, `no_grad` or `numpy` on the way."
+                    "and look for a `detach`, `no_grad` or `numpy` on the way. A loss that only compares users "
+                    "cannot be audited, since here they share their scores."
                 )
             self._take_stock(pulls[length // 2 :])
             yield Path(
@@ -123,7 +124,9 @@ class Descent:
         self.strikes = np.where(on_its_way, np.where(heading == self.heading, self.strikes + 1, 1), 0)
         self.heading = heading
         lower, upper = np.percentile(np.mean(self.path[-len(pulls) :], axis=0), [25, 75])
-        self.spread = float(np.clip(upper - lower, self.spread / CHANGE, self.spread * CHANGE))
+        # Scores that travel side by side have no spread yet.
+        least = self.spread if on_its_way.mean() > 0.25 else self.spread / CHANGE
+        self.spread = float(np.clip(upper - lower, least, self.spread * CHANGE))
         self.scores = np.where(lost, START, self.scores)
         self.mean_square[lost] = 0
 
@@ -131,8 +134,8 @@ class Descent:
         runaway = np.sign(self.scores) * (np.abs(self.scores) > FAR) * (self.strikes > 0)
         if not runaway.any():
             raise InputError(
-                f"{self.subject} has a gradient that is not finite, at scores from {self.scores.min():.3g} to "
-                f"{self.scores.max():.3g}. Look for a division by 0 or a logarithm of 0, as for a user without clicks, "
-                "or where θ = 1."
+                f"{self.subject} has a loss or a gradient that is not finite, at scores from {self.scores.min():.3g} "
+                f"to {self.scores.max():.3g}. `scores` may be negative, so apply your model's sigmoid in the step. Or "
+                "look for a division by 0, as for a user without clicks, a mean of nothing, or 1 − θ where θ = 1."
             )
         return Path(np.array([self.scores]), len(self.path), runaway, self.strikes > 0, ~self.trained, False)
