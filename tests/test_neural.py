@@ -253,6 +253,21 @@ class Whole(Towers):
         return self.users(users[:5]) @ self.items(items[:5]).T
 
 
+class Ending(Towers):
+    def __init__(self, users, items, last):
+        super().__init__(users, items, 2)
+        self.end = last
+
+    def forward(self, users, items):
+        return self.end(super().forward(users, items))[:, 0]
+
+
+def test_a_lazy_layer_is_trained():
+    observed = Synthetic(users=20, items=10).build().observe()
+    model = Neural(network=lambda *shape: Ending(*shape, nn.LazyLinear(1)), rounds=3, tune=False)
+    assert model.fit(observed).scores().mean() < -0.5
+
+
 class Detached(Towers):
     def forward(self, users, items):
         return super().forward(users, items).detach()
@@ -282,6 +297,8 @@ def test_a_mistake_in_the_options_is_named(options, message):
     ("network", "message"),
     [
         (Whole, r"returned shape \(5, 5\)"),
+        (lambda *shape: Ending(*shape, torch.sigmoid), "ends in a sigmoid"),
+        (lambda *shape: Ending(*shape, torch.log), "not finite before any training"),
         (Detached, "do not depend on its parameters"),
         (lambda users, items: nn.Identity(), "no parameters"),
         (lambda users, items: 3, "must build a torch.nn.Module"),
@@ -300,6 +317,8 @@ def test_the_loss_takes_a_matrix_in_any_form_and_refuses_what_it_could_misread()
     for wrong in pd.DataFrame({"user": [0, 1], "item": [1, 0]}), 5 * clicks, np.ones(3):
         with pytest.raises(InputError, match="matrix of 0 and 1"):
             SampledLoss(wrong)
+    with pytest.raises(InputError, match="Give the loss your network"):
+        SampledLoss(clicks)(torch.zeros(3, 4))
     for wrong in [0.5] * 3, [0, 1, 1, 1], [2] * 4, [np.nan] * 4:
         with pytest.raises(InputError, match="theta: "):
             SampledLoss(clicks, theta=wrong)

@@ -1,6 +1,7 @@
 """Put cells to a network: for a batch's loss, and for the scores of a trained one."""
 
 import copy
+import re
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -31,11 +32,21 @@ def batch_loss(network: Network, batch: Batch, loss: LossName, link: Link, devic
     parts = [make() for make in batch] or [NO_CELL]
     cells = [np.broadcast_arrays(part.users, part.items) for part in parts]
     users, items = (np.concatenate([each.ravel() for each in side]) for side in zip(*cells, strict=True))
-    scores = _scores(network, users, items, device).split([rows.size for rows, _ in cells])
+    logits = _scores(network, users, items, device)
+    if link == "sigmoid" and _ends_in_a_sigmoid(logits):
+        raise FitError("The network ends in a sigmoid, and the loss applies another. Return the logits from `forward`.")
+    scores = logits.split([rows.size for rows, _ in cells])
     return sum(
         _weighted_loss(some.reshape(rows.shape), part, loss, link)
         for some, part, (rows, _) in zip(scores, parts, cells, strict=True)
     )
+
+
+def _ends_in_a_sigmoid(scores: Tensor) -> bool:
+    operation = scores.grad_fn
+    while operation and re.match("View|Squeeze|Select|Reshape|Unsafe", operation.name()):
+        operation = operation.next_functions[0][0]
+    return bool(operation and operation.name().startswith("Sigmoid"))
 
 
 def backward_by_tables(network: MF, batch: Batch, loss: LossName, link: Link, device: torch.device) -> None:

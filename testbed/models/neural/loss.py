@@ -59,6 +59,8 @@ class SampledLoss:
         )
 
     def __call__(self, network: Network) -> torch.Tensor:
+        if not callable(network):
+            raise InputError("Give the loss your network, or `lambda users, items: scores[users, items]` for a matrix.")
         parameters = network.parameters() if isinstance(network, torch.nn.Module) else []
         device = next((parameter.device for parameter in parameters), torch.get_default_device())
         batch = self._sampler.draw(np.random.default_rng(int(torch.randint(2**62, ()))))

@@ -64,7 +64,7 @@ class NetworkModel(EstimatorMF):
     """Further arguments of the network's constructor, such as LightGCN's `layers`, which is 2."""
     learning_rate: LearningRate | None = None  # type: ignore[assignment]
     """Adam's first step size: by default 0.1, or 0.05 for your own network, times the root of a batch's share."""
-    batch_size: Annotated[int, Field(ge=16, le=2**24)] | None = None
+    batch_size: Annotated[int, Field(ge=1, le=2**24)] | None = None
     """The most clicks or impressions in a step: by default 1,048,576, or 16,384 for your own network."""
     rounds: Annotated[int, Field(ge=1, le=100_000)] = 40
     """The most rounds: each draws 30% of the clicks or impressions, in at least five steps, or ten for your own."""

@@ -75,15 +75,22 @@ class Training:
         arguments = batch, self.model.loss, self.model.link, self.device
         if isinstance(self.network, MF):
             backward_by_tables(self.network, *arguments)
-        elif (loss := batch_loss(self.network, *arguments)).requires_grad:
-            loss.backward()
         else:
-            raise FitError("The network's logits do not depend on its parameters. Look for a `detach` or `no_grad`.")
+            self._checked(batch_loss(self.network, *arguments)).backward()
         for parameter in self.parameters:
             if parameter.grad is not None and parameter.grad.is_sparse:
                 parameter.grad = parameter.grad.to_dense()
         self.optimiser.step()
         self.optimiser.zero_grad()
+
+    def _checked(self, loss: torch.Tensor) -> torch.Tensor:
+        if not loss.requires_grad:
+            raise FitError("The network's logits do not depend on its parameters. Look for a `detach` or `no_grad`.")
+        if not self.optimiser.state and not loss.isfinite():
+            raise FitError(
+                "The network's logits are not finite before any training. Look for a logarithm in `forward`."
+            )
+        return loss
 
     def _swap_with_means(self) -> None:
         for parameter, mean in zip(self.parameters, self.means, strict=True):
@@ -104,6 +111,9 @@ def _built(model: NetworkModel, observed: Observed, region: Region) -> nn.Module
     network = build(*observed.shape, **arguments)
     if not isinstance(network, nn.Module):
         raise FitError(f"'{model.network}' gave a {type(network).__name__}. It must build a torch.nn.Module.")
+    if any(map(nn.parameter.is_lazy, network.parameters())):
+        with torch.no_grad():
+            network(*torch.zeros((2, 2), dtype=torch.long))
     return network
 
 
@@ -111,5 +121,5 @@ def _penalised_by_shape(network: nn.Module, l2: float) -> list[dict[str, Any]]:
     """Tables and matrices are penalised. Vectors, such as a layer's biases, are not."""
     trained = [parameter for parameter in network.parameters() if parameter.requires_grad]
     if not trained:
-        raise FitError("The network has no parameters to train. Make its layers attributes of the module.")
+        raise FitError("The network has no parameters to train. Unfreeze its layers, or make them its attributes.")
     return [{"params": [parameter], "weight_decay": 2 * l2 * (parameter.ndim > 1)} for parameter in trained]
