@@ -18,11 +18,11 @@ from uuid import UUID
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.parquet as parquet
 from pydantic import PlainValidator, ValidationInfo
 from scipy import sparse
 
 from testbed.core.errors import InputError
+from testbed.readers.parquet_folders import as_one_file, parts_of
 
 # On a cluster's worker: the content of each input, by digest, with one map for each run.
 shipped: ChainMap[str, bytes] = ChainMap()
@@ -69,7 +69,7 @@ class InputFile:
             return shipped[self.digest]
         if self.path is None:
             return self.content or b""
-        content = _joined(self.path) if self.parts else self.path.read_bytes()
+        content = as_one_file(self.path) if self.parts else self.path.read_bytes()
         digest = _locate(str(self.path), Path()).digest if self.parts else hashlib.sha256(content).hexdigest()
         if digest != self.digest:
             raise InputError(f"{self.name} changed during the run. Run again.")
@@ -82,15 +82,6 @@ class InputFile:
             return DECOMPRESS[packing](content) if packing in DECOMPRESS else content
         except (OSError, EOFError, ValueError, zlib.error, lzma.LZMAError) as error:
             raise InputError(f"{self} is not a whole {packing} file ({error}). Copy or compress it again.") from None
-
-
-def _joined(folder: Path) -> bytes:
-    buffer = io.BytesIO()
-    try:
-        parquet.write_table(parquet.read_table(folder), buffer)
-    except (pa.ArrowException, OSError) as error:
-        raise InputError(f"{folder} is not a folder of like Parquet files ({error}). Export it again.") from None
-    return buffer.getvalue()
 
 
 def decode(content: bytes, name: str) -> str:
@@ -141,12 +132,13 @@ def _locate(name: str, folder: Path) -> InputFile:
     try:
         path = (folder / Path(name).expanduser()).absolute()
         if path.is_dir():
-            if not (parts := tuple(sorted(map(Path, parquet.ParquetDataset(path).files)))):
-                raise ValueError("the folder holds no Parquet file")
+            parts = parts_of(path)
             listing = [(part.relative_to(path).as_posix(), _locate(str(part), path).digest) for part in parts]
             return InputFile(name, hashlib.sha256(repr(listing).encode()).hexdigest(), path, parts=parts)
         with path.open("rb") as stream:
             return InputFile(name, hashlib.file_digest(stream, "sha256").hexdigest(), path)
+    except InputError:
+        raise
     except FileNotFoundError:
         hints = [f" {hint}" for words, hint in WHERE_TO_OBTAIN.items() if any(word in name.lower() for word in words)]
         cure = "Correct the path; a scenario's paths start at --data-dir, or else at its own folder."

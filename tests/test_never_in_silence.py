@@ -1,0 +1,44 @@
+"""Ordinary inputs that could be misread. Each is read rightly, or refused with its cause."""
+
+import pandas as pd
+import pytest
+
+from testbed import InputError
+from testbed.data import read_log
+
+LOG = pd.DataFrame({"user": ["001", "001", "1", "02"], "item": ["a", "b", "a", "c"], "click": [1, 0, 0, 1]})
+
+
+def clicked(observed):
+    users, items = observed.clicked_cells
+    return set(zip(observed.user_ids[users], observed.item_ids[items], strict=True))
+
+
+def test_a_column_that_only_some_files_of_a_folder_have_is_refused(tmp_path):
+    LOG[:2].drop(columns="click").to_parquet(tmp_path / "a.parquet")
+    LOG[2:].to_parquet(tmp_path / "b.parquet")
+    with pytest.raises(InputError, match=r"b\.parquet has the column 'click', but a\.parquet does not"):
+        read_log(tmp_path)
+
+
+def test_a_folders_files_may_differ_in_the_order_and_width_of_their_columns(tmp_path):
+    LOG[:2].astype({"click": "int8"}).to_parquet(tmp_path / "a.parquet")
+    LOG[2:].iloc[:, ::-1].astype({"click": float}).to_parquet(tmp_path / "b.parquet")
+    (tmp_path / "_SUCCESS").touch()
+    assert clicked(read_log(tmp_path)) == {("001", "a"), ("02", "c")}
+
+
+@pytest.mark.parametrize("keys", [["user"], ["click", "user"]], ids=str)
+def test_partitions_keep_their_ids_as_text(tmp_path, keys):
+    LOG.to_parquet(tmp_path, partition_cols=keys)
+    observed = read_log(tmp_path)
+    assert (list(observed.user_ids), clicked(observed)) == (["1", "02", "001"], {("001", "a"), ("02", "c")})
+
+
+@pytest.mark.parametrize("hidden", ["_delta_log", ".hoodie", "_temporary"])
+@pytest.mark.parametrize("inside", ["", "click=1"])
+def test_a_table_with_a_log_of_its_own_is_refused(tmp_path, hidden, inside):
+    LOG.to_parquet(tmp_path, partition_cols=["click"])
+    (tmp_path / hidden).mkdir()
+    with pytest.raises(InputError, match=f"holds {hidden}, so some of its files may be superseded"):
+        read_log(tmp_path / inside)
