@@ -1,7 +1,9 @@
 """Ordinary inputs that could be misread. Each is read rightly, or refused with its cause."""
 
 import pandas as pd
+import pyarrow as pa
 import pytest
+from pyarrow import feather
 
 from testbed import InputError
 from testbed.data import read_log
@@ -42,3 +44,10 @@ def test_a_table_with_a_log_of_its_own_is_refused(tmp_path, hidden, inside):
     (tmp_path / hidden).mkdir()
     with pytest.raises(InputError, match=f"holds {hidden}, so some of its files may be superseded"):
         read_log(tmp_path / inside)
+
+
+def test_feather_with_views_of_text_as_polars_writes_it(tmp_path):
+    users = pa.array(list(LOG.user), pa.string_view())
+    items = pa.DictionaryArray.from_arrays(pa.array([0, 1, 0, 2], pa.uint32()), pa.array("abc", pa.string_view()))
+    feather.write_feather(pa.table({"user": users, "item": items, "click": LOG.click}), tmp_path / "log.feather")
+    assert clicked(read_log(tmp_path / "log.feather")) == {("001", "a"), ("02", "c")}

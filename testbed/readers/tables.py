@@ -171,10 +171,18 @@ def _read_typed(file: InputFile, description: str, read: Callable[[pa.BufferRead
         raise InputError(f"{file} is not a whole {description} file ({error}). Export it again.") from None
     if not table.num_rows or not table.num_columns:
         raise InputError(f"{file} is empty. Give a file with at least one row of data.")
-    # Categories and UUIDs become the plain values that they stand for.
-    columns = [each.cast(each.type.value_type) if pa.types.is_dictionary(each.type) else each for each in table.columns]
-    columns = [each.cast(getattr(each.type, "storage_type", each.type)) for each in columns]
+    columns = [_as_plain_values(column) for column in table.columns]
     return Sheet(file.name, columns, table.column_names, description, lambda row: f"row {row + 1}", [], is_text=False)
+
+
+def _as_plain_values(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Categories, UUIDs and Polars' views of text become the values that they stand for."""
+    if pa.types.is_dictionary(column.type):
+        chunks = [_as_plain_values(chunk.dictionary).take(chunk.indices) for chunk in column.chunks]
+        return pa.chunked_array(chunks)
+    views = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
+    stored = getattr(column.type, "storage_type", column.type)
+    return column.cast(views.get(stored, stored))
 
 
 def _read_text(file: InputFile, separator: str | None) -> Sheet:
