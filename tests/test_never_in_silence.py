@@ -51,3 +51,15 @@ def test_feather_with_views_of_text_as_polars_writes_it(tmp_path):
     items = pa.DictionaryArray.from_arrays(pa.array([0, 1, 0, 2], pa.uint32()), pa.array("abc", pa.string_view()))
     feather.write_feather(pa.table({"user": users, "item": items, "click": LOG.click}), tmp_path / "log.feather")
     assert clicked(read_log(tmp_path / "log.feather")) == {("001", "a"), ("02", "c")}
+
+
+@pytest.mark.parametrize("options", [{"lines": True}, {}, {"indent": 2}], ids=str)
+def test_a_large_json_file_of_records(tmp_path, options):
+    pd.concat([LOG] * 20_000).to_json(tmp_path / "log.json", orient="records", **options)
+    assert clicked(read_log(tmp_path / "log.json")) == {("001", "a"), ("02", "c")}
+
+
+def test_a_large_json_file_of_columns_is_not_called_incomplete(tmp_path):
+    pd.concat([LOG] * 20_000, ignore_index=True).to_json(tmp_path / "log.json")
+    with pytest.raises(InputError, match="holds a list or a record"):
+        read_log(tmp_path / "log.json")

@@ -1,5 +1,7 @@
 """Read a table into columns, keeping the way back from a row to its line."""
 
+import codecs
+import json
 import re
 from collections import deque
 from collections.abc import Callable, Iterable
@@ -22,10 +24,22 @@ from testbed.readers.files import InputFile, decode
 from testbed.readers.layout import NUMBER, SEPARATORS, Layout, find_layout, rows, with_one_character
 
 PADDING = " \t\xa0"
+LARGEST_BLOCK = 2**30
+
+
+def _read_json(stream: pa.BufferReader) -> pa.Table:
+    """Take JSON Lines, or one list of records. Arrow refuses a line that is longer than its block."""
+    content = stream.read().removeprefix(codecs.BOM_UTF8)
+    if content.lstrip().startswith(b"["):
+        content = "\n".join(map(json.dumps, json.loads(content))).encode()
+    options = arrow_json.ReadOptions(block_size=min(len(content) + 1, LARGEST_BLOCK))
+    return arrow_json.read_json(pa.BufferReader(content), options)
+
+
 TYPED = {
     (".parquet", ".pq"): ("Parquet", parquet.read_table),
     (".feather", ".arrow"): ("Feather", feather.read_table),
-    (".jsonl", ".ndjson", ".json"): ("JSON Lines", arrow_json.read_json),
+    (".jsonl", ".ndjson", ".json"): ("JSON Lines", _read_json),
 }
 YES_NO = {"true": "1", "yes": "1", "false": "0", "no": "0"}
 FEW_VALUES = 30
@@ -164,11 +178,13 @@ def _is_text(column: pa.ChunkedArray) -> bool:
 
 
 def _read_typed(file: InputFile, description: str, read: Callable[[pa.BufferReader], pa.Table]) -> Sheet:
+    stream = pa.BufferReader(file.read_bytes())
     try:
-        table = read(pa.BufferReader(file.read_bytes()))
+        table = read(stream)
         table.validate(full=description != "Parquet")
-    except (pa.ArrowException, OSError) as error:
+    except (pa.ArrowException, OSError, ValueError, RecursionError) as error:
         raise InputError(f"{file} is not a whole {description} file ({error}). Export it again.") from None
+    del stream
     if not table.num_rows or not table.num_columns:
         raise InputError(f"{file} is empty. Give a file with at least one row of data.")
     columns = [_as_plain_values(column) for column in table.columns]
