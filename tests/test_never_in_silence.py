@@ -7,6 +7,8 @@ from pyarrow import feather
 
 from testbed import InputError
 from testbed.data import read_log
+from testbed.protocols.dataset import load
+from testbed.protocols.options import Data
 
 LOG = pd.DataFrame({"user": ["001", "001", "1", "02"], "item": ["a", "b", "a", "c"], "click": [1, 0, 0, 1]})
 
@@ -63,3 +65,12 @@ def test_a_large_json_file_of_columns_is_not_called_incomplete(tmp_path):
     pd.concat([LOG] * 20_000, ignore_index=True).to_json(tmp_path / "log.json")
     with pytest.raises(InputError, match="holds a list or a record"):
         read_log(tmp_path / "log.json")
+
+
+@pytest.mark.parametrize("named", [{"propensity": "chance"}, {"propensity": 4}, {"time": "chance"}], ids=str)
+def test_a_test_file_need_not_have_the_columns_that_describe_the_log(named):
+    test = LOG.assign(item=["c", "d", "b", "a"])
+    dataset = load(Data(train=LOG.assign(chance=0.5), test=test, columns=named, cold_start=True))
+    assert (dataset.tested.nnz, dataset.relevant.nnz, dataset.observed.theta is None) == (4, 2, "time" in named)
+    with pytest.raises(InputError, match="no column 'liked'"):
+        load(Data(train=LOG.rename(columns={"click": "liked"}), test=test, columns={"value": "liked"}))

@@ -23,8 +23,10 @@ def read_test(data: Data) -> Events:
     if has("random") and data.candidates not in ("all", "complete"):
         others = {role: "none" for role in (*CONTEXT, "time") if role != "random"}
         form = data.model_copy(update={"impressions": True, "columns": data.columns.model_copy(update=others)})
-        return _random_rows(read_events(data.test, form, clicks=data.clicks or ()))
-    events = read_events(data.test, data.model_copy(update={"impressions": False}), clicks=data.clicks or ())
+        return _random_rows(read_events(data.test, form, clicks=data.clicks or (), is_test=True))
+    events = read_events(
+        data.test, data.model_copy(update={"impressions": False}), clicks=data.clicks or (), is_test=True
+    )
     if data.candidates is None and events.values is not None and (has("request") or has("position")):
         guess = (
             f"{events.name}: its rows were taken for randomly exposed, but it has requests or positions, as a policy's "

@@ -59,6 +59,13 @@ class Columns(Options):
     """Numbers or ISO dates, for `split: time` and for the checks of a log of impressions."""
 
 
+def present_in(table: Sheet, named: Columns) -> Columns:
+    """Forget the columns that only say how a log was collected, if this table has none of that name or number."""
+    known = {*map(plain, table.header or []), *(str(number + 1) for number in range(len(table.columns))), "none"}
+    lacking = [role for role in (*CONTEXT, "propensity", "time") if plain(getattr(named, role) or "none") not in known]
+    return named.model_copy(update=dict.fromkeys(lacking))
+
+
 def plain(name: str) -> str:
     """A header without case, spaces, punctuation or RecBole's `:type`."""
     return re.sub(r"[\W_]", "", re.sub(r":(token|float)(_seq)?$", "", name.strip().lower()))

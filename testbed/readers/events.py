@@ -26,6 +26,7 @@ from testbed.readers.columns import (
     first_row,
     looks_like_feedback,
     plain,
+    present_in,
     refuse_lists,
     take_header,
 )
@@ -83,17 +84,26 @@ class Events:
 
 
 def read_events(
-    file: InputFile, form: LogFormat, holds_scores: bool = False, clicks: tuple[str, ...] | None = None
+    file: InputFile,
+    form: LogFormat,
+    holds_scores: bool = False,
+    clicks: tuple[str, ...] | None = None,
+    is_test: bool = False,
 ) -> Events:
-    """Give `clicks`, even if empty, to read the feedback as clicks: it may then be words."""
-    events = _read_events(file, form, holds_scores, clicks)
+    """Give `clicks`, even if empty, to read the feedback as clicks: it may then be words.
+
+    A test file shares its `form` with the training log, but need not have all of that log's columns.
+    """
+    events = _read_events(file, form, holds_scores, clicks, is_test)
     # Arrow's allocator would otherwise keep several times the file's size.
     pa.default_memory_pool().release_unused()
     guesses = tuple(printable(f"{file}: {guess}") for guess in events.guesses)
     return replace(events, description=printable(events.description), guesses=guesses)
 
 
-def _read_events(file: InputFile, form: LogFormat, holds_scores: bool, clicks: tuple[str, ...] | None) -> Events:
+def _read_events(
+    file: InputFile, form: LogFormat, holds_scores: bool, clicks: tuple[str, ...] | None, is_test: bool
+) -> Events:
     is_array = file.suffix in (".npy", ".npz")
     for_logs = form.columns != Columns() or form.where or clicks
     if is_array and (for_logs or form.layout not in (None, "matrix")):
@@ -118,7 +128,10 @@ def _read_events(file: InputFile, form: LogFormat, holds_scores: bool, clicks: t
         return _from_grid(
             file, table.with_header() if form.header and table.header is None else table, form, holds_scores
         )
-    events = _from_log(take_header(table, form.columns, form.header), form, holds_scores, clicks)
+    table = take_header(table, form.columns, form.header)
+    if is_test:
+        form = form.model_copy(update={"columns": present_in(table, form.columns)})
+    events = _from_log(table, form, holds_scores, clicks)
     guess = "the first row was taken for data, but it may be pandas' column numbers. Set `header` to true or false."
     return replace(events, guesses=(guess, *events.guesses)) if unclear else events
 
