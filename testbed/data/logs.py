@@ -22,6 +22,7 @@ from testbed.readers.files import InputFile, as_input
 from testbed.readers.formats import ClickFormat
 
 STAR_THRESHOLD = 4.0
+NO_CLICK = "Lower `threshold` if higher values are better, or else list those that are clicks as `clicks`."
 
 
 @dataclass(frozen=True)
@@ -95,8 +96,17 @@ def is_yes_or_no(values: Array) -> bool:
     return bool(((values == 0) | (values == 1) | (values == -1)).all())
 
 
+def _is_minus_one_or_zero(values: Array) -> bool:
+    return bool(values.max(initial=-1) <= 0 and values.min(initial=0) == -1 and is_yes_or_no(values))
+
+
 def _threshold(events: Events, given: float | None) -> tuple[float, str | None]:
     """The threshold, and a warning if it is not plain. Star ratings have a customary one."""
+    if events.values is not None and (given is None or given > 0) and _is_minus_one_or_zero(events.values):
+        raise InputError(
+            f"{events.name}: {events.value_name or 'the feedback'} is only −1 or 0, and some programs write −1 for "
+            "true. Say which is a click, as in `clicks: -1`; in a matrix, write it as 1."
+        )
     if events.values is None or (given is None and is_yes_or_no(events.values)):
         return 1.0, None
     if events.rule:
@@ -105,7 +115,7 @@ def _threshold(events: Events, given: float | None) -> tuple[float, str | None]:
     low, high = events.values.min(initial=np.inf), events.values.max(initial=-np.inf)
     if given is not None:
         unreached = high < events.precision(given)
-        return given, f"no value reaches {given:g}, so nothing is a click. Lower `threshold`." if unreached else None
+        return given, f"no value reaches {given:g}, so nothing is a click. {NO_CLICK}" if unreached else None
     cure = "Set `threshold` to the least value that counts as a click, or `columns.value` to none if every row is one."
     if plain(events.value_name or "rating") in STAR_NAMES and low >= 0 and STAR_THRESHOLD <= high <= 5:
         return STAR_THRESHOLD, f"values from {low:g} to {high:g} were taken for stars, with a click from 4. {cure}"

@@ -12,7 +12,7 @@ from testbed.core.arrays import Array
 from testbed.core.errors import InputError
 from testbed.data.cells import CellValues, Listed, Stored
 from testbed.data.impression_log import ImpressionLog
-from testbed.data.logs import Pairs, is_yes_or_no, logged, require_values, to_impressions, to_pairs
+from testbed.data.logs import NO_CLICK, Pairs, is_yes_or_no, logged, require_values, to_impressions, to_pairs
 from testbed.data.observed import Observed
 from testbed.data.ratings import Ratings
 from testbed.data.requests import Late, later_rows
@@ -109,7 +109,7 @@ def load(data: Data) -> Dataset:
         train = pairs_of(sources[0], forms[0])
     test = [pairs_of(each, form) for each, form in zip(sources[1:], forms[1:], strict=True)]
     if not train.clicked.any():
-        raise InputError(f"{data.train} holds no click. Lower `threshold`, or check `columns.value`.")
+        raise InputError(f"{data.train} holds no click. {NO_CLICK} Check `columns.value` too.")
     observed = log.observed() if log else replace(train.observed(user_ids, item_ids), rating_scale=scale)
     dataset = Dataset(data, observed, [train.note])
     if data.propensities:
