@@ -82,3 +82,9 @@ def test_where_minus_one_may_be_a_click_the_cure_does_not_invert_the_labels(thre
         read_log(LOG.assign(click=-LOG.click), threshold)
     assert "threshold" not in str(refusal.value)
     assert clicked(read_log(LOG.assign(click=-LOG.click), clicks=-1)) == clicked(read_log(LOG))
+
+
+def test_a_numbered_header_is_asked_about_before_a_threshold(tmp_path):
+    pd.DataFrame([[7, 8, 1], [9, 8, 0]]).to_csv(tmp_path / "log.csv", index=False)
+    with pytest.raises(InputError, match=r"^[^\n]*pandas' column numbers\. Set `header`"):
+        read_log(tmp_path / "log.csv")

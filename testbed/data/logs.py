@@ -119,7 +119,9 @@ def _threshold(events: Events, given: float | None) -> tuple[float, str | None]:
     cure = "Set `threshold` to the least value that counts as a click, or `columns.value` to none if every row is one."
     if plain(events.value_name or "rating") in STAR_NAMES and low >= 0 and STAR_THRESHOLD <= high <= 5:
         return STAR_THRESHOLD, f"values from {low:g} to {high:g} were taken for stars, with a click from 4. {cure}"
-    raise InputError(f"{events.name}: {events.value_name or 'the feedback'} runs from {low:g} to {high:g}. {cure}")
+    # A wrong guess at the header or the columns may be the real cause.
+    problem = f"{events.name}: {events.value_name or 'the feedback'} runs from {low:g} to {high:g}. {cure}"
+    raise InputError("\n".join([*events.guesses, problem]))
 
 
 def require_values(sources: list[Events], form: ClickFormat) -> None:
