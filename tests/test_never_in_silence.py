@@ -88,3 +88,18 @@ def test_a_numbered_header_is_asked_about_before_a_threshold(tmp_path):
     pd.DataFrame([[7, 8, 1], [9, 8, 0]]).to_csv(tmp_path / "log.csv", index=False)
     with pytest.raises(InputError, match=r"^[^\n]*pandas' column numbers\. Set `header`"):
         read_log(tmp_path / "log.csv")
+
+
+@pytest.mark.parametrize("mark", ",;|")
+def test_lists_parted_by_other_marks_than_spaces(tmp_path, mark):
+    (tmp_path / "lists.txt").write_text(f"ann\t4{mark}5\nbob\t5{mark}6\n")
+    with pytest.raises(InputError, match=r"line 1: .* would become part of an id\. Set `separator`"):
+        read_log(tmp_path / "lists.txt", layout="lists")
+    assert list(read_log(tmp_path / "lists.txt", layout="lists", separator=mark).item_ids) == ["4", "5", "6"]
+
+
+def test_clicks_that_are_glued_to_the_ids_are_refused():
+    glued = pd.DataFrame({"user": LOG.user, "item": LOG.item + "-" + LOG.click.astype(str)})
+    with pytest.raises(InputError, match="ends in -0 or -1"):
+        read_log(glued)
+    assert read_log(glued, columns={"value": "none"}).clicks.nnz == 4

@@ -252,6 +252,9 @@ def _from_log(table: Sheet, form: LogFormat, holds_scores: bool, clicks: tuple[s
         )
     user_ids, users = _read_ids(table, roles["user"])
     item_ids, items = _read_ids(table, roles["item"])
+    if "value" not in roles and form.columns.value is None and not holds_scores and _end_in_labels(item_ids):
+        problem = "every id ends in -0 or -1, as MIND marks clicks. Split that off as a column `click`"
+        raise table.error(0, roles["item"], f"{problem}, or set `columns.value` to none if it is part of the id.")
     events = Events(table.name, "; ".join(parts), user_ids, item_ids, users, items, None)
     if (index := roles.get("propensity")) is not None:
         propensities = table.numbers(index, "Give every row its chance, or do without the column.")
@@ -272,6 +275,10 @@ def _from_log(table: Sheet, form: LogFormat, holds_scores: bool, clicks: tuple[s
     if by_time and "time" in roles:
         times = read_times(table, roles["time"])
     return replace(events, times=times, guesses=tuple(guesses))
+
+
+def _end_in_labels(ids: pd.Index) -> bool:
+    return {each[-2:] for each in ids} == {"-0", "-1"}
 
 
 def _precision(table: Sheet, index: int) -> type:

@@ -1,6 +1,7 @@
 """Files that list each user's items."""
 
 import json
+import re
 
 from testbed.core.errors import InputError
 from testbed.readers.files import InputFile, decode
@@ -35,8 +36,13 @@ def text_lists(file: InputFile, form: LogFormat) -> Lists:
     lists = []
     for number, line in enumerate(lines[1:] if form.header else lines):
         first, *items = line.split() or [""]
+        place = f"{file}, line {number + (2 if form.header else 1)}"
+        if mark := re.search(r"[][]" if form.separator else r"[][,;|]", line):
+            raise InputError(
+                f"{place}: '{mark[0]}' would become part of an id. Set `separator` to what parts the items, or to a "
+                "space if the ids do hold such marks, and remove any brackets."
+            )
         if form.layout == "counted_lists" and first != str(len(items)):
-            place = f"{file}, line {number + (2 if form.header else 1)}"
             raise InputError(
                 f"{place}: the count is '{first:.40}', but {len(items)} items follow. Correct it or `layout`."
             )
