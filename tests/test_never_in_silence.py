@@ -1,5 +1,6 @@
 """Ordinary inputs that could be misread. Each is read rightly, or refused with its cause."""
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
@@ -103,3 +104,42 @@ def test_clicks_that_are_glued_to_the_ids_are_refused():
     with pytest.raises(InputError, match="ends in -0 or -1"):
         read_log(glued)
     assert read_log(glued, columns={"value": "none"}).clicks.nnz == 4
+
+
+DAYS = pd.date_range("2023-12-24", periods=10)
+SECONDS = [int(day.timestamp()) for day in DAYS]
+
+
+def split_by_time(times):
+    log = pd.DataFrame({"user": ["ann", "bob"] * 10, "item": np.repeat(range(10), 2), "time": np.repeat(times, 2)})
+    return load(Data(train=log, split="time"))
+
+
+@pytest.mark.parametrize(
+    ("times", "cut_off"),
+    [
+        (DAYS, "2024-01-01"),
+        (DAYS.date, "2024-01-01"),
+        (DAYS.strftime("%Y-%m-%d"), "2024-01-01"),
+        (DAYS.strftime("%Y%m%d"), "20240101"),
+        (SECONDS, "1704067200"),
+    ],
+)
+def test_a_split_by_time_states_its_cut_off_and_does_not_blame_the_columns_for_new_items(times, cut_off):
+    dataset = split_by_time(times)
+    assert set(dataset.observed.item_ids[dataset.relevant.indices]) == {"8", "9"}
+    assert f"Rows from the time {cut_off} on are held out." in " ".join(dataset.notes)
+    assert [guess for guess in dataset.guesses if "No model can know the new ones" in guess] == list(dataset.guesses)
+
+
+@pytest.mark.parametrize(
+    ("times", "cause"),
+    [
+        (DAYS.strftime("%d%m%Y"), "year last"),
+        (DAYS.strftime("%m%d%Y").astype(int), "year last"),
+        ([1000 * each for each in SECONDS[:2]] + SECONDS[2:], "milliseconds"),
+    ],
+)
+def test_numbers_that_do_not_sort_as_their_times_are_refused(times, cause):
+    with pytest.raises(InputError, match=cause):
+        split_by_time(times)

@@ -49,6 +49,8 @@ def gather(
     positions = np.zeros(len(users), np.int16) if context.positions is None else context.positions
     is_random = np.zeros(len(users), bool) if context.is_random is None else context.is_random
     note = f"They are impressions in {len(user_of_request):,} requests, and {is_random.sum():,} of them are random."
+    if late and late != "last" and events.times is not None:
+        note += f" {events.cut_off(events.times[is_late].min())}"
     kept: Array | slice = slice(None)
     if context.requests is not None or context.positions is None:
         firsts = _first_of_each(cell_keys(requests, items, len(item_ids)), clicks, events.propensities)

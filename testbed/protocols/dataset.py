@@ -117,7 +117,7 @@ def load(data: Data) -> Dataset:
     guesses = train.guesses + (rating_guesses(data, *sources) if data.has_ratings else ())
     if test:
         dataset = _with_test(dataset, data, train, test[0], *sources)
-        guesses += test[0].guesses + (() if data.cold_start else _hardly_meet(*sources))
+        guesses += test[0].guesses + (() if data.cold_start else _hardly_meet(*sources, is_one_log=not data.test))
     return replace(dataset, guesses=guesses, log=log)
 
 
@@ -134,7 +134,8 @@ def _read_sources(data: Data) -> list[Events]:
     if train.times is None or train.context:
         return [train]
     late = later_rows(train.name, train.times, data.test_share)
-    later = replace(train.only(late), name=f"{train.name}, later rows", guesses=())
+    cut_off = train.cut_off(train.times[late].min()).rstrip(".")
+    later = replace(train.only(late), name=f"{train.name}, later rows", description=cut_off, guesses=())
     return [replace(train.only(~late), name=f"{train.name}, earlier rows"), later]
 
 
@@ -161,18 +162,21 @@ def _spare_clicks(train: Events, test: Events) -> list[Events]:
     return [train, replace(test, rule=test.rule or rule) if other_scale else test]
 
 
-def _hardly_meet(train: Events, test: Events) -> tuple[str, ...]:
+def _hardly_meet(train: Events, test: Events, is_one_log: bool) -> tuple[str, ...]:
     def share_known(users: pd.Index, items: pd.Index) -> float:
         return (test.user_ids.isin(users)[test.users] & test.item_ids.isin(items)[test.items]).mean()
 
     known = share_known(train.user_ids, train.item_ids)
-    swapped = share_known(train.item_ids, train.user_ids)
+    swapped = 0 if is_one_log else share_known(train.item_ids, train.user_ids)
     if known >= 0.5 and swapped <= known + 0.1:
         return ()
     hint = f", against {swapped:.0%} with user and item swapped" if swapped > known else ""
+    cure = "Check its ids and the order of its columns"
+    if is_one_log:
+        cure = "No model can know the new ones. Lower `test_share`"
     return (
         f"{test.name}: only {known:.0%} of its rows have a user and an item that occur in {train.name}{hint}. "
-        "Check its ids and the order of its columns, or confirm with `cold_start: true`.",
+        f"{cure}, or confirm with `cold_start: true`.",
     )
 
 

@@ -12,6 +12,9 @@ from testbed.readers.layout import is_number
 from testbed.readers.tables import Sheet
 
 LAST_POSITION = 10_000
+# In seconds since 1970, this is 1979.
+FIRST_EPOCH = 3e8
+YEAR_FIRST = "Write dates year first, as in 2024-03-31 09:30."
 
 
 @dataclass(frozen=True)
@@ -50,18 +53,42 @@ def read_context(table: Sheet, roles: dict[str, int], guesses: list[str]) -> Con
     return Context(**found)
 
 
+def holds_dates(table: Sheet, index: int) -> bool:
+    kind = table.flat(index).type
+    if pa.types.is_temporal(kind):
+        return pa.types.is_timestamp(kind) or pa.types.is_date(kind)
+    return not is_number(table.row(0)[index])
+
+
 def read_times(table: Sheet, index: int) -> Array:
-    """Read a column of times as numbers that sort in the same order."""
+    """Read a column of times as numbers that sort in the same order. Dates become seconds since 1970."""
     column = table.flat(index)
     table.require(pc.is_valid(column).to_numpy(), index, "is no time. Fill it in, or remove the row.")
+    if pa.types.is_timestamp(column.type) or pa.types.is_date(column.type):
+        return column.cast(pa.timestamp("us"), safe=False).cast(pa.int64()).to_numpy() / 1e6
     if pa.types.is_temporal(column.type):
         return column.cast(pa.int64() if column.type.bit_width == 64 else pa.int32()).to_numpy().astype(float)
     if is_number(table.row(0)[index]):
-        return table.numbers(index)
+        return _in_order_of_time(table, index)
     distinct = pc.unique(column)
     parsed = pd.to_datetime(distinct.to_pandas(), format="ISO8601", utc=True, errors="coerce")
     times = (parsed - pd.Timestamp(0, tz="UTC")).dt.total_seconds().to_numpy()[pc.index_in(column, distinct).to_numpy()]
-    table.require(np.isfinite(times), index, "is no time. Write dates year first, as in 2024-03-31 09:30.")
+    table.require(np.isfinite(times), index, f"is no time. {YEAR_FIRST}")
+    return times
+
+
+def _in_order_of_time(table: Sheet, index: int) -> Array:
+    """Refuse the two kinds of number whose order is not that of their times."""
+    times = table.numbers(index)
+    known = times[times > 0]
+    if len(known) and known.min() > FIRST_EPOCH:
+        mixed = f"is hundreds of times {known.min():.0f}, as if some were milliseconds. Give all times one unit."
+        table.require(times < 300 * known.min(), index, mixed)
+    elif len(known) and known.min() > 1e6 and known.max() < 32e6:
+        digits = pd.Series(np.unique(known)).map("{:08.0f}".format)
+        for form in "%d%m%Y", "%m%d%Y":
+            if pd.to_datetime(digits, format=form, errors="coerce").dt.year.between(1990, 2100).all():
+                raise table.error(0, index, f"these may be dates with the year last. {YEAR_FIRST}")
     return times
 
 

@@ -30,7 +30,7 @@ from testbed.readers.columns import (
     refuse_lists,
     take_header,
 )
-from testbed.readers.context import Context, read_context, read_times
+from testbed.readers.context import Context, holds_dates, read_context, read_times
 from testbed.readers.files import InputFile
 from testbed.readers.formats import ClickFormat, LogFormat
 from testbed.readers.layout import is_number
@@ -64,6 +64,12 @@ class Events:
     # Set for a log of impressions.
     context: Context | None = None
     times: Array | None = None
+    times_are_dates: bool = False
+
+    def cut_off(self, time: float) -> str:
+        """Say that the rows from this time on are held out."""
+        when = f"{pd.Timestamp(time, unit='s')}".removesuffix(" 00:00:00") if self.times_are_dates else f"{time:.15g}"
+        return f"Rows from the time {when} on are held out."
 
     def only(self, kept: Array) -> "Events":
         """Keep these rows of a log of clicks, and just the users and items that they have."""
@@ -274,6 +280,7 @@ def _from_log(table: Sheet, form: LogFormat, holds_scores: bool, clicks: tuple[s
             )
     if by_time and "time" in roles:
         times = read_times(table, roles["time"])
+        events = replace(events, times_are_dates=holds_dates(table, roles["time"]))
     return replace(events, times=times, guesses=tuple(guesses))
 
 
