@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
+from helpers import run
 from pyarrow import feather
 
 from testbed import InputError
@@ -143,3 +144,10 @@ def test_a_split_by_time_states_its_cut_off_and_does_not_blame_the_columns_for_n
 def test_numbers_that_do_not_sort_as_their_times_are_refused(times, cause):
     with pytest.raises(InputError, match=cause):
         split_by_time(times)
+
+
+def test_a_log_with_one_click_for_each_user_cannot_judge():
+    log = pd.DataFrame({"user": range(40), "item": np.arange(40) % 7})
+    with pytest.warns(UserWarning, match="No user has both a training click and a held-out one"):
+        results = run({"data": {"train": log}, "benchmark": {"models": "popularity", "metrics": "dcg@5"}})
+    assert "benchmark" not in results

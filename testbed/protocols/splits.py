@@ -9,6 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from testbed.core.arrays import Array, indices, row_blocks
+from testbed.core.errors import InputError
 from testbed.core.seeds import Seed
 from testbed.data.cells import CellValues, Listed, Stored, cell_keys
 from testbed.data.logs import logged
@@ -99,6 +100,11 @@ def hold_out(log: Observed, theta: CellValues, share: float, seed: Seed) -> Spli
     thinned = log.theta and _thinned(log.theta, cell_keys(users[held], items[held], log.shape[1]), 1 - share)
     # A user with no training click is in the log only thanks to a held-out one, and would inflate the mean.
     held_out = HeldOutClicks(test, theta, share, counted_users=np.diff(training.indptr) > 0)
+    if not held_out.counted_users[users[held]].any():
+        raise InputError(
+            "No user has both a training click and a held-out one, so no ranking can be judged. Give a log with "
+            "several clicks for each user, or a `test` file."
+        )
     return click_split(replace(log, clicks=training, theta=thinned), held_out)
 
 
