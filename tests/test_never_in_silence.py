@@ -151,3 +151,15 @@ def test_a_log_with_one_click_for_each_user_cannot_judge():
     with pytest.warns(UserWarning, match="No user has both a training click and a held-out one"):
         results = run({"data": {"train": log}, "benchmark": {"models": "popularity", "metrics": "dcg@5"}})
     assert "benchmark" not in results
+
+
+def test_a_loop_refuses_scores_for_other_ids_and_warns_of_partial_ones():
+    def loop(users):
+        scores = pd.DataFrame({"user": users, "item": [0, 1], "score": 1.0})
+        feedback = {"rounds": 1, "replications": 1, "slate": 2, "models": {"kind": "scores", "path": scores}}
+        return run({"world": {"users": 9, "items": 5}, "feedback": feedback})
+
+    with pytest.raises(InputError, match="No score is for a candidate"):
+        loop(["ann", "bob"])
+    with pytest.warns(UserWarning, match="7 have no score at all"):
+        loop([0, 1])

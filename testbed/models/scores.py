@@ -97,7 +97,9 @@ class Scores(Model, LogFormat, kind="scores"):
         return Learned(complete, chosen=read, probabilities=self.as_probabilities)
 
     def learn(self, observed: Observed, seed: Seed) -> Listed:
-        return self.listed(observed)
+        if not len((scores := self.listed(observed)).keys) and np.isnan(scores.fallback).all():
+            raise InputError(f"{self.path} has no user and item of the data. Give scores with the data's ids.")
+        return scores
 
     def listed(self, observed: Observed) -> Listed:
         events = read_scores(self.path, self.log_format())

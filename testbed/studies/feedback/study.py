@@ -4,16 +4,20 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Self
 
+import pandas as pd
+
 from testbed.core.costs import Cost, Size
 from testbed.core.errors import InputError
 from testbed.core.finished import Run, Tables
 from testbed.estimators.propensities import KnownPropensity
 from testbed.models import Model, Scores
 from testbed.models.imputing import why_no_imputation, with_matched_imputation
+from testbed.protocols.scoring import Scoring
 from testbed.protocols.source import Source
 from testbed.protocols.supply import why_unusable
 from testbed.studies.audit.simulation.replay import is_imputed_anew
 from testbed.studies.base import Estimate, Mistake, Outputs
+from testbed.studies.benchmark.given_scores import score_guesses, why_no_scores
 from testbed.studies.feedback.loop import run_loop
 from testbed.studies.feedback.options import FeedbackOptions
 from testbed.studies.feedback.result import FeedbackResult
@@ -26,6 +30,7 @@ class Feedback(FeedbackOptions):
 
     presenter = "testbed.studies.feedback.report.presenter:FeedbackPresenter"
     estimates = {"feedback_totals": Estimate(("model",), "clicks")}
+    private_tables = ("loop_guesses",)
 
     def mistakes(self, source: Source) -> Iterator[Mistake]:
         if source.data:
@@ -34,7 +39,7 @@ class Feedback(FeedbackOptions):
         if self.slate > (items := source.shape()[1]):
             yield ("slate",), f"The world has only {items} items. Lower it."
         for index, model in enumerate(self.models):
-            if text := _why_unusable(model, source):
+            if text := _why_unusable(model, source) or why_no_scores(model, source, _scoring(self)):
                 yield ("models", index), text
         for index, estimator in enumerate(self.estimators):
             if not isinstance(estimator.propensity, KnownPropensity) or is_imputed_anew(estimator):
@@ -46,6 +51,9 @@ class Feedback(FeedbackOptions):
             self.prediction.matched(source.recipe)
         except InputError as error:
             yield ("prediction",), str(error)
+
+    def guesses(self, source: Source) -> tuple[str, ...]:
+        return tuple(text for model in self.models for text in score_guesses(model, source, _scoring(self)))
 
     def compared(self) -> list[str]:
         return [model.name for model in self.models]
@@ -61,6 +69,8 @@ class Feedback(FeedbackOptions):
         logged = replace(
             size, clicks=min(size.cells, size.clicks + rows / 2), known_impressions=rows, theta_by_cell=True
         )
+        if guesses := self.guesses(source):
+            yield Task(as_table, (guesses,), Cost(0, 1), "warnings about files of scores")
         for model in self.models:
             fit = model.fitting_cost(logged)
             work = self.rounds * (20 * size.cells + fit.work * (0.2 + 1 / self.retune_every))
@@ -73,11 +83,21 @@ class Feedback(FeedbackOptions):
     @classmethod
     def summarise(cls, outputs: Outputs) -> Tables:
         tables = outputs.joined("feedback_runs", "feedback_audit_runs", "feedback_fits")
-        return tables and tables | summaries(tables["feedback_runs"], tables["feedback_audit_runs"], outputs)
+        tables = tables and tables | summaries(tables["feedback_runs"], tables["feedback_audit_runs"], outputs)
+        return tables | outputs.joined("loop_guesses")
 
     @classmethod
     def result(cls, run: Run) -> FeedbackResult | None:
         return FeedbackResult(run) if "feedback" in run.tables else None
+
+
+def as_table(guesses: tuple[str, ...]) -> Tables:
+    return {"loop_guesses": pd.DataFrame({"warning": guesses})}
+
+
+def _scoring(options: FeedbackOptions) -> Scoring:
+    """A file of scores must fill a slate, as in a benchmark it must reach the metric's cut-off."""
+    return Scoring(metrics=[f"ndcg@{options.slate}"])
 
 
 def _why_unusable(model: Model, source: Source) -> str | None:
