@@ -9,6 +9,7 @@ from pyarrow import feather
 
 from testbed import InputError
 from testbed.data import read_log
+from testbed.metrics import UserMetric
 from testbed.protocols.dataset import load
 from testbed.protocols.options import Data
 
@@ -163,3 +164,15 @@ def test_a_loop_refuses_scores_for_other_ids_and_warns_of_partial_ones():
         loop(["ann", "bob"])
     with pytest.warns(UserWarning, match="7 have no score at all"):
         loop([0, 1])
+
+
+@pytest.mark.parametrize("value", [None, np.nan])
+def test_a_metric_without_any_value_is_warned_of_with_the_true_reason(value):
+    class Nothing(UserMetric):
+        def of_user(self, scores, gains):
+            return value
+
+    benchmark = {"replications": 2, "models": "popularity", "metrics": ["ndcg@3", Nothing(label="mine")]}
+    with pytest.warns(UserWarning, match="'mine' has no value for Popularity: `of_user` returned None or NaN"):
+        results = run({"world": {"users": 9, "items": 5}, "benchmark": benchmark})
+    assert set(results.benchmark.query("metric == 'mine'").note) == {"`of_user` returned None or NaN for every user"}

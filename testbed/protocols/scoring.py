@@ -174,7 +174,8 @@ def _errors(measure: str, learned: Learned, scores: Array, gains: Array, split: 
 def _own_values(metric: UserMetric, scores: Array, gains: Array, candidates: Array) -> Array:
     values = np.full(len(scores), np.nan)
     for user in np.flatnonzero(candidates.any(axis=1)):
-        values[user] = metric.of_user(scores[user, candidates[user]], gains[user, candidates[user]].astype(float))
+        value = metric.of_user(scores[user, candidates[user]], gains[user, candidates[user]].astype(float))
+        values[user] = np.nan if value is None else value
     if np.isinf(values).any():
         raise InputError(f"The metric '{metric.name}' is infinite for some user. Return NaN to leave a user out.")
     return values

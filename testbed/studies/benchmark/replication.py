@@ -28,6 +28,8 @@ from testbed.studies.benchmark.without_factors import scores_without_factors
 from testbed.studies.tasks import Output
 from testbed.worlds.world import World
 
+NO_USER = "`of_user` returned None or NaN for every user"
+
 
 def fit(
     source: Source, model: Model, scoring: Scoring, replication: int, rule: Rule | None = None, set_aside: float = 0.0
@@ -92,6 +94,8 @@ def metric_rows(scores: dict[str, UserScores], learned: Learned, split: Split) -
     rows["note"] = rows.metric.map(
         {each.name: why_no_value(each.metric, learned, split) for each in scores["all"].values}
     )
+    own = [each.name for each in scores["all"].values if each.metric.measure == "own"]
+    rows.loc[rows.metric.isin(own) & rows.value.isna(), "note"] = NO_USER
     return rows[["metric", "slice", "value", "users", "users_left_out", "note"]]
 
 

@@ -117,6 +117,7 @@ def model_warnings(result: BenchmarkResult) -> Iterator[str]:
     if result.scores.empty:
         return
     rows = run.tables["benchmark"]
+    yield from _own_metric_warnings(result)
     on_worlds = [point["scenario"] for point in run.points if "world" in point["scenario"]]
     listed = [model for scenario in on_worlds for model in scenario.get("benchmark", {}).get("models", [])]
     one_file = [model for model in listed if model["kind"] == "scores" and isinstance(model["path"], str)]
@@ -139,6 +140,15 @@ def model_warnings(result: BenchmarkResult) -> Iterator[str]:
     data = result.scenario.get("data")
     if data and "test" not in data and "estimated" not in result.protocol:
         yield "An earlier version stored this run, and its IPS metrics have a biased weight. Run the scenario again."
+
+
+def _own_metric_warnings(result: BenchmarkResult) -> Iterator[str]:
+    rows = result.run.tables["benchmark"]
+    for name, metric in result.named_metrics.items():
+        lacking = rows[(rows.metric == name) & (rows["slice"] == "all") & rows["mean"].isna() & (rows.failed == 0)]
+        if metric.metric.measure == "own" and len(lacking):
+            models = some_of([result.run.title(label) for label in lacking.model.unique()])
+            yield f"The metric '{name}' has no value for {models}: {lacking.note.iloc[0]}. Make it return a number."
 
 
 def _tuning_finding(result: BenchmarkResult) -> Finding:
