@@ -7,6 +7,7 @@ import pytest
 from helpers import run
 from pyarrow import feather
 
+import testbed
 from testbed import InputError
 from testbed.data import read_log
 from testbed.metrics import UserMetric
@@ -176,3 +177,15 @@ def test_a_metric_without_any_value_is_warned_of_with_the_true_reason(value):
     with pytest.warns(UserWarning, match="'mine' has no value for Popularity: `of_user` returned None or NaN"):
         results = run({"world": {"users": 9, "items": 5}, "benchmark": benchmark})
     assert set(results.benchmark.query("metric == 'mine'").note) == {"`of_user` returned None or NaN for every user"}
+
+
+def test_compare_sees_a_change_in_any_array():
+    def audited(theta, first_prediction):
+        world = {"theta": np.full((3, 2), theta), "gamma": np.full((3, 2), 0.3)}
+        values = {"a": first_prediction, "b": 0.2}
+        predictions = [{"kind": "file", "path": np.full((3, 2), each), "label": name} for name, each in values.items()]
+        return run({"world": world, "audit": {"estimators": "naive", "predictions": predictions, "replications": 2}})
+
+    before = audited(0.5, 0.1)
+    assert list(testbed.compare(before, audited(0.9, 0.1)).settings.key) == ["content of theta array.npy"]
+    assert list(testbed.compare(before, audited(0.5, 0.4)).settings.key) == ["content of array.npy"]

@@ -10,7 +10,7 @@ import re
 import zlib
 from collections import ChainMap
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Annotated, Any
 from uuid import UUID
@@ -153,7 +153,9 @@ def _locate(name: str, folder: Path) -> InputFile:
 def _validate(source: Any, info: ValidationInfo) -> InputFile:
     context = info.context or {}
     if not isinstance(source, str):
-        return as_input(source, context.get("data_folder"))
+        file = as_input(source, context.get("data_folder"))
+        is_unnamed = file.path is None and file is not source and info.field_name not in (None, "path")
+        return replace(file, name=f"{info.field_name} {file.name}") if is_unnamed else file
     # Each point of a sweep names the same files; hash them once.
     located = context.setdefault("located", {})
     if source not in located:

@@ -4,6 +4,7 @@ import hashlib
 import json
 import platform
 import uuid
+from collections import Counter
 from functools import cache
 from importlib import metadata
 from pathlib import Path
@@ -36,6 +37,16 @@ def environment() -> dict[str, str]:
 
 def input_files(value: object) -> list[InputFile]:
     return list(dict.fromkeys(entry for entry in walk(value) if isinstance(entry, InputFile)))
+
+
+def input_digests(value: object) -> dict[str, str]:
+    """By name. Arrays and DataFrames may share one, and are then numbered."""
+    digests = {}
+    times = Counter[str]()
+    for file in input_files(value):
+        times[file.name] += 1
+        digests[file.name if times[file.name] == 1 else f"{file.name} ({times[file.name]})"] = file.digest
+    return digests
 
 
 def plugin_digests(value: object) -> dict[str, str | None]:

@@ -147,7 +147,7 @@ def manifest_of(sweep: Sweep) -> dict[str, Any]:
         "points": points,
         "report": as_written(scenarios[0].report or {}),
         "versions": identity.versions() | identity.optional_versions(scenarios),
-        "inputs": {file.name: file.digest for file in identity.input_files(scenarios)},
+        "inputs": identity.input_digests(scenarios),
         "plugins": identity.plugin_digests(scenarios),
     }
 
