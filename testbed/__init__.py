@@ -1,6 +1,8 @@
 """Is a debiasing loss unbiased, what does it cost in variance, and does its model rank better?"""
 
 from collections.abc import Mapping
+from numbers import Integral
+from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -53,6 +55,11 @@ def run(
     from testbed.runs.runner import run_sweep
     from testbed.scenario.sweep import load as load_scenario
 
+    _require("scenario", scenario, str | PathLike | Mapping, "the path of a YAML file, or a mapping")
+    _require("overrides", overrides, Mapping | None, "a mapping from dotted keys to values")
+    _require("jobs", jobs, Integral | None, "a number of cores")
+    for name, folder in ("out", out), ("data_dir", data_dir):
+        _require(name, folder or None, str | PathLike | None, "the path of a folder")
     sweep = load_scenario(scenario, overrides, data_dir)
     results = Results(run_sweep(sweep, Path(out).expanduser() if out else None, jobs, scheduler, progress=progress))
     if "failures" in results:
@@ -90,6 +97,7 @@ def load(folder: str | Path) -> "Results":
     from testbed.runs.folder import read_run
     from testbed.runs.results import Results
 
+    _require("folder", folder, str | PathLike, "the path of a run's folder")
     return Results(read_run(Path(folder).expanduser()))
 
 
@@ -102,5 +110,13 @@ def compare(before: "Results | str | Path", after: "Results | str | Path") -> "C
     [['world.users', '30', '40']]
     """
     from testbed.runs.changes import changes_between
+    from testbed.runs.results import Results
 
-    return changes_between(*((load(each) if isinstance(each, str | Path) else each)._run for each in (before, after)))
+    for name, given in ("before", before), ("after", after):
+        _require(name, given, Results | str | PathLike, "what `run` or `load` returned, or the path of a run's folder")
+    return changes_between(*((each if isinstance(each, Results) else load(each))._run for each in (before, after)))
+
+
+def _require(name: str, given: object, kinds: Any, wanted: str) -> None:
+    if not isinstance(given, kinds):
+        raise InputError(f"`{name}` is of type {type(given).__name__}. Give {wanted}.")

@@ -189,3 +189,20 @@ def test_compare_sees_a_change_in_any_array():
     before = audited(0.5, 0.1)
     assert list(testbed.compare(before, audited(0.9, 0.1)).settings.key) == ["content of theta array.npy"]
     assert list(testbed.compare(before, audited(0.5, 0.4)).settings.key) == ["content of array.npy"]
+
+
+@pytest.mark.parametrize(
+    ("call", "name"),
+    [
+        (lambda: testbed.compare(LOG, "folder"), "before"),
+        (lambda: testbed.compare("folder", {"audit": None}), "after"),
+        (lambda: testbed.load(None), "folder"),
+        (lambda: testbed.run(3), "scenario"),
+        (lambda: testbed.run({}, overrides=["seed=1"]), "overrides"),
+        (lambda: testbed.run({}, jobs="2"), "jobs"),
+        (lambda: testbed.run({}, out=True), "out"),
+    ],
+)
+def test_an_argument_of_the_wrong_type_is_named(call, name):
+    with pytest.raises(InputError, match=f"`{name}` is of type .*Give"):
+        call()
