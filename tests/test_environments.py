@@ -167,3 +167,12 @@ def test_without_pytorch_the_rest_works_and_its_kinds_say_what_to_install():
     assert "Naive is biased" in printed
     for subject in "`neural`", "`dr_jl`", "`mrdr`", "The audit of a training step", "testbed.torch":
         assert f"{subject} needs PyTorch. Run `pip install torch`" in printed
+
+
+def test_a_run_leaves_the_start_method_of_processes_to_its_caller():
+    code = (
+        "import multiprocessing, testbed; testbed.run({'world': {'users': 9, 'items': 5}}, jobs=1); "
+        "multiprocessing.set_start_method('spawn')"
+    )
+    result = python("-c", code)
+    assert result.returncode == 0, result.stderr

@@ -3,6 +3,7 @@
 import math
 import re
 import sys
+import threading
 from collections.abc import Iterable
 from contextlib import closing, nullcontext
 from importlib.util import find_spec
@@ -25,6 +26,11 @@ from testbed.studies.registry import without_csv
 
 LONG_WORK = 5e8
 LONG_SECONDS = 3
+
+
+class _Bar(tqdm):
+    # tqdm's own lock is one for processes, and making it fixes the caller's start method.
+    _lock = threading.RLock()
 
 
 def default_folder(name: str) -> Path:
@@ -80,7 +86,7 @@ def _progress_bar(tasks: list[Planned], as_command: bool, wanted: bool) -> Any:
     hidden = not sys.stderr.isatty() if as_command else not wanted
     at_once = as_command or sum(task.cost.work for task in tasks) > LONG_WORK
     form = "Computing {bar:30} {n}/{total} tasks, {elapsed}"
-    return tqdm(total=len(tasks), bar_format=form, leave=False, disable=hidden, delay=0 if at_once else LONG_SECONDS)
+    return _Bar(total=len(tasks), bar_format=form, leave=False, disable=hidden, delay=0 if at_once else LONG_SECONDS)
 
 
 def describe_plan(sweep: Sweep, jobs: int | None) -> str:
