@@ -193,3 +193,20 @@ def test_scores_in_blocks_give_the_same_tables_as_the_whole_matrix():
     )
     assert_same_tables(whole, blocks)
     assert len(blocks.model_error) == 6
+
+
+@pytest.mark.parametrize("kind", ["loose_top:Mine", "loose.model:Mine"])
+def test_a_folder_without_an_init_file_is_imported_and_tracked(here, kind):
+    (here / "loose").mkdir()
+    (here / "loose_top.py").write_text("from loose.model import Mine")
+    (here / "loose/model.py").write_text(
+        "from testbed.estimators import PointwiseEstimator\nfrom . import values\n\n"
+        "class Mine(PointwiseEstimator):\n"
+        "    def weights(self, click, cells):\n        return values.SCALE * click / cells.theta, 0 * click\n"
+    )
+    audit = {"estimators": kind, "replications": 2, "losses": "log", "predictions": "popularity"}
+    means = []
+    for scale in 1, 2:
+        (here / "loose/values.py").write_text(f"SCALE = {scale}")
+        means.append(run({"world": {"users": 9, "items": 5}, "audit": audit}).audit.exact_mean.item())
+    assert means[1] == pytest.approx(2 * means[0])

@@ -1,5 +1,6 @@
 """Load the user's own code, named as `my_module:my_name`, here and in workers."""
 
+import ast
 import hashlib
 import importlib
 import importlib.util
@@ -7,9 +8,9 @@ import sys
 import tempfile
 import threading
 import traceback
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
-from modulefinder import ModuleFinder
 from pathlib import Path
 from types import FunctionType, ModuleType
 from typing import Any
@@ -39,8 +40,9 @@ class Plugin:
         with _importing:
             # An installed package that the user imported themselves is taken as it is.
             if _loaded.get(self.module, self.digest if self.installed else None) != self.digest:
-                for path in self.sources:
-                    sys.modules.pop(".".join(path.with_suffix("").parts).removesuffix(".__init__"), None)
+                # A folder without `__init__.py` has no source, but it keeps its modules as attributes.
+                for path in {each for source in self.sources for each in (source.with_suffix(""), *source.parents)}:
+                    sys.modules.pop(".".join(path.parts), None)
             root = str(self._find_or_copy())
             # Python judges cached bytecode by the second, which would miss a quick edit.
             path_before = sys.path
@@ -93,7 +95,7 @@ def load(reference: str, folder: Path) -> tuple[object, Plugin | None]:
     if name.endswith(".py") or not all(part.isidentifier() for part in [*name.split("."), attribute]):
         raise InputError(f"'{reference}' should read my_module:MyClass, with no folder and no '.py'.")
     top = name.partition(".")[0]
-    beside = (folder / f"{top}.py").is_file() or (folder / top / "__init__.py").is_file()
+    beside = bool(_source_of([top], folder) or _source_of(name.split("."), folder))
     if beside and top in sys.stdlib_module_names | {"testbed"}:
         raise InputError(f"{top}.py would hide the module of that name. Rename the file.")
     if not beside and top not in sys.modules and importlib.util.find_spec(top) is None:
@@ -112,15 +114,34 @@ def load(reference: str, folder: Path) -> tuple[object, Plugin | None]:
 
 
 def _local_files(name: str, folder: Path) -> list[Path]:
-    """The module and whatever it imports from the same folder."""
-    finder = ModuleFinder(path=[str(folder)])
-    finder.import_hook(name)
-    files = {key: getattr(module, "__file__", None) for key, module in finder.modules.items()}
-    return [
-        Path(file)
-        for key, file in files.items()
-        if file and key.partition(".")[0] not in sys.stdlib_module_names | {"testbed"}
-    ]
+    """The module and whatever it imports from the same folder. Python's own `modulefinder` needs every `__init__.py`."""
+    files: list[Path] = []
+    waiting = [name.split(".")]
+    while waiting:
+        parts = waiting.pop()
+        if not parts or parts[0] in sys.stdlib_module_names | {"testbed"}:
+            continue
+        waiting.append(parts[:-1])
+        if (file := _source_of(parts, folder)) and file not in files:
+            files.append(file)
+            waiting += _imports_of(file, file.parent.relative_to(folder).parts)
+    return files
+
+
+def _source_of(parts: list[str], folder: Path) -> Path | None:
+    place = folder.joinpath(*parts)
+    return next((file for file in (place / "__init__.py", place.with_suffix(".py")) if file.is_file()), None)
+
+
+def _imports_of(file: Path, package: tuple[str, ...]) -> Iterator[list[str]]:
+    """Every name that may be a module, split at its dots."""
+    for node in ast.walk(ast.parse(file.read_bytes(), file)):
+        if isinstance(node, ast.Import):
+            yield from (alias.name.split(".") for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            start = package[: len(package) + 1 - node.level] if node.level else ()
+            module = node.module.split(".") if node.module else []
+            yield from ([*start, *module, alias.name] for alias in node.names)
 
 
 def _installed_files(top: str) -> tuple[Path, list[Path]]:
@@ -141,6 +162,6 @@ def _scratch() -> tempfile.TemporaryDirectory[str]:
 
 def _own_traceback(error: BaseException) -> str:
     trace = traceback.TracebackException.from_exception(error)
-    plumbing = ("importlib", "modulefinder", __file__)
+    plumbing = ("importlib", ast.__file__, __file__)
     trace.stack[:] = [frame for frame in trace.stack if not any(word in frame.filename for word in plumbing)]
     return "".join(trace.format()).rstrip()
