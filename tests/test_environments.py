@@ -176,3 +176,11 @@ def test_a_run_leaves_the_start_method_of_processes_to_its_caller():
     )
     result = python("-c", code)
     assert result.returncode == 0, result.stderr
+
+
+def test_a_long_loop_needs_memory_for_its_distinct_rows_alone(monkeypatch):
+    monkeypatch.setattr(memory, "available_memory", lambda: 1e12)
+    feedback = {"rounds": 1000, "slate": 100, "replications": 1, "models": "click_rate"}
+    scenario = {"world": {"users": 200, "items": 200}, "feedback": feedback}
+    measured_peak = 0.42e9
+    assert measured_peak / 2 < allocate(plan(load(scenario)), 1).memory < measured_peak * 2

@@ -65,7 +65,7 @@ class Feedback(FeedbackOptions):
     def tasks(self, source: Source, size: Size) -> Iterator[Task]:
         # Without these, a further model or replication repeats no other loop.
         shared = self.model_copy(update={"models": [], "replications": 1})
-        rows = size.impressions + size.users * self.slate * self.rounds
+        rows = size.impressions + self._distinct_rows(size)
         logged = replace(
             size, clicks=min(size.cells, size.clicks + rows / 2), known_impressions=rows, theta_by_cell=True
         )
@@ -74,11 +74,21 @@ class Feedback(FeedbackOptions):
         for model in self.models:
             fit = model.fitting_cost(logged)
             work = self.rounds * (20 * size.cells + fit.work * (0.2 + 1 / self.retune_every))
-            cost = Cost(fit.memory + 64 * size.cells + 120 * rows, work)
+            cost = Cost(fit.memory + 64 * size.cells + 120 * rows + 20_000 * self.rounds, work)
             for replication in range(self.replications):
                 title = f"loop of model {model.name}, replication {replication}"
                 tags = {"model": model.name, "replication": replication}
                 yield Task(run_loop, (source, model, shared, replication), cost, title, tags)
+
+    def _distinct_rows(self, size: Size) -> float:
+        """The log counts like rows. A cell's differ in the click, the place in the slate and the policy's own place."""
+        shown = size.users * self.slate * self.rounds
+        # Without repeats, the chance of a random slot changes as a user's items run out.
+        if not self.repeats and self.exploration:
+            return shown
+        places = self.slate if self.examination else 1
+        in_random_slates = min(self.exploration * shown, 2 * places * (places + 1) * size.cells)
+        return min(shown, 2 * places * size.cells + in_random_slates)
 
     @classmethod
     def summarise(cls, outputs: Outputs) -> Tables:
