@@ -25,6 +25,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 
+MAX_REQUESTS = 10**6
+
 ScenarioPath = Annotated[Path, typer.Argument(help="A scenario YAML file.")]
 Out = Annotated[Path | None, typer.Option(help="The run's folder. [default: reports/<name>]", metavar="DIR")]
 Jobs = Annotated[int | None, typer.Option(help="Cores to use. [default: all]", metavar="N")]
@@ -133,12 +135,14 @@ def report(folder: Annotated[Path, typer.Argument(help="A run's folder.", metava
 def export(
     scenario: ScenarioPath,
     out: Annotated[Path | None, typer.Option(help="A new folder. [default: exports/<name>]", metavar="DIR")] = None,
-    requests: Annotated[int, typer.Option(help="For each user, in a ranked world's log.", metavar="N", min=1)] = 1,
+    requests: Annotated[
+        int, typer.Option(help="For each user, in a ranked world's log.", metavar="N", min=1, max=MAX_REQUESTS)
+    ] = 1,
     assignments: Set = None,
     data_dir: DataDir = None,
 ) -> None:
     """Write each replication's clicks, θ and γ, for other libraries."""
-    with _exit_statuses():
+    with _exit_statuses("The export is unfinished: the same command writes it again."):
         from testbed.runs import export as exporting
         from testbed.runs.runner import default_folder
         from testbed.scenario.sweep import load, parse_overrides
@@ -187,9 +191,8 @@ def schema() -> None:
 
 
 @contextmanager
-def _exit_statuses() -> Iterator[None]:
+def _exit_statuses(resume: str = "Finished tasks are stored: the same command resumes.") -> Iterator[None]:
     """Turn each way to stop into a message and an exit status."""
-    resume = "Finished tasks are stored: the same command resumes."
     try:
         yield
     except InputError as error:

@@ -2,6 +2,7 @@
 
 import json
 import warnings
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -74,3 +75,57 @@ def test_lists_shorter_than_the_cut_off_are_pointed_out():
     benchmark = {"models": {"kind": "scores", "path": lists, "top_n": True}, "metrics": "ndcg@5", "replications": 1}
     with pytest.warns(UserWarning, match="fewer than 5 scored candidates"):
         run({"world": {"users": 9, "items": 20}, "benchmark": benchmark})
+
+
+def files_in(folder):
+    return {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*.csv")}
+
+
+@pytest.mark.parametrize("moves", [0, 3, 8])
+def test_an_export_that_is_stopped_in_its_last_step_is_completed_and_keeps_new_scores(here, monkeypatch, moves):
+    exported(here, {"world": {"users": 9, "items": 7}})
+    move = Path.replace
+    allowed = iter(range(moves))
+
+    def interrupted(file, place):
+        if next(allowed, None) is None:
+            raise KeyboardInterrupt
+        move(file, place)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Path, "replace", interrupted)
+        assert command("export", "s.yaml", "--out", "again").exit_code == 130
+    assert not (here / "again/draws.csv").exists()
+    (here / "again/mine.txt").write_text("kept")
+    assert command("export", "s.yaml", "--out", "again").exit_code == 0
+    assert files_in(here / "again") == files_in(here / "out")
+    assert {path.name for path in (here / "again").iterdir()} - {path.name for path in (here / "out").iterdir()} == {
+        "mine.txt"
+    }
+
+
+def test_what_a_killed_export_left_is_cleared(here):
+    (here / "out/UNFINISHED/files/world-0").mkdir(parents=True)
+    (here / "out/UNFINISHED/files/world-0/junk").touch()
+    exported(here, {"world": {"users": 9, "items": 7}})
+    assert not [*here.glob("**/junk"), *here.glob("**/UNFINISHED"), *here.glob("**/.*")]
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs a device that is always full")
+def test_a_full_disk_stops_an_export_with_a_message(here, monkeypatch):
+    (here / "s.yaml").write_text("world: {users: 9, items: 7}")
+    real = Path.open
+    monkeypatch.setattr(
+        Path,
+        "open",
+        lambda path, *rest, **options: real(Path("/dev/full") if path.suffix == ".npy" else path, *rest, **options),
+    )
+    result = command("export", "s.yaml", "--out", "out")
+    assert (result.exit_code, "No space left" in result.stderr, "unfinished" in result.stderr) == (1, True, True)
+
+
+@pytest.mark.parametrize(("requests", "message"), [(10**7, "--requests"), (10**6, "GB are free")])
+def test_a_log_beyond_the_limit_or_the_disk_is_refused(here, requests, message):
+    (here / "s.yaml").write_text("world: {users: 10000000, items: 20, exposure: ranked}")
+    result = command("export", "s.yaml", "--requests", requests)
+    assert (result.exit_code, message in result.stderr, (here / "exports").exists()) == (2, True, False)

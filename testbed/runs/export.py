@@ -1,12 +1,12 @@
 """Write each replication's data for other libraries."""
 
 import shutil
-import tempfile
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pyarrow.csv as arrow_csv
+from filelock import FileLock, Timeout
 from scipy import sparse
 
 from testbed.core.errors import InputError
@@ -19,26 +19,54 @@ from testbed.worlds.traffic import Visits
 from testbed.worlds.written_log import impression_tables
 
 INDEX = "draws.csv"
+# While this is in the folder, the export is not whole, and the same command starts it again.
+STAGING = "UNFINISHED"
+SHORTEST_ROW = 16
 
 
 def export(sweep: Sweep, folder: Path, requests: int = 1) -> int:
-    """Return the number of draws. Files appear only once all are written, and nothing is ever written over."""
+    """Return the number of draws. Files appear only once all are written, and the index last.
+
+    Only an unfinished export is ever written over.
+    """
     if requests != 1 and not all(_is_ranked(point.scenario.source) for point in sweep.points):
         raise InputError("--requests needs a world with `exposure: ranked`. Set that, or leave the flag out.")
-    if folder.exists() and (folder.is_file() or any(folder.iterdir())):
+    staging = folder / STAGING
+    if folder.exists() and not staging.is_dir() and (folder.is_file() or any(folder.iterdir())):
         raise InputError(f"{folder} is not empty, and may hold scores. Remove it, or choose another --out.")
+    _require_space(sweep, folder, requests)
     try:
-        folder.absolute().parent.mkdir(parents=True, exist_ok=True)
-        staging = Path(tempfile.mkdtemp(prefix=".export-", dir=folder.absolute().parent))
+        staging.mkdir(parents=True, exist_ok=True)
+        lock = FileLock(staging / "lock").acquire(blocking=False)
+    except Timeout:
+        raise InputError(f"Another export is writing to {folder}. Wait for it, or choose another --out.") from None
     except OSError as error:
         raise InputError(f"Cannot write to {folder}: {error.strerror}. Choose another --out.") from None
-    try:
-        index = _write_draws(sweep, staging / "whole", requests)
-        (staging / "whole" / INDEX).write_bytes(b"".join(csv_chunks([index])))
-        shutil.copytree(staging / "whole", folder, copy_function=shutil.move, dirs_exist_ok=True)
-    finally:
-        shutil.rmtree(staging)
+    with lock:
+        written = staging / "files"
+        try:
+            shutil.rmtree(written, ignore_errors=True)
+            index = _write_draws(sweep, written, requests)
+            (written / INDEX).write_bytes(b"".join(csv_chunks([index])))
+            for file in [*sorted(written.glob("*/*")), written / INDEX]:
+                (place := folder / file.relative_to(written)).parent.mkdir(exist_ok=True)
+                file.replace(place)
+        finally:
+            shutil.rmtree(written, ignore_errors=True)
+    shutil.rmtree(staging)
     return index.draw.nunique()
+
+
+def _require_space(sweep: Sweep, folder: Path, requests: int) -> None:
+    """Refuse a log that cannot fit even if every row is as short as can be."""
+    sources = [source for point in sweep.points for source in point.scenario.sources if _is_ranked(source)]
+    least = max((source.shape()[0] for source in sources), default=0) * requests * SHORTEST_ROW
+    free = shutil.disk_usage(next(each for each in (folder, *folder.absolute().parents) if each.exists())).free
+    if least > free:
+        raise InputError(
+            f"With --requests {requests}, one log needs over {least / 1e9:,.1f} GB, but {free / 1e9:,.1f} GB are free. "
+            "Lower it, or choose another --out."
+        )
 
 
 def _write_draws(sweep: Sweep, folder: Path, requests: int) -> pd.DataFrame:
@@ -81,10 +109,11 @@ def _write_world(source: Source, folder: Path) -> None:
     world = source.world()
     folder.mkdir(parents=True)
     for name in ("gamma",) if source.recipe._has_traffic else ("theta", "gamma"):
-        matrix = np.lib.format.open_memmap(folder / f"{name}.npy", "w+", float, world.shape)
-        for rows in world.row_blocks:
-            matrix[rows] = getattr(world.block(rows), name)
-        matrix.flush()
+        # Not through a memory map, which dies of SIGBUS on a full disk.
+        with (folder / f"{name}.npy").open("wb") as stream:
+            np.lib.format.write_array_header_1_0(stream, {"descr": "<f8", "fortran_order": False, "shape": world.shape})
+            for block in map(world.block, world.row_blocks):
+                stream.write(np.broadcast_to(getattr(block, name), block.gamma.shape).astype("<f8").tobytes())
 
 
 def _write_clicks(source: Source, replication: int, folder: Path) -> None:
