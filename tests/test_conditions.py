@@ -1,0 +1,66 @@
+"""A sweep's answer is a condition. It is read back here, and must pick out exactly its points."""
+
+import re
+from itertools import product
+
+import numpy as np
+import pytest
+
+from testbed.core.finished import Run
+from testbed.display.conditions import by_condition, where
+
+GRID = {"scale": [2, 0.5, 1, 4], "shift": [-1, 0, 1], "tail": ["mild", "steep"]}
+POINTS = [dict(zip(GRID, values, strict=True)) for values in product(*GRID.values())]
+RUN = Run({}, {"points": [{"values": values} for values in POINTS]})
+
+
+def meeting(condition):
+    return [index for index, values in enumerate(POINTS) if condition(**values)]
+
+
+@pytest.mark.parametrize(
+    ("condition", "words"),
+    [
+        (lambda scale, shift, tail: True, "in every setting"),
+        (lambda scale, shift, tail: scale == 1 or shift == 0, "where shift = 0 or scale = 1"),
+        (lambda scale, shift, tail: scale < 4 and tail == "mild", "where scale = 0.5 to 2 and tail = mild"),
+        (lambda scale, shift, tail: scale != 1, "where scale = 0.5, 2 or 4"),
+    ],
+)
+def test_a_condition_in_words(condition, words):
+    assert where(RUN, meeting(condition)) == words
+
+
+def read_back(words):
+    def holds(limit, values):
+        key, _, allowed = limit.partition(" = ")
+        if " to " in allowed:
+            low, high = map(float, allowed.split(" to "))
+            return low <= values[key] <= high
+        return str(values[key]) in re.split(", | or ", allowed)
+
+    boxes = re.split(r", or where | or (?=\w+ =)", words.partition("where ")[2])
+    inside = meeting(lambda **values: any(all(holds(each, values) for each in box.split(" and ")) for box in boxes))
+    return set(range(len(POINTS))) - set(inside) if words.startswith("except") else set(inside)
+
+
+def test_any_set_of_points_is_described_exactly_or_counted():
+    generator = np.random.default_rng(0)
+    forms = set()
+    for size in [*range(1, len(POINTS))] * 8:
+        points = set(generator.choice(len(POINTS), size, replace=False).tolist())
+        words = where(RUN, points)
+        forms.add(words.split()[0])
+        if words.startswith("in "):
+            assert words.startswith(f"in {size} of 24 settings")
+            assert read_back(words.removesuffix(")")) < points
+        else:
+            assert read_back(words) == points
+    assert forms == {"where", "except", "in"}
+
+
+def test_elsewhere_is_said_only_if_every_point_has_an_outcome():
+    outcomes = {index: "good" if values["shift"] == 0 else "bad" for index, values in enumerate(POINTS)}
+    assert by_condition(RUN, outcomes) == "good where shift = 0, and bad elsewhere"
+    del outcomes[0]
+    assert "elsewhere" not in by_condition(RUN, outcomes)
