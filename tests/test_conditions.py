@@ -7,7 +7,9 @@ import numpy as np
 import pytest
 
 from testbed.core.finished import Run
+from testbed.core.privileges import Privileges
 from testbed.display.conditions import by_condition, where
+from testbed.estimators import DR
 
 GRID = {"scale": [2, 0.5, 1, 4], "shift": [-1, 0, 1], "tail": ["mild", "steep"]}
 POINTS = [dict(zip(GRID, values, strict=True)) for values in product(*GRID.values())]
@@ -64,3 +66,14 @@ def test_elsewhere_is_said_only_if_every_point_has_an_outcome():
     assert by_condition(RUN, outcomes) == "good where shift = 0, and bad elsewhere"
     del outcomes[0]
     assert "elsewhere" not in by_condition(RUN, outcomes)
+
+
+def test_an_imputation_that_is_shifted_is_not_called_the_true_relevance():
+    def privileges(**options):
+        return DR(imputation={"kind": "noisy_truth"} | options).needs().privileges
+
+    both = [privileges(noise=0), privileges(noise=0, shift=1)]
+    assert both == ["true θ and true γ", "true θ and distorted γ"]
+    assert privileges() == both[1]
+    assert all(Privileges(each).is_reference for each in both)
+    assert Privileges.merged([*both, ""]) == ["true θ and true or distorted γ"]

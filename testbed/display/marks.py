@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-from testbed.core.privileges import Privileges
+from testbed.core.privileges import DISTORTED_GAMMA, TRUE_GAMMA, Privileges
 
 
 def marked(title: str, given: Collection[Privileges]) -> str:
@@ -30,7 +30,8 @@ def marks_key(given: Collection[Privileges]) -> str:
     if any(each.random_sample for each in given):
         key += " § Given the outcomes of a random sample."
     secrets = {
-        "the true γ": any(each.gamma for each in given),
+        "the true γ": any(TRUE_GAMMA in each for each in given),
+        "a distorted γ": any(DISTORTED_GAMMA in each for each in given),
         "the world's own prior": any(each.prior for each in given),
     }
     told = " or ".join(secret for secret, is_told in secrets.items() if is_told)

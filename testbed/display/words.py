@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+from testbed.core.privileges import Privileges
 from testbed.display.numbers import count, listing
 
 NAMED = 4
@@ -13,7 +14,7 @@ def some_of(names: list[str]) -> str:
 
 def given_in_words(privileges: Iterable[str]) -> str:
     """Turn `true θ` into `the true chance of exposure`."""
-    text = " or the ".join(dict.fromkeys(filter(None, privileges)))
+    text = " or the ".join(Privileges.merged(privileges))
     return f"the {text}".replace("θ", "chance of exposure").replace("γ", "relevance")
 
 

@@ -67,9 +67,10 @@ class Needs:
         """The value of the tables' `privileges` column. What its imputation knows, the method knows."""
         sources = [self.propensity, self.imputer.needs().propensity if isinstance(self.imputer, Method) else None]
         theta = next((source.privilege for source in sources if source and source.privilege), "")
-        knows_gamma = self.relevance or (isinstance(self.imputer, Prediction) and self.imputer.follows_relevance)
-        known = {TRUE_GAMMA: knows_gamma, TRUE_PRIOR: self.prior, RANDOM_SAMPLE: self.random_share}
-        return str(Privileges.of(theta, *(name for name, is_known in known.items() if is_known)))
+        of_imputer = self.imputer.privilege if isinstance(self.imputer, Prediction) else ""
+        gamma = TRUE_GAMMA if self.relevance else of_imputer
+        known = {TRUE_PRIOR: self.prior, RANDOM_SAMPLE: self.random_share}
+        return str(Privileges.of(theta, gamma, *(name for name, is_known in known.items() if is_known)))
 
 
 class Method(Part):

@@ -9,6 +9,7 @@ from pydantic import Field
 from testbed.core.arrays import Array, Values
 from testbed.core.errors import InputError
 from testbed.core.kinds import Part
+from testbed.core.privileges import DISTORTED_GAMMA, TRUE_GAMMA
 from testbed.core.seeds import Seed
 from testbed.readers.files import File
 from testbed.readers.matrices import in_order_of, read_probabilities, require_shape
@@ -38,6 +39,11 @@ class Prediction(Part, family="prediction"):
         values = self.values(world, self.lent(block), world.seed.child(stream, self.kind, block.rows.start))
         return np.ascontiguousarray(np.broadcast_to(values, block.gamma.shape), dtype=float)
 
+    @property
+    def privilege(self) -> str:
+        """What a method that imputes with it is told of γ."""
+        return DISTORTED_GAMMA if self.follows_relevance else ""
+
     def whole(self, world: World) -> Array:
         return world.stack(lambda block: self.of(world, block))
 
@@ -51,6 +57,10 @@ class NoisyTruth(Prediction, kind="noisy_truth"):
     """The standard deviation of the error in the logit."""
     shift: Annotated[float, Field(ge=-10, le=10)] = 0.0
     """An error in the logit that all cells share."""
+
+    @property
+    def privilege(self) -> str:
+        return DISTORTED_GAMMA if self.noise or self.shift else TRUE_GAMMA
 
     def values(self, world: World, block: Block, seed: Seed) -> Values:
         # Errors of different sizes are independent, so that two such rankers differ as real ones do.

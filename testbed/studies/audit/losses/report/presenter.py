@@ -78,7 +78,7 @@ class AuditPresenter(BiasPresenter[AuditResult]):
             settings = sum(wins.values())
             text = f"{shares} of {settings} settings." if settings > 1 else f"{listing(wins)}."
             for note, labels in (
-                ("Given the true γ", found.given_relevance),
+                ("Given γ or a distortion of it", found.given_relevance),
                 ("Left out where the heaviest weights were too rare to simulate", found.too_rare),
                 ("Left out where it failed", dict.fromkeys(label for _, label in self.result.unjudged)),
             ):

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from testbed.core.privileges import Privileges
 from testbed.display.numbers import count, listing, metric_title, number, number_range, percent_at_most, percent_range
 from testbed.studies.audit.verdicts.options import MAX_REPLICATIONS
 from testbed.studies.audit.verdicts.result import TOLERANCE, BiasConclusion, OtherTarget, Shares
@@ -20,7 +21,7 @@ def claim(found: BiasConclusion) -> str:
     else:
         what = "the loss"
     within = f" within ±{percent_at_most(found.bound)}" if found.bound > 0 else ""
-    told = f", given {' or '.join(found.given)}" if found.given else ""
+    told = f", given {' or '.join(Privileges.merged(found.given))}" if found.given else ""
     match found.claim:
         case "overstates" | "understates" | "misses":
             size = figure(found.biased, signed=found.claim == "misses", mark="simulated")
@@ -88,7 +89,7 @@ def figure(shares: Shares, signed: bool = False, mark: str = "sim.") -> str:
 
 
 def given(found: BiasConclusion) -> str:
-    known = [" or ".join(found.given), "impressions" if found.reads_impressions else ""]
+    known = [" or ".join(Privileges.merged(found.given)), "impressions" if found.reads_impressions else ""]
     return ", ".join(filter(None, [*known, "same-draw ĝ" if found.imputed_on_same_draw else ""])) or "clicks only"
 
 
