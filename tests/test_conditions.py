@@ -5,6 +5,7 @@ from itertools import product
 
 import numpy as np
 import pytest
+from helpers import ROOT, run
 
 from testbed.core.finished import Run
 from testbed.core.privileges import Privileges
@@ -77,3 +78,21 @@ def test_an_imputation_that_is_shifted_is_not_called_the_true_relevance():
     assert privileges() == both[1]
     assert all(Privileges(each).is_reference for each in both)
     assert Privileges.merged([*both, ""]) == ["true θ and true or distorted γ"]
+
+
+@pytest.mark.parametrize(("scale", "condition"), [(1, "DR propensity scale = 1 or "), (1.4, "")])
+def test_dr_is_unbiased_where_either_input_is_right_and_the_map_leads(scale, condition):
+    overrides = {"world.users": 300, "world.items": 30, "audit.margin": 0.05, "audit.replications": 400}
+    overrides |= {"sweep.audit.estimators.dr.propensity.scale": [0.5, scale]}
+    overrides |= {"sweep.audit.estimators.dr.imputation.shift": [-2, 0, 2]}
+    results = run(ROOT / "scenarios/doubly_robust.yaml", overrides=overrides)
+    assert f"DR is unbiased where {condition}DR imputation shift = 0, and biased elsewhere" in results.answer
+    assert results.figure_names[0] == "bias_map"
+
+
+def test_the_smallest_error_is_a_condition_too():
+    audit = {"losses": "squared", "predictions": {"kind": "constant", "value": 0.25}, "estimators": ["naive", "ips"]}
+    world = {"items": 50, "exposure": {"power": 1.5}}
+    results = run({"world": world, "sweep": {"world.users": [2, 2000]}, "audit": audit | {"replications": 20}})
+    assert "the smallest error is that of Naive where users = 2, and IPS where users = 2000." in results.answer
+    assert results.figure_names[0] == "audit_sweep_1"

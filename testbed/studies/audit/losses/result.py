@@ -11,20 +11,24 @@ from testbed.core.finished import with_world
 from testbed.core.privileges import Privileges
 from testbed.studies.audit.verdicts.result import BiasResult
 
-SETTING = ["point", "prediction", "loss"]
+CASE = ["point", "prediction", "loss"]
 
 
 @dataclass(frozen=True)
 class LowestRmse:
-    """`wins` counts the settings that each set of level estimators won, most first."""
+    """`wins` counts the cases that each set of level estimators won, most first.
+
+    `by_point` has the estimators that have or share the lowest RMSE in every case of a sweep point.
+    """
 
     wins: dict[tuple[str, ...], int]
     too_rare: tuple[str, ...]
     given_relevance: tuple[str, ...]
+    by_point: dict[int, list[str]]
 
     @property
     def most_often(self) -> tuple[list[str], int]:
-        """The estimators that have or share the lowest RMSE in the most settings, and in how many."""
+        """The estimators that have or share the lowest RMSE in the most cases, and in how many."""
         tally = Counter[str]()
         for labels, times in self.wins.items():
             tally.update(dict.fromkeys(labels, times))
@@ -34,7 +38,7 @@ class LowestRmse:
 
 @dataclass(frozen=True)
 class ErrorRatio:
-    """An estimator's RMSE over the baseline's, in each setting where both can be trusted."""
+    """An estimator's RMSE over the baseline's, in each case where both can be trusted."""
 
     estimator: str
     baseline: str
@@ -56,7 +60,7 @@ class AuditResult(BiasResult):
         for baseline in (self.run.named("baseline", others) + sorted(others, key=lambda label: label != "ips"))[:1]:
             rival = table[(table.estimator == baseline) & (table.rmse > 0)]
             for label in self.in_focus:
-                pairs = table[table.estimator == label].merge(rival, on=with_world(table, *SETTING))
+                pairs = table[table.estimator == label].merge(rival, on=with_world(table, *CASE))
                 ratios = tuple(pairs.rmse_x / pairs.rmse_y)
                 exact = bool((pairs.exact_x & pairs.exact_y).all())
                 found += [ErrorRatio(label, baseline, ratios, exact)] if ratios else []
@@ -64,28 +68,31 @@ class AuditResult(BiasResult):
 
     @property
     def lowest(self) -> LowestRmse | None:
-        """An estimator without a rival in some setting wins nothing there."""
+        """An estimator without a rival in some case wins nothing there."""
         table = self.run.tables.get("lowest_rmse")
         rows = self.rows
         if table is None:
             return None
-        contested = table[table.groupby(with_world(table, *SETTING)).estimator.transform("size") > 1]
+        contested = table[table.groupby(with_world(table, *CASE)).estimator.transform("size") > 1]
         if contested.empty:
             return None
         level = contested[contested.level_with_lowest]
-        wins = level.groupby(with_world(table, *SETTING), sort=False).estimator.agg(tuple).value_counts().to_dict()
+        wins = level.groupby(with_world(table, *CASE), sort=False).estimator.agg(tuple).value_counts().to_dict()
         told = rows.estimator.isin(level.estimator) & rows.privileges.map(lambda given: Privileges(given).gamma)
-        return LowestRmse(
-            wins, tuple(rows.estimator[rows.test == "none"].unique()), tuple(rows.estimator[told].unique())
-        )
+        by_point = {}
+        for point, here in level.groupby("point"):
+            times = here.estimator.value_counts(sort=False)
+            by_point[int(point)] = list(times.index[times == len(here[with_world(here, *CASE)].drop_duplicates())])
+        too_rare = tuple(rows.estimator[rows.test == "none"].unique())
+        return LowestRmse(wins, too_rare, tuple(rows.estimator[told].unique()), by_point)
 
     def lowest_throughout(self, rows: pd.DataFrame) -> set[str]:
-        """Return the estimators that have or share the lowest RMSE in every setting of these rows, if any compete."""
+        """Return the estimators that have or share the lowest RMSE in every case of these rows, if any compete."""
         if (table := self.run.tables.get("lowest_rmse")) is None or table.estimator.nunique() < 2:
             return set()
-        settings = rows[with_world(rows, *SETTING)].drop_duplicates()
-        wins = table.merge(settings).groupby("estimator").level_with_lowest.sum()
-        return set(wins.index[wins == len(settings)])
+        cases = rows[with_world(rows, *CASE)].drop_duplicates()
+        wins = table.merge(cases).groupby("estimator").level_with_lowest.sum()
+        return set(wins.index[wins == len(cases)])
 
     @cached_property
     def featured(self) -> pd.DataFrame:
@@ -107,7 +114,7 @@ def lowest_rmse(audit: pd.DataFrame) -> pd.DataFrame:
     table = audit[[*with_world(audit, "point"), "prediction", "loss", "estimator"]].copy()
     table["rmse"] = audit.exact_rmse.fillna(audit.rmse)
     table["exact"] = audit.exact_rmse.notna()
-    groups = table.groupby(with_world(table, *SETTING), sort=False).rmse
+    groups = table.groupby(with_world(table, *CASE), sort=False).rmse
     best = groups.transform("idxmin").astype(int).to_numpy()
     least = table.rmse[best].to_numpy()
     error = audit.rmse_se.where(~table.exact, 0).to_numpy()

@@ -14,7 +14,10 @@ class MetricAuditPresenter(BiasPresenter[MetricAuditResult]):
     truth = "true value"
     in_plain_words = "a model's ranking quality"
     audited = "rankers"
-    main_figures = ("metric_audit_bias",)
+
+    @property
+    def main_figures(self) -> tuple[str, ...]:  # type: ignore[override]
+        return ("metric_audit_sweep_1",) if self._bias_comes_and_goes else ("metric_audit_bias",)
 
     def case_title(self, first: str, second: str) -> str:
         return f"{first}, {metric_title(parse_metric(second))}"

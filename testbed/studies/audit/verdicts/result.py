@@ -36,7 +36,7 @@ Claim = Literal[
 
 @dataclass(frozen=True)
 class Shares:
-    """One figure over some settings, as shares of the true value. A setting without a figure is in neither tuple."""
+    """One figure over some cases, as shares of the true value. A case without a figure is in neither tuple."""
 
     settings: int
     exact: tuple[float, ...]
@@ -63,7 +63,10 @@ class OtherTarget:
 
 @dataclass(frozen=True)
 class BiasConclusion:
-    """One estimator over all settings: its bias by verdict, and its bias, deviation and RMSE as `figures`."""
+    """One estimator over all cases: its bias by verdict, and its bias, deviation and RMSE as `figures`.
+
+    `by_point` has its claim at each sweep point.
+    """
 
     estimator: str
     metric: Metric | None
@@ -80,10 +83,15 @@ class BiasConclusion:
     target: OtherTarget | None
     reads_impressions: bool
     imputed_on_same_draw: bool
+    by_point: dict[int, str]
 
     @property
     def settings(self) -> int:
         return self.biased.settings + self.inconclusive.settings + self.unbiased.settings
+
+    @property
+    def depends_on_setting(self) -> bool:
+        return len(set(self.by_point.values())) > 1
 
     @property
     def is_exact_but_unconfirmed(self) -> bool:
@@ -116,7 +124,7 @@ def with_shares(rows: pd.DataFrame) -> pd.DataFrame:
 
 @dataclass(frozen=True)
 class BiasResult(Result):
-    """`name` is that of the section and of its table. A setting is a sweep point with one value of each of `case`."""
+    """`name` is that of the section and of its table. A case is a sweep point with one value of each of `case`."""
 
     name: ClassVar[str]
     case: ClassVar[list[str]]
@@ -183,7 +191,18 @@ class BiasResult(Result):
             target=_other_target(rows, metric) if metric else None,
             reads_impressions="impressions" in rows and bool(rows.impressions.any()),
             imputed_on_same_draw="imputed_from" in rows and bool((rows.imputed_from == "same_draw").any()),
+            by_point={int(point): _at_one_point(here) for point, here in rows.groupby("point")},
         )
+
+
+def _at_one_point(rows: pd.DataFrame) -> str:
+    """An estimator that is biased for one prediction is biased. `unconfirmed` has no bias by its closed form."""
+    claim = _claim(rows, rows[rows.verdict == "biased"])
+    if claim in ("overstates", "understates", "misses"):
+        return "biased"
+    if claim in ("unbiased", "unbiased_here"):
+        return claim
+    return "unconfirmed" if (rows.max_weight_error < TOLERANCE).all() else "unclear"
 
 
 def _claim(rows: pd.DataFrame, biased: pd.DataFrame) -> Claim:

@@ -1,18 +1,20 @@
 """The report of the audit of losses."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator
 
 import pandas as pd
 
 from testbed.core.finished import Run
 from testbed.display.blocks import Chart, Element, Finding, Formula, Heading, Text, folded
+from testbed.display.conditions import by_condition, where
 from testbed.display.layout import paged
 from testbed.display.numbers import listing, number_range
 from testbed.display.parts import parts_table
 from testbed.display.words import some_of
 from testbed.estimators import Estimator
 from testbed.studies.audit.losses.report import sampling, tables, tradeoffs
-from testbed.studies.audit.losses.result import AuditResult, ErrorRatio
+from testbed.studies.audit.losses.result import AuditResult, ErrorRatio, LowestRmse
 from testbed.studies.audit.verdicts.report.answer import predicate
 from testbed.studies.audit.verdicts.report.presenter import BiasPresenter
 
@@ -38,7 +40,21 @@ class AuditPresenter(BiasPresenter[AuditResult]):
     truth = "ideal loss"
     in_plain_words = "a model's true error"
     audited = "predictions"
-    main_figures = ("distributions",)
+
+    @property
+    def main_figures(self) -> tuple[str, ...]:  # type: ignore[override]
+        """Lead with the picture of whatever the sweep changes."""
+        if self._bias_comes_and_goes:
+            return "bias_map", "audit_sweep_1", "distributions"
+        if self._winner_changes:
+            return "break_even", "audit_sweep_1", "distributions"
+        return ("distributions",)
+
+    @property
+    def _winner_changes(self) -> bool:
+        """Whether each sweep point has a winner, and none wins at all of them."""
+        winners = [set(labels) for labels in self.result.lowest.by_point.values()] if self.result.lowest else []
+        return bool(winners) and all(winners) and not set.intersection(*winners)
 
     def case_title(self, first: str, second: str) -> str:
         return f"{_prediction_title(first)}, {second} loss"
@@ -48,19 +64,26 @@ class AuditPresenter(BiasPresenter[AuditResult]):
         title = self.run.title
         by_label = {each.estimator: each for each in self.result.conclusions}
         for each in self.result.error_ratios[:1]:
-            rival = f"{title(each.baseline)}, which {predicate(by_label[each.baseline])}"
+            rival = f"{title(each.baseline)}, which {predicate(self.run, by_label[each.baseline])}"
             yield f"{ALL_TOLD}, the error of {title(each.estimator)} is {_times(each)} that of {rival}."
         if not self.has_focus and (found := self.result.lowest):
-            labels, times = found.most_often
-            settings = sum(found.wins.values())
-            names = [
-                f"{title(label)} (given relevance)" if label in found.given_relevance else title(label)
-                for label in labels
-            ]
-            shared = any(len(level) > 1 and labels[0] in level for level in found.wins)
-            verb = ("has or shares" if shared else "has") if len(labels) == 1 else "each have or share"
-            share = f" in {times} of {settings} settings" if settings > 1 else ""
-            yield f"{ALL_TOLD}, {some_of(names)} {verb} the smallest error{share}."
+            yield f"{ALL_TOLD}, {self._smallest_error(found)}."
+
+    def _smallest_error(self, found: LowestRmse) -> str:
+        def name(label: str) -> str:
+            return self.run.title(label) + (" (given relevance)" if label in found.given_relevance else "")
+
+        labels, times = found.most_often
+        if self._winner_changes:
+            # Where several are level, the one that wins most often stands for them.
+            wins = Counter(label for level in found.by_point.values() for label in level)
+            winners = {point: name(max(level, key=wins.__getitem__)) for point, level in found.by_point.items()}
+            return f"the smallest error is that of {by_condition(self.run, winners)}"
+        cases = sum(found.wins.values())
+        shared = any(len(level) > 1 and labels[0] in level for level in found.wins)
+        verb = ("has or shares" if shared else "has") if len(labels) == 1 else "each have or share"
+        share = f" in {times} of {cases} cases" if times < cases else " in every case" if cases > 1 else ""
+        return f"{some_of(list(map(name, labels)))} {verb} the smallest error{share}"
 
     def lowest_error(self, rows: pd.DataFrame) -> set[str]:
         return self.result.lowest_throughout(rows)
@@ -75,8 +98,8 @@ class AuditPresenter(BiasPresenter[AuditResult]):
         if found := self.result.lowest:
             wins = {" ≈ ".join(map(run.title, labels)): times for labels, times in found.wins.items()}
             shares = listing(f"{names} in {times}" for names, times in wins.items())
-            settings = sum(wins.values())
-            text = f"{shares} of {settings} settings." if settings > 1 else f"{listing(wins)}."
+            cases = sum(wins.values())
+            text = f"{shares} of {cases} cases." if cases > 1 else f"{listing(wins)}."
             for note, labels in (
                 ("Given γ or a distortion of it", found.given_relevance),
                 ("Left out where the heaviest weights were too rare to simulate", found.too_rare),
@@ -169,6 +192,5 @@ def _naive_bayes_findings(run: Run) -> Iterator[Finding]:
     if not run.has("outcome_propensities"):
         return
     for breach, rows in run.tables["outcome_propensities"].drop_duplicates("point").groupby("breach"):
-        everywhere = len(rows) == len(run.points)
-        where = "here" if everywhere else f"at {some_of([run.setting(point) for point in rows.point])}"
-        yield Finding("Naive-Bayes propensities", f"{where} {BREACHES[str(breach)]}.", "inconclusive" if breach else "")
+        place = "here" if len(rows) == len(run.points) else where(run, rows.point)
+        yield Finding("Naive-Bayes propensities", f"{place} {BREACHES[str(breach)]}.", "inconclusive" if breach else "")

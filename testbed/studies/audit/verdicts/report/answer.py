@@ -3,26 +3,32 @@
 import math
 from collections.abc import Callable
 
+from testbed.core.finished import Run
 from testbed.display.numbers import listing, percent, percent_at_most, percent_range
 from testbed.display.words import given_in_words, some_of
-from testbed.studies.audit.verdicts.report.wording import TONES
+from testbed.studies.audit.verdicts.report.wording import TONES, condition
 from testbed.studies.audit.verdicts.result import BiasConclusion
 
 Naming = Callable[[BiasConclusion], str]
 UNCONFIRMED = "unbiased in theory, but too noisy for these draws to confirm it"
+CONDITIONS_STATED = 2
 TARGETS = {"pooled": " (pooled over users)", "normalised": " (as a share)"}
 
 
-def about_all(conclusions: list[BiasConclusion], name: Naming, truth: str) -> str:
+def about_all(run: Run, conclusions: list[BiasConclusion], name: Naming, truth: str) -> str:
     def names(found: list[BiasConclusion]) -> list[str]:
         return [name(each) + (TARGETS[each.target.kind] if each.target else "") for each in found]
 
+    varying = [each for each in conclusions if each.depends_on_setting]
+    steady = [each for each in conclusions if not each.depends_on_setting]
     right, wrong, unsure = (
-        [each for each in conclusions if TONES.get(each.claim) == tone] for tone in ("unbiased", "biased", None)
+        [each for each in steady if TONES.get(each.claim) == tone] for tone in ("unbiased", "biased", None)
     )
-    clauses = []
+    clauses = [f"{names([each])[0]} {predicate(run, each)}" for each in varying[:CONDITIONS_STATED]]
+    if rest := varying[CONDITIONS_STATED:]:
+        clauses.append(f"the verdict on {some_of(names(rest))} depends on the setting too")
     if right:
-        only = "" if unsure else "only "
+        only = "" if unsure or varying else "only "
         who = "all" if right == conclusions else only + some_of(names(right))
         clause = f"{who} {_is(right)} right on average (unbiased)"
         clause += " in the cases tried" if any(each.claim == "unbiased_here" for each in right) else ""
@@ -30,7 +36,7 @@ def about_all(conclusions: list[BiasConclusion], name: Naming, truth: str) -> st
     if wrong:
         sizes = [abs(share) for each in wrong for share in each.biased.known]
         who = "all" if wrong == conclusions else some_of(names(wrong))
-        if right and not unsure and len(wrong) > 2:
+        if (right or varying) and not unsure and len(wrong) > 2:
             who = f"the other {len(wrong)}"
         clauses.append(f"{who} {_is(wrong)} biased" + (f", by up to {percent(max(sizes))}" if sizes else ""))
     if exact := [each for each in unsure if each.is_exact_but_unconfirmed]:
@@ -40,13 +46,17 @@ def about_all(conclusions: list[BiasConclusion], name: Naming, truth: str) -> st
     return f"Of {len(conclusions)} ways to estimate {truth} from clicks, {'; '.join(clauses)}."
 
 
-def about_one(found: BiasConclusion, name: Naming, truth: str) -> str:
+def about_one(run: Run, found: BiasConclusion, name: Naming, truth: str) -> str:
     target = TARGETS[found.target.kind] if found.target else ""
-    return f"As an estimate of {truth} from clicks, {name(found)}{target} {predicate(found)}."
+    return f"As an estimate of {truth} from clicks, {name(found)}{target} {predicate(run, found)}."
 
 
-def predicate(found: BiasConclusion) -> str:
+def predicate(run: Run, found: BiasConclusion) -> str:
     told = f", given {given_in_words(found.given)}" if found.given else ""
+    sizes = [abs(share) for share in found.biased.known]
+    if found.depends_on_setting:
+        size = f" (the bias reaches {percent(max(sizes))})" if sizes and "biased" in found.by_point.values() else ""
+        return f"is {condition(run, found)}{size}"
     if TONES.get(found.claim) == "unbiased":
         within = f" to within ±{percent_at_most(found.bound)}" if 0 < found.bound < math.inf else ""
         scope = " in the cases tried" if found.claim == "unbiased_here" else ""
@@ -58,9 +68,8 @@ def predicate(found: BiasConclusion) -> str:
     if TONES.get(found.claim) != "biased":
         return "gets no firm verdict"
     text = "is biased"
-    sizes = [abs(share) for share in found.biased.known]
     if found.biased.settings < found.settings:
-        text += f" in {found.biased.settings} of {found.settings} settings"
+        text += f" in {found.biased.settings} of {found.settings} cases"
     if not sizes:
         return text
     if found.claim == "misses":

@@ -24,6 +24,7 @@ HIDDEN = (
 )
 TOO_RARE = "‡ The heaviest weights are drawn too rarely for the simulated figures and their errors to be trusted."
 OTHER_TARGET = "§ The target is not the plain metric: IPS recall pools all users, and self-normalised DCG is a share."
+PLURALS = {"prediction": "predictions", "loss": "losses", "ranker": "rankers"}
 MAX_PANELS = 6
 RMSE_COLUMN = 5
 
@@ -56,18 +57,25 @@ class BiasPresenter(Presenter[AnyAudit]):
         found = self.result.conclusions
         found = [each for each in found if each.estimator in self.result.in_focus] or found
         if len(found) == 1:
-            yield answer.about_one(found[0], self._subject, self.in_plain_words)
+            yield answer.about_one(self.run, found[0], self._subject, self.in_plain_words)
         else:
-            yield answer.about_all(found, self._subject, self.in_plain_words)
+            yield answer.about_all(self.run, found, self._subject, self.in_plain_words)
+
+    @property
+    def _bias_comes_and_goes(self) -> bool:
+        claims = (set(each.by_point.values()) for each in self.result.conclusions)
+        return any("biased" in each and each - {"biased", "unclear"} for each in claims)
 
     def lowest_error(self, rows: pd.DataFrame) -> set[str]:
-        """The estimators that have or share the lowest RMSE in every setting of these rows."""
+        """The estimators that have or share the lowest RMSE in every case of these rows."""
         return set()
 
     def findings(self) -> Iterator[Finding]:
         failed = [label for _, label in self.result.unjudged]
         for found in sorted(self.result.conclusions, key=lambda each: each.estimator not in self.result.in_focus):
             sentences = [wording.claim(found), *wording.caveats(found)]
+            if found.depends_on_setting:
+                sentences.append(f"It is {wording.condition(self.run, found)}.")
             if times := failed.count(found.estimator):
                 sentences.append(f"This leaves out {count(times, 'sweep point')} where it failed.")
             tone = wording.TONES.get(found.claim, "inconclusive")
@@ -82,7 +90,7 @@ class BiasPresenter(Presenter[AnyAudit]):
             body.append([*words, wording.figure(bias, signed=True), *map(wording.figure, others)])
         *fewest, most = sorted({min(each.settings for each in found), max(each.settings for each in found)})
         notes = {
-            f"Verdicts over {' to '.join([*map(str, fewest), count(most, 'setting')])} each.": True,
+            f"Verdicts over {' to '.join([*map(str, fewest), count(most, 'case')])} each{self._cases}.": True,
             f"Figures are shares of the {self.truth}, exact unless marked (sim.) as simulated.": True,
             "Simulated figures that miss the heaviest weights are left out.": (self.result.rows.test == "none").any(),
             f"“Here” means for these {self.audited} only.": any(each.claim == "unbiased_here" for each in found),
@@ -93,6 +101,15 @@ class BiasPresenter(Presenter[AnyAudit]):
         tones = [wording.TONES.get(each.claim, "inconclusive") for each in found]
         table = Table(f"{self.result.name}_verdicts", sentences_if(notes), header, body, 3, tones)
         yield self._with_lowest_in_bold(table, [each.estimator for each in found], self.result.rows)
+
+    @property
+    def _cases(self) -> str:
+        """What makes a case, as in ` (2 settings × 3 predictions)`."""
+        rows = self.result.rows
+        sizes = {"settings": rows.point.nunique(), "worlds": self.run.worlds}
+        sizes |= {PLURALS[key]: rows[key].nunique() for key in self.result.case if key in PLURALS}
+        factors = " × ".join(f"{size:,} {name}" for name, size in sizes.items() if size > 1)
+        return f" ({factors})" if factors else ""
 
     def _with_lowest_in_bold(self, table: Table, labels: list[str], rows: pd.DataFrame) -> Table:
         lowest = self.lowest_error(rows)

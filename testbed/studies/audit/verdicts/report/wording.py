@@ -2,7 +2,9 @@
 
 from collections.abc import Iterator
 
+from testbed.core.finished import Run
 from testbed.core.privileges import Privileges
+from testbed.display.conditions import by_condition
 from testbed.display.numbers import count, listing, metric_title, number, number_range, percent_at_most, percent_range
 from testbed.studies.audit.verdicts.options import MAX_REPLICATIONS
 from testbed.studies.audit.verdicts.result import TOLERANCE, BiasConclusion, OtherTarget, Shares
@@ -11,6 +13,19 @@ TARGETS = {"pooled": "recall pooled over users", "normalised": "DCG as a share o
 TONES = dict.fromkeys(("overstates", "understates", "misses"), "biased") | dict.fromkeys(
     ("unbiased", "unbiased_here"), "unbiased"
 )
+
+
+AT_A_POINT = {
+    "unbiased": "unbiased",
+    "unbiased_here": "unbiased for the cases tried",
+    "biased": "biased",
+    "unconfirmed": "unbiased in theory but unconfirmed",
+    "unclear": "without a firm verdict",
+}
+
+
+def condition(run: Run, found: BiasConclusion) -> str:
+    return by_condition(run, {point: AT_A_POINT[claim] for point, claim in found.by_point.items()})
 
 
 def claim(found: BiasConclusion) -> str:
@@ -44,7 +59,7 @@ def claim(found: BiasConclusion) -> str:
 
 def caveats(found: BiasConclusion) -> Iterator[str]:
     if len(found.biased.known) < found.biased.settings:
-        yield f"The true value is 0 in {count(found.biased.settings - len(found.biased.known), 'such setting')}."
+        yield f"The true value is 0 in {count(found.biased.settings - len(found.biased.known), 'such case')}."
     if found.biased.settings and found.inconclusive.settings:
         yield f"It is inconclusive{_undecided(found)}"
     if any(abs(share) > TOLERANCE for share in found.unbiased.exact):
@@ -70,7 +85,7 @@ def _undecided(found: BiasConclusion) -> str:
 
 
 def _among(part: Shares, found: BiasConclusion) -> str:
-    return f" in {part.settings} of {found.settings} settings" if part.settings < found.settings else ""
+    return f" in {part.settings} of {found.settings} cases" if part.settings < found.settings else ""
 
 
 def _target(target: OtherTarget, metric: str) -> str:
