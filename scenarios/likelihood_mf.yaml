@@ -23,3 +23,4 @@ benchmark:
     - likelihood_mf
     - {kind: relmf, propensity: popularity, label: Rel-MF estimated}
     - {kind: likelihood_mf, propensity: popularity, label: Likelihood MF estimated}
+report: {focus: likelihood_mf, baseline: relmf}

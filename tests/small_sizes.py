@@ -55,7 +55,8 @@ SMALL = {
     "taste_only": SMALL_MODELS
     | ONE_TRIAL
     | {"benchmark.models.ceiling.steps": 20, "benchmark.models.bayes_mf.steps": 20},
-    "likelihood_mf": SMALL_MODELS | {"worlds": 2, "benchmark.models": {"kind": "likelihood_mf", "trials": 1}},
+    "likelihood_mf": SMALL_MODELS
+    | {"worlds": 2, "report": {}, "benchmark.models": {"kind": "likelihood_mf", "trials": 1}},
     "semi_synthetic": {"benchmark.replications": 1, "sweep.world.power": [0.5, 2]},
     "coat": ONE_TRIAL | {"benchmark.replications": 1, "benchmark.models.bayes_mf.steps": 20} | NEAR_ONE,
     "coat_ratings": {"benchmark.replications": 1},

@@ -21,7 +21,7 @@ def named(label, row=()):
     [
         ([TRUE_THETA], "IPS is right on average (unbiased) to within ±0.4%, given the true chance of exposure."),
         ([biased(0.3)], "IPS is biased: it runs 30% too high."),
-        ([biased(-0.3), {"loss": "squared"}], "IPS is biased in 1 of 2 settings: it runs 30% too low."),
+        ([biased(-0.3), {"loss": "squared"}], "IPS is biased in 1 of 2 cases: it runs 30% too low."),
         ([biased(-0.3), biased(0.1) | {"loss": "squared"}], "IPS is biased, by up to 30% either way."),
         ([undecided(0.3)], "IPS gets no firm verdict."),
         ([undecided(0)], "IPS is unbiased in theory, but too noisy for these draws to confirm it."),
@@ -66,9 +66,9 @@ def about(finished, **report):
 @pytest.mark.parametrize(
     ("focus", "baseline", "words"),
     [
-        ("ips_popularity", "popularity", "exposure, ranks items better than Popularity in 1 of 2 settings"),
-        ("popularity", "ips_popularity", "worse than IPS popularity given the true chance of exposure in 1 of 2"),
-        ("random", "popularity", "Random ranks items worse than Popularity in each of 2 settings"),
+        ("ips_popularity", "popularity", "better where exposure skew = 0.8, and not clearly differently where exp"),
+        ("popularity", "ips_popularity", "Popularity ranks items worse where exposure skew = 0.8, and not clearly"),
+        ("random", "popularity", "Random ranks items worse than Popularity in every setting"),
     ],
 )
 def test_the_answer_of_a_benchmark_is_about_the_focus(steep, focus, baseline, words):

@@ -1,5 +1,6 @@
 """Say where in a sweep something holds: `where scale = 1 or shift = 0`, and not `in 9 of 25 settings`."""
 
+import re
 from collections.abc import Collection, Iterator, Mapping
 from itertools import islice, product
 from typing import Any
@@ -19,7 +20,7 @@ def by_condition(run: Run, outcomes: Mapping[int, str]) -> str:
     """Join each outcome, given by sweep point, with its condition. The longest condition becomes `elsewhere`."""
     points = {outcome: [point for point in outcomes if outcomes[point] == outcome] for outcome in outcomes.values()}
     conditions = {outcome: where(run, some) for outcome, some in points.items()}
-    *first, last = sorted(conditions, key=lambda outcome: len(conditions[outcome]))
+    *first, last = sorted(conditions, key=lambda outcome: (_length(conditions[outcome]), len(outcome)))
     if first and len(outcomes) == len(run.points) and len(points[last]) > 1:
         conditions[last] = "elsewhere"
     clauses = [f"{outcome} {conditions[outcome]}".strip() for outcome in (*first, last)]
@@ -42,6 +43,11 @@ def where(run: Run, points: Collection[int]) -> str:
         return f"except {_in_words(run, exceptions)}"
     example = f" (such as {_in_words(run, boxes[:1])})" if _is_short(run, boxes[:1]) else ""
     return f"in {len(inside):,} of {count(len(run.points), 'setting')}{example}"
+
+
+def _length(condition: str) -> tuple[bool, bool, int]:
+    """A count is the least telling, and then an exception."""
+    return condition.startswith("in "), condition.startswith("except"), len(re.findall("=|,| or | to ", condition))
 
 
 def _values_at(run: Run, point: int) -> tuple[Any, ...]:

@@ -2,7 +2,6 @@
 
 import json
 import math
-from collections import Counter
 from collections.abc import Collection
 from dataclasses import replace
 from functools import cached_property
@@ -95,6 +94,12 @@ class BenchmarkResult(Result):
     def score(self, model: str, metric: Reported) -> float:
         rows = self.scores
         return rows[(rows.model == model) & (rows.metric == metric.name) & (rows["slice"] == "all")]["mean"].mean()
+
+    def scores_by_point(self, model: str) -> pd.Series:
+        """A contestant's leading metric at each sweep point, the best first."""
+        assert self.lead
+        rows = self._contestants(self.run.tables["benchmark"], self.lead, "all")
+        return rows[rows.model == model].set_index("point")["mean"]
 
     def best(self, rows: pd.DataFrame, metric: Reported) -> list[str]:
         """Return the best models that did not see γ, among rows of one point and slice. It is empty if all tie."""
@@ -289,11 +294,10 @@ class BenchmarkResult(Result):
         return list({(each.model, each.rival, each.tuned.point): each for each in found}.values())
 
     @property
-    def leaders_by_point(self) -> Counter[str]:
-        """How many points of the sweep each model scores best at."""
+    def leaders_by_point(self) -> dict[int, str]:
         assert self.lead
         rows = self._contestants(self.run.tables["benchmark"], self.lead, "all")
-        return Counter(rows.drop_duplicates("point").model)
+        return rows.drop_duplicates("point").set_index("point").model.sort_index().to_dict()
 
     @property
     def win_shares(self) -> dict[str, float]:

@@ -1,16 +1,18 @@
 """The sentences that open the report of a benchmark."""
 
 import math
-from collections import Counter
 from collections.abc import Iterator
 
-from testbed.display.numbers import count, fixed, listing, metric_title
+from testbed.display.conditions import by_condition, where
+from testbed.display.numbers import fixed, metric_title
 from testbed.display.words import failed_in_words, given_in_words, some_of
 from testbed.metrics.names import OF_ORDER
-from testbed.studies.benchmark.conclusions import Comparison, Direction, Leader
+from testbed.studies.benchmark.conclusions import Comparison, Direction, Headroom, Leader, Limit
 from testbed.studies.benchmark.report.names import shift_share
 from testbed.studies.benchmark.result import BenchmarkResult
 from testbed.studies.benchmark.without_factors import NEGLIGIBLE
+
+HOW = {Direction.BETTER: "better", Direction.WORSE: "worse", Direction.UNCLEAR: "not clearly differently"}
 
 
 def sentences(result: BenchmarkResult) -> Iterator[str]:
@@ -21,7 +23,9 @@ def sentences(result: BenchmarkResult) -> Iterator[str]:
     verb = "ranks items" if result.lead.metric.measure in OF_ORDER else "scores"
     said = [_comparison(result, each, verb) for each in result.comparisons[:1]]
     if leader := result.leader(result.lead, "all"):
-        said.append(_leader(result, leader, verb))
+        is_alone = result.run.swept and not leader.rivals and len(result.scores_by_point(leader.model)) > 1
+        said.append(_along_the_sweep(result, leader) if is_alone else _leader(result, leader, verb))
+    said += [_ceiling(result, room) for room in result.headrooms[:1] if room.limit != Limit.PASSED]
     if said and result.lead.weighting == "naive":
         said[0] += ", though that score is not corrected for exposure"
     elif said and result.lead.weighting and result.protocol.get("estimated"):
@@ -47,11 +51,11 @@ def _idle_factors(result: BenchmarkResult, models: list[str]) -> str:
     if not models or models[0] not in points:
         return ""
     idle_at = points[models[0]]
-    where = "" if len(idle_at) == len(run.points) else f" at {some_of([run.setting(point) for point in idle_at])}"
+    place = "" if len(idle_at) == len(run.points) else f" {where(run, idle_at)},"
     margin = f"{NEGLIGIBLE:.0%} better than one ranking for all users"
     if models[1:] and set(points.get(models[1], [])) >= set(idle_at):
-        return f"But{where} neither is even {margin}"
-    return f"But{where} {run.title(models[0])} is less than {margin}"
+        return f"But{place} neither is even {margin}"
+    return f"But{place} {run.title(models[0])} is less than {margin}"
 
 
 def _comparison(result: BenchmarkResult, found: Comparison, verb: str) -> str:
@@ -62,21 +66,34 @@ def _comparison(result: BenchmarkResult, found: Comparison, verb: str) -> str:
         name += f", given {given_in_words(found.given)},"
     if any(found.baseline_given) and found.given != found.baseline_given:
         rival += f" given {given_in_words(found.baseline_given)}"
-    tally = Counter(gap.outcome for gap in found.gaps)
-    clear = [outcome for outcome, _ in tally.most_common() if outcome != Direction.UNCLEAR]
-    how = clear[0] if clear else "neither clearly better nor worse"
     trained_on = dict.fromkeys(run.tables.get("protocol", {}).get("trained_on", ["clicks"]))
-    text = f"Trained on {' or '.join(trained_on)}, {name} {verb} {how} than {rival}"
-    if len(run.points) == 1:
-        ours, theirs = (result.score(label, found.metric) for label in (found.model, found.baseline))
-        return f"{text} ({metric} {fixed(ours)} against {fixed(theirs)})"
-    if len(tally) == 1:
-        every = "each of " if tally.total() == len(run.points) else ""
-        return f"{text} in {every}{count(tally.total(), 'setting')}, by {metric}"
-    text += f" in {tally[clear[0]]} of {tally.total()} settings, by {metric}"
-    rest = [f"{each} in {tally[each]}" for each in clear[1:]]
-    rest += [f"the difference is unclear in {tally[Direction.UNCLEAR]}"] if Direction.UNCLEAR in tally else []
-    return f"{text}; {listing(rest)}"
+    opening = f"Trained on {' or '.join(trained_on)}, {name} {verb}"
+    outcomes = {gap.point: gap.outcome for gap in found.gaps}
+    if len(set(outcomes.values())) > 1:
+        how = {point: HOW[outcome] for point, outcome in outcomes.items()}
+        return f"Against {rival} by {metric}, {name} {verb} {by_condition(run, how)}"
+    (outcome,) = set(outcomes.values())
+    text = f"{opening} {'neither clearly better nor worse' if outcome == Direction.UNCLEAR else outcome} than {rival}"
+    if len(run.points) > 1:
+        return f"{text} {where(run, outcomes)}, by {metric}"
+    ours, theirs = (result.score(label, found.metric) for label in (found.model, found.baseline))
+    return f"{text} ({metric} {fixed(ours)} against {fixed(theirs)})"
+
+
+def _along_the_sweep(result: BenchmarkResult, leader: Leader) -> str:
+    """A lone model has no rival but itself at other settings."""
+    run = result.run
+    scores = result.scores_by_point(leader.model)
+    best, worst = (f"{run.setting(point)} ({fixed(scores[point])})" for point in (scores.index[0], scores.index[-1]))
+    return (
+        f"By its mean {metric_title(leader.metric)}, {run.title(leader.model)} does best at {best} and worst at {worst}"
+    )
+
+
+def _ceiling(result: BenchmarkResult, room: Headroom) -> str:
+    leader = f"{result.run.title(room.leader.model)} reaches {fixed(room.leader.score)}"
+    ceiling = f"{metric_title(room.leader.metric)} than {fixed(room.ceiling)}{result.run.where('benchmark')}"
+    return f"With the same data no method can expect a better {ceiling}, and {leader}"
 
 
 def _leader(result: BenchmarkResult, leader: Leader, verb: str) -> str:

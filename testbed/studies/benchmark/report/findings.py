@@ -7,6 +7,7 @@ import numpy as np
 
 from testbed.core.finished import Run, value_text
 from testbed.display.blocks import Finding
+from testbed.display.conditions import by_condition, where
 from testbed.display.numbers import count, fixed, listing, metric_title, number, number_range, with_margin
 from testbed.display.words import some_of
 from testbed.metrics.names import BY_GAIN
@@ -100,12 +101,10 @@ def _across_settings(result: BenchmarkResult) -> Iterator[Finding]:
         wins = listing(f"{run.title(label)} in {number(share * run.worlds)}" for label, share in shares.items())
         yield Finding(f"Best in each world{run.where('benchmark')}", f"{wins} of {run.worlds} worlds.", value=shares)
     if run.swept and len(leaders := result.leaders_by_point) and len(result.given) > 1:
-        wins = listing(f"{run.title(label)} in {times}" for label, times in leaders.most_common())
+        wins = by_condition(run, {point: run.title(label) for point, label in leaders.items()})
         advice = " To pool seeds into one interval, use `worlds` in place of this sweep." if "seed" in run.swept else ""
         best = "Lowest" if result.lead and result.lead.metric.lower_is_better else "Highest"
-        yield Finding(
-            f"{best} score in each setting", f"{wins} of {count(leaders.total(), 'setting')}.{advice}", value=leaders
-        )
+        yield Finding(f"{best} score in each setting", f"{wins}.{advice}", value=Counter(leaders.values()))
     for each in result.overtakings[:OVERTAKINGS_NAMED]:
         behind, ahead = value_text(each.behind_at), value_text(each.ahead_at)
         text = f"clearly behind at {run.key_title(each.key)} = {behind}, and clearly ahead at {ahead}."
@@ -156,10 +155,10 @@ def _tuning_finding(result: BenchmarkResult) -> Finding:
     subject = "Had the true γ chosen the settings"
     changes = []
     for each in result.owed_to_tuning[:CHANGES_NAMED]:
-        where = f" at {run.setting(each.tuned.point)}" if run.swept else ""
+        place = f" at {run.setting(each.tuned.point)}" if run.swept else ""
         before, after = (f"{gap.outcome} ({fixed(gap.difference, True)})" for gap in (each.tuned, each.at_best))
         changes.append(
-            f"{run.title(each.model)} against {run.title(each.rival)}{where} would go from {before} to {after}"
+            f"{run.title(each.model)} against {run.title(each.rival)}{place} would go from {before} to {after}"
         )
     if not changes:
         return Finding(subject, "every comparison above would come out the same way.")
@@ -173,8 +172,8 @@ def _idle_text(result: BenchmarkResult, idle: IdleFactors) -> str:
     figures = f"{metric_title(result.lead)} {fixed(idle.score)}, against {fixed(idle.twin_score)} {twin}"
     if not run.swept:
         return f"less than {NEGLIGIBLE:.0%}: {figures}."
-    settings = some_of([run.setting(point) for point in idle.points])
-    return f"less than {NEGLIGIBLE:.0%} at {settings}: {figures}{' at the last of these' if idle.points[1:] else ''}."
+    example = f" at {run.setting(idle.points[-1])}" if idle.points[1:] else ""
+    return f"less than {NEGLIGIBLE:.0%} {where(run, idle.points)}: {figures}{example}."
 
 
 def _headroom_text(run: Run, room: Headroom) -> str:
@@ -216,11 +215,8 @@ def _comparison_sentences(run: Run, comparison: Comparison) -> Iterator[str]:
         if run.worlds > 1:
             yield f"It is ahead in {number(gaps[0].win_share * run.worlds)} of {run.worlds} worlds."
     else:
-        tally = listing(
-            f"{outcome} in {times}" for outcome, times in Counter(gap.outcome for gap in gaps).most_common()
-        )
         low, high = (fixed(extreme(gap.difference for gap in gaps), True) for extreme in (min, max))
-        yield f"{tally} of {count(len(gaps), 'setting')} ({metric} {low} to {high})."
+        yield f"{by_condition(run, {gap.point: gap.outcome for gap in gaps})} ({metric} {low} to {high})."
     ours, theirs = (
         " or the ".join(filter(None, privileges)) for privileges in (comparison.given, comparison.baseline_given)
     )
