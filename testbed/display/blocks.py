@@ -34,12 +34,16 @@ class Code:
 
 @dataclass(frozen=True)
 class Finding:
-    """`tone` is a verdict, `problem`, or empty. `value` is the conclusion that the text words."""
+    """`tone` is a verdict, `problem`, or empty. `value` is the conclusion that the text words.
+
+    One that only repeats the opening or a table, or gives `background`, stays off the first screen.
+    """
 
     subject: str
     text: str
     tone: str = ""
     value: Any = field(default=None, repr=False, compare=False)
+    background: bool = field(default=False, repr=False, compare=False)
 
 
 @dataclass(frozen=True)

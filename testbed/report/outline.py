@@ -31,7 +31,7 @@ def first_screen(run: Run) -> list[Element]:
     elements += [Findings(warned)] if warned else []
     elements += [charts[name] for name in overview.main_figures(run) if name in charts][:1]
     elements += overview.headline_tables(run)
-    if rest := overview.findings(run)[len(warned) :]:
+    if rest := [each for each in overview.findings(run)[len(warned) :] if not each.background]:
         elements += [Heading("Findings"), Findings(rest)]
     return elements
 
@@ -52,6 +52,8 @@ def outline(run: Run) -> list[Element]:
     elements = first_screen(run)
     shown = {(element.type, element.name) for element in elements if isinstance(element, Chart | Table)}
     elements += [element for element in sections(run) if (element.type, getattr(element, "name", "")) not in shown]
+    if background := [each for each in overview.findings(run) if each.background]:
+        elements += [Heading("Further findings"), Findings(background)]
     elements += [*_failures(run), Heading("Methods"), SETTING]
     # A heading can have lost all that stood under it to the first screen.
     elements = [

@@ -11,7 +11,9 @@ WIDTH = 110
 
 def summary(run: Run) -> str:
     notes = [note for presenter in presenters(run) for note in presenter.notes()]
-    sentences = [f"{finding.subject}: {finding.text}" for finding in findings(run, with_problems=False)]
+    sentences = [
+        f"{finding.subject}: {finding.text}" for finding in findings(run, with_problems=False) if not finding.background
+    ]
     parts = [textwrap.fill(answer(run), WIDTH, break_long_words=False, break_on_hyphens=False), "\n".join(notes)]
     parts += [*map(_plain_table, headline_tables(run)), "\n".join(sentences)]
     if set("θγ") & set("".join(parts)):

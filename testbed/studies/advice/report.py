@@ -31,7 +31,7 @@ class AdvicePresenter(Presenter[AdviceResult]):
     def findings(self) -> Iterator[Finding]:
         found = self.result.answer()
         tone = TONES.get(found.outcome, "inconclusive")
-        yield Finding("How to train" + self.run.where("advice"), self._text(found), tone, found)
+        yield Finding("How to train" + self.run.where("advice"), self._text(found), tone, found, background=True)
         if (row := self.result.exploration) is None:
             return
         price = f"costs {percent(row.clicks_lost)} of the clicks ({_span(row.ci_low, row.ci_high)})"

@@ -83,7 +83,9 @@ class ImpressionsPresenter(Presenter[ImpressionsResult]):
         for status, subject in ("holds", "The rows agree that"), ("unchecked", "The rows cannot show whether"):
             if len(rows := self.result.with_status(status)):
                 claims = "; ".join(ASSUMPTIONS[name].claim for name in rows.assumption)
-                yield Finding(subject, f"{claims}.", value=list(rows.assumption))
+                yield Finding(
+                    subject, f"{claims}.", value=list(rows.assumption), background=rows.status.iloc[0] == "holds"
+                )
 
     def section(self) -> Iterator[Element]:
         yield from self._checks()

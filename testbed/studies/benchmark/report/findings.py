@@ -47,7 +47,10 @@ def model_findings(result: BenchmarkResult) -> Iterator[Finding]:
     for part, words in slice_titles(result).items():
         if leader := result.leader(lead, part):
             yield Finding(
-                f"{metric_title(lead)}, {words}{run.where('benchmark')}", _leader_text(run, leader), value=leader
+                f"{metric_title(lead)}, {words}{run.where('benchmark')}",
+                _leader_text(run, leader),
+                value=leader,
+                background=True,
             )
     for shift in result.shift_shares:
         rest = f"{shift.rest.outcome}, {fixed(shift.rest.difference, True)} ({span(shift.rest)})"
@@ -75,11 +78,14 @@ def model_findings(result: BenchmarkResult) -> Iterator[Finding]:
                 f"Squared error against γ, as bias + variance{run.where('model_error')}",
                 f"{listing(parts)}.",
                 value=splits,
+                background=True,
             )
         scope = "Intervals cover the draws of clicks in one world, and not other worlds: set `worlds` for that."
         if run.worlds > 1:
             scope = f"Intervals cover {run.worlds} random worlds of this kind."
-        yield Finding("Scope of the model findings", f"an item is scored by {GAINS[result.gain]}. {scope}")
+        yield Finding(
+            "Scope of the model findings", f"an item is scored by {GAINS[result.gain]}. {scope}", background=True
+        )
     elif lead.weighting == "naive":
         yield Finding(
             "Not corrected for exposure",
@@ -99,7 +105,12 @@ def _across_settings(result: BenchmarkResult) -> Iterator[Finding]:
     run = result.run
     if shares := result.win_shares:
         wins = listing(f"{run.title(label)} in {number(share * run.worlds)}" for label, share in shares.items())
-        yield Finding(f"Best in each world{run.where('benchmark')}", f"{wins} of {run.worlds} worlds.", value=shares)
+        yield Finding(
+            f"Best in each world{run.where('benchmark')}",
+            f"{wins} of {run.worlds} worlds.",
+            value=shares,
+            background=True,
+        )
     if run.swept and len(leaders := result.leaders_by_point) and len(result.given) > 1:
         wins = by_condition(run, {point: run.title(label) for point, label in leaders.items()})
         advice = " To pool seeds into one interval, use `worlds` in place of this sweep." if "seed" in run.swept else ""

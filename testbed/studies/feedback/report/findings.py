@@ -42,13 +42,18 @@ def findings(result: FeedbackResult) -> Iterator[Finding]:
             text = f"{diverged} of {count(len(fits), 'fit')} in its loops diverged; their slates were still shown."
             yield Finding(run.title(str(label)), text, "problem")
     if top := result.top_earner:
-        yield Finding(f"Most clicks{where}", _top(result, top), value=top)
+        yield Finding(f"Most clicks{where}", _top(result, top), value=top, background=True)
     if worth := result.worth:
-        yield Finding(f"What debiasing is worth{where}", f"it {_worth(result, worth)}", value=worth)
+        yield Finding(
+            f"What debiasing is worth{where}",
+            f"it {_worth(result, worth)}",
+            value=worth,
+            background=not result.in_focus,
+        )
     if result.repeats and len(shares := result.repeated_shares):
         parts = [f"{percent(share)} for {run.title(label)}" for label, share in shares.items()]
         text = f"{listing(parts)}. With `repeats: false` a clicked item is not shown again."
-        yield Finding(f"Clicks that repeat an earlier one{where}", text, value=shares)
+        yield Finding(f"Clicks that repeat an earlier one{where}", text, value=shares, background=True)
     for race in result.races:
         total, low, high = (number(each, signed=True) for each in race.total)
         text = f"it {_standing(race, run.title(race.baseline))}. In all: {total} clicks a user ({low} to {high})."
@@ -61,7 +66,9 @@ def findings(result: FeedbackResult) -> Iterator[Finding]:
             f"{run.title(each.model)} {DIRECTIONS[each.direction]} ({percent(each.first)} to {percent(each.last)})"
             for each in changes
         ]
-        yield Finding(f"Share of items in a model's own slates{where}", f"{listing(parts)}.", value=changes)
+        yield Finding(
+            f"Share of items in a model's own slates{where}", f"{listing(parts)}.", value=changes, background=True
+        )
     for found in result.log_biases:
         how = "pooled over" if found.form == POOLED else "averaged over"
         text, tone = _bias(run, found)
@@ -69,11 +76,13 @@ def findings(result: FeedbackResult) -> Iterator[Finding]:
             text += " Without random slates, a round gives most cells no chance at all."
         elif tone == "biased" and not result.repeats and found.estimator != "naive":
             text += " A clicked cell has no chance in later rounds."
-        yield Finding(f"{run.title(found.estimator)} loss, {how} a loop's rounds{where}", text, tone, found)
+        yield Finding(
+            f"{run.title(found.estimator)} loss, {how} a loop's rounds{where}", text, tone, found, background=True
+        )
     over = f"{run.worlds} random worlds of this kind" if run.worlds > 1 else "one world; `worlds` adds more"
     users = "users never tire of an item" if result.repeats else "a clicked item is not shown again"
     text = f"{users}, and the log holds exact propensities. Intervals cover {over}."
-    yield Finding("Scope of the loops", text)
+    yield Finding("Scope of the loops", text, background=True)
 
 
 def _worth(result: FeedbackResult, worth: Worth) -> str:

@@ -107,7 +107,7 @@ class AuditPresenter(BiasPresenter[AuditResult]):
             ):
                 if labels:
                     text += f" {note}: {listing(map(run.title, labels))}."
-            yield Finding("Lowest RMSE", text, value=found)
+            yield Finding("Lowest RMSE", text, value=found, background=True)
 
     def section(self) -> Iterator[Element | None]:
         run = self.run

@@ -79,7 +79,8 @@ class BiasPresenter(Presenter[AnyAudit]):
             if times := failed.count(found.estimator):
                 sentences.append(f"This leaves out {count(times, 'sweep point')} where it failed.")
             tone = wording.TONES.get(found.claim, "inconclusive")
-            yield Finding(self._subject(found), " ".join(sentences), tone, found)
+            is_in_table = len(sentences) == 1 and tone != "inconclusive"
+            yield Finding(self._subject(found), " ".join(sentences), tone, found, is_in_table)
 
     def headline(self) -> Iterator[Table]:
         found = self.result.conclusions

@@ -1,0 +1,28 @@
+"""The first screen needs no manual."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import run
+
+from testbed.display.blocks import Findings
+from testbed.report.outline import first_screen, outline
+from testbed.report.terminal import summary
+
+
+@pytest.fixture(scope="module")
+def both():
+    audit = {"estimators": ["naive", "ips"], "replications": 20}
+    benchmark = {"models": ["naive_mf", "relmf"], "replications": 2, "metrics": "ndcg@10"}
+    return run({"world": {"users": 40, "items": 20}, "audit": audit, "benchmark": benchmark})
+
+
+def subjects(elements):
+    return [each.subject for element in elements if isinstance(element, Findings) for each in element.findings]
+
+
+def test_findings_that_repeat_a_table_follow_the_sections(both):
+    first = subjects(first_screen(both._run))
+    assert {"IPS", "Rel-MF against Naive MF"} <= set(first)
+    assert not {"Naive", "Lowest RMSE", "nDCG@10, all items", "Scope of the model findings"} & set(first)
+    assert sorted(subjects(outline(both._run))) == sorted(each.subject for each in both.findings)
