@@ -26,3 +26,9 @@ def test_findings_that_repeat_a_table_follow_the_sections(both):
     assert {"IPS", "Rel-MF against Naive MF"} <= set(first)
     assert not {"Naive", "Lowest RMSE", "nDCG@10, all items", "Scope of the model findings"} & set(first)
     assert sorted(subjects(outline(both._run))) == sorted(each.subject for each in both.findings)
+
+
+def test_the_abbreviations_in_use_are_spelled_out(both):
+    for text in " ".join(summary(both._run).split()), first_screen(both._run)[1].text:
+        assert all(words in text for words in ("inverse propensity", "matrix factorisation", "normalised discounted"))
+        assert "doubly robust" not in text

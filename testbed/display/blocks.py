@@ -27,6 +27,12 @@ class Answer:
 
 
 @dataclass(frozen=True)
+class Aside:
+    text: str
+    type: str = "aside"
+
+
+@dataclass(frozen=True)
 class Code:
     text: str
     type: str = "code"
@@ -121,7 +127,7 @@ class Formula:
     type: str = "formula"
 
 
-Element = Answer | Heading | Text | Code | Findings | Table | Chart | Formula
+Element = Answer | Aside | Heading | Text | Code | Findings | Table | Chart | Formula
 
 
 def folded(*tables: Table | None) -> list[Table]:

@@ -4,10 +4,11 @@ from collections.abc import Iterator
 from itertools import pairwise
 
 from testbed.core.finished import Run, once_a_run, value_text
-from testbed.display.blocks import Answer, Chart, Code, Element, Findings, Heading, Table, Text
+from testbed.display.blocks import Answer, Aside, Chart, Code, Element, Findings, Heading, Table, Text
 from testbed.display.numbers import count, listing
 from testbed.display.parts import scenario_yaml
 from testbed.report import overview
+from testbed.report.glossary import glossary
 from testbed.report.overview import presenters
 
 SETTING = Text(
@@ -29,10 +30,14 @@ def first_screen(run: Run) -> list[Element]:
     charts = charts_of(run)
     elements: list[Element] = [Answer(said)] if said else []
     elements += [Findings(warned)] if warned else []
+    after_the_answer = len(elements)
     elements += [charts[name] for name in overview.main_figures(run) if name in charts][:1]
     elements += overview.headline_tables(run)
     if rest := [each for each in overview.findings(run)[len(warned) :] if not each.background]:
         elements += [Heading("Findings"), Findings(rest)]
+    cells = [cell for table in overview.headline_tables(run) for row in (table.header, *table.rows) for cell in row]
+    words = [said, *cells, *(f"{each.subject} {each.text}" for each in (*warned, *rest))]
+    elements.insert(after_the_answer, Aside(glossary(" ".join(words))))
     return elements
 
 

@@ -8,9 +8,6 @@ from testbed.display.blocks import Finding, Table
 from testbed.display.presenter import Presenter
 from testbed.studies.registry import problems, results_of
 
-SYMBOLS = (
-    "A click needs both exposure and relevance: θ is the chance that a user sees an item, and γ that they like it."
-)
 SENTENCES = 3
 
 

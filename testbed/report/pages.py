@@ -14,7 +14,6 @@ import typst
 
 from testbed.display.blocks import Chart, Element, Findings, Formula, Table
 from testbed.display.layout import MAX_HEIGHT, height_of
-from testbed.report.overview import SYMBOLS
 
 FORMULA_PAGE = "#set page(width: auto, height: auto, margin: 4pt, fill: none)\n#set text(size: 12pt)\n"
 PAGES = jinja2.Environment(loader=jinja2.PackageLoader("testbed.report"), autoescape=True, trim_blocks=True)
@@ -56,7 +55,7 @@ class Document:
         return PAGES.get_template(template).render(self._head() | {"blocks": entries, "settings": settings})
 
     def _head(self) -> dict[str, Any]:
-        return {"title": self.title, "subtitle": self.subtitle, "symbols": SYMBOLS}
+        return {"title": self.title, "subtitle": self.subtitle}
 
     def _numbered(self) -> list[tuple[Element, str]]:
         counts = Counter[str]()

@@ -4,7 +4,8 @@ import textwrap
 
 from testbed.core.finished import Run
 from testbed.display.blocks import Table
-from testbed.report.overview import SYMBOLS, answer, findings, headline_tables, presenters
+from testbed.report.glossary import glossary
+from testbed.report.overview import answer, findings, headline_tables, presenters
 
 WIDTH = 110
 
@@ -16,8 +17,7 @@ def summary(run: Run) -> str:
     ]
     parts = [textwrap.fill(answer(run), WIDTH, break_long_words=False, break_on_hyphens=False), "\n".join(notes)]
     parts += [*map(_plain_table, headline_tables(run)), "\n".join(sentences)]
-    if set("θγ") & set("".join(parts)):
-        parts.insert(1, SYMBOLS)
+    parts.insert(1, textwrap.fill(glossary(" ".join(parts)), WIDTH))
     return "\n\n".join(part for part in parts if part)
 
 

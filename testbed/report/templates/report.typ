@@ -16,7 +16,7 @@
 
 #text(size: 20pt, weight: "bold", report.title)
 #v(-1em)
-#text(size: 9.5pt, fill: luma(80))[#report.subtitle \ #report.symbols]
+#text(size: 9.5pt, fill: luma(80))[#report.subtitle]
 
 #let caption(entry) = [*#entry.number* #entry.caption]
 
@@ -40,6 +40,7 @@
 #for entry in report.blocks {
   if entry.type == "heading" { heading(entry.text) }
   else if entry.type == "text" { par(entry.text) }
+  else if entry.type == "aside" { par(text(size: 9.5pt, fill: luma(80), entry.text)) }
   else if entry.type == "answer" { par(text(size: 13pt, entry.text)) }
   else if entry.type == "code" {
     // Line by line, because Typst gives up on a paragraph with some hundred long words.
