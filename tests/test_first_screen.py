@@ -7,6 +7,7 @@ from helpers import run
 
 from testbed.display.blocks import Findings
 from testbed.report.outline import first_screen, outline
+from testbed.report.overview import headline_tables
 from testbed.report.terminal import summary
 
 
@@ -32,3 +33,12 @@ def test_the_abbreviations_in_use_are_spelled_out(both):
     for text in " ".join(summary(both._run).split()), first_screen(both._run)[1].text:
         assert all(words in text for words in ("inverse propensity", "matrix factorisation", "normalised discounted"))
         assert "doubly robust" not in text
+
+
+def test_a_loops_table_gives_the_share_of_items_that_its_opening_quotes():
+    feedback = {"rounds": 2, "replications": 2, "slate": 2, "exploration": 0.5, "models": ["popularity", "click_rate"]}
+    results = run({"world": {"users": 80, "items": 20}, "feedback": feedback})
+    (table,) = headline_tables(results._run)
+    shares = [row[table.header.index("Share of items it recommends")].split(" ±")[0] for row in table.rows]
+    assert all(share in results.answer.partition("In the end")[2] for share in shares)
+    assert results.feedback.query("metric == 'coverage'")["mean"].min() > 0.9

@@ -20,11 +20,11 @@ from testbed.studies.feedback.result import FeedbackResult
 
 METRICS = {
     "clicks": "Clicks a user",
-    "own_coverage": "Coverage without random slates",
+    "own_coverage": "Share of items it recommends",
     "first_clicks": "First-time clicks",
     "regret": "Regret",
     "ndcg": "nDCG",
-    "coverage": "Coverage",
+    "coverage": "Share shown, with random slates",
     "gini": "Gini of exposure",
     "similarity": "Similarity of slates",
 }
@@ -33,8 +33,8 @@ AUDIT_PANELS = 6
 DEFINITIONS = (
     "Clicks are those that a round's policy expects, and first-time clicks those on an item that the user had not "
     "clicked before. Regret is how many more a ranking by γ without random slates would get. nDCG is of the model's "
-    "own order of the items that it may show, down to the slate's length. Coverage is the share of items in some slate "
-    "of that round, the Gini is of the items' total θ, and similarity is the share of a slate that two users have in "
+    "own order of the items that it may show, down to the slate's length. The shares of items are of those in some "
+    "slate of that round, the Gini is of the items' total θ, and similarity is the share of a slate that two users have in "
     "common."
 )
 
@@ -62,16 +62,13 @@ class FeedbackPresenter(Presenter[FeedbackResult]):
     def headline(self) -> Iterator[Table]:
         rows = self.result.here("feedback")
         totals = self.result.totals
-        metrics = ["regret", "ndcg", "coverage", "gini"]
+        metrics = ["regret", "ndcg", "own_coverage", "gini"]
         has_repeats = self.result.repeats and "first_clicks" in totals
         last = rows[rows["round"] == rows["round"].max()].set_index(["model", "metric"])
         body = [
             [self._name(row.model), _all_clicks(row.clicks, row.ci_high - row.clicks)]
             + ([_all_clicks(row.first_clicks, row.first_clicks_high - row.first_clicks)] if has_repeats else [])
-            + [
-                with_margin(score["mean"], max(score.ci_high - score["mean"], score["mean"] - score.ci_low))
-                for _, score in last.loc[row.model].loc[metrics].iterrows()
-            ]
+            + [_last_round(metric, score) for metric, score in last.loc[row.model].loc[metrics].iterrows()]
             for row in totals.itertuples()
         ]
         caption = (
@@ -176,6 +173,13 @@ class FeedbackPresenter(Presenter[FeedbackResult]):
             caption += f" The first {len(shown)} of {len(cases)} panels are shown."
         alt = "Curves of each estimator's bias over the rounds."
         return Chart("feedback_audit", caption, alt, Panels(len(shown), 3, 2.1), plot, self._legend(rows))
+
+
+def _last_round(metric: str, score: pd.Series) -> str:
+    margin = max(score.ci_high - score["mean"], score["mean"] - score.ci_low)
+    if metric != "own_coverage":
+        return with_margin(score["mean"], margin)
+    return percent(score["mean"]) + (f" ± {percent(margin)}" if margin >= 0 else "")
 
 
 def _all_clicks(mean: float, margin: float) -> str:
