@@ -6,7 +6,7 @@ import pytest
 from helpers import run
 
 from testbed.display.blocks import Findings
-from testbed.report.outline import first_screen, outline
+from testbed.report.outline import charts_of, first_screen, outline
 from testbed.report.overview import headline_tables
 from testbed.report.terminal import summary
 
@@ -42,3 +42,13 @@ def test_a_loops_table_gives_the_share_of_items_that_its_opening_quotes():
     shares = [row[table.header.index("Share of items it recommends")].split(" ±")[0] for row in table.rows]
     assert all(share in results.answer.partition("In the end")[2] for share in shares)
     assert results.feedback.query("metric == 'coverage'")["mean"].min() > 0.9
+
+
+@pytest.mark.parametrize(
+    ("impressions", "quantity", "most"), [(True, "Clicks on", 30), (False, "Users who clicked", 3)]
+)
+def test_the_long_tail_draws_what_its_caption_says(impressions, quantity, most):
+    log = pd.DataFrame({"request": np.arange(60) // 2, "user": np.arange(60) // 20, "item": np.arange(60) % 2})
+    results = run({"data": {"train": log.assign(click=log.item), "impressions": impressions}})
+    assert results.figure("long_tail").axes[0].lines[0].get_ydata().max() == most
+    assert charts_of(results._run)["long_tail"].caption.startswith(f"{quantity} each item")

@@ -34,10 +34,13 @@ class DescriptionPresenter(Presenter[Result]):
         if notes := self.notes():
             yield Heading("The data")
             yield from map(Text, notes)
-            caption = f"Clicks on each item in the training file{run.where('long_tail')}."
+            # Runs of earlier versions lack the column, and counted users.
+            counts_repeats = "counts_repeats" in tail and tail.counts_repeats.all()
+            quantity = "Clicks on" if counts_repeats else "Users who clicked"
+            caption = f"{quantity} each item in the training file{run.where('long_tail')}."
 
             def plot(grid: list[Axes]) -> None:
-                _plot_tail(grid[0], tail, "Clicks")
+                _plot_tail(grid[0], tail, quantity.removesuffix(" on"))
 
             yield Chart("long_tail", caption, "Clicks by item rank.", Panels(1, 1, 1.7), plot)
         if "world" in run.tables:

@@ -42,8 +42,11 @@ def describe(source: Source) -> Tables:
     if not source.data:
         return profile(source.world()) | guesses
     loaded = source.dataset
+    clicks = item_clicks(loaded.observed.clicks)
+    if log := loaded.log:
+        clicks = np.bincount(log.items, log.counts * log.clicks, len(clicks)).astype(int)
     return guesses | {
         "data": pd.DataFrame({"note": loaded.notes}),
         "protocol": pd.DataFrame([asdict(protocol_note(loaded))]),
-        "long_tail": long_tail(np.sort(item_clicks(loaded.observed.clicks))[::-1]),
+        "long_tail": long_tail(np.sort(clicks)[::-1]).assign(counts_repeats=bool(loaded.log)),
     }
