@@ -165,7 +165,7 @@ class AdvicePresenter(Presenter[AdviceResult]):
 
     def _chart(self) -> Chart:
         rows = self.result.scores
-        names = [self.run.title(label) for label in rows.model]
+        names = [marked(self.run.title(row.model), [self._given(row)]) for row in rows.itertuples()]
 
         def plot(grid: list[Axes]) -> None:
             (axes,) = grid
@@ -179,7 +179,7 @@ class AdvicePresenter(Presenter[AdviceResult]):
 
         caption = (
             f"How well each way to train ranks{self.run.where('advice')}, with 95% intervals. "
-            f"It is estimated from {self._rows}."
+            f"It is estimated from {self._rows}.{marks_key([self._given(row) for row in rows.itertuples()])}"
         )
         panels = Panels(1, 1, canvas.rows_height(names, 0.25))
         return Chart("advice", caption, "Each model's estimated DCG.", panels, plot)
