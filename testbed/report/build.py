@@ -34,7 +34,7 @@ def report_files(run: Run, cores: int = 1) -> dict[str, bytes]:
         f"tables/{element.name}.tex": latex_bytes(element, title) for element in elements if isinstance(element, Table)
     }
     pictures = {id(chart): by_kind["svg"] for chart, by_kind in zip(charts + variants, drawn, strict=True)}
-    document = pages.Document(title, subtitle(run), elements, pictures, settings, others)
+    document = pages.Document(title, subtitle(run), elements, pictures, settings, others, len(run.points))
     files |= {"report.pdf": document.pdf(), "report.html": document.html().encode()}
     return files | {name: content for presenter in presenters(run) for name, content in presenter.files().items()}
 

@@ -15,7 +15,8 @@ import typst
 from testbed.display.blocks import Chart, Element, Findings, Formula, Table
 from testbed.display.layout import MAX_HEIGHT, height_of
 
-FORMULA_PAGE = "#set page(width: auto, height: auto, margin: 4pt, fill: none)\n#set text(size: 12pt)\n"
+# A browser that darkens the page leaves pictures alone, so black type needs its own white.
+FORMULA_PAGE = "#set page(width: auto, height: auto, margin: 4pt, fill: white)\n#set text(size: 12pt)\n"
 PAGES = jinja2.Environment(loader=jinja2.PackageLoader("testbed.report"), autoescape=True, trim_blocks=True)
 
 
@@ -34,6 +35,7 @@ class Document:
     pictures: dict[int, bytes]
     settings: dict[int, str] = field(default_factory=dict)
     others: dict[int, list[Element]] = field(default_factory=dict)
+    points: int = 1
 
     def pdf(self) -> bytes:
         files = {f"{each.name}.svg": self.pictures[id(each)] for each in self.blocks if isinstance(each, Chart)}
@@ -52,7 +54,9 @@ class Document:
             }
             entries.append(self._with_picture(element) | {"number": number, "variants": variants})
         settings = self.settings if any(self.others.values()) else {}
-        return PAGES.get_template(template).render(self._head() | {"blocks": entries, "settings": settings})
+        return PAGES.get_template(template).render(
+            self._head() | {"blocks": entries, "settings": settings, "points": self.points}
+        )
 
     def _head(self) -> dict[str, Any]:
         return {"title": self.title, "subtitle": self.subtitle}
