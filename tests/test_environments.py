@@ -129,7 +129,7 @@ def test_the_guard_sees_the_limits_of_its_own_cgroup_and_those_above(tmp_path, m
 
 
 def test_the_documented_dask_workers_are_not_held_to_a_share_of_memory():
-    workers = re.findall(r"dask worker .*", (ROOT / "docs/performance.md").read_text("utf-8"))
+    workers = re.findall(r"dask worker .*", (ROOT / "docs/long-runs.md").read_text("utf-8"))
     assert workers
     assert all("--memory-limit 0" in worker for worker in workers)
 
