@@ -20,6 +20,11 @@ BROWSERS = "chromium", "chromium-browser", "google-chrome"
 LABELS = ["<script>alert(1)</script>", "$x^2", "#panic()", "50%_a&b", "=1+1", "../x", "$a$ \\frac", "_under", "NA"]
 LABELS += ["a very long label that goes on and on about what this estimator does", "x" * 60]
 ESTIMATORS = [{"kind": "clipped_ips", "floor": (n + 1) / 20, "label": label} for n, label in enumerate(LABELS)]
+CORNERS_OF_FORMULAS = """[...document.querySelectorAll('.formula')].map(image => {
+    const context = document.createElement('canvas').getContext('2d');
+    context.drawImage(image, 0, 0);
+    return [...context.getImageData(1, 1, 1, 1).data];
+})"""
 AWKWARD = {
     "name": "../<b>$x^2 #panic()",
     "world": {"users": 40, "items": 20},
@@ -127,6 +132,13 @@ class TestAwkwardRun:
             page.on("request", lambda request: requests.append(request.url))
             page.goto((folder / "report.html").as_uri())
             assert page.evaluate("document.documentElement.scrollWidth") <= width
+            if width < 400:
+                page.evaluate("document.querySelectorAll('details').forEach(each => each.open = true)")
+                boxes = "[...document.querySelectorAll('.wide, pre')]"
+                assert page.evaluate(f"{boxes}.filter(box => box.scrollWidth > box.clientWidth + 1).length") == 0
+            # A formula brings its own white, so a darkened page cannot hide it.
+            assert page.evaluate(CORNERS_OF_FORMULAS) == [[255, 255, 255, 255]] * page.locator(".formula").count()
+            assert "of 4 settings;" in page.locator("#choice").inner_text()
             images = page.evaluate("[...document.images].map(image => [image.alt.length, image.naturalWidth])")
             assert page.locator("h1").inner_text() == AWKWARD["name"]
         assert len(images) > 10
@@ -163,7 +175,7 @@ class TestAwkwardRun:
 
     def test_the_answer_comes_first_then_one_figure_and_the_table(self, folder):
         body = re.sub(r"base64,[^\"]*", "", (folder / "report.html").read_text("utf-8")).partition("<body")[2]
-        marks = ["θ is the chance", 'class="answer"', "Figure 1.", "Table 1.", ">Findings</h2>", "Figure 2."]
+        marks = ['class="answer"', "θ is the chance", "Figure 1.", "Table 1.", ">Findings</h2>", "Figure 2."]
         assert [body.index(mark) for mark in marks] == sorted(body.index(mark) for mark in marks)
         assert body.index("θ") == body.index("θ is the chance")
         assert "world.exposure" not in body.partition("How to reproduce</h2>")[0]
