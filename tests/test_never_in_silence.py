@@ -82,7 +82,7 @@ def test_a_test_file_need_not_have_the_columns_that_describe_the_log(named):
 
 @pytest.mark.parametrize("threshold", [None, 1])
 def test_where_minus_one_may_be_a_click_the_cure_does_not_invert_the_labels(threshold):
-    with pytest.raises(InputError, match="only −1 or 0.*`clicks: -1`") as refusal:
+    with pytest.raises(InputError, match=r"only −1 or 0.*`clicks: -1`") as refusal:
         read_log(LOG.assign(click=-LOG.click), threshold)
     assert "threshold" not in str(refusal.value)
     assert clicked(read_log(LOG.assign(click=-LOG.click), clicks=-1)) == clicked(read_log(LOG))

@@ -114,7 +114,7 @@ def load(reference: str, folder: Path) -> tuple[object, Plugin | None]:
 
 
 def _local_files(name: str, folder: Path) -> list[Path]:
-    """The module and whatever it imports from the same folder. Python's own `modulefinder` needs every `__init__.py`."""
+    """The module and whatever it imports from the same folder. Python's `modulefinder` needs every `__init__.py`."""
     files: list[Path] = []
     waiting = [name.split(".")]
     while waiting:

@@ -34,8 +34,8 @@ DEFINITIONS = (
     "Clicks are those that a round's policy expects, and first-time clicks those on an item that the user had not "
     "clicked before. Regret is how many more a ranking by γ without random slates would get. nDCG is of the model's "
     "own order of the items that it may show, down to the slate's length. The shares of items are of those in some "
-    "slate of that round, the Gini is of the items' total θ, and similarity is the share of a slate that two users have in "
-    "common."
+    "slate of that round, the Gini is of the items' total θ, and similarity is the share of a slate that two users "
+    "have in common."
 )
 
 
