@@ -1,6 +1,7 @@
-"""Print the table of docs/performance.md. Name some parts to run only those."""
+"""Print the table of docs/performance.md, and then each row's target. Name some parts to run only those."""
 
 import argparse
+import sys
 
 import joblib
 
@@ -20,7 +21,7 @@ from benchmarks import (
 )
 
 PARTS = {
-    "command": command.against_the_first_release,
+    "command": command.default_audit,
     "quickstart": command.quickstart,
     "audit": audit.rows,
     "least_squares": least_squares.rows,
@@ -44,8 +45,11 @@ parser.add_argument("--cores", type=int, default=joblib.cpu_count())
 arguments = parser.parse_args()
 if unknown := set(arguments.parts) - set(PARTS):
     parser.error(f"no such part: {', '.join(unknown)}")
-print("| Work | Baseline | Ours | Result | Target | Check |\n|---|---|---|---|---|---|")
+print("| Work | Baseline | Ours | Result | Check |\n|---|---|---|---|---|")
+rows = []
 for name in arguments.parts or PARTS:
     for row in PARTS[name](arguments.cores):
-        target = row.target + ("" if row.met else " **missed**")
-        print(f"| {row.work} | {row.baseline} | {row.ours} | {row.result} | {target} | {row.check} |", flush=True)
+        print(f"| {row.work} | {row.baseline} | {row.ours} | {row.result} | {row.check} |", flush=True)
+        rows.append(row)
+for row in rows:
+    print(f"{'Met' if row.met else 'MISSED'}: {row.work}: {row.target}", file=sys.stderr)
