@@ -206,3 +206,62 @@ def test_compare_sees_a_change_in_any_array():
 def test_an_argument_of_the_wrong_type_is_named(call, name):
     with pytest.raises(InputError, match=f"`{name}` is of type .*Give"):
         call()
+
+
+RATINGS = pd.DataFrame(
+    np.random.default_rng(0).integers(0, 6, (9, 7)), pd.Index([31, 4, 15, 9, 26, 5, 35, 8, 97]), list("abcdefg")
+)
+LIKED = {(str(user), item) for (user, item), stars in RATINGS.stack().items() if stars >= 4}
+
+
+def read_matrix(source, **form):
+    return read_log(source, threshold=4, layout="matrix", **form)
+
+
+@pytest.mark.parametrize("name", [None, "account", "user"])
+def test_a_matrix_that_pandas_saved_as_parquet_keeps_its_ids(tmp_path, name):
+    RATINGS.rename_axis(name).to_parquet(tmp_path / "ratings.parquet")
+    assert clicked(read_matrix(tmp_path / "ratings.parquet")) == LIKED
+
+
+def test_a_matrix_may_have_row_numbers_before_its_ids(tmp_path):
+    RATINGS.reset_index(names="user").to_csv(tmp_path / "ratings.csv")
+    assert clicked(read_matrix(tmp_path / "ratings.csv", header=True)) == LIKED
+    with pytest.raises(InputError, match="`header: true`"):
+        read_matrix(tmp_path / "ratings.csv")
+
+
+def test_the_index_of_a_matrix_is_not_dropped_in_silence():
+    with pytest.warns(UserWarning, match="its index was ignored"):
+        read_matrix(RATINGS)
+    assert clicked(read_matrix(RATINGS.reset_index(names="user"))) == LIKED
+
+
+@pytest.mark.parametrize(
+    ("table", "axis"),
+    [
+        (RATINGS.assign(Gesamtergebnis=RATINGS.sum(axis=1)), "column"),
+        (RATINGS.assign(All=RATINGS.mean(axis=1)), "column"),
+        (pd.concat([RATINGS, RATINGS.sum().to_frame("Summe").T]), "row"),
+        (pd.concat([RATINGS, RATINGS.mean().to_frame("Grand Total").T]), "row"),
+    ],
+)
+def test_totals_are_not_read_as_ratings(tmp_path, table, axis):
+    table.to_csv(tmp_path / "ratings.csv")
+    with pytest.raises(InputError, match=f"the last {axis} holds totals"):
+        read_matrix(tmp_path / "ratings.csv", header=True)
+
+
+@pytest.mark.parametrize(
+    ("table", "saving", "question"),
+    [
+        (RATINGS, {"header": False}, "user ids"),
+        (RATINGS.reset_index(drop=True), {"header": False}, "user ids"),
+        (RATINGS.set_axis(range(1, 10)), {"index_label": False, "sep": " "}, "user ids"),
+        (RATINGS.set_axis(range(1, 8), axis=1), {"index": False}, "item ids"),
+    ],
+)
+def test_ids_are_not_read_as_ratings(tmp_path, table, saving, question):
+    table.to_csv(tmp_path / "ratings.csv", **saving)
+    with pytest.raises(InputError, match=f"{question} or ratings"):
+        read_matrix(tmp_path / "ratings.csv")

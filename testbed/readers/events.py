@@ -33,12 +33,12 @@ from testbed.readers.columns import (
 from testbed.readers.context import Context, holds_dates, read_context, read_times
 from testbed.readers.files import InputFile
 from testbed.readers.formats import ClickFormat, LogFormat
+from testbed.readers.grids import GAPS, LARGEST_RATING, id_columns, refuse_totals, refuse_unnamed_ids
 from testbed.readers.layout import is_number
 from testbed.readers.lists import Lists, json_lists, text_lists
-from testbed.readers.matrices import has_row_names, read_npy
+from testbed.readers.matrices import read_npy
 from testbed.readers.tables import Sheet, read_table, spelled
 
-LARGEST_RATING = 10
 CLICK_WORDS = {"1", "y", "t", "click", "clicked", "like", "liked"}
 
 
@@ -177,17 +177,23 @@ def _from_matrix(file: InputFile, values: Array | sparse.coo_array, source: str)
 
 
 def _from_grid(file: InputFile, table: Sheet, form: LogFormat, holds_scores: bool) -> Events:
-    first = 1 if table.header and has_row_names(table) else 0
-    matrix = np.column_stack([table.numbers(index) for index in range(first, len(table.columns))])
+    labels = id_columns(table)
+    rated = [index for index in range(len(table.columns)) if index not in labels]
+    if not rated:
+        raise InputError(f"{file} has ids but no column of ratings. Give a column for each item, or remove `layout`.")
+    matrix = np.column_stack([table.numbers(index, GAPS) for index in rated])
     if form.layout is None and matrix.max(initial=0) > LARGEST_RATING:
         raise InputError(
             f"{file}, {table.place(0)}: {matrix.shape[1]} columns of numbers and no header. Is it a matrix or a "
             "log? Set `layout` to matrix or lists, or name the columns, as in `columns: {user: 1, item: 2}`."
         )
-    names = (table.header or [])[first:]
-    precision = _precision(table, first)
-    if first:
-        user_ids, users = _read_ids(table, 0)
+    names = [table.header[index] for index in rated] if table.header else []
+    precision = _precision(table, rated[0])
+    if not holds_scores:
+        refuse_totals(table, matrix, (table.row(len(table) - 1)[labels[-1]] if labels else "", "".join(names[-1:])))
+        refuse_unnamed_ids(table, matrix, form.header is None and not table.header, not labels)
+    if labels:
+        user_ids, users = _read_ids(table, labels[-1])
         item_ids, items = _encode(pa.chunked_array([names]))
         rows, columns = np.nonzero((matrix != 0) | holds_scores)
         description = f"{table.description}; a matrix with ids in its header and first column, and 0 for no rating"
@@ -195,6 +201,11 @@ def _from_grid(file: InputFile, table: Sheet, form: LogFormat, holds_scores: boo
         return Events(file.name, description, *cells, precision=precision)
     guess = "it was taken for a matrix with a row per user. Confirm with `layout: matrix`, or name a log's `columns`."
     guesses = (guess,) if form.layout is None and file.suffix != ".ascii" else ()
+    if file.lost_index:
+        guesses = (
+            'its index was ignored, and ids are counted from 0. Call reset_index(names="user") to keep its ids, or '
+            "to_numpy() to confirm.",
+        )
     return replace(
         _from_matrix(file, matrix, table.description), column_names=names, precision=precision, guesses=guesses
     )

@@ -49,6 +49,8 @@ class InputFile:
     content: bytes | None = field(default=None, compare=False, repr=False)
     # The files of a Parquet folder, which travels as one Parquet file.
     parts: tuple[Path, ...] = field(default=(), compare=False, repr=False)
+    # A DataFrame's own index is not stored, which matters only where it names the rows of a matrix.
+    lost_index: bool = field(default=False, repr=False)
 
     def __str__(self) -> str:
         return self.name
@@ -125,7 +127,9 @@ def as_input(source: Any, folder: Path | None = None) -> InputFile:
         raise InputError(
             f"Expected the path of a file (or, from Python, numbers or a DataFrame), but got {source!r:.60}."
         )
-    return InputFile(name, hashlib.sha256(buffer.getvalue()).hexdigest(), content=buffer.getvalue())
+    content = buffer.getvalue()
+    lost_index = isinstance(source, pd.DataFrame) and not source.index.equals(pd.RangeIndex(len(source)))
+    return InputFile(name, hashlib.sha256(content).hexdigest(), content=content, lost_index=lost_index)
 
 
 def _locate(name: str, folder: Path) -> InputFile:

@@ -57,6 +57,8 @@ class Sheet:
     place: Callable[[int], str]
     titles: list[tuple[int, list[str]]]
     is_text: bool = True
+    # The columns in which pandas stored an index.
+    pandas_index: tuple[int, ...] = ()
 
     def __len__(self) -> int:
         return len(self.columns[0])
@@ -188,7 +190,10 @@ def _read_typed(file: InputFile, description: str, read: Callable[[pa.BufferRead
     if not table.num_rows or not table.num_columns:
         raise InputError(f"{file} is empty. Give a file with at least one row of data.")
     columns = [_as_plain_values(column) for column in table.columns]
-    return Sheet(file.name, columns, table.column_names, description, lambda row: f"row {row + 1}", [], is_text=False)
+    names = table.column_names
+    stored_index = (table.schema.pandas_metadata or {}).get("index_columns", [])
+    index = tuple(place for place, name in enumerate(names) if name in stored_index)
+    return Sheet(file.name, columns, names, description, lambda row: f"row {row + 1}", [], False, index)
 
 
 def _as_plain_values(column: pa.ChunkedArray) -> pa.ChunkedArray:
