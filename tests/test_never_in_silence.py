@@ -11,6 +11,7 @@ import testbed
 from testbed import InputError
 from testbed.data import read_log
 from testbed.metrics import UserMetric
+from testbed.models import Scores
 from testbed.protocols.dataset import load
 from testbed.protocols.options import Data
 
@@ -265,3 +266,14 @@ def test_ids_are_not_read_as_ratings(tmp_path, table, saving, question):
     table.to_csv(tmp_path / "ratings.csv", **saving)
     with pytest.raises(InputError, match=f"{question} or ratings"):
         read_matrix(tmp_path / "ratings.csv")
+
+
+@pytest.mark.parametrize("first", [0, 1])
+def test_ranks_under_another_name_are_not_reversed_in_silence(first):
+    ranks = pd.DataFrame({"user": 0, "item": [0, 1, 2], "place": first + np.array([1, 0, 2])})
+    with pytest.raises(InputError, match="`rank` if the lowest is"):
+        Scores(path=ranks)
+    assert "count up like ranks" in Scores(path=ranks, columns={"value": "place"}).guesses()[0]
+    assert not Scores(path=ranks.assign(place=[1, 7, 3]), columns={"value": "place"}).guesses()
+    assert not Scores(path=ranks.rename(columns={"place": "score"})).guesses()
+    assert Scores(path=ranks.rename(columns={"place": "rank"})).fit(np.eye(1, 3)).scores().argmax() == 1
