@@ -277,3 +277,15 @@ def test_ranks_under_another_name_are_not_reversed_in_silence(first):
     assert not Scores(path=ranks.assign(place=[1, 7, 3]), columns={"value": "place"}).guesses()
     assert not Scores(path=ranks.rename(columns={"place": "score"})).guesses()
     assert Scores(path=ranks.rename(columns={"place": "rank"})).fit(np.eye(1, 3)).scores().argmax() == 1
+
+
+def test_ids_that_lost_their_zeros_in_one_file_are_warned_of():
+    users = ["07", "10", "11", "12"]
+    train = pd.DataFrame({"user": users, "item": list("abca")})
+    test = pd.DataFrame({"user": users * 2, "item": list("bcab") + list("cabc"), "click": [1] * 4 + [0] * 4})
+    stripped = test.astype({"user": int})
+    assert not load(Data(train=train, test=test)).guesses
+    assert "user '7' does not match '07'" in load(Data(train=train, test=stripped)).guesses[0]
+    scores = {"kind": "scores", "path": stripped.rename(columns={"click": "score"}), "top_n": True}
+    with pytest.warns(UserWarning, match="user '7' does not match '07' of the data"):
+        run({"data": {"train": train, "test": test}, "benchmark": {"models": scores, "metrics": "dcg@1"}})

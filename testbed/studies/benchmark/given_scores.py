@@ -9,6 +9,7 @@ from testbed.protocols.log_splits import data_split
 from testbed.protocols.scoring import Scoring, require_scores
 from testbed.protocols.source import Source
 from testbed.protocols.splits import Split, split_before_clicks
+from testbed.readers.scores import read_scores
 
 
 def why_no_scores(model: Model, source: Source, scoring: Scoring) -> str | None:
@@ -67,15 +68,17 @@ def _coverage_warnings(model: Scores, source: Source, scoring: Scoring, drawn: S
         wholly += int(((needed > 0) & (given == 0)).sum())
     if users and wholly == users:
         raise InputError("No score is for a candidate. Give scores with the data's ids.")
+    events = read_scores(model.path, model.log_format())
+    guesses = model.guesses() + events.lost_zeros(split.observed.user_ids, split.observed.item_ids, "the data")
     if model.top_n and cut_short:
         text = (
             f"{cut_short:,} of {users:,} users have fewer than {depth} scored candidates, so their lists end in ties."
         )
-        return (*model.guesses(), f"{model.path}: {text} Give longer lists, or lower the metrics' cut-off.")
+        return (*guesses, f"{model.path}: {text} Give longer lists, or lower the metrics' cut-off.")
     if not partly or model.top_n:
-        return model.guesses()
+        return guesses
     return (
-        *model.guesses(),
+        *guesses,
         f"{model.path}: {partly:,} of {users:,} users have candidates without a score, and {wholly:,} have no score at "
         "all. Those candidates rank last, tied. Confirm with `top_n: true` if these are top-N lists.",
     )
