@@ -289,3 +289,11 @@ def test_ids_that_lost_their_zeros_in_one_file_are_warned_of():
     scores = {"kind": "scores", "path": stripped.rename(columns={"click": "score"}), "top_n": True}
     with pytest.warns(UserWarning, match="user '7' does not match '07' of the data"):
         run({"data": {"train": train, "test": test}, "benchmark": {"models": scores, "metrics": "dcg@1"}})
+
+
+def test_thousands_points_are_not_read_as_decimals(tmp_path):
+    (tmp_path / "scores.csv").write_text("user;item;score\n0;0;526\n0;1;1.839\n")
+    with pytest.raises(InputError, match=r"line 3, column 'score': '1\.839' may have a thousands point"):
+        Scores(path=tmp_path / "scores.csv")
+    (tmp_path / "scores.csv").write_text("user;item;score\n0;0;526.000\n0;1;1.839\n")
+    assert Scores(path=tmp_path / "scores.csv").fit(np.eye(1, 2)).scores().tolist() == [[526, 1.839]]

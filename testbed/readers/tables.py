@@ -134,7 +134,18 @@ class Sheet:
             readable = pc.match_substring_regex(column, f"^(?:{NUMBER.pattern})$")
             values = pc.if_else(readable, column, "nan").cast(pa.float64()).to_numpy()
         self.require(np.isfinite(values), index, f"is not a number. {cure}")
+        if _is_text(column) and 100 <= np.abs(values).max(initial=0) < 1000:
+            self._refuse_thousands_points(index)
         return values
+
+    def _refuse_thousands_points(self, index: int) -> None:
+        """Beside 526, the cell 1.839 may be the larger."""
+        whole, grouped = (
+            pc.match_substring_regex(self.columns[index], pattern).to_numpy()
+            for pattern in (r"^[+-]?\d+$", r"^[+-]?[1-9]\d{0,2}\.\d{3}$")
+        )
+        if whole.any() and (whole | grouped).all():
+            self.require(whole, index, "may have a thousands point. Remove those, or give every number its decimals.")
 
     def _without_decimal_commas(self, index: int) -> pa.ChunkedArray:
         column = self.columns[index]
