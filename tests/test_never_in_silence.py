@@ -297,3 +297,16 @@ def test_thousands_points_are_not_read_as_decimals(tmp_path):
         Scores(path=tmp_path / "scores.csv")
     (tmp_path / "scores.csv").write_text("user;item;score\n0;0;526.000\n0;1;1.839\n")
     assert Scores(path=tmp_path / "scores.csv").fit(np.eye(1, 2)).scores().tolist() == [[526, 1.839]]
+
+
+@pytest.mark.parametrize(
+    ("column", "key", "warning"),
+    [
+        ({"display_pos": [1, 2, 1, 1]}, "position", "'display_pos' went unused"),
+        ({"time": "31/03/2024"}, "time", "the checks that need times were left out"),
+    ],
+)
+def test_impressions_do_not_lose_a_column_in_silence(column, key, warning):
+    log = LOG.assign(request=[1, 1, 2, 3], **column)
+    assert warning in " ".join(load(Data(train=log)).guesses)
+    assert not load(Data(train=log, columns={key: "none"})).guesses

@@ -30,6 +30,7 @@ TIME_NAMES = {"time", "timestamp", "ts", "datetime", "eventtime", "timems", "dat
 HEADER_ROWS = 10
 FEEDBACK_NAME = re.compile("rating|star|score|grade|vote|feedback")
 CONTEXT_NAME = re.compile("position|^pos$|rank|slot|time|date|hour|day|month|request|session|random|rand$|explor")
+POSITION_NAME = re.compile(r"(?i)position|(?<![a-z])(pos|rank|slot)(?![a-z])")
 NO_CLICK_WORDS = {"impression", "impressions", "shown", "skip", "skipped", "ignored", "dislike", "disliked"}
 NO_NAME = re.compile(r"(?i:[+-]?(nan|n/?a|null|none|inf))|#[A-Z/0]+[!?]|#N/A")
 # As Python prints a list, or as MIND writes one: N12-1 N7-0 N30-0.

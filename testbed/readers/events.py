@@ -3,7 +3,6 @@
 import io
 import zipfile
 from collections.abc import Iterable
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from uuid import UUID
@@ -18,6 +17,7 @@ from testbed.core.arrays import Array
 from testbed.core.errors import InputError, printable
 from testbed.readers.columns import (
     CONTEXT,
+    POSITION_NAME,
     TIME_NAMES,
     Columns,
     assign_roles,
@@ -240,15 +240,17 @@ def _from_log(table: Sheet, form: LogFormat, holds_scores: bool, clicks: tuple[s
     if wants_time and (index := find(table, "columns.time", form.columns.time, TIME_NAMES)) is not None:
         roles["time"] = index
     times = None
+    guesses = []
     if (context or impressions) and not by_time:
-        # Only the checks of the log want these, and they say when they had none.
-        with suppress(InputError):
+        # Only the checks of the log want these, so the rest can go on without them.
+        try:
             if (index := find(table, "columns.time", form.columns.time, TIME_NAMES)) is not None:
                 times = read_times(table, index)
                 roles["time"] = index
+        except InputError as error:
+            guesses.append(f"the checks that need times were left out; `columns.time: none` confirms that. {error}")
     names = [f"'{name}'" for name in table.header or []] or [f"column {n + 1}" for n in range(len(table.columns))]
     parts = [table.description, ", ".join(f"{role} = {names[index]}" for role, index in roles.items())]
-    guesses = []
     unused = [index for index in range(len(names)) if index not in roles.values()]
     if by_position:
         keys = ", ".join(
@@ -293,6 +295,9 @@ def _from_log(table: Sheet, form: LogFormat, holds_scores: bool, clicks: tuple[s
         events = replace(events, values=values, value_name=title, rule=rule, precision=_precision(table, index))
     if context or impressions:
         events = replace(events, context=read_context(table, roles, guesses))
+        lacks_position = "position" not in roles and form.columns.position is None
+        if lacks_position and (idle := [names[index] for index in unused if POSITION_NAME.search(names[index])]):
+            guesses.append(f"{idle[0]} went unused. If it is the position, name it as `columns.position`, or set none.")
     elif impressions is None and "value" in roles and table.header:
         usual = CONTEXT["position"] | CONTEXT["random"]
         if idle := [names[index] for index in unused if plain(table.header[index]) in usual]:
