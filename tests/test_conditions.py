@@ -5,7 +5,7 @@ from itertools import product
 
 import numpy as np
 import pytest
-from helpers import ROOT, run
+from helpers import ROOT, run, sentences
 
 from testbed.core.finished import Run
 from testbed.core.privileges import Privileges
@@ -96,3 +96,19 @@ def test_the_smallest_error_is_a_condition_too():
     results = run({"world": world, "sweep": {"world.users": [2, 2000]}, "audit": audit | {"replications": 20}})
     assert "the smallest error is that of Naive where users = 2, and IPS where users = 2000." in results.answer
     assert results.figure_names[0] == "audit_sweep_1"
+
+
+def test_a_tie_for_the_highest_score_is_no_win():
+    models = ["popularity", {"kind": "popularity", "label": "twin"}, "random"]
+    benchmark = {"replications": 2, "models": models, "metrics": "dcg@5"}
+    scenario = {"world": {"items": 20, "exposure": {"power": 0}}, "sweep": {"world.users": [90, 99]}}
+    said = sentences(scenario | {"benchmark": benchmark})["Highest score in each setting"]
+    assert said.startswith("Popularity tied with twin in every setting")
+
+
+def test_a_bias_within_the_margin_is_not_called_undecided():
+    estimator = {"kind": "ips", "propensity": {"kind": "distorted", "scale": 1}}
+    audit = {"estimators": [estimator], "margin": 0.05, "replications": 400}
+    sweep = {"audit.estimators.ips.propensity.scale": [1.01, 3]}
+    results = run({"world": {"users": 300, "items": 30}, "audit": audit, "sweep": sweep})
+    assert "within the margin for these predictions only where IPS propensity scale = 1.01" in results.answer

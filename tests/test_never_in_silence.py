@@ -271,7 +271,7 @@ def test_ids_are_not_read_as_ratings(tmp_path, table, saving, question):
 @pytest.mark.parametrize("first", [0, 1])
 def test_ranks_under_another_name_are_not_reversed_in_silence(first):
     ranks = pd.DataFrame({"user": 0, "item": [0, 1, 2], "place": first + np.array([1, 0, 2])})
-    with pytest.raises(InputError, match="`rank` if the lowest is"):
+    with pytest.raises(ValueError, match="`rank` if the lowest is"):
         Scores(path=ranks)
     assert "count up like ranks" in Scores(path=ranks, columns={"value": "place"}).guesses()[0]
     assert not Scores(path=ranks.assign(place=[1, 7, 3]), columns={"value": "place"}).guesses()
@@ -293,7 +293,7 @@ def test_ids_that_lost_their_zeros_in_one_file_are_warned_of():
 
 def test_thousands_points_are_not_read_as_decimals(tmp_path):
     (tmp_path / "scores.csv").write_text("user;item;score\n0;0;526\n0;1;1.839\n")
-    with pytest.raises(InputError, match=r"line 3, column 'score': '1\.839' may have a thousands point"):
+    with pytest.raises(ValueError, match=r"line 3, column 'score': '1\.839' may have a thousands point"):
         Scores(path=tmp_path / "scores.csv")
     (tmp_path / "scores.csv").write_text("user;item;score\n0;0;526.000\n0;1;1.839\n")
     assert Scores(path=tmp_path / "scores.csv").fit(np.eye(1, 2)).scores().tolist() == [[526, 1.839]]

@@ -294,10 +294,12 @@ class BenchmarkResult(Result):
         return list({(each.model, each.rival, each.tuned.point): each for each in found}.values())
 
     @property
-    def leaders_by_point(self) -> dict[int, str]:
+    def leaders_by_point(self) -> dict[int, list[str]]:
+        """The models that have or share the best score at each point of the sweep."""
         assert self.lead
         rows = self._contestants(self.run.tables["benchmark"], self.lead, "all")
-        return rows.drop_duplicates("point").set_index("point").model.sort_index().to_dict()
+        best = rows[rows["mean"] == rows.groupby("point")["mean"].transform("first")]
+        return {int(point): list(here.model.unique()) for point, here in best.groupby("point")}
 
     @property
     def win_shares(self) -> dict[str, float]:

@@ -200,7 +200,7 @@ def _at_one_point(rows: pd.DataFrame) -> str:
     claim = _claim(rows, rows[rows.verdict == "biased"])
     if claim in ("overstates", "understates", "misses"):
         return "biased"
-    if claim in ("unbiased", "unbiased_here"):
+    if claim in ("unbiased", "unbiased_here", "wrong_weights"):
         return claim
     return "unconfirmed" if (rows.max_weight_error < TOLERANCE).all() else "unclear"
 

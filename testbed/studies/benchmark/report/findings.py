@@ -112,10 +112,11 @@ def _across_settings(result: BenchmarkResult) -> Iterator[Finding]:
             background=True,
         )
     if run.swept and len(leaders := result.leaders_by_point) and len(result.given) > 1:
-        wins = by_condition(run, {point: run.title(label) for point, label in leaders.items()})
+        wins = by_condition(run, {point: " tied with ".join(map(run.title, best)) for point, best in leaders.items()})
         advice = " To pool seeds into one interval, use `worlds` in place of this sweep." if "seed" in run.swept else ""
         best = "Lowest" if result.lead and result.lead.metric.lower_is_better else "Highest"
-        yield Finding(f"{best} score in each setting", f"{wins}.{advice}", value=Counter(leaders.values()))
+        counts = Counter(label for labels in leaders.values() for label in labels)
+        yield Finding(f"{best} score in each setting", f"{wins}.{advice}", value=counts)
     for each in result.overtakings[:OVERTAKINGS_NAMED]:
         behind, ahead = value_text(each.behind_at), value_text(each.ahead_at)
         text = f"clearly behind at {run.key_title(each.key)} = {behind}, and clearly ahead at {ahead}."

@@ -19,6 +19,7 @@ AT_A_POINT = {
     "unbiased": "unbiased",
     "unbiased_here": "unbiased for the cases tried",
     "biased": "biased",
+    "wrong_weights": "within the margin for these predictions only",
     "unconfirmed": "unbiased in theory but unconfirmed",
     "unclear": "without a firm verdict",
 }
