@@ -46,7 +46,8 @@ def summaries(runs: pd.DataFrame, audits: pd.DataFrame, outputs: Outputs) -> Tab
 
 
 def _without_failed(rows: pd.DataFrame, outputs: Outputs) -> pd.DataFrame:
-    failed = [(tags["point"], tags["model"]) for tags, output in outputs.by_task if "feedback_runs" not in output]
+    loops = [(tags, output) for tags, output in outputs.by_task if "model" in tags]
+    failed = [(tags["point"], tags["model"]) for tags, output in loops if "feedback_runs" not in output]
     return rows[~pd.MultiIndex.from_frame(rows[["point", "model"]]).isin(failed)] if failed else rows
 
 
