@@ -68,7 +68,7 @@ def test_a_large_json_file_of_records(tmp_path, options):
 
 def test_a_large_json_file_of_columns_is_not_called_incomplete(tmp_path):
     pd.concat([LOG] * 20_000, ignore_index=True).to_json(tmp_path / "log.json")
-    with pytest.raises(InputError, match="holds a list or a record"):
+    with pytest.raises(InputError, match="is one JSON object, not a record for each row"):
         read_log(tmp_path / "log.json")
 
 

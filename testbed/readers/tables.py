@@ -32,6 +32,8 @@ def _read_json(stream: pa.BufferReader) -> pa.Table:
     content = stream.read().removeprefix(codecs.BOM_UTF8)
     if content.lstrip().startswith(b"["):
         content = "\n".join(map(json.dumps, json.loads(content))).encode()
+    elif re.match(rb'\s*{\s*"[^"]*"\s*:\s*[\[{]', content) and not re.search(rb"}\s*\n\s*{", content):
+        raise InputError("is one JSON object, not a record for each row. Save it with to_json(orient='records').")
     options = arrow_json.ReadOptions(block_size=min(len(content) + 1, LARGEST_BLOCK))
     return arrow_json.read_json(pa.BufferReader(content), options)
 
@@ -195,6 +197,8 @@ def _read_typed(file: InputFile, description: str, read: Callable[[pa.BufferRead
     try:
         table = read(stream)
         table.validate(full=description != "Parquet")
+    except InputError as error:
+        raise InputError(f"{file} {error}") from None
     except (pa.ArrowException, OSError, ValueError, RecursionError) as error:
         raise InputError(f"{file} is not a whole {description} file ({error}). Export it again.") from None
     del stream
