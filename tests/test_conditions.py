@@ -5,7 +5,8 @@ from itertools import product
 
 import numpy as np
 import pytest
-from helpers import ROOT, run, sentences
+from helpers import ROOT, run
+from test_reports import sentences
 
 from testbed.core.finished import Run
 from testbed.core.privileges import Privileges

@@ -117,7 +117,7 @@ def load(data: Data) -> Dataset:
     guesses = train.guesses + (rating_guesses(data, *sources) if data.has_ratings else ())
     if test:
         dataset = _with_test(dataset, data, train, test[0], *sources)
-        guesses += test[0].guesses + (() if data.cold_start else _hardly_meet(*sources, is_one_log=not data.test))
+        guesses += test[0].guesses + (() if data.cold_start else _hardly_meet(sources[0], sources[1], not data.test))
     if data.test:
         guesses += sources[1].lost_zeros(sources[0].user_ids, sources[0].item_ids, sources[0].name)
     return replace(dataset, guesses=guesses, log=log)
