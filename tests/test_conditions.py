@@ -87,7 +87,8 @@ def test_dr_is_unbiased_where_either_input_is_right_and_the_map_leads(scale, con
     overrides |= {"sweep.audit.estimators.dr.propensity.scale": [0.5, scale]}
     overrides |= {"sweep.audit.estimators.dr.imputation.shift": [-2, 0, 2]}
     results = run(ROOT / "scenarios/doubly_robust.yaml", overrides=overrides)
-    assert f"DR is unbiased where {condition}DR imputation shift = 0, and biased elsewhere" in results.answer
+    said = re.sub(r" \(by up to \d+%\)", "", results.answer)
+    assert f"DR is unbiased where {condition}DR imputation shift = 0, and biased elsewhere" in said
     assert results.figure_names[0] == "bias_map"
 
 

@@ -24,15 +24,16 @@ def about_all(run: Run, conclusions: list[BiasConclusion], name: Naming, truth: 
     right, wrong, unsure = (
         [each for each in steady if TONES.get(each.claim) == tone] for tone in ("unbiased", "biased", None)
     )
-    clauses = [f"{names([each])[0]} {predicate(run, each)}" for each in varying[:CONDITIONS_STATED]]
-    if rest := varying[CONDITIONS_STATED:]:
-        clauses.append(f"the verdict on {some_of(names(rest))} depends on the setting too")
+    clauses = []
     if right:
         only = "" if unsure or varying else "only "
         who = "all" if right == conclusions else only + some_of(names(right))
         clause = f"{who} {_is(right)} right on average (unbiased)"
         clause += " in the cases tried" if any(each.claim == "unbiased_here" for each in right) else ""
         clauses.append(clause + _help_given(right, name))
+    clauses += [f"{names([each])[0]} {predicate(run, each)}" for each in varying[:CONDITIONS_STATED]]
+    if rest := varying[CONDITIONS_STATED:]:
+        clauses.append(f"the verdict on {some_of(names(rest))} depends on the setting too")
     if wrong:
         sizes = [abs(share) for each in wrong for share in each.biased.known]
         who = "all" if wrong == conclusions else some_of(names(wrong))
@@ -55,8 +56,7 @@ def predicate(run: Run, found: BiasConclusion) -> str:
     told = f", given {given_in_words(found.given)}" if found.given else ""
     sizes = [abs(share) for share in found.biased.known]
     if found.depends_on_setting:
-        size = f" (the bias reaches {percent(max(sizes))})" if sizes and "biased" in found.by_point.values() else ""
-        return f"is {condition(run, found)}{size}"
+        return f"is {condition(run, found, f' (by up to {percent(max(sizes))})' if sizes else '')}"
     if TONES.get(found.claim) == "unbiased":
         within = f" to within ±{percent_at_most(found.bound)}" if 0 < found.bound < math.inf else ""
         scope = " in the cases tried" if found.claim == "unbiased_here" else ""

@@ -25,8 +25,9 @@ AT_A_POINT = {
 }
 
 
-def condition(run: Run, found: BiasConclusion) -> str:
-    return by_condition(run, {point: AT_A_POINT[claim] for point, claim in found.by_point.items()})
+def condition(run: Run, found: BiasConclusion, size: str = "") -> str:
+    words = AT_A_POINT | {"biased": f"biased{size}"}
+    return by_condition(run, {point: words[claim] for point, claim in found.by_point.items()})
 
 
 def claim(found: BiasConclusion) -> str:
