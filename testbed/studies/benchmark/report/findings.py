@@ -182,10 +182,11 @@ def _idle_text(result: BenchmarkResult, idle: IdleFactors) -> str:
     run = result.run
     twin = f"for {run.title(idle.twin)}" if idle.twin else "if every user gets its average ranking"
     figures = f"{metric_title(result.lead)} {fixed(idle.score)}, against {fixed(idle.twin_score)} {twin}"
+    gain = f"less than {NEGLIGIBLE:.0%}, if anything"
     if not run.swept:
-        return f"less than {NEGLIGIBLE:.0%}: {figures}."
+        return f"{gain}: {figures}."
     example = f" at {run.setting(idle.points[-1])}" if idle.points[1:] else ""
-    return f"less than {NEGLIGIBLE:.0%} {where(run, idle.points)}: {figures}{example}."
+    return f"{gain}, {where(run, idle.points)}: {figures}{example}."
 
 
 def _headroom_text(run: Run, room: Headroom) -> str:
