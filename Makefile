@@ -26,12 +26,14 @@ bench: torch
 results: torch
 	$(BIN)/python -m benchmarks.results --data-dir $(DATA)
 
-example: .venv/.installed
+example: torch
 	$(BIN)/testbed run scenarios/quickstart.yaml
 	cp reports/quickstart/report.* reports/quickstart/figures/distributions.png reports/example
 	sed -n '/^# tail.yaml/,/^```/{/^```/!p;}' docs/tutorial.md >reports/tail.yaml
 	$(BIN)/testbed run reports/tail.yaml
 	cp reports/tail/figures/audit_sweep_1.png reports/quickstart/figures/models.png docs/figures
+	cd reports && sed -n '/^import torch/,/savefig/p' ../docs/training-code.md | ../$(BIN)/python -
+	cp reports/balanced.png docs/figures/steps.png
 
 reference: torch
 	$(BIN)/python -m tools.api_page docs/api.md
