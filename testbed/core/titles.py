@@ -35,6 +35,7 @@ TITLES = {
     "joint_mf": "Joint MF",
     "mfdu": "MF-DU",
     "shifted_mf": "Shifted MF",
+    "Shifted MF, naive_bayes": "Shifted MF, naive Bayes",
     "neural": "Neural",
     "dr_jl": "DR-JL",
     "mrdr": "MRDR",

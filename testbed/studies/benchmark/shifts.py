@@ -19,9 +19,7 @@ def with_trivial_rivals(models: list[Model]) -> list[Model]:
     given = (plain.model_fields_set | {"loss", "link"}) - {"estimator", "label"}
     options = {name: getattr(plain, name) for name in given}
     for propensity in (each for each in propensities if each not in shifted):
-        label = "Shifted MF" + (
-            "" if propensity == Auto() else f", {propensity.name.replace('naive_bayes', 'naive Bayes')}"
-        )
+        label = "Shifted MF" + ("" if propensity == Auto() else f", {propensity.name}")
         added.append(ShiftedMF(**options, propensity=propensity, label=label))
     for model in added:
         taken = {each.name for each in models}
