@@ -88,7 +88,7 @@ class Descent:
                 runaway=self.heading * (self.strikes >= STRIKES),
                 travelling=self.strikes > 0,
                 untrained=~self.trained,
-                free_level=bool(np.abs(slopes.sum(axis=(1, 2))).sum() < 1e-4 * np.abs(slopes).sum()),
+                free_level=_leaves_level_free(slopes),
             )
 
     def _advance(self, length: int) -> tuple[Array, Array]:
@@ -139,3 +139,9 @@ class Descent:
                 "look for a division by 0, as for a user without clicks, a mean of nothing, or 1 − θ where θ = 1."
             )
         return Path(np.array([self.scores]), len(self.path), runaway, self.strikes > 0, ~self.trained, False)
+
+
+def _leaves_level_free(slopes: Array) -> bool:
+    """Such a loss's gradients add up to 0, except in the steps where one was small enough to be taken for rounding."""
+    cancel = np.abs(slopes.sum(axis=(1, 2))) < 1e-4 * np.abs(slopes).sum(axis=(1, 2))
+    return bool(cancel.mean() > 0.1)
