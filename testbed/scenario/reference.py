@@ -19,7 +19,6 @@ from testbed.readers.columns import Columns
 from testbed.scenario import editors
 from testbed.scenario.report_options import ReportOptions
 from testbed.scenario.schema import schema
-from testbed.studies.audit.steps.options import Step
 from testbed.studies.registry import sections
 from testbed.worlds.exposure import Exposure, Traffic
 from testbed.worlds.predictions import Prediction
@@ -53,14 +52,14 @@ def markdown() -> str:
     """The tables of docs/scenario.md. An option that several kinds share is explained once."""
     lines = []
     others: dict[str, type[Options]] = {
-        "step": Step,
         "report": ReportOptions,
         "data": Data,
         "columns": Columns,
         "click_noise": ClickNoise,
         "traffic": Traffic,
     }
-    for title, section in {"Top level": schema(), **sections(), **others}.items():
+    inner = {name: options for study in sections().values() for name, options in study.inner_options.items()}
+    for title, section in {"Top level": schema(), **sections(), **inner, **others}.items():
         lines += [f"### {title}", "", "| Key | Default | Meaning |", "|---|---|---|"]
         lines += [f"| `{name}` | {default} | {meaning} |" for name, default, meaning in describe_options(section)]
         lines.append("")

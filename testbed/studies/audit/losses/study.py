@@ -17,6 +17,7 @@ from testbed.studies.audit.losses.options import AuditOptions
 from testbed.studies.audit.losses.result import AuditResult, lowest_rmse
 from testbed.studies.audit.losses.routes import audit_losses, needs_whole_matrix
 from testbed.studies.audit.simulation.monte_carlo import BATCH_REPLICATIONS, REPLAY_BYTES
+from testbed.studies.audit.steps.options import Step
 from testbed.studies.audit.steps.study import step_tables, step_tasks
 from testbed.studies.audit.verdicts.options import prediction_mistakes
 from testbed.studies.audit.verdicts.summary import verdict_tables
@@ -34,6 +35,7 @@ class Audit(AuditOptions):
     large_tables = ("audit_draws", "popularity_split", "clipping")
     private_tables = ("outcome_propensities",)
     without_csv = ("audit_draws",)
+    inner_options = {"step": Step}
 
     def mistakes(self, source: Source) -> Iterator[Mistake]:
         pairwise = any(isinstance(estimator, PairwiseEstimator) for estimator in self.estimators)
