@@ -77,7 +77,7 @@ class Results(Mapping[str, pd.DataFrame]):
         return list(charts_of(self._run))
 
     def figure(self, name: str | None = None, *, width: float | str | None = None, setting: int = -1) -> "Figure":
-        """A Matplotlib figure from the report, by default the main one.
+        """A Matplotlib figure from the report: by default the main one, or the first that shows the given setting.
 
         `width` is in inches, or as in "8.5cm". `setting` counts the points of the sweep from 0.
 
@@ -93,6 +93,10 @@ class Results(Mapping[str, pd.DataFrame]):
         if setting not in range(-(points := len(self._run.points)), points):
             raise InputError(f"`setting` is {setting!r}. Give a point of the sweep, from 0 to {points - 1}.")
         charts = charts_of(self._run if setting == -1 else replace(self._run, chosen=setting % points))
+        if name is None and setting != -1:
+            # A sweep's main figure shows all settings at once.
+            shown = self._run.setting(setting % points)
+            name = next((name for name, chart in charts.items() if shown in chart.caption), None)
         if (name := name or next(iter(charts), "")) not in charts:
             raise InputError(f"This run has no figure '{name}'. {suggest(name, charts)}")
         try:
