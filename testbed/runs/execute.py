@@ -2,6 +2,7 @@
 
 import os
 import sys
+import warnings
 from collections import Counter, deque
 from collections.abc import Generator
 from concurrent.futures import FIRST_COMPLETED, Future, wait
@@ -83,6 +84,8 @@ def in_this_process(tasks: list[Planned], threads: int) -> Finished:
 
 def in_workers(tasks: list[Planned], allocation: Allocation) -> Finished:
     """Each worker is a pool of its own, because one death fails everything in a pool and would hide the culprit."""
+    # Importing PyTorch looks like a leak to loky, which then swaps the worker between two tasks and loses nothing.
+    warnings.filterwarnings("ignore", "A worker stopped while some jobs", module="joblib")
     waiting = deque(tasks)
     deaths = Counter[str]()
     idle = [_start_worker(allocation) for _ in range(allocation.workers)]
