@@ -130,8 +130,8 @@ def test_the_report_says_where_naive_bayes_cannot_be_right():
     overrides["audit.estimators.IPS, naive Bayes.propensity"] = {"kind": "naive_bayes", "share": 0.9}
     findings = run(ROOT / "scenarios/naive_bayes.yaml", overrides=overrides).findings
     right, wrong = (each.text for each in findings if each.subject == "Naive-Bayes propensities")
-    assert right.startswith("at exposure skew = 0 exposure depends on relevance alone")
-    assert wrong.startswith("at exposure skew = 0.5 exposure also differs")
+    assert right.startswith("where exposure skew = 0, exposure depends on relevance alone")
+    assert wrong.startswith("where exposure skew = 0.5, exposure also differs")
 
 
 @pytest.mark.parametrize(

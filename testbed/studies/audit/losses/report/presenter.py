@@ -192,5 +192,5 @@ def _naive_bayes_findings(run: Run) -> Iterator[Finding]:
     if not run.has("outcome_propensities"):
         return
     for breach, rows in run.tables["outcome_propensities"].drop_duplicates("point").groupby("breach"):
-        place = "here" if len(rows) == len(run.points) else where(run, rows.point)
+        place = "here" if len(rows) == len(run.points) else f"{where(run, rows.point)},"
         yield Finding("Naive-Bayes propensities", f"{place} {BREACHES[str(breach)]}.", "inconclusive" if breach else "")
