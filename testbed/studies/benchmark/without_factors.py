@@ -2,7 +2,6 @@
 
 import numpy as np
 import pandas as pd
-from scipy.stats import rankdata
 
 from testbed.core.arrays import Array, row_blocks
 from testbed.data.cells import CellValues, Factored, Stored
@@ -62,6 +61,8 @@ def _average_ranking(scores: CellValues, observed: Observed) -> Array | None:
         return scores.item_factors @ scores.user_factors.mean(axis=0, dtype=float)
     if isinstance(scores, Stored) and len(scores.matrix) == 1:
         return None
+    from scipy.stats import rankdata
+
     users = np.arange(0, observed.shape[0], 1 + observed.shape[0] // SAMPLE_USERS)
     items = np.arange(observed.shape[1])
     sums = np.zeros(len(items))
