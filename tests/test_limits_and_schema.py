@@ -27,6 +27,7 @@ ROWS = {
     "MAX_TASKS": "Tasks in a run",
     "MAX_CELLS": "Cells in a synthetic world",
     "MAX_CANDIDATES": "Points in a `tune` grid",
+    "MAX_REQUESTS": "`export --requests`",
     "MAX_CUTOFF": "A metric's cut-off",
     "MAX_REPLICATIONS": "`replications` of an audit",
     "MAX_ENUMERATED_CELLS": "Cells that `testbed.testing` enumerates",
