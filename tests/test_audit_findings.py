@@ -52,17 +52,17 @@ CASES = {
     ),
     "nothing to lose": ([{"ideal": 0.0}], "unbiased.", "unbiased", "unbiased"),
     "over": ([biased(0.1), biased(0.3)], "overstates the loss by 10% to 30%.", "biased", "biased"),
-    "under": ([biased(-0.1), {}], "understates the loss by 10% in 1 of 2 settings.", "biased", "biased in 1 of 2"),
+    "under": ([biased(-0.1), {}], "understates the loss by 10% in 1 of 2 cases.", "biased", "biased in 1 of 2"),
     "both ways": ([biased(-0.1), biased(0.3)], "misses the loss by −10% to +30%.", "biased", "biased"),
     "one false alarm": ([biased(-0.1), biased(0)], "misses the loss by −10% to 0%.", "biased", "biased"),
     "true value 0": (
         [biased(0.1) | {"ideal": 0.0}, biased(0.3), biased(0.3)],
-        "misses the loss by +30%. The true value is 0 in 1 such setting.",
+        "misses the loss by +30%. The true value is 0 in 1 such case.",
         *("biased", "biased"),
     ),
     "false alarm": (
         [{"verdict": "biased", "exact_bias": 1e-15}, {}],
-        "the test rejects zero bias in 1 of 2 settings, but by chance: the exact bias there is 0.",
+        "the test rejects zero bias in 1 of 2 cases, but by chance: the exact bias there is 0.",
         *("inconclusive", "biased in 1 of 2"),
     ),
     "simulated": (
@@ -72,13 +72,13 @@ CASES = {
     ),
     "larger where inconclusive": (
         [biased(-0.023), undecided(-0.36, 5000), undecided(-0.42)],
-        "understates the loss by 2.3% in 1 of 3 settings. It is inconclusive in 2 of 3 settings, where its exact "
+        "understates the loss by 2.3% in 1 of 3 cases. It is inconclusive in 2 of 3 cases, where its exact "
         "bias is −42% to −36%; about 12,000 replications would decide.",
         *("biased", "biased in 1 of 3, inconclusive in 2 of 3"),
     ),
     "at the limit": (
         [undecided(0, 10**6), undecided(0) | SIMULATED, {}],
-        "inconclusive in 2 of 3 settings, where its exact bias is 0% (known in 1); about 1,000,000 replications "
+        "inconclusive in 2 of 3 cases, where its exact bias is 0% (known in 1); about 1,000,000 replications "
         "would decide.",
         *("inconclusive", "inconclusive in 2 of 3"),
     ),
@@ -105,8 +105,8 @@ CASES = {
     ),
     "signs of exact biases": (
         [undecided(0.3), {"exact_bias": 0.002}],
-        "inconclusive in 1 of 2 settings, where its exact bias is +30%; about 12,000 replications would decide. "
-        "Its exact bias is +0.1% in 1 of 2 settings, which passes as within the margin.",
+        "inconclusive in 1 of 2 cases, where its exact bias is +30%; about 12,000 replications would decide. "
+        "Its exact bias is +0.1% in 1 of 2 cases, which passes as within the margin.",
         *("inconclusive", "inconclusive in 1 of 2"),
     ),
     "one half": (
@@ -136,7 +136,9 @@ def test_exact_and_simulated_figures_are_marked_apart():
         ["0% or +0.1% (sim.)", "5% or 10% (sim.)", "20% or 30% (sim.)"],
         ["–", "–", "–"],
     ]
-    assert table.caption.startswith("Verdicts over 1 to 2 settings each. Figures are shares of the ideal loss")
+    assert table.caption.startswith(
+        "Verdicts over 1 to 2 cases each (2 predictions). Figures are shares of the ideal loss"
+    )
     assert "heaviest weights are left out" in table.caption
     assert "heaviest" not in headline_tables(finished(*rows))[0].caption
 
@@ -162,9 +164,9 @@ def test_a_metrics_finding_names_its_rankers_and_any_other_target():
         "IPS DCG@5": "no bias shows for ranking by a and b within ±0.4%; others may differ.",
         "IPS Recall@5": "no bias shows for ranking by a and b within ±0.4%; others may differ. "
         "Its target is recall pooled over users (2 to 4), not Recall@5 (1 to 1.5).",
-        "Self-normalised IPS DCG@5": "overstates its target by 10% in 1 of 2 settings. "
+        "Self-normalised IPS DCG@5": "overstates its target by 10% in 1 of 2 cases. "
         "Its target is DCG as a share of each user's total relevance (2), not DCG@5 (1 to 1.5).",
-        "Self-normalised IPS Recall@5": "overstates the metric by 10% in 1 of 2 settings.",
+        "Self-normalised IPS Recall@5": "overstates the metric by 10% in 1 of 2 cases.",
     }
     (table,) = headline_tables(audit)
     assert [row[1] for row in table.rows][:2] == ["unbiased here", "unbiased here §"]
@@ -182,11 +184,11 @@ def test_the_lowest_rmse_counts_only_contests_and_names_who_was_helped_or_left_o
     ]
     alone = {"estimator": "upl", "loss": "pairwise", "privileges": "true γ"}
     assert said(finished(*rows, alone, {"estimator": "rare", "test": "none"}))["Lowest RMSE"] == (
-        "IPS in 2, ExpoMF in 1 and ExpoMF ≈ IPS in 1 of 4 settings. Given the true γ: ExpoMF. "
+        "IPS in 2, ExpoMF in 1 and ExpoMF ≈ IPS in 1 of 4 cases. Given γ or a distortion of it: ExpoMF. "
         "Left out where the heaviest weights were too rare to simulate: rare."
     )
     assert said(finished(*rows[2:4]))["Lowest RMSE"] == "IPS."
-    assert said(finished(*rows[2:6]))["Lowest RMSE"] == "IPS in 2 of 2 settings."
+    assert said(finished(*rows[2:6]))["Lowest RMSE"] == "IPS in 2 of 2 cases."
     assert "Lowest RMSE" not in said(finished(rows[0], alone))
 
 

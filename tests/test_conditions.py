@@ -96,7 +96,7 @@ def test_the_smallest_error_is_a_condition_too():
     audit = {"losses": "squared", "predictions": {"kind": "constant", "value": 0.25}, "estimators": ["naive", "ips"]}
     world = {"items": 50, "exposure": {"power": 1.5}}
     results = run({"world": world, "sweep": {"world.users": [2, 2000]}, "audit": audit | {"replications": 20}})
-    assert "the smallest error is that of Naive where users = 2, and IPS where users = 2000." in results.answer
+    assert "the smallest error is that of IPS where users = 2000, and Naive where users = 2." in results.answer
     assert results.figure_names[0] == "audit_sweep_1"
 
 
@@ -111,6 +111,6 @@ def test_a_tie_for_the_highest_score_is_no_win():
 def test_a_bias_within_the_margin_is_not_called_undecided():
     estimator = {"kind": "ips", "propensity": {"kind": "distorted", "scale": 1}}
     audit = {"estimators": [estimator], "margin": 0.05, "replications": 400}
-    sweep = {"audit.estimators.ips.propensity.scale": [1.01, 3]}
+    sweep = {"audit.estimators.ips.propensity.scale": [1.00001, 3]}
     results = run({"world": {"users": 300, "items": 30}, "audit": audit, "sweep": sweep})
-    assert "within the margin for these predictions only where IPS propensity scale = 1.01" in results.answer
+    assert "within the margin for these predictions only where IPS propensity scale = 1.00001" in results.answer

@@ -111,11 +111,11 @@ def test_degenerate_loops_are_reported_without_nan(world, tmp_path, svg_only):
 def test_a_margin_is_not_cut_short_where_its_interval_stops_at_one():
     options = {"models": ["random"], "slate": 1, "rounds": 1, "replications": 10}
     results = run({"world": {"users": 10, "items": 4}, "feedback": options})
-    coverage = results.feedback_runs.query("metric == 'coverage'").value
+    coverage = results.feedback_runs.query("metric == 'own_coverage'").value
     margin = stats.t.ppf(0.975, 9) * coverage.sem()
     assert coverage.mean() + margin > 1.01
     (table,) = headline_tables(results._run)
-    assert table.rows[0][table.header.index("Coverage")] == f"{coverage.mean():.3f} ± {margin:.3f}"
+    assert table.rows[0][table.header.index("Share of items it recommends")] == f"{coverage.mean():.3f} ± {margin:.3f}"
 
 
 def test_the_replications_of_a_world_count_as_one_observation():

@@ -267,7 +267,7 @@ def test_diagnose_uses_the_random_rows_whatever_their_order_or_names(here):
     assert first.exit_code == 0
     assert "naive training has" in first.stdout
     assert (here / "a/advice.csv").read_text() == (here / "b/advice.csv").read_text()
-    assert first.stdout.count("How to train") == 1
+    assert first.stdout.lower().count("how to train") == 1
     assert "How much to clip" not in first.stdout
     # At a floor of 1, IPS is naive again.
     gaps = pd.read_csv("a/advice_differences.csv").query("question == 'overall'").set_index(["model", "baseline"])

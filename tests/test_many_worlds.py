@@ -107,5 +107,5 @@ def test_a_sweep_over_seeds_counts_every_seed():
     scenario = {"world": WORLD, "sweep": {"seed": [0, 1, 2]}, "benchmark": BENCHMARK}
     rows = run(scenario).benchmark.query("slice == 'all'")
     best = pd.Series(rows.loc[rows.groupby("seed")["mean"].idxmax()].model).value_counts()
-    assert f"popularity in {best.iloc[0]} " in sentences(scenario)["Highest score in each setting"].lower()
-    assert "of 3 settings. To pool seeds" in sentences(scenario)["Highest score in each setting"]
+    assert best.to_dict() == {"ips_popularity": 3}
+    assert "IPS popularity in every setting. To pool seeds" in sentences(scenario)["Highest score in each setting"]

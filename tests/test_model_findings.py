@@ -61,11 +61,13 @@ def test_a_loss_with_wrong_propensities_says_how_wrong_they_were():
     assert "Random against Naive MF" not in said
 
 
-def test_a_sweep_counts_each_outcome():
+def test_a_sweep_says_where_each_outcome_holds():
     sweep = {"world.exposure": [{"power": 0.8}, {"power": 0.9}, {"kind": "uniform", "level": 1}]}
     benchmark = {"models": PAIR, "metrics": "ndcg@10", "replications": 3}
     said = sentences({"world": STEEP, "sweep": sweep, "benchmark": benchmark})["Rel-MF against Naive MF"]
-    assert said.startswith("better in 2 and no clear difference in 1 of 3 settings")
+    assert said.startswith(
+        "better where exposure = power 0.8 or power 0.9, and no clear difference where exposure = uniform, level 1"
+    )
 
 
 def test_a_log_is_judged_by_ips_and_the_other_weightings_dissent():

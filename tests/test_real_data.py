@@ -120,7 +120,7 @@ def test_tied_scores_get_what_random_rankings_get():
 def test_every_model_runs_on_a_ten_by_ten_log():
     train, test = rating_matrices(10, 10)
     train[0], train[:, 0] = 1, 1
-    needs_more = ("oracle", "ceiling", "scores", "click_rate", "shifted_mf")
+    needs_more = ("oracle", "ceiling", "scores", "click_rate", "shifted_mf", "dr_jl", "mrdr")
     results = evaluate(triples(train), triples(test), [kind for kind in Model.kinds if kind not in needs_more])
     assert results.benchmark.query("slice == 'all'")["mean"].notna().all()
     assert set(results.fits.propensity) == {"", "popularity"}

@@ -153,7 +153,7 @@ class TestAwkwardRun:
             page.goto((folder / "report.html").as_uri())
 
             def first_figure():
-                figure = page.locator("figure:visible").first
+                figure = page.locator("figure:visible", has_text="relevance = ", has=page.locator("img")).first
                 return (
                     figure.inner_text(),
                     figure.locator("img").get_attribute("src"),

@@ -157,7 +157,7 @@ def test_an_imputation_on_the_same_draw_or_from_gamma_is_marked():
     said, table = sentences(scenario), run(scenario).audit.head(3)
     assert ["same draw" in said[label] for label in ("same", "DR")] == [True, False]
     assert list(table.imputed_from) == ["same_draw", "another_draw", "prediction"]
-    assert list(table.privileges) == ["true θ", "true θ", "true θ and true γ"]
+    assert list(table.privileges) == ["true θ", "true θ", "true θ and distorted γ"]
 
 
 @pytest.mark.parametrize(

@@ -46,7 +46,7 @@ def reopen(name, tmp_path, status=0):
 
 
 def test_a_run_of_format_1(tmp_path, svg_only):
-    assert "WMF: overstates the loss" in reopen("run-1", tmp_path).stdout
+    assert "WMF is biased, by up to 164%" in reopen("run-1", tmp_path).stdout
 
 
 @pytest.mark.parametrize("name", ["run-1-test-file", "run-1-held-out"])

@@ -116,7 +116,7 @@ def test_models_on_impressions_beat_naive_mf_where_the_policy_is_skewed():
         results = run({"world": world, "benchmark": {"models": models, "metrics": "ndcg@10", "replications": 1}})
     naive, *others = results.benchmark.query("slice == 'all'")["mean"]
     assert min(others) > naive + 0.1
-    assert list(results.fits.privileges) == ["", "", "true θ", "true θ", "true θ", "true θ and true γ"]
+    assert list(results.fits.privileges) == ["", "", "true θ", "true θ", "true θ", "true θ and distorted γ"]
     with pytest.raises(InputError, match="needs impressions"):
         MF(estimator="dr").fit(Synthetic(users=5, items=5).build().observe())
 
