@@ -5,7 +5,7 @@ from functools import cache
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import ROOT, audit, rating_matrices, run, triples
+from helpers import ROOT, audit, rating_matrices, require_torch, run, triples
 
 from testbed import InputError
 from testbed.core.seeds import Seed
@@ -190,6 +190,14 @@ def test_a_caption_names_the_protocol(tmp_path, svg_only):
 def test_on_coat_mf_ips_matches_the_published_error(real_data):
     results = run(ROOT / "scenarios/coat_ratings.yaml", data_dir=real_data, overrides={"data.keep_repeated": True})
     assert means(results)["MF-IPS"] < 1.093 + 0.02
+
+
+@pytest.mark.xfail(strict=True, raises=AssertionError, reason="DR-JL's MSE is about 0.14 above the published 0.990.")
+def test_on_coat_dr_jl_matches_the_published_error(real_data):
+    require_torch()
+    scenario = ROOT / "scenarios/coat_joint.yaml"
+    results = run(scenario, data_dir=real_data, overrides={"data.keep_repeated": True, "benchmark.replications": 1})
+    assert means(results)["DR-JL"] < 0.990 + 0.02
 
 
 def test_the_search_for_l2_starts_from_the_noise_around_the_mean_rating():
