@@ -53,7 +53,6 @@ class Options(BaseModel):
         extra="forbid",
         frozen=True,
         allow_inf_nan=False,
-        use_attribute_docstrings=True,
         arbitrary_types_allowed=True,
         coerce_numbers_to_str=True,
     )

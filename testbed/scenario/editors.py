@@ -7,6 +7,7 @@ from typing import Annotated, Any, get_args, get_origin
 from pydantic import TypeAdapter
 
 from testbed.core.kinds import Options, Part
+from testbed.scenario.meanings import meaning
 
 Schema = dict[str, Any]
 
@@ -45,7 +46,7 @@ def _object(options: type[Options]) -> Schema:
         if name in ("name", "label"):
             # The loader keeps these as they were typed, where an editor sees `true` or `null`.
             value = {"anyOf": [value, {"type": ["boolean", "null"]}]}
-        properties[name] = value | {"description": field.description or ""}
+        properties[name] = value | {"description": meaning(options, name)}
     return {"type": "object", "properties": properties, "additionalProperties": False}
 
 

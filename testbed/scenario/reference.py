@@ -17,6 +17,7 @@ from testbed.models.selection import Rule
 from testbed.protocols.options import Data
 from testbed.readers.columns import Columns
 from testbed.scenario import editors
+from testbed.scenario.meanings import meaning
 from testbed.scenario.report_options import ReportOptions
 from testbed.scenario.schema import schema
 from testbed.studies.registry import sections
@@ -45,7 +46,7 @@ def describe_options(options: type[Options]) -> Iterator[tuple[str, str, str]]:
     """Yield each option's name, default and meaning. Every part has `label`, so it is left out."""
     for name, field in options.options().items():
         if name != "label":
-            yield name, default_text(field), " ".join((field.description or "").split())
+            yield name, default_text(field), " ".join(meaning(options, name).split())
 
 
 def markdown() -> str:
