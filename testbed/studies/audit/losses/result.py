@@ -66,7 +66,7 @@ class AuditResult(BiasResult):
                 found += [ErrorRatio(label, baseline, ratios, exact)] if ratios else []
         return found
 
-    @property
+    @cached_property
     def lowest(self) -> LowestRmse | None:
         """An estimator without a rival in some case wins nothing there."""
         table = self.run.tables.get("lowest_rmse")
