@@ -10,6 +10,7 @@ from testbed.core.seeds import Seed
 from testbed.data import ClickNoise
 from testbed.estimators import IPS
 from testbed.studies.audit.losses.insights import insights
+from testbed.studies.audit.losses.routes import audit_losses
 from testbed.studies.audit.losses.study import Audit
 from testbed.worlds import Synthetic, World
 
@@ -158,8 +159,8 @@ def test_pairwise(case, kind):
 @given(cases())
 def test_clipping_curve(case):
     theta, gamma, r = case
-    options = Audit(predictions={"kind": "file", "path": r}, losses="log")
-    curve = insights(World.from_arrays(theta, gamma), options, Seed(0))["clipping"]
+    options = Audit(predictions={"kind": "file", "path": r}, losses="log", estimators="ips", replications=10)
+    curve = audit_losses(World.from_arrays(theta, gamma), options, Seed(0))["clipping"]
     for row in [*curve[::60].itertuples(), *curve[curve.best].itertuples()]:
         mean, variance = enumerate_moments(ips_loss(np.maximum(theta, row.floor), r, "log"), theta, gamma)
         assert (row.ideal + row.exact_bias, row.exact_variance) == close((mean, variance))

@@ -14,6 +14,7 @@ from testbed.estimators.base import CoupledEstimator, Estimator, PointwiseEstima
 from testbed.estimators.losses import LocalLosses, LossName, local_losses
 from testbed.estimators.pointwise import IPS, Naive
 from testbed.estimators.propensities import KnownPropensity, PopularityEstimate
+from testbed.studies.audit.losses.clipping import clipping_sums
 from testbed.studies.audit.simulation import exact
 from testbed.studies.audit.simulation.monte_carlo import Batch, ItemWeights, JumpSums, count_item_clicks
 from testbed.studies.audit.simulation.outcomes import EstimatorInputs, outcomes
@@ -48,13 +49,15 @@ class Sums:
     moments: dict[Key, exact.Moments] = field(default_factory=dict)
     weight_error: dict[str, float] = field(default_factory=dict)
     totals: dict[Key, Array] = field(default_factory=dict)
+    clipping: Array = field(default_factory=lambda: np.zeros(1))
 
     def __add__(self, other: "Sums") -> "Sums":
         def merge(name: str, combine: Any = add) -> dict[Any, Any]:
             return {key: combine(value, getattr(other, name)[key]) for key, value in getattr(self, name).items()}
 
         clicks = self.expected_clicks + other.expected_clicks
-        return Sums(clicks, merge("ideal"), merge("moments"), merge("weight_error", max), merge("totals"))
+        clipping = self.clipping + other.clipping
+        return Sums(clicks, merge("ideal"), merge("moments"), merge("weight_error", max), merge("totals"), clipping)
 
 
 @dataclass(frozen=True)
@@ -63,6 +66,7 @@ class ClickPass:
     predictions: list[Prediction]
     losses: list[LossName]
     estimators: list[Estimator]
+    with_clipping: bool = False
 
     def run(self, batches: list[Batch]) -> tuple[Sums, dict[Key, Array]]:
         """The exact sums, and the draws of the estimators that never need a whole click matrix."""
@@ -97,6 +101,8 @@ class ClickPass:
         shared = JumpSums(len(targets) * sum(parts.values()), block, batch.size)
         if with_exact:
             sums.ideal = {target: exact.ideal_loss(block.gamma, losses) for target, losses in targets.items()}
+        if with_exact and self.with_clipping:
+            sums.clipping = clipping_sums(block, targets.values())
         for estimator in self.estimators:
             weights = self.inputs.weights(_weighted_like(estimator), block)
             if with_exact:

@@ -1,5 +1,6 @@
 """The exact bias and variance of clipped IPS at every floor, from sums over cells binned by θ."""
 
+from collections.abc import Iterable
 from itertools import product
 
 import numpy as np
@@ -8,7 +9,8 @@ import pandas as pd
 from testbed.core.arrays import Array
 from testbed.core.compiling import compiled
 from testbed.estimators.base import NEVER_EXPOSED
-from testbed.estimators.losses import local_losses
+from testbed.estimators.losses import LocalLosses
+from testbed.estimators.pointwise import IPS, ClippedIPS
 from testbed.studies.audit.losses.options import AuditOptions
 from testbed.worlds.world import Block, World
 
@@ -17,15 +19,16 @@ DECADES = 9
 FLOORS = np.append(0, np.logspace(-DECADES, 0, DECADES * STEPS_PER_DECADE + 1))
 
 
-def clipping_sums(world: World, audit: AuditOptions, block: Block) -> Array:
+def has_clipping_curves(world: World, audit: AuditOptions) -> bool:
+    return not world.slates and any(isinstance(estimator, IPS | ClippedIPS) for estimator in audit.estimators)
+
+
+def clipping_sums(block: Block, targets: Iterable[LocalLosses]) -> Array:
     """Return what `clipping_curves` needs of this block, as (prediction, loss) pairs × six sums × bins."""
     theta = np.maximum(block.theta, NEVER_EXPOSED)
-    sums = []
     # A cell in bin n is clipped by FLOORS[n] and all higher floors.
     cells = np.searchsorted(FLOORS, theta, side="right"), theta, block.click_chance, block.gamma
-    for predicted in (prediction.of(world, block) for prediction in audit.predictions):
-        sums += [_binned_sums(*cells, *local_losses(loss, predicted), len(FLOORS) + 1) for loss in audit.losses]
-    return np.array(sums)
+    return np.array([_binned_sums(*cells, *losses, len(FLOORS) + 1) for losses in targets])
 
 
 def clipping_curves(world: World, audit: AuditOptions, all_sums: Array) -> pd.DataFrame:

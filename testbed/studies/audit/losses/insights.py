@@ -10,11 +10,9 @@ from testbed.core.arrays import Array
 from testbed.core.parallel import ordered_map
 from testbed.core.seeds import Seed
 from testbed.estimators.base import NEVER_EXPOSED, Estimator, PointwiseEstimator, WeightedEstimator
-from testbed.estimators.pointwise import IPS, ClippedIPS
 from testbed.metrics.names import Metric
 from testbed.metrics.ranking import Ranking
 from testbed.studies.audit.losses.click_pass import has_fixed_weights
-from testbed.studies.audit.losses.clipping import clipping_curves, clipping_sums
 from testbed.studies.audit.losses.options import AuditOptions
 from testbed.studies.audit.simulation.impression_outcomes import ImpressionOutcomes
 from testbed.studies.audit.simulation.outcomes import EstimatorInputs
@@ -27,20 +25,12 @@ def insights(world: World, audit: AuditOptions, seed: Seed) -> dict[str, pd.Data
     inputs = EstimatorInputs.for_estimators(world, audit.estimators, seed)
     exact = [e for e in audit.estimators if isinstance(e, PointwiseEstimator) and has_fixed_weights(e)]
     weighted = [estimator for estimator in audit.estimators if estimator.uses_propensity]
-    clips = not world.slates and any(isinstance(estimator, IPS | ClippedIPS) for estimator in audit.estimators)
 
-    def visit(rows: slice) -> tuple[Array, list[list[float]], Array | float]:
+    def visit(rows: slice) -> tuple[Array, list[list[float]]]:
         block = world.block(rows)
-        by_estimator = [_propensity_sums(inputs, estimator, block) for estimator in weighted]
-        return _limit_ndcgs(inputs, exact, block), by_estimator, clipping_sums(world, audit, block) if clips else 0.0
+        return _limit_ndcgs(inputs, exact, block), [_propensity_sums(inputs, each, block) for each in weighted]
 
-    by_user = []
-    by_block = []
-    clipping = np.zeros(1)
-    for ndcgs, propensity_sums, binned in ordered_map(visit, world.row_blocks):
-        by_user.append(ndcgs)
-        by_block.append(propensity_sums)
-        clipping = clipping + binned
+    by_user, by_block = zip(*ordered_map(visit, world.row_blocks), strict=True)
     limits = pd.DataFrame(np.hstack(by_user)).mean(axis=1)
     qualities = map(partial(_propensity_quality, world), weighted, map(np.array, zip(*by_block, strict=True)))
     tables = {
@@ -49,8 +39,6 @@ def insights(world: World, audit: AuditOptions, seed: Seed) -> dict[str, pd.Data
     }
     if by_outcome := [each.name for each in weighted if each.propensity.random_share]:
         tables["outcome_propensities"] = pd.DataFrame({"estimator": by_outcome, "breach": _beyond_outcomes(world)})
-    if clips:
-        tables["clipping"] = clipping_curves(world, audit, clipping)
     return {name: table for name, table in tables.items() if len(table)}
 
 

@@ -1,5 +1,6 @@
 """The audit of one world: send each estimator down the fastest route that is exact for it."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from testbed.studies.audit.losses.click_pass import (
     has_item_weights,
     sums_over_cells,
 )
+from testbed.studies.audit.losses.clipping import clipping_curves, has_clipping_curves
 from testbed.studies.audit.losses.impression_pass import ImpressionPass
 from testbed.studies.audit.losses.options import AuditOptions
 from testbed.studies.audit.losses.pairwise import ideal_pair_loss, pair_sums, pair_weight_error
@@ -37,22 +39,23 @@ def audit_losses(world: World, audit: AuditOptions, seed: Seed) -> dict[str, pd.
     """Tabulate the exact facts and the raw draws. Every estimator sees the same clicks."""
     inputs = EstimatorInputs.for_estimators(world, audit.estimators, seed)
     drawn = batches(audit.replications, seed)
-    rows, by_popularity = _pointwise_rows(inputs, audit, drawn)
-    tables = row_tables(rows + _pairwise_rows(inputs, audit, drawn), "audit")
-    return tables | ({"popularity_split": pd.concat(by_popularity, ignore_index=True)} if by_popularity else {})
+    rows, details = _pointwise_rows(inputs, audit, drawn)
+    return row_tables(rows + _pairwise_rows(inputs, audit, drawn), "audit") | details
 
 
 def _pointwise_rows(
     inputs: EstimatorInputs, audit: AuditOptions, drawn: list[Batch]
-) -> tuple[list[Row], list[pd.DataFrame]]:
+) -> tuple[list[Row], dict[str, pd.DataFrame]]:
     world = inputs.world
     estimators = [estimator for estimator in audit.estimators if not isinstance(estimator, PairwiseEstimator)]
     if not estimators:
-        return [], []
+        return [], {}
     passes = {}
     draws = dict[Key, Array]()
-    for shown, route in (False, ClickPass), (True, ImpressionPass):
-        if routed := [estimator for estimator in estimators if estimator.needs().impressions == shown]:
+    clips = has_clipping_curves(world, audit)
+    for shown, route in (False, partial(ClickPass, with_clipping=clips)), (True, ImpressionPass):
+        routed = [estimator for estimator in estimators if estimator.needs().impressions == shown]
+        if routed or (clips and not shown):
             passes[shown], routed_draws = route(inputs, audit.predictions, audit.losses, routed).run(drawn)
             draws |= routed_draws
     requests: list[Request] = [(p, loss, e) for p in audit.predictions for loss in audit.losses for e in estimators]
@@ -76,7 +79,10 @@ def _pointwise_rows(
         rows.append(Row(names, {**facts, **given}, draws[target, estimator.name]))
         if exact:
             by_popularity.append(_split_by_popularity(world, sums.expected_clicks, moments, ideal).assign(**names))
-    return rows, by_popularity
+    details = {"clipping": clipping_curves(world, audit, passes[False].clipping)} if clips else {}
+    if by_popularity:
+        details["popularity_split"] = pd.concat(by_popularity, ignore_index=True)
+    return rows, details
 
 
 def _pairwise_rows(inputs: EstimatorInputs, audit: AuditOptions, drawn: list[Batch]) -> list[Row]:

@@ -60,7 +60,7 @@ class Audit(AuditOptions):
     def tasks(self, source: Source, size: Size) -> Iterator[Task]:
         arguments = source, self.without_verdict_rules().model_copy(update={"steps": []})
         yield Task(simulate, arguments, _cost(size, self, getattr(source.recipe.positions, "k", 1)), "audit")
-        yield Task(explain, arguments, size.one_pass, "limits and clipping")
+        yield Task(explain, arguments, size.one_pass, "limits")
         yield from step_tasks(self.steps, source)
 
     @classmethod
