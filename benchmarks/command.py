@@ -18,7 +18,8 @@ STANDARD = "world: {users: 15400, items: 1000, relevance: {mean: 0.137}}\naudit:
 def seconds(source: Path, scenario: Path, cores: int, *flags: str, **environment: str) -> float:
     with tempfile.TemporaryDirectory() as folder:
         command = [sys.executable, "-c", "from testbed.cli import app; app()", "run", str(scenario), *flags]
-        environment = {**os.environ, "PYTHONPATH": str(source), **environment}
+        # An installed package has its bytecode.
+        environment = {**os.environ, "PYTHONPATH": str(source), "PYTHONDONTWRITEBYTECODE": "", **environment}
         start = time.perf_counter()
         subprocess.run([*command, "--jobs", str(cores)], cwd=folder, env=environment, capture_output=True, check=True)
         return time.perf_counter() - start
