@@ -21,7 +21,6 @@ def presenters(run: Run) -> list[Presenter[Any]]:
     return sorted(found, key=lambda presenter: not presenter.leads)
 
 
-@once_a_run
 def answer(run: Run) -> str:
     """Every study gets its first sentence, and further ones go round until there are three."""
     offered = [
