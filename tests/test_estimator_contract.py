@@ -7,6 +7,7 @@ from helpers import audit, enumerate_moments
 from testbed.core.seeds import Seed
 from testbed.estimators import Cells, Estimator, PairwiseEstimator
 from testbed.estimators.losses import local_losses
+from testbed.scenario.meanings import meaning
 from testbed.studies.audit.simulation.monte_carlo import batches, dense_clicks
 from testbed.worlds import Synthetic, World
 from testbed.worlds.predictions import Random
@@ -76,4 +77,4 @@ def test_certain_outcomes_give_exact_finite_answers(kind, shape, theta, gamma):
 def test_it_is_documented(kind):
     part = Estimator.kinds[kind]
     assert part.summary()
-    assert all(field.description for field in part.options().values())
+    assert all(meaning(part, name) for name in part.options())

@@ -17,6 +17,7 @@ from testbed.metrics.ranking import Ranking
 from testbed.models import Model, load_model
 from testbed.models.factor_model import FactorModel
 from testbed.models.regions import Region
+from testbed.scenario.meanings import meaning
 from testbed.worlds import Synthetic
 
 # Only a benchmark can fit the ceiling.
@@ -138,4 +139,4 @@ def test_training_never_sees_held_out_cells(kind):
 def test_it_is_documented(kind):
     part = Model.kinds[kind]
     assert part.summary()
-    assert all(field.description for field in part.options().values())
+    assert all(meaning(part, name) for name in part.options())
