@@ -115,7 +115,7 @@ def test_a_margin_is_not_cut_short_where_its_interval_stops_at_one():
     margin = stats.t.ppf(0.975, 9) * coverage.sem()
     assert coverage.mean() + margin > 1.01
     (table,) = headline_tables(results._run)
-    assert table.rows[0][table.header.index("Share of items it recommends")] == f"{coverage.mean():.3f} ± {margin:.3f}"
+    assert table.rows[0][table.header.index("Share of items it recommends")] == f"{coverage.mean():.0%} ± {margin:.1%}"
 
 
 def test_the_replications_of_a_world_count_as_one_observation():
