@@ -42,9 +42,9 @@ def first_screen(run: Run) -> list[Element]:
 
 
 def charts_of(run: Run) -> dict[str, Chart]:
-    """Return the charts by name, the main one first."""
+    """Return the charts by name, the main ones first."""
     charts = {element.name: element for element in sections(run) if isinstance(element, Chart)}
-    main = [name for name in overview.main_figures(run) if name in charts][:1]
+    main = [name for name in overview.main_figures(run) if name in charts]
     return {name: charts[name] for name in main} | charts
 
 
