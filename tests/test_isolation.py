@@ -105,7 +105,7 @@ def log(here):
         """Each run reads its own file, so that neither is served what the other has cached."""
         events = triples(rating_matrices()[0])
         events.assign(propensity=1 / (2 + events["item"])).to_csv(name, index=False)
-        return {"train": name}
+        return {"train": name, "threshold": 4}
 
     return written
 

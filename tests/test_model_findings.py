@@ -140,7 +140,9 @@ def test_a_difference_on_real_data_is_paired_by_user():
     first, second = np.random.default_rng(0).random((2, 60, 30)) + test
     models = [{"kind": "scores", "label": n, "path": scores} for n, scores in enumerate((first, second - 0.7 * test))]
     benchmark = {"models": models, "metrics": "dcg@1", "replications": 1, "empty_users": "zero"}
-    results = run({"data": {"train": train, "test": test, "keep_repeated": True}, "benchmark": benchmark})
+    results = run(
+        {"data": {"train": train, "test": test, "keep_repeated": True, "threshold": 4}, "benchmark": benchmark}
+    )
     gap = results.differences.query("model == '0' and baseline == '1' and slice == 'all'").iloc[0]
     hits = [test[np.arange(60), np.where(test > 0, each["path"], -1).argmax(axis=1)] >= 4 for each in models]
     paired = stats.ttest_rel(*np.array(hits, float))

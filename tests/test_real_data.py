@@ -13,6 +13,14 @@ from testbed.protocols.log_splits import data_split
 from testbed.protocols.options import Data
 from testbed.scenario.sweep import load
 
+# These tiny files leave their format to be guessed. test_guesses.py checks the warnings.
+pytestmark = pytest.mark.filterwarnings(
+    "ignore:.*were taken for stars",
+    "ignore:.*were taken by position",
+    "ignore:.*was taken for a matrix",
+    "ignore:.*% of its rows have a user",
+)
+
 METRICS = ["ndcg@3", "dcg@3", "recall@3", "map@3"]
 
 
@@ -126,6 +134,7 @@ def test_every_model_runs_on_a_ten_by_ten_log():
     assert set(results.fits.propensity) == {"", "popularity"}
 
 
+@pytest.mark.filterwarnings("ignore:Heavy weights")
 def test_held_out_clicks_are_scored_naive_ips_and_self_normalised():
     train = log(("a", "x"), ("b", "x"), ("c", "x"), ("c", "y"), ("d", "x"))
     results = evaluate(train, log(("a", "y"), ("a", "z"), ("b", "z")), metrics=["dcg@1", "recall@1"])

@@ -90,7 +90,7 @@ class TestAwkwardRun:
 
     def test_the_folder_holds_tidy_tables_at_full_precision(self, folder):
         table, stored = (
-            pd.read_csv(folder / "audit.csv", float_precision="round_trip"),
+            pd.read_csv(folder / "audit.csv", engine="pyarrow"),
             pd.read_parquet(folder / "results/audit.parquet"),
         )
         assert list(table.columns[:5]) == [*AWKWARD["sweep"], "prediction", "loss", "estimator"]
