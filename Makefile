@@ -11,7 +11,9 @@ demo: .venv/.installed
 torch: .venv/.installed-dev
 	$(BIN)/python -m pip install --quiet torch==2.13.0
 
+# Many tests start a new process, which should not have to compile the package.
 test: .venv/.installed-dev
+	$(BIN)/python -m compileall -q testbed
 	$(BIN)/pytest -q -n auto --dist loadgroup
 
 lint: .venv/.installed-dev
