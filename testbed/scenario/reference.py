@@ -71,12 +71,12 @@ def markdown() -> str:
             options = list(describe_options(part))
             listed = ", ".join(f"`{name}` {default}".strip() for name, default, _ in options)
             lines.append(f"| `{kind}` | {part.summary()} | {listed} |")
-            for name, _, meaning in options:
-                meanings.setdefault((name, meaning), []).append(kind)
+            for name, _, text in options:
+                meanings.setdefault((name, text), []).append(kind)
         lines += ["", "| Option | Meaning |", "|---|---|"]
-        for (name, meaning), kinds in meanings.items():
+        for (name, text), kinds in meanings.items():
             which = f" ({', '.join(kinds)})" if sum(name == other for other, _ in meanings) > 1 else ""
-            lines.append(f"| `{name}`{which} | {meaning} |")
+            lines.append(f"| `{name}`{which} | {text} |")
         lines.append("")
     return "\n".join(lines)
 
