@@ -230,3 +230,11 @@ def test_the_answer_opens_with_the_advice(gains, opening):
 def test_the_test_of_skew_is_pearsons_on_the_users_who_click_each_item():
     counts = np.array([30, 42, 25, 38, 35])
     assert _skew_p_value(counts, 60) == pytest.approx(stats.chi2_contingency([counts, 60 - counts]).pvalue)
+
+
+@pytest.mark.parametrize(("skew", "least", "most"), [(0, 0.02, 0.08), (1, 0.99, 1)])
+def test_the_test_of_skew_allows_for_the_unclicked_items_that_a_sparse_log_lacks(skew, least, most):
+    rates = np.arange(20, 1020) ** -float(skew)
+    logs = np.random.default_rng(0).binomial(40, 0.012 * rates / rates.mean(), (400, 1000))
+    found = [_skew_p_value(counts[counts > 0], 40) < 0.05 for counts in logs]
+    assert least <= np.mean(found) <= most

@@ -2,7 +2,8 @@
 
 import numpy as np
 import pandas as pd
-from scipy.special import chdtrc
+from scipy.optimize import brentq
+from scipy.special import bdtrc, chdtrc
 
 from testbed.core.arrays import Array
 from testbed.data.observed import item_clicks
@@ -55,5 +56,12 @@ def profile_log(source: Source) -> dict[str, pd.DataFrame]:
 
 def _skew_p_value(counts: Array, users: int) -> float:
     """Test whether the items' clicks differ by more than they would if all items were alike."""
-    variance = counts.mean() * (1 - counts.mean() / users)
-    return float(chdtrc(len(counts) - 1, len(counts) * counts.var() / variance)) if counts.var() > 0 else 1.0
+    if counts.var() == 0:
+        return 1.0
+    mean = counts.mean()
+    rate = mean / users
+    if counts.all():
+        # A log lists only the items that were clicked, so on a sparse one their mean overstates the rate.
+        rate = brentq(lambda rate: users * rate / bdtrc(0, users, rate) - mean, 1e-15, 1, xtol=1e-18)
+    variance = mean * (1 + (users - 1) * rate - mean)
+    return float(chdtrc(len(counts) - 1, len(counts) * counts.var() / variance))
