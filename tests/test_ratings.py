@@ -196,8 +196,8 @@ def test_on_coat_mf_ips_matches_the_published_error(real_data):
 def test_on_coat_dr_jl_matches_the_published_error(real_data):
     require_torch()
     scenario = ROOT / "scenarios/coat_joint.yaml"
-    results = run(scenario, data_dir=real_data, overrides={"data.keep_repeated": True, "benchmark.replications": 1})
-    assert means(results)["DR-JL"] < 0.990 + 0.02
+    results = run(scenario, data_dir=real_data, overrides={"data.keep_repeated": True})
+    assert means(results)["dr_jl"] < 0.990 + 0.02
 
 
 def test_the_search_for_l2_starts_from_the_noise_around_the_mean_rating():
