@@ -113,7 +113,9 @@ def test_options_that_change_the_loss_are_not_chosen_by_that_loss():
     assert {json.loads(chosen)["floor"] for chosen in fits.chosen} == {0.01}
 
 
-FAR_ABOVE = pytest.mark.xfail(strict=True, reason="It ends 0.4 octaves off: its first steps up are short.")
+FAR_ABOVE = pytest.mark.xfail(
+    strict=True, raises=AssertionError, reason="It ends 0.4 octaves off: its first steps up are short."
+)
 
 
 @pytest.mark.parametrize("best", [-3.2, 0.1, 1.2, pytest.param(2.4, marks=FAR_ABOVE)])
