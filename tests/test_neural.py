@@ -226,9 +226,10 @@ def test_joint_learning_alternates_the_papers_two_losses(kind, monkeypatch):
     turns = []
     train = training.Training.round
 
-    def recorded(self, objective, emphasis=1.0):
-        scores = train(self, objective, emphasis)
-        batch = sampling.Sampler(objective, 999, 999, emphasis).draw(np.random.default_rng(0))
+    def recorded(self, sampler):
+        scores = train(self, sampler)
+        # In so small a world a batch has every cell.
+        batch = sampler.draw(np.random.default_rng(0))
         weights = np.zeros((2, 12, 9))
         for part in (make() for make in batch):
             users, items, *values = np.broadcast_arrays(part.users, part.items, part.relevant, part.total)

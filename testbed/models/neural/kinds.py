@@ -36,8 +36,9 @@ class Neural(NetworkModel, MF, kind="neural"):
 
         objective = self.objective(observed, region)
         training = Training(self, observed, objective, l2, seed)
+        sampler = training.sampler(objective)
         while True:
-            yield training.round(objective)
+            yield training.round(sampler)
 
 
 class DRJL(NetworkModel, kind="dr_jl"):
@@ -61,8 +62,9 @@ class DRJL(NetworkModel, kind="dr_jl"):
         imputer = Training(self, observed, of_imputer, l2, seed.child("imputer"))
         emphasis: Values = 1.0
         while True:
-            imputed = Mapped(imputer.round(of_imputer, emphasis), self._as_chances)
-            scores = predictor.round(self._objective_of(DR(), replace(observed, imputed=imputed), region))
+            imputed = Mapped(imputer.round(imputer.sampler(of_imputer, emphasis)), self._as_chances)
+            doubly_robust = self._objective_of(DR(), replace(observed, imputed=imputed), region)
+            scores = predictor.round(predictor.sampler(doubly_robust))
             yield scores
             emphasis = self._stakes(scores, of_imputer)
 

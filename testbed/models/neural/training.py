@@ -45,14 +45,17 @@ class Training:
         self.means = [torch.zeros_like(parameter) for parameter in self.parameters]
         self.optimiser = torch.optim.Adam(groups, betas=(MOMENTUM, MEMORY), fused=True)
 
-    def round(self, objective: Objective, emphasis: Values = 1.0) -> CellValues:
+    def sampler(self, objective: Objective, emphasis: Values = 1.0) -> Sampler:
+        pace = self.model.pace
+        size = self.model.batch_size or pace.batch_size(objective.observed.clicks.nnz)
+        return Sampler(objective, size, pace.cells_per_event * size, emphasis)
+
+    def round(self, sampler: Sampler) -> CellValues:
         """Return the scores of the parameters' mean over about the last epoch, which evens out the batches' noise.
 
         The smaller a batch's share of the events, the shorter the steps.
         """
         pace = self.model.pace
-        size = self.model.batch_size or pace.batch_size(objective.observed.clicks.nnz)
-        sampler = Sampler(objective, size, pace.cells_per_event * size, emphasis)
         usual_rate = pace.rate * sampler.share**0.5 / (1 if self.model.link == "sigmoid" else 2)
         steps = max(pace.steps, math.ceil(EPOCHS_IN_A_ROUND / sampler.share))
         seed = self.seed.child("round", self.rounds)
