@@ -19,6 +19,7 @@ from testbed.estimators.losses import LossName
 from testbed.models.neural.networks import MF
 from testbed.models.neural.sampling import Batch, Weighted
 from testbed.models.objective import Link
+from testbed.models.solvers.sparse_products import add_rows
 
 Network = Callable[[Tensor, Tensor], Tensor]
 PAIRS_AT_ONCE = 2**16
@@ -68,8 +69,16 @@ def backward_by_tables(network: MF, batch: Batch, loss: LossName, link: Link, de
     totals = [torch.zeros_like(table) for table in tables]
     for sides in ordered_map(one_thread()(gradients), batch):
         for total, (places, gradient) in zip(totals, sides, strict=True):
-            total.scatter_add_(0, places[:, None].expand_as(gradient), gradient)
+            _add_rows(total, places, gradient)
     torch.autograd.backward(tables, totals)
+
+
+def _add_rows(table: Tensor, rows: Tensor, values: Tensor) -> None:
+    """On the CPU, PyTorch's own ways are several times slower with rows so short."""
+    if table.is_cpu:
+        add_rows(table.numpy(), rows.numpy(), values.numpy())
+    else:
+        table.index_add_(0, rows, values)
 
 
 def _weights(part: Weighted, scores: Tensor) -> tuple[Tensor, Tensor]:
