@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from testbed.core.arrays import Array, Values, row_blocks
+from testbed.core.compiling import compiled
 from testbed.core.seeds import Seed
 from testbed.data.cells import CellValues
 from testbed.models.objective import NOTHING, Objective, Terms
@@ -106,8 +107,7 @@ class Sampler:
         return Weighted(self.users[chosen], self.items[chosen], self.relevant[chosen], self.total[chosen])
 
     def _at_marks(self, marks: Array, stride: float) -> Weighted:
-        first, last = np.searchsorted(self.cumulative, marks[[0, -1]])
-        drawn = self._as_they_are(first + np.searchsorted(self.cumulative[first:last], marks))
+        drawn = self._as_they_are(_places_of(marks, self.cumulative))
         weights = np.float32(stride) / _sizes(drawn.relevant, drawn.total)
         return replace(drawn, relevant=weights * drawn.relevant, total=weights * drawn.total)
 
@@ -136,6 +136,18 @@ class Sampler:
             by_group = replace(region, row_group=np.arange(GROUPS)).contains(np.arange(GROUPS)[:, None], items)
             weight = (weight * by_group)[np.arange(len(users))[:, None], region.row_group[users[:, :, 0]]]
         return Weighted(users, items, weight * terms.relevant, weight * terms.total)
+
+
+@compiled()
+def _places_of(marks: Array, cumulative: Array) -> Array:
+    """`np.searchsorted` for rising marks, in one walk: bisecting a long log misses the cache at every turn."""
+    places = np.empty(len(marks), np.int64)
+    place = np.searchsorted(cumulative, marks[0])
+    for number, mark in enumerate(marks):
+        while cumulative[place] < mark:
+            place += 1
+        places[number] = place
+    return places
 
 
 def _sizes(relevant: Values, total: Values) -> Array:
