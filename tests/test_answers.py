@@ -34,6 +34,10 @@ def named(label, row=()):
         ),
         ([biased(0.1), named("a", biased(0.2))], "clicks, all are biased, by up to 20%."),
         ([TRUE_THETA, named("a")], "all are right on average (unbiased), IPS only given the true chance of exposure."),
+        (
+            [TRUE_THETA, named("a", {"privileges": "true γ"})],
+            "IPS only given the true chance of exposure, and a only given the true relevance.",
+        ),
         ([{}, named("a", {"exact_rmse": 0.1})], "as bias, a has the smallest error."),
     ],
 )

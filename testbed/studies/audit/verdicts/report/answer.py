@@ -1,6 +1,7 @@
 """The sentence that opens the report of an audit."""
 
 import math
+from collections import defaultdict
 from collections.abc import Callable
 
 from testbed.core.finished import Run
@@ -82,7 +83,12 @@ def _is(found: list[BiasConclusion]) -> str:
 
 
 def _help_given(found: list[BiasConclusion], name: Naming) -> str:
-    if not (helped := [each for each in found if each.given]):
-        return ""
-    what = given_in_words([privileges for each in helped for privileges in each.given])
-    return f", given {what}" if helped == found else f", {listing(map(name, helped))} only given {what}"
+    helped = defaultdict(list)
+    for each in found:
+        if each.given:
+            helped[given_in_words(each.given)].append(each)
+    clauses = [
+        f"given {what}" if some == found else f"{listing(map(name, some))} only given {what}"
+        for what, some in helped.items()
+    ]
+    return f", {', and '.join(clauses)}" if clauses else ""
