@@ -136,6 +136,8 @@ class TestAwkwardRun:
                 page.evaluate("document.querySelectorAll('details').forEach(each => each.open = true)")
                 boxes = "[...document.querySelectorAll('.wide, pre')]"
                 assert page.evaluate(f"{boxes}.filter(box => box.scrollWidth > box.clientWidth + 1).length") == 0
+                definition = page.locator("td[data-column=Definition]", has_text="Inverse propensity").first
+                assert definition.bounding_box()["width"] > 0.8 * width
             # A formula brings its own white, so a darkened page cannot hide it.
             assert page.evaluate(CORNERS_OF_FORMULAS) == [[255, 255, 255, 255]] * page.locator(".formula").count()
             assert "of 4 settings;" in page.locator("#choice").inner_text()
