@@ -38,6 +38,7 @@ def named(label, row=()):
             [TRUE_THETA, named("a", {"privileges": "true γ"})],
             "IPS only given the true chance of exposure, and a only given the true relevance.",
         ),
+        ([{}, named("a, b", biased(0.1)), named("c", biased(0.2))], "; “a, b” and c are biased"),
         ([{}, named("a", {"exact_rmse": 0.1})], "as bias, a has the smallest error."),
     ],
 )

@@ -9,6 +9,8 @@ NAMED = 4
 
 
 def some_of(names: list[str]) -> str:
+    """A name with a comma is quoted, or it would read as two."""
+    names = [f"“{name}”" if ", " in name else name for name in names]
     return listing(names if len(names) <= NAMED else [*names[: NAMED - 1], f"{len(names) - NAMED + 1} others"])
 
 
