@@ -23,7 +23,12 @@ from testbed.scenario.sweep import load
 
 # The search was designed on seeds below this.
 FIRST_SEED = 2000
-KINDS = [kind for kind, part in Model.kinds.items() if issubclass(part, FactorModel) and kind not in ("mf", "oracle")]
+# The models that learn from clicks alone. `mf` and `neural` have no loss of their own.
+KINDS = [
+    kind
+    for kind, part in Model.kinds.items()
+    if issubclass(part, FactorModel) and not part.uses_impressions and kind not in ("mf", "neural", "oracle")
+]
 WORLDS = 10
 # These take four times as long as the others, so their worlds have a quarter of the cells.
 SLOW_KINDS, SMALL_WORLD = ("wmf", "expomf", "joint_mf", "bpr", "ubpr", "upl"), {"users": 500, "items": 150}

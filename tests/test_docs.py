@@ -19,8 +19,10 @@ import pytest
 from helpers import ROOT, TESTBED, command, require_program, require_torch, without_workers
 from small_sizes import SMALL
 
+from benchmarks import tuning
 from benchmarks.results import markdown
 from benchmarks.results.__main__ import CALIBRATIONS, FROM_SCENARIOS
+from testbed.core.titles import TITLES
 from testbed.report import build
 from testbed.scenario import documents, reference, sweep
 from testbed.scenario.sweep import load
@@ -153,3 +155,9 @@ def test_every_table_of_the_results_is_written_by_a_command():
     page = (ROOT / "docs/results.md").read_text("utf-8")
     assert sorted(markdown.names_in(page)) == sorted(FROM_SCENARIOS | CALIBRATIONS)
     assert "|---" not in markdown.TABLE.sub("", page)
+
+
+def test_the_table_on_tuning_has_the_models_that_its_command_would_fit():
+    page = (ROOT / "docs/results.md").read_text("utf-8")
+    rows = page.split("<!-- table: tuning -->\n")[1].split("<!-- end -->")[0].splitlines()[2:]
+    assert sorted(row.split("|")[1].strip() for row in rows) == sorted(TITLES[kind] for kind in tuning.KINDS)
