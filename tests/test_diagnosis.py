@@ -47,7 +47,9 @@ def test_a_true_gain_from_ips_is_found():
     truth = {"users": 1000, "items": 40, "relevance": TASTE_ONLY}
     scenario = scenario_for("log", {"log": log_of(Synthetic(**truth).build())}) | {"audit": False}
     del scenario["benchmark"]["models"][-1]
-    reported = run(scenario, overrides={f"sweep.{SHARE}": [1]}).diagnosis.set_index("model").loc["IPS unclipped"]
+    # The draws vary with the processor, and a lone hypothesis has no neighbours to pool its variance with.
+    overrides = {f"sweep.{SHARE}": [1], "sweep.world.draw": list(range(6))}
+    reported = run(scenario, overrides=overrides).diagnosis.set_index("model").loc["IPS unclipped"]
     benchmark = scenario["benchmark"] | {"replications": 4, "models": scenario["benchmark"]["models"][:2]}
     gain = run({"world": truth, "benchmark": benchmark}).differences.query("baseline == 'naive_mf'").difference.iloc[0]
     assert gain > 0.01
