@@ -22,3 +22,4 @@ benchmark:
     - dr_jl
     - mrdr
     - {kind: mf, estimator: shown_only, label: "Dense MF, shown only"}
+report: {focus: ["Neural MF, IPS", "LightGCN, IPS"], baseline: relmf}

@@ -65,7 +65,8 @@ SMALL = {
     "real_relevance": SMALL_MODELS
     | {"world.users": 20, "benchmark.models": "ips_popularity", "sweep.world.exposure": ["uniform", "log_uniform"]},
     "naive_bayes": {"world.users": 60, "world.items": 30, "audit.replications": 100},
-    "networks": SMALL_MODELS | {"worlds": 2, "benchmark.models": {"kind": "neural", "trials": 1, "rounds": 2}},
+    "networks": SMALL_MODELS
+    | {"worlds": 2, "report": {}, "benchmark.models": {"kind": "neural", "trials": 1, "rounds": 2}},
     "coat_joint": {"benchmark.replications": 1, "sweep.data.keep_repeated": [True]}
     | {f"benchmark.models.{kind}.trials": 1 for kind in ("dr_jl", "mrdr")},
     "coat_published": {"benchmark.replications": 2},
