@@ -102,7 +102,7 @@ def shell(script, folder):
 def test_the_page_runs(page, here, stand_ins, monkeypatch, capsys):
     if page.stem == "notebooks":
         require_program("pdflatex")
-    if page.stem == "training-code":
+    if page.stem in ("training-code", "networks"):
         require_torch()
     for source, name in (ROOT / "scenarios", "scenarios"), (stand_ins, "data"):
         shutil.copytree(source, here / name)

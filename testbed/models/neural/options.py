@@ -59,7 +59,7 @@ class NetworkModel(EstimatorMF):
     _not_tunable = FactorModel._not_tunable | {"device"}
 
     network: NetworkName = "mf"
-    """`mf`, `lightgcn`, or your own [module](training-code.md#train-any-network) as `my_module:MyClass`."""
+    """`mf`, `lightgcn`, or your own [module](networks.md) as `my_module:MyClass`."""
     network_options: dict[str, Any] = {}
     """Further arguments of the network's constructor, such as LightGCN's `layers`, which is 2."""
     learning_rate: LearningRate | None = None  # type: ignore[assignment]
