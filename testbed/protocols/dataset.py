@@ -21,7 +21,7 @@ from testbed.protocols.assumptions import Assumptions
 from testbed.protocols.collection import Collection
 from testbed.protocols.complete_test import CompleteTest
 from testbed.protocols.options import Data
-from testbed.protocols.random_test import read_test
+from testbed.protocols.random_test import has_slates, is_marked_random, read_test
 from testbed.protocols.rating_files import rating_guesses, rating_scale, to_ratings
 from testbed.readers.events import Events, read_events, sorted_ids
 from testbed.readers.matrices import names_of, read_probabilities, require_same_names, require_shape
@@ -33,7 +33,8 @@ class Dataset:
 
     `weighted_users` marks those that weighted metrics count. A user who is listed only thanks to a test click would
     inflate them, since the users like them who had none are missing. `test_rows` has every pair of a random test or
-    of one with ratings, even those that repeat a training pair.
+    of one with ratings, even those that repeat a training pair. `test_has_slates` says that the test file has
+    requests or positions, and `test_is_marked_random` that a `random` column chose its rows.
     """
 
     options: Data
@@ -47,6 +48,8 @@ class Dataset:
     log: ImpressionLog | None = None
     complete: CompleteTest | None = None
     test_rows: Ratings | None = None
+    test_has_slates: bool = False
+    test_is_marked_random: bool = False
 
     @cached_property
     def collection(self) -> Collection:
@@ -120,6 +123,7 @@ def load(data: Data) -> Dataset:
         guesses += test[0].guesses + (() if data.cold_start else _hardly_meet(sources[0], sources[1], not data.test))
     if data.test:
         guesses += sources[1].lost_zeros(sources[0].user_ids, sources[0].item_ids, sources[0].name)
+    dataset = replace(dataset, test_has_slates=has_slates(data), test_is_marked_random=is_marked_random(data))
     return replace(dataset, guesses=guesses, log=log)
 
 

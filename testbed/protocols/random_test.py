@@ -12,29 +12,32 @@ from testbed.readers.tables import column_names
 EVALUATE = "To learn what rankers would earn from a production log, use `testbed evaluate LOG SCORES…`."
 
 
+def has_slates(data: Data) -> bool:
+    """Whether the test file has requests or positions, as a policy's log does."""
+    return _has_column(data, "request") or _has_column(data, "position")
+
+
+def is_marked_random(data: Data) -> bool:
+    """Whether the test is those rows of its file that a `random` column marks."""
+    return data.candidates not in ("all", "complete") and _has_column(data, "random")
+
+
 def read_test(data: Data) -> Events:
     assert data.test
-    names = set() if json_lists(data.test) else set(map(plain, column_names(data.test, data.separator)))
-
-    def has(role: str) -> bool:
-        given = getattr(data.columns, role)
-        return bool(names & ({plain(given)} if given else CONTEXT[role]))
-
-    if has("random") and data.candidates not in ("all", "complete"):
+    if is_marked_random(data):
         others = {role: "none" for role in (*CONTEXT, "time") if role != "random"}
         form = data.model_copy(update={"impressions": True, "columns": data.columns.model_copy(update=others)})
         return _random_rows(read_events(data.test, form, clicks=data.clicks or (), is_test=True))
-    events = read_events(
-        data.test, data.model_copy(update={"impressions": False}), clicks=data.clicks or (), is_test=True
-    )
-    if data.candidates is None and events.values is not None and (has("request") or has("position")):
-        guess = (
-            f"{events.name}: its rows were taken for randomly exposed, but it has requests or positions, as a policy's "
-            f"log does. If a policy chose them, the scores favour models that are like it. {EVALUATE} If they are "
-            "random, confirm with `candidates: test`."
-        )
-        return replace(events, guesses=(*events.guesses, guess))
-    return events
+    form = data.model_copy(update={"impressions": False})
+    return read_events(data.test, form, clicks=data.clicks or (), is_test=True)
+
+
+def _has_column(data: Data, role: str) -> bool:
+    if not data.test or json_lists(data.test):
+        return False
+    given = getattr(data.columns, role)
+    names = set(map(plain, column_names(data.test, data.separator)))
+    return bool(names & ({plain(given)} if given else CONTEXT[role]))
 
 
 def _random_rows(events: Events) -> Events:
