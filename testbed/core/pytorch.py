@@ -4,7 +4,7 @@ import importlib.util
 import random
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from testbed.core.seeds import Seed
 
 # What importing it takes.
 TORCH_BYTES = 3e8
-# The random streams belong to the whole process.
+# The random streams and the default dtype belong to the whole process.
 _in_use = threading.RLock()
 
 
@@ -36,19 +36,39 @@ def one_thread() -> Iterator[None]:
 
 
 @contextmanager
+def torch_defaults() -> Iterator[None]:
+    """Work as in a new process, with one thread, and put the caller's settings back afterwards.
+
+    That is float32 on the CPU, with gradients and without autocast, so a result is the same here as in a worker.
+    """
+    import torch
+
+    with _in_use, ExitStack() as stack:
+        stack.callback(torch.set_default_dtype, torch.get_default_dtype())
+        torch.set_default_dtype(torch.float32)
+        for setting in one_thread(), torch.inference_mode(False), torch.enable_grad():
+            stack.enter_context(setting)
+        for device in "cpu", "cuda":
+            stack.enter_context(torch.autocast(device, enabled=False))
+        # This context slows every operation, so it is entered only where it changes something.
+        if torch.get_default_device().type != "cpu":
+            stack.enter_context(torch.device("cpu"))
+        yield
+
+
+@contextmanager
 def reproducibly(seed: Seed) -> Iterator[None]:
-    """Seed the global streams that users' code may draw from, and put them back afterwards."""
+    """Under `torch_defaults`, seed the global streams that users' code may draw from, and put them back afterwards."""
     import torch
 
     number = int(seed.generator("global streams").integers(2**32))
     devices = range(torch.cuda.device_count()) if torch.cuda.is_initialized() else []
-    with _in_use, one_thread(), torch.random.fork_rng(devices), torch.enable_grad():
-        of_python = random.getstate()
-        of_numpy = np.random.get_state()  # noqa: NPY002
-        for stream in torch.manual_seed, random.seed, np.random.seed:
-            stream(number)
-        try:
-            yield
-        finally:
-            random.setstate(of_python)
-            np.random.set_state(of_numpy)  # noqa: NPY002
+    with torch_defaults(), torch.random.fork_rng(devices, device_type="cuda"), ExitStack() as stack:
+        stack.callback(random.setstate, random.getstate())
+        stack.callback(np.random.set_state, np.random.get_state())  # noqa: NPY002
+        random.seed(number)
+        np.random.seed(number)  # noqa: NPY002
+        # `torch.manual_seed` would also queue this seed for a GPU that has not started, which cannot be undone.
+        for generator in torch.default_generator, *(torch.cuda.default_generators[device] for device in devices):
+            generator.manual_seed(number)
+        yield
