@@ -88,6 +88,8 @@ class Study(Options):
     has_section: ClassVar[bool] = True
     # Whether it draws whole logs of a world, and so meets the quirks that θ leaves out.
     plays_traffic: ClassVar[bool] = False
+    # All that it may write as CSV, so that a file in the way is refused before any work.
+    csv_tables: ClassVar[tuple[str, ...]] = ()
     # Stored for the report to draw from, but not public.
     private_tables: ClassVar[tuple[str, ...]] = ()
     # Joined from the tasks as they are, and never held in memory for all points at once.

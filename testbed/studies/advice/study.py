@@ -31,6 +31,7 @@ class Advice(Study):
     """On a log of impressions: which training ranks best, how much to clip, and what is exploration worth?"""
 
     presenter = "testbed.studies.advice.report:AdvicePresenter"
+    csv_tables = ("advice", "advice_differences", "exploration")
     estimates = {"advice": Estimate(("question", "model"), "dcg")}
 
     models: Annotated[list[Model], Distinct] = [

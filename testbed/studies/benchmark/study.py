@@ -39,6 +39,16 @@ class Benchmark(Scoring, Study):
     """Do the fitted models rank better?"""
 
     presenter = "testbed.studies.benchmark.report.presenter:BenchmarkPresenter"
+    csv_tables = (
+        "benchmark",
+        "benchmark_runs",
+        "differences",
+        "fits",
+        "model_error",
+        "predicted_relevance",
+        "benchmark_at_best",
+        "differences_at_best",
+    )
     estimates = {"benchmark": Estimate(("model", "metric", "slice"), "mean")}
     private_tables = ("score_guesses",)
 

@@ -18,6 +18,7 @@ from testbed.worlds.profile import long_tail, profile
 
 class Description(Study):
     presenter = "testbed.studies.description.report:DescriptionPresenter"
+    csv_tables = ("world", "data")
     has_section = False
     private_tables = ("world_histograms", "long_tail", "protocol", "input_guesses")
     large_tables = ("world_histograms", "long_tail")

@@ -15,6 +15,7 @@ from testbed.worlds.from_log import FromLog
 
 class Diagnosis(Study):
     presenter = "testbed.studies.diagnosis.report.presenter:DiagnosisPresenter"
+    csv_tables = ("diagnosis", "log", "log_weights", "log_fit")
     estimates = {"diagnosis": Estimate(("model",), "difference", verdict="effect")}
     has_section = False
     private_tables = ("log_notes",)

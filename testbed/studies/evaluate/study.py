@@ -32,6 +32,14 @@ class Evaluate(Study):
     """Which ranker earns the most clicks on a log of impressions? In a world: how right are those estimates?"""
 
     presenter = "testbed.studies.evaluate.report.presenter:EvaluatePresenter"
+    csv_tables = (
+        "ranker_value",
+        "ranker_differences",
+        "ranker_estimates",
+        "logging_policy",
+        "ranker_audit",
+        "ranker_audit_draws",
+    )
     plays_traffic = True
     private_tables = ("ranker_guesses",)
     estimates = {

@@ -29,6 +29,17 @@ class Feedback(FeedbackOptions):
     """What happens when each model chooses what its next training data will show?"""
 
     presenter = "testbed.studies.feedback.report.presenter:FeedbackPresenter"
+    csv_tables = (
+        "feedback",
+        "feedback_totals",
+        "feedback_differences",
+        "feedback_total_differences",
+        "feedback_exploration",
+        "feedback_audit",
+        "feedback_runs",
+        "feedback_audit_runs",
+        "feedback_fits",
+    )
     estimates = {"feedback_totals": Estimate(("model",), "clicks")}
     private_tables = ("loop_guesses",)
 

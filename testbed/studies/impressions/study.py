@@ -15,6 +15,7 @@ from testbed.studies.tasks import Task
 
 class ImpressionChecks(Study):
     presenter = "testbed.studies.impressions.report:ImpressionsPresenter"
+    csv_tables = ("impressions", "assumptions", "position_bias", "propensity_checks")
     estimates = {"position_bias": Estimate(("position",), "examination")}
     has_section = False
 

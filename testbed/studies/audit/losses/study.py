@@ -29,6 +29,17 @@ class Audit(AuditOptions):
     """Are the losses unbiased, and how noisy?"""
 
     presenter = "testbed.studies.audit.losses.report.presenter:AuditPresenter"
+    csv_tables = (
+        "audit",
+        "audit_pooled",
+        "lowest_rmse",
+        "popularity_split",
+        "clipping",
+        "limits",
+        "propensities",
+        "step_audit",
+        "step_scores",
+    )
     estimates = {
         "audit": Estimate(("prediction", "loss", "estimator"), "mc_bias", ("bias_low", "bias_high"), "verdict")
     }

@@ -20,6 +20,7 @@ class MetricAudit(MetricAuditOptions):
     """Do ranking metrics computed from clicks match the true ones, and do they pick the better ranker?"""
 
     presenter = "testbed.studies.audit.metrics.report:MetricAuditPresenter"
+    csv_tables = ("metric_audit", "metric_audit_pooled", "ranker_choice")
     estimates = {
         "metric_audit": Estimate(("ranker", "metric", "estimator"), "mc_bias", ("bias_low", "bias_high"), "verdict")
     }
