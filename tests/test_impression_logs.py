@@ -71,14 +71,6 @@ def test_the_weight_is_the_formula():
         read_log(log.drop(columns="request"), impressions=True)
 
 
-@pytest.mark.parametrize("dropped", [["request"], ["request", "position"]])
-def test_requests_are_counted_by_position_or_time_with_a_warning(dropped):
-    log = simulated(examination=0)[1]
-    with pytest.warns(UserWarning, match="columns.request"):
-        guessed = read_log(log.drop(columns=dropped), impressions=True)
-    assert set(guessed.impressions.requests) == {60}
-
-
 def test_columns_of_impressions_are_never_ignored_in_silence():
     with pytest.warns(UserWarning, match="'position' and 'random' went unused"):
         assert read_log(simulated()[1].drop(columns=["request", "propensity"])).impressions is None

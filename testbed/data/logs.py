@@ -144,8 +144,8 @@ def to_impressions(
     """The log, a note on what was read, and a warning for each guess."""
     threshold, guess = _threshold(events, form.threshold)
     clicks = np.ones(len(events.users), bool) if events.values is None else events.values >= events.precision(threshold)
-    log, note, guesses = gather(events, clicks, user_ids, item_ids, form, late)
-    new_guesses = (printable(f"{events.name}: {text}") for text in (guess, *guesses) if text)
+    log, note = gather(events, clicks, user_ids, item_ids, form, late)
+    new_guesses = (printable(f"{events.name}: {text}") for text in (guess,) if text)
     return log, printable(f"{_note(events, threshold, clicks.sum())} {note}"), (*events.guesses, *new_guesses)
 
 

@@ -9,6 +9,7 @@ from testbed.core.arrays import Array
 from testbed.core.errors import InputError
 from testbed.data.cells import cell_keys
 from testbed.data.impression_log import LOTS, ROW_COLUMNS, ImpressionLog, RequestShapes
+from testbed.data.request_ids import NAME_REQUESTS, hash_requests, mixed, refuse_only_clicked, refuse_placeholder
 from testbed.data.request_sample import SAMPLED_ROWS, RequestSample
 from testbed.readers.context import Context
 from testbed.readers.events import Events
@@ -19,26 +20,22 @@ Late = float | Literal["last"] | None
 
 # Of users with a single request, one in this many is held out.
 ONLY_REQUESTS_FOR_ONE = 5
-NAME_REQUESTS = "Name the log's requests with `columns.request`"
+# If more of the rows repeat an item at one time, the times are too coarse to tell requests apart.
+REPEATS_AT_ONE_TIME = 0.01
 
 
 def gather(
     events: Events, clicks: Array, user_ids: pd.Index, item_ids: pd.Index, form: ClickFormat, late: Late
-) -> tuple[ImpressionLog, str, list[str]]:
-    """The log, a note on it, and a warning for each guess."""
+) -> tuple[ImpressionLog, str]:
+    """The log, and a note on how it was read."""
     context = events.context or Context()
     users = user_ids.get_indexer(events.user_ids).astype(np.int32)[events.users]
     items = item_ids.get_indexer(events.item_ids).astype(np.int32)[events.items]
-    hashes, guesses = _hash_requests(users, context)
+    hashes, how_counted = hash_requests(events, users)
     requests = pd.factorize(hashes)[0].astype(np.int32)
     is_late = np.zeros(len(users), bool)
     if late == "last":
         is_late = _last_requests(events, users, requests, hashes)[requests]
-        if events.times is None:
-            guesses.append(
-                "without times, the request that is held out for a user is a random one, so models learn from later "
-                "ones too. Name the times with `columns.time`."
-            )
     elif late:
         assert events.times is not None
         is_late = later_rows(events.name, pd.Series(events.times).groupby(requests).transform("min").to_numpy(), late)
@@ -48,27 +45,30 @@ def gather(
     request_is_late[requests] = is_late
     positions = np.zeros(len(users), np.int16) if context.positions is None else context.positions
     is_random = np.zeros(len(users), bool) if context.is_random is None else context.is_random
-    note = f"They are impressions in {len(user_of_request):,} requests, and {is_random.sum():,} of them are random."
-    if late and late != "last" and events.times is not None:
-        note += f" {events.cut_off(events.times[is_late].min())}"
-    kept: Array | slice = slice(None)
+    notes = [f"They are impressions in {len(user_of_request):,} requests, and {is_random.sum():,} of them are random."]
+    if how_counted:
+        notes.append(how_counted)
+    if late == "last" and events.times is None:
+        notes.append("The log has no times, so each user's held-out request is a random one.")
+    elif late and late != "last" and events.times is not None:
+        notes.append(events.cut_off(events.times[is_late].min()))
+    firsts = None
     if context.requests is not None or context.positions is None:
         firsts = _first_of_each(cell_keys(requests, items, len(item_ids)), clicks, events.propensities)
-        if firsts is not None:
-            if context.requests is None and context.moments is None and form.repeats != "merge":
-                raise InputError(
-                    f"{events.name}: {len(users) - len(firsts):,} rows repeat a pair, and each must be weighted by how "
-                    f"many requests its user made. {NAME_REQUESTS}, or set `repeats: merge` if a propensity is the "
-                    "pair's over the whole log."
-                )
-            note += f" {len(users) - len(firsts):,} rows repeat an item within a request and were merged."
-            kept = firsts
+    refuse_placeholder(events, requests, repeats_items=firsts is not None and form.repeats != "merge")
+    kept: Array | slice = slice(None)
+    if firsts is not None:
+        kept = firsts
+        notes.append(_merged(events, form, len(users) - len(firsts)))
+    has_several = np.bincount(user_of_request).max() > 1
+    if events.propensities is not None or is_random.any():
+        refuse_only_clicked(events, requests, clicks, positions, has_several)
     request_shapes, shape_of_request = _shapes(events, form, requests, kept)
-    if np.bincount(user_of_request).max() == 1:
-        hashes = _mixed(users, items)
-        is_judged = is_random
-    else:
+    if has_several:
         is_judged = (request_shapes.drawn > 0)[shape_of_request][requests]
+    else:
+        hashes = mixed(users, items)
+        is_judged = is_random
     lots = (hashes % np.uint64(LOTS)).astype(np.uint8) * (is_judged | ~is_random.any())
     del hashes
     shapes = shape_of_request[requests]
@@ -97,14 +97,21 @@ def gather(
         by_slot=by_slot,
     )
     if context.positions is not None and not (log.has_random_rows or by_slot) and positions.any():
-        guesses.append(
-            "without random rows, position bias cannot be told from relevance, so every position counts as seen. "
-            "Name them with `columns.random`, or set `propensity_of: slot` if a propensity is that of the item in its "
-            "slot."
+        notes.append("Without random rows, the effect of position is not estimated.")
+    return log, " ".join(notes)
+
+
+def _merged(events: Events, form: ClickFormat, repeats: int) -> str:
+    """Say that rows were merged. Where no column names the requests, they may be several showings instead."""
+    context = events.context or Context()
+    allowed = 0 if context.moments is None else REPEATS_AT_ONE_TIME * len(events.users)
+    if context.requests is None and repeats > allowed and form.repeats != "merge":
+        when = "" if context.moments is None else " at the same time"
+        raise InputError(
+            f"{events.name}: {repeats:,} rows repeat a pair{when}, and each must be weighted by how many requests its "
+            f"user made. {NAME_REQUESTS}."
         )
-    if clicks.all() and totals.max() > 1:
-        guesses.append("every row is a click, so requests without one are missing and go uncounted. Keep all rows.")
-    return log, note, guesses
+    return f"{repeats:,} rows repeat an item within a request and were merged."
 
 
 def later_rows(name: str, times: Array, share: float) -> Array:
@@ -130,7 +137,9 @@ def _last_requests(events: Events, users: Array, requests: Array, hashes: Array)
             "the key, or correct `columns.request`."
         )
     if is_last.all() or not is_last.any():
-        raise InputError(f"{events.name} has too few requests for `candidates: request`. {NAME_REQUESTS}.")
+        raise InputError(
+            f"{events.name} has too few requests for `candidates: request`. Name them with `columns.request`."
+        )
     return is_last.sort_index().to_numpy()
 
 
@@ -176,24 +185,6 @@ def _sampled(columns: dict[str, Array]) -> pd.DataFrame:
     is_chosen[order] = np.cumsum(rows_by_user[order]) - rows_by_user[order] < SAMPLED_ROWS
     chosen = is_chosen[columns["user"]]
     return pd.DataFrame({name: column[chosen] for name, column in columns.items()})
-
-
-def _mixed(users: Array, within: Array) -> Array:
-    return pd.util.hash_array(pd.util.hash_array(users) + within.astype(np.uint64, copy=False))
-
-
-def _hash_requests(users: Array, context: Context) -> tuple[Array, list[str]]:
-    """Give a hash of each row's request, and a warning for each guess. Ids need be distinct only within a user."""
-    within = context.requests
-    guesses = []
-    if within is None and context.positions is not None:
-        within = pd.Series(users).groupby([users, context.positions]).cumcount().to_numpy()
-        if within.any():
-            guesses = [f"a user's requests were counted by the rows at each position. {NAME_REQUESTS}."]
-    elif within is None and context.moments is not None:
-        within = context.moments
-        guesses = [f"a user's rows with the same time were taken for one request. {NAME_REQUESTS}."]
-    return _mixed(users, np.zeros(1) if within is None else within), guesses
 
 
 def _first_of_each(keys: Array, clicks: Array, propensities: Array | None) -> Array | None:

@@ -14,6 +14,9 @@ from testbed.readers.tables import Sheet
 LAST_POSITION = 10_000
 # In seconds since 1970, this is 1979.
 FIRST_EPOCH = 3e8
+# Removing such rows would remove every click.
+CLICK_ROWS = "If clicks are rows of their own, mark each on its impression's row instead, in a column `click`."
+PLACEHOLDERS = ["-1", "-1.0", "unknown", "none", "null", "nan", "n/a"]
 YEAR_FIRST = "Write dates year first, as in 2024-03-31 09:30."
 
 
@@ -35,7 +38,7 @@ def read_context(table: Sheet, roles: dict[str, int], guesses: list[str]) -> Con
     elif "position" not in roles and "time" in roles:
         found["moments"] = _codes(table, roles["time"])
     if (index := roles.get("position")) is not None:
-        places = table.numbers(index)
+        places = table.numbers(index, f"Give every row its position. {CLICK_ROWS}")
         whole = (places >= 0) & (places <= LAST_POSITION) & (places == np.floor(places))
         table.require(whole, index, f"is no position. Count them from 1, up to {LAST_POSITION:,}.")
         if from_zero := int(places.min() == 0):
@@ -63,7 +66,7 @@ def holds_dates(table: Sheet, index: int) -> bool:
 def read_times(table: Sheet, index: int) -> Array:
     """Read a column of times as numbers that sort in the same order. Dates become seconds since 1970."""
     column = table.flat(index)
-    table.require(pc.is_valid(column).to_numpy(), index, "is no time. Fill it in, or remove the row.")
+    table.require(pc.is_valid(column).to_numpy(), index, "is no time. Fill it in.")
     if pa.types.is_timestamp(column.type) or pa.types.is_date(column.type):
         return column.cast(pa.timestamp("us"), safe=False).cast(pa.int64()).to_numpy() / 1e6
     if pa.types.is_temporal(column.type):
@@ -96,7 +99,11 @@ def _codes(table: Sheet, index: int) -> Array:
     """A hash of each cell's text, so that neither the order of rows nor the type of file matters."""
     column = table.flat(index)
     filled = pc.invert(column.is_null(nan_is_null=True)) if not table.is_text else pc.not_equal(column, "")
-    table.require(filled.to_numpy(), index, "names no request. Fill it in, or remove the row.")
+    table.require(filled.to_numpy(), index, f"names no request. Fill it in. {CLICK_ROWS}")
     distinct = pc.unique(column)
-    hashes = pd.util.hash_array(distinct.cast(pa.string()).to_numpy(zero_copy_only=False), categorize=False)
-    return hashes[pc.index_in(column, distinct).to_numpy()]
+    texts = distinct.cast(pa.string())
+    places = pc.index_in(column, distinct).to_numpy()
+    is_placeholder = pc.is_in(pc.utf8_lower(texts), pa.array(PLACEHOLDERS)).to_numpy(zero_copy_only=False)
+    cure = "Give each request an id of its own, or leave out all rows with this one."
+    table.require(~is_placeholder[places], index, f"is a placeholder, and names no request. {cure}")
+    return pd.util.hash_array(texts.to_numpy(zero_copy_only=False), categorize=False)[places]
