@@ -1,5 +1,7 @@
 """Ordinary inputs that could be misread. Each is read rightly, or refused with its cause."""
 
+import json
+
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -51,6 +53,29 @@ def test_a_table_with_a_log_of_its_own_is_refused(tmp_path, hidden, inside):
     (tmp_path / hidden).mkdir()
     with pytest.raises(InputError, match=f"holds {hidden}, so some of its files may be superseded"):
         read_log(tmp_path / inside)
+
+
+@pytest.mark.parametrize(
+    ("markers", "problem"),
+    [
+        ({"_started_8": ""}, "b.parquet"),
+        ({"_committed_8": json.dumps({"added": ["b.parquet"], "removed": ["a.parquet"]})}, "a.parquet"),
+        ({"_committed_8": ""}, "does not list"),
+    ],
+    ids=["aborted", "overwritten", "damaged"],
+)
+@pytest.mark.parametrize("inside", ["", "day=1"])
+def test_a_databricks_folder_is_read_only_if_all_its_parts_are_committed(tmp_path, markers, problem, inside):
+    (folder := tmp_path / inside).mkdir(exist_ok=True)
+    LOG[:2].to_parquet(folder / "a.parquet")
+    (folder / "_started_7").touch()
+    (folder / "_committed_7").write_text(json.dumps({"added": ["a.parquet"], "removed": []}))
+    assert clicked(read_log(tmp_path)) == {("001", "a")}
+    LOG[2:].to_parquet(folder / "b.parquet")
+    for name, text in markers.items():
+        (folder / name).write_text(text)
+    with pytest.raises(InputError, match=problem):
+        read_log(tmp_path)
 
 
 def test_feather_with_views_of_text_as_polars_writes_it(tmp_path):

@@ -1,7 +1,8 @@
 """A folder of Parquet files, as Spark and pandas write one."""
 
 import io
-from itertools import takewhile
+import json
+from itertools import groupby, takewhile
 from pathlib import Path
 
 import pyarrow as pa
@@ -21,7 +22,31 @@ def parts_of(folder: Path) -> tuple[Path, ...]:
             )
     if not (parts := tuple(sorted(map(Path, parquet.ParquetDataset(folder).files)))):
         raise ValueError("the folder holds no Parquet file")
+    for inner, files in groupby(parts, lambda part: part.parent):
+        _require_committed(inner, {file.name for file in files})
     return parts
+
+
+def _require_committed(folder: Path, names: set[str]) -> None:
+    """Databricks leaves the parts of aborted and overwritten jobs in place, and lists the right ones in markers."""
+    markers = list(folder.glob("_committed_*"))
+    if not markers and not any(folder.glob("_started_*")):
+        return
+    cure = "Read the table in Databricks, and save that as one Parquet file."
+    added: set[str] = set()
+    removed: set[str] = set()
+    for marker in markers:
+        try:
+            commit = json.loads(marker.read_bytes())
+            added.update(commit["added"])
+            removed.update(commit.get("removed", []))
+        except (ValueError, KeyError, TypeError):
+            raise InputError(f"{marker} does not list the files that its job wrote. {cure}") from None
+    if stray := sorted(names - (added - removed)):
+        raise InputError(
+            f"{folder}: by its `_committed_` files, {len(stray):,} part(s) are unfinished or superseded, such as "
+            f"{stray[0]}. {cure}"
+        )
 
 
 def as_one_file(folder: Path) -> bytes:
