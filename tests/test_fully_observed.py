@@ -8,6 +8,8 @@ import pytest
 from helpers import run, triples
 
 from testbed import InputError
+from testbed.protocols.dataset import load
+from testbed.protocols.options import Data
 from testbed.worlds import Synthetic
 
 GENERATOR = np.random.default_rng(0)
@@ -110,3 +112,28 @@ def test_audits_benchmarks_and_loops_run_on_it():
 def test_a_matrix_that_is_no_gamma_is_refused(scenario, relevance, message):
     with pytest.raises(InputError, match=message):
         run({"world": {"relevance": {"kind": "file"} | relevance} | scenario})
+
+
+def test_few_rows_that_span_billions_of_pairs_are_refused():
+    diagonal = pd.DataFrame({"user": range(100_000), "item": range(100_000)})
+    with pytest.raises(InputError, match="at most 100,000,000 pairs"):
+        run({"world": {"relevance": {"kind": "file", "path": diagonal, "layout": "log"}}})
+    with pytest.raises(InputError, match="at most 100,000,000 pairs"):
+        load(Data(train=diagonal, test=diagonal.assign(item=np.roll(diagonal.item, 1)), candidates="complete"))
+
+
+def test_a_test_of_only_high_ratings_does_not_make_the_rest_the_lowest():
+    stars = np.random.default_rng(1).integers(1, 6, LIKED.shape)
+    test = triples(stars[:18, :12])
+    data = {"train": triples(stars * TRAIN), "feedback": "ratings", "candidates": "complete", "keep_repeated": True}
+
+    def error(test, prediction, kind, **keys):
+        model = {"kind": "scores", "path": triples(np.full(stars.shape, prediction)), kind: True}
+        benchmark = {"models": model, "metrics": "mse", "replications": 1}
+        return score(run({"data": data | {"test": test} | keys, "benchmark": benchmark}), "mse")
+
+    with pytest.raises(InputError, match=r"only high ratings.*`threshold`"):
+        error(test[test.rating >= 4], 3.0, "as_ratings")
+    assert error(test, 3.0, "as_ratings") == pytest.approx(np.mean((test.rating - 3) ** 2))
+    liked = test.rating >= 4
+    assert error(test[liked], 0.3, "as_probabilities", threshold=4) == pytest.approx(np.mean((liked - 0.3) ** 2))

@@ -12,6 +12,7 @@ from testbed.data.logs import Pairs
 from testbed.data.observed import Observed
 from testbed.protocols.splits import LOG_BLOCK_CELLS, Judgements, Split
 from testbed.readers.events import Events
+from testbed.readers.grids import MOST_OBSERVED_CELLS
 
 # A file that lists negatives too may lack this share of its pairs, which are then left out.
 MOST_GAPS = 0.1
@@ -31,9 +32,19 @@ class CompleteTest:
         users, items = observed.user_ids.isin(events.user_ids), observed.item_ids.isin(events.item_ids)
         cells = int(users.sum()) * int(items.sum())
         size = f"{users.sum():,} users × {items.sum():,} items"
+        if cells > MOST_OBSERVED_CELLS:
+            raise InputError(
+                f"{events.name} spans {size}, and `candidates: complete` takes at most {MOST_OBSERVED_CELLS:,} pairs. "
+                "If every pair was indeed judged, keep a sample of its users. If not, remove `candidates`."
+            )
         inside = users[train.keys // len(items)] & items[train.keys % len(items)]
         left_out = train.matrix(inside & (not keep_repeated), observed.shape)
         if test.clicked.all():
+            if observed.rating_scale:
+                raise InputError(
+                    f"{events.name} lists only high ratings, so the ratings of the other pairs of its {size} are "
+                    "unknown. List those too, or set `threshold` to predict only whether a rating reaches it."
+                )
             _require_every_positive(events, test, train.keys[inside & train.clicked], observed)
             if len(test.keys) == cells:
                 raise InputError(

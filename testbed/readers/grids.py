@@ -9,6 +9,8 @@ from testbed.readers.matrices import has_row_names
 from testbed.readers.tables import Sheet
 
 LARGEST_RATING = 10
+# The most pairs that a fully observed file may span. A file of few rows can span billions.
+MOST_OBSERVED_CELLS = 10**8
 # Fewer ratings than this may rise, or add up, by chance.
 TELLING_LENGTH = 6
 TOTALS = {"all", "total", "totals", "grandtotal", "sum", "mean", "average"}

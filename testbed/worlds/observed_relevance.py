@@ -14,6 +14,7 @@ from testbed.data.logs import require_values, to_pairs
 from testbed.readers.events import read_events
 from testbed.readers.files import File, InputFile
 from testbed.readers.formats import ClickFormat
+from testbed.readers.grids import MOST_OBSERVED_CELLS
 from testbed.readers.matrices import read_probabilities
 from testbed.worlds.relevance import Relevance
 
@@ -55,10 +56,17 @@ def _from_log(file: InputFile, form: ClickFormat, may_have_gaps: bool) -> tuple[
     events = read_events(file, form.model_copy(update={"impressions": False}), clicks=form.clicks or ())
     require_values([events], form)
     pairs = to_pairs(events, form, events.user_ids, events.item_ids)
-    matrix = np.zeros((len(events.user_ids), len(events.item_ids)), bool)
+    users, items = len(events.user_ids), len(events.item_ids)
+    if users * items > MOST_OBSERVED_CELLS:
+        raise InputError(
+            f"{file} spans {users:,} users × {items:,} items, and a fully observed matrix may have at most "
+            f"{MOST_OBSERVED_CELLS:,} pairs. If every pair was indeed judged, keep a sample of its users. If not, fit "
+            "a world to the log with `kind: from_log`."
+        )
+    matrix = np.zeros((users, items), bool)
     if not (pairs.clicked.all() or may_have_gaps) and len(pairs.keys) < matrix.size:
         matrix.flat[pairs.keys] = True
-        user, item = np.argwhere(~matrix)[0]
+        user, item = divmod(matrix.argmin(), items)
         raise InputError(
             f"{file} has gaps: {matrix.size - len(pairs.keys):,} of its {matrix.size:,} pairs are missing, such as "
             f"user '{events.user_ids[user]}', item '{events.item_ids[item]}'. Fill them in. If they are few, set "
