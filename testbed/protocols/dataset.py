@@ -23,7 +23,8 @@ from testbed.protocols.complete_test import CompleteTest
 from testbed.protocols.options import Data
 from testbed.protocols.random_test import has_slates, is_marked_random, read_test
 from testbed.protocols.rating_files import rating_guesses, rating_scale, to_ratings
-from testbed.readers.events import Events, read_events, sorted_ids
+from testbed.readers.events import Events, read_events
+from testbed.readers.ids import sorted_ids
 from testbed.readers.matrices import names_of, read_probabilities, require_same_names, require_shape
 
 

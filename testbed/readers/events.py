@@ -2,15 +2,12 @@
 
 import io
 import zipfile
-from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
-from uuid import UUID
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.compute as pc
 from scipy import sparse
 
 from testbed.core.arrays import Array
@@ -34,6 +31,7 @@ from testbed.readers.context import Context, holds_dates, read_context, read_tim
 from testbed.readers.files import InputFile
 from testbed.readers.formats import ClickFormat, LogFormat
 from testbed.readers.grids import GAPS, LARGEST_RATING, id_columns, refuse_totals, refuse_unnamed_ids
+from testbed.readers.ids import encode, read_ids, refuse_placeholders
 from testbed.readers.layout import is_number
 from testbed.readers.lists import Lists, json_lists, text_lists
 from testbed.readers.matrices import read_npy
@@ -152,11 +150,6 @@ def _read_events(
     return replace(events, guesses=(guess, *events.guesses)) if unclear else events
 
 
-def sorted_ids(ids: Iterable[str]) -> pd.Index:
-    """Sort by length, then by text: whole numbers fall in numerical order, and the order of rows never matters."""
-    return pd.Index(sorted(ids, key=lambda text: (len(text), text)), dtype=object)
-
-
 @lru_cache(maxsize=4)
 def numbered_ids(count: int) -> pd.Index:
     return pd.Index(map(str, range(count)), dtype=object)
@@ -198,13 +191,13 @@ def _from_grid(file: InputFile, table: Sheet, form: LogFormat, holds_scores: boo
             "log? Set `layout` to matrix or lists, or name the columns, as in `columns: {user: 1, item: 2}`."
         )
     names = [table.header[index] for index in rated] if table.header else []
-    precision = _precision(table, rated[0])
+    precision = table.precision(rated[0])
     if not holds_scores:
         refuse_totals(table, matrix, (table.row(len(table) - 1)[labels[-1]] if labels else "", "".join(names[-1:])))
         refuse_unnamed_ids(table, matrix, form.header is None and not table.header, not labels)
     if labels:
-        user_ids, users = _read_ids(table, labels[-1])
-        item_ids, items = _encode(pa.chunked_array([names]))
+        user_ids, users = read_ids(table, labels[-1])
+        item_ids, items = encode(pa.chunked_array([names]))
         rows, columns = np.nonzero((matrix != 0) | holds_scores)
         description = f"{table.description}; a matrix with ids in its header and first column, and 0 for no rating"
         cells = user_ids, item_ids, users[rows], items[columns], matrix[rows, columns]
@@ -224,8 +217,8 @@ def _from_grid(file: InputFile, table: Sheet, form: LogFormat, holds_scores: boo
 def _from_lists(file: InputFile, lists: Lists) -> Events:
     if not any(lengths := [len(items) for _, items in lists]):
         raise InputError(f"{file} lists no item. Set `separator` if spaces do not part the items.")
-    user_ids, users = _encode(pa.chunked_array([[user for user, _ in lists]]))
-    item_ids, codes = _encode(pa.chunked_array([items for _, items in lists], pa.string()))
+    user_ids, users = encode(pa.chunked_array([[user for user, _ in lists]]))
+    item_ids, codes = encode(pa.chunked_array([items for _, items in lists], pa.string()))
     return Events(
         file.name, "a list of items for each user", user_ids, item_ids, np.repeat(users, lengths), codes, None
     )
@@ -279,8 +272,11 @@ def _from_log(table: Sheet, form: LogFormat, holds_scores: bool, clicks: tuple[s
             f"every row was taken for a click, beside the unused {', '.join(names[index] for index in unused)}. "
             "Name the feedback as `columns.value`, or set that to none."
         )
-    user_ids, users = _read_ids(table, roles["user"])
-    item_ids, items = _read_ids(table, roles["item"])
+    user_ids, users = read_ids(table, roles["user"])
+    item_ids, items = read_ids(table, roles["item"])
+    if not holds_scores:
+        refuse_placeholders(table, roles["user"], "user", user_ids, users)
+        refuse_placeholders(table, roles["item"], "item", item_ids, items)
     if "value" not in roles and form.columns.value is None and not holds_scores and _end_in_labels(item_ids):
         problem = "every id ends in -0 or -1, as MIND marks clicks. Split that off as a column `click`"
         raise table.error(0, roles["item"], f"{problem}, or set `columns.value` to none if it is part of the id.")
@@ -292,7 +288,7 @@ def _from_log(table: Sheet, form: LogFormat, holds_scores: bool, clicks: tuple[s
     if (index := roles.get("value")) is not None:
         values, rule = (table.numbers(index), None) if clicks is None else _feedback(table, index, clicks, guesses)
         title = table.header[index] if table.header else None
-        events = replace(events, values=values, value_name=title, rule=rule, precision=_precision(table, index))
+        events = replace(events, values=values, value_name=title, rule=rule, precision=table.precision(index))
     if context or impressions:
         events = replace(events, context=read_context(table, roles, guesses))
         lacks_position = "position" not in roles and form.columns.position is None
@@ -312,10 +308,6 @@ def _from_log(table: Sheet, form: LogFormat, holds_scores: bool, clicks: tuple[s
 
 def _end_in_labels(ids: pd.Index) -> bool:
     return {each[-2:] for each in ids} == {"-0", "-1"}
-
-
-def _precision(table: Sheet, index: int) -> type:
-    return np.float32 if pa.types.is_float32(table.columns[index].type) else float
 
 
 def _matching(table: Sheet, index: int, wanted: tuple[str, ...], key: str, guesses: list[str]) -> Array:
@@ -349,39 +341,3 @@ def _feedback(table: Sheet, index: int, clicks: tuple[str, ...], guesses: list[s
         f"'{word}' was taken for a click, and {others or 'all else'} for none. Confirm with `clicks: {word}`."
     )
     return table.among(index, [word]), f"{word} is a click"
-
-
-def _read_ids(table: Sheet, index: int) -> tuple[pd.Index, Array]:
-    """Ids stay text, so 007 is not 7 and NA is not missing."""
-    column = table.flat(index)
-    table.require(
-        pc.invert(column.is_null(nan_is_null=True)).to_numpy(), index, "is no id. Fill it in, or remove the row."
-    )
-    if pa.types.is_floating(column.type):
-        exact = np.abs(column.to_numpy()) <= 2 ** (np.finfo(_precision(table, index)).nmant + 1)
-        table.require(exact, index, "is too large for a float to hold an id exactly. Store ids as integers or text.")
-    try:
-        ids, codes = _encode(column)
-    except pa.ArrowException:
-        raise table.error(0, index, "ids must be text or numbers. Convert the column.") from None
-    if "" in ids:
-        table.require(codes != ids.get_loc(""), index, "is no id. Fill it in, or remove the row.")
-    if table.header and table.is_text and table.header[index] in ids:
-        table.require(codes != ids.get_loc(table.header[index]), index, "repeats the header. Remove the row.")
-    return ids, codes
-
-
-def _encode(column: pa.ChunkedArray) -> tuple[pd.Index, Array]:
-    """The sorted ids and each cell's place among them. A whole number is one id, also where it became a float."""
-    cells = distinct = pc.unique(column)
-    if distinct.type == pa.binary(16):
-        texts = [str(UUID(bytes=cell)) for cell in distinct.to_pylist()]
-    elif pa.types.is_floating(distinct.type) and pc.all(pc.equal(pc.floor(distinct), distinct)).as_py():
-        texts = distinct.cast(pa.int64()).cast(pa.string()).to_pylist()
-    else:
-        distinct = distinct.cast(pa.string())
-        whole = pc.all(pc.match_substring_regex(distinct, r"^-?\d+(\.0)?$")).as_py()
-        texts = (pc.replace_substring(distinct, ".0", "") if whole else distinct).to_pylist()
-    ids = sorted_ids(dict.fromkeys(texts))
-    places = ids.get_indexer(texts).astype(np.int32)
-    return ids, places[pc.index_in(column, cells).to_numpy()]

@@ -24,7 +24,7 @@ def json_lists(file: InputFile) -> Lists | None:
     if not (isinstance(found, tuple) and all(isinstance(items, list) for _, items in found)):
         return None
     for user, items in found:
-        if not (user and all(item and isinstance(item, str) for item in items)):
+        if not (user.strip() and all(isinstance(item, str) and item.strip() for item in items)):
             raise InputError(f"{file}, user '{user:.40}': an id is empty, or is no text or number. Correct it.")
     if {user.lower() for user, _ in found} & {"user", "user_id", "userid"}:
         raise InputError(f"{file} has a list for each column. Save it as CSV, or as a list for each user.")
@@ -32,10 +32,10 @@ def json_lists(file: InputFile) -> Lists | None:
 
 
 def text_lists(file: InputFile, form: LogFormat) -> Lists:
-    lines = decode(file.read_bytes(), file.name).replace(form.separator or " ", " ").rstrip().splitlines()
+    lines = decode(file.read_bytes(), file.name).rstrip().splitlines()
     lists = []
     for number, line in enumerate(lines[1:] if form.header else lines):
-        first, *items = line.split() or [""]
+        first, *items = _cells(line, form.separator) or [""]
         place = f"{file}, line {number + (2 if form.header else 1)}"
         if mark := re.search(r"[][]" if form.separator else r"[][,;|]", line):
             raise InputError(
@@ -49,3 +49,11 @@ def text_lists(file: InputFile, form: LogFormat) -> Lists:
         if first:
             lists.append((first if form.layout == "lists" else str(number), items))
     return lists
+
+
+def _cells(line: str, separator: str | None) -> list[str]:
+    """Beside a separator, a space is part of an item's id. A space or a tab may still end the user's."""
+    if separator is None or separator == " ":
+        return line.split()
+    first, *others = line.split(separator)
+    return [*first.split(maxsplit=1), *filter(None, map(str.strip, others))]

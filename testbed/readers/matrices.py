@@ -118,5 +118,5 @@ def _from_table(table: Sheet) -> tuple[Array, list[str], list[str]]:
     for index in range(named_rows, len(table.columns)):
         columns.append(table.numbers(index, NO_GAPS))
         table.require((columns[-1] >= 0) & (columns[-1] <= 1), index, NOT_A_PROBABILITY)
-    row_names = list(map(str, table.columns[0].to_pylist())) if named_rows else []
+    row_names = [str(name).strip() for name in table.columns[0].to_pylist()] if named_rows else []
     return np.column_stack(columns), row_names, (table.header or [])[named_rows:]

@@ -35,7 +35,14 @@ def _read_json(stream: pa.BufferReader) -> pa.Table:
     elif re.match(rb'\s*{\s*"[^"]*"\s*:\s*[\[{]', content) and not re.search(rb"}\s*\n\s*{", content):
         raise InputError("is one JSON object, not a record for each row. Save it with to_json(orient='records').")
     options = arrow_json.ReadOptions(block_size=min(len(content) + 1, LARGEST_BLOCK))
-    return arrow_json.read_json(pa.BufferReader(content), options)
+    table = arrow_json.read_json(pa.BufferReader(content), options)
+    # Arrow takes text that looks like a date for a time, which would change an id.
+    schema = pa.schema(
+        each.with_type(pa.string()) if pa.types.is_timestamp(each.type) else each for each in table.schema
+    )
+    if schema == table.schema:
+        return table
+    return arrow_json.read_json(pa.BufferReader(content), options, arrow_json.ParseOptions(explicit_schema=schema))
 
 
 TYPED = {
@@ -109,6 +116,9 @@ class Sheet:
         if pa.types.is_nested(self.columns[index].type):
             raise self.error(0, index, f"each cell holds a list or a record. {DATAFRAME_ROUTE}")
         return self.columns[index]
+
+    def precision(self, index: int) -> type:
+        return np.float32 if pa.types.is_float32(self.columns[index].type) else float
 
     def error(self, row: int, column: int, message: str) -> InputError:
         title = f"'{self.header[column]}'" if self.header else column + 1
@@ -208,7 +218,8 @@ def _read_typed(file: InputFile, description: str, read: Callable[[pa.BufferRead
     names = table.column_names
     stored_index = (table.schema.pandas_metadata or {}).get("index_columns", [])
     index = tuple(place for place, name in enumerate(names) if name in stored_index)
-    return Sheet(file.name, columns, names, description, lambda row: f"row {row + 1}", [], False, index)
+    header = [name.strip() for name in names]
+    return Sheet(file.name, columns, header, description, lambda row: f"row {row + 1}", [], False, index)
 
 
 def _as_plain_values(column: pa.ChunkedArray) -> pa.ChunkedArray:
@@ -252,7 +263,7 @@ def _read_text(file: InputFile, separator: str | None) -> Sheet:
     columns = parsed.columns
     del parsed
     for index in range(len(columns)):
-        columns[index] = pc.utf8_trim(columns[index], PADDING)
+        columns[index] = pc.utf8_trim_whitespace(columns[index])
     filled = [pc.not_equal(column, "") for column in columns]
     width = max((index + 1 for index, mask in enumerate(filled) if pc.any(mask).as_py()), default=0)
     if not width:
