@@ -70,14 +70,6 @@ def test_the_world_is_written_and_nothing_is_written_over(here):
     assert sorted(path.name for path in here.iterdir()) == ["log.csv", "out", "s.yaml"]
 
 
-@pytest.mark.filterwarnings("ignore:The scores of")
-def test_lists_shorter_than_the_cut_off_are_pointed_out():
-    lists = pd.DataFrame({"user": np.repeat(range(9), 2), "item": np.tile([3, 4], 9), "score": 1.0})
-    benchmark = {"models": {"kind": "scores", "path": lists, "top_n": True}, "metrics": "ndcg@5", "replications": 1}
-    with pytest.warns(UserWarning, match="fewer than 5 scored candidates"):
-        run({"world": {"users": 9, "items": 20}, "benchmark": benchmark})
-
-
 def files_in(folder):
     return {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*.csv")}
 

@@ -1,6 +1,5 @@
 """Scores made by any other library."""
 
-import warnings
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Self
@@ -40,8 +39,8 @@ class Scores(Model, LogFormat, kind="scores"):
     """Whether the scores estimate γ, and so get a log loss and a split into bias and variance."""
     as_ratings: bool = False
     """Whether the scores are predicted ratings in the data's own units, and so get an MSE and an MAE."""
-    top_n: bool | None = None
-    """Whether candidates without a score rank last, tied. If false they are refused."""
+    top_n: bool = False
+    """Whether candidates without a score rank last, tied. Otherwise they are refused."""
 
     @model_validator(mode="after")
     def _readable(self) -> Self:
@@ -74,12 +73,7 @@ class Scores(Model, LogFormat, kind="scores"):
         """
         if self.is_by_draw:
             raise InputError("`{draw}` in a path works only in a benchmark. Name one file.")
-        for guess in self.guesses():
-            warnings.warn(guess, stacklevel=2)
         return super().fit(observed, seed)
-
-    def guesses(self) -> tuple[str, ...]:
-        return read_scores(self.path, self.log_format()).guesses
 
     def _ranking(self, observed: Observed, seed: Seed) -> Learned:
         """The cells that the file omits come last, but no rating may be omitted."""

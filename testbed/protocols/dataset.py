@@ -83,6 +83,8 @@ def load(data: Data) -> Dataset:
     sources = _read_sources(data)
     if data.test:
         _require_shared_ids(*sources)
+        if not data.cold_start and (text := sources[1].lost_zeros(sources[0].user_ids, sources[0].item_ids, "`train`")):
+            raise InputError(f"{text} If they are two ids, confirm with `cold_start: true`.")
     elif (data.candidates == "test" and len(sources) == 1) or data.candidates == "complete":
         raise InputError(f"`candidates: {data.candidates}` needs a `test` file. Add one, or remove the key.")
     if data.candidates == "request" and (data.test or not sources[0].context):
@@ -122,8 +124,6 @@ def load(data: Data) -> Dataset:
     if test:
         dataset = _with_test(dataset, data, train, test[0], *sources)
         guesses += test[0].guesses + (() if data.cold_start else _hardly_meet(sources[0], sources[1], not data.test))
-    if data.test:
-        guesses += sources[1].lost_zeros(sources[0].user_ids, sources[0].item_ids, sources[0].name)
     dataset = replace(dataset, test_has_slates=has_slates(data), test_is_marked_random=is_marked_random(data))
     return replace(dataset, guesses=guesses, log=log)
 

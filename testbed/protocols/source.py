@@ -33,10 +33,6 @@ class Source(Options):
     def world(self) -> World:
         return self.recipe.build(self.world_seed)
 
-    def guesses(self) -> tuple[str, ...]:
-        """Return a warning for each guess that reading its files took."""
-        return self.dataset.guesses if isinstance(self.origin, Data) else self.origin.guesses()
-
     def stream(self, *names: str | int) -> Seed:
         return Seed(self.click_seed, names)
 

@@ -86,15 +86,15 @@ class Events:
             times=None,
         )
 
-    def lost_zeros(self, user_ids: pd.Index, item_ids: pd.Index, other: str) -> tuple[str, ...]:
-        """Warn of ids that match another file's only without leading zeros, which spreadsheets strip."""
+    def lost_zeros(self, user_ids: pd.Index, item_ids: pd.Index, other: str) -> str | None:
+        """Say if ids match another file's only without leading zeros, which spreadsheets strip."""
         for role, mine, theirs in ("user", self.user_ids, user_ids), ("item", self.item_ids, item_ids):
             unmatched = {each.lstrip("0"): each for each in map(str, theirs.difference(mine))}
             for each in mine.difference(theirs):
                 if twin := unmatched.get(each.lstrip("0")):
                     problem = f"{role} '{each}' does not match '{twin}' of {other}, since ids are text"
-                    return (printable(f"{self.name}: {problem}. Give both the same leading zeros."),)
-        return ()
+                    return printable(f"{self.name}: {problem}. Give both the same leading zeros.")
+        return None
 
 
 def read_events(

@@ -94,12 +94,9 @@ def describe_plan(sweep: Sweep, jobs: int | None) -> str:
     allocation = allocate(tasks, count_jobs(jobs))
     users, items = max((point.scenario.source.shape() for point in sweep.points), key=math.prod)
     logs = {point.scenario.data: point.scenario.source for point in sweep.points if point.scenario.data}
-    scenarios = [point.scenario for point in sweep.points]
-    guesses = [text for each in scenarios for study in each.studies.values() for text in study.guesses(each.source)]
     lines = [
         f"{sweep.name} is valid.",
         *(note for source in logs.values() for note in source.dataset.notes),
-        *(f"Warning: {guess}" for guess in dict.fromkeys(guesses)),
         f"points: {len(sweep.points):,}",
         f"tasks:  {len(tasks):,}, of which {sum('model' in task.tags for task in tasks):,} fit a model",
         f"cells:  {users * items:,} ({users:,} users × {items:,} items)",

@@ -112,10 +112,6 @@ class Study(Options):
         """The checks that need the world or the data."""
         return iter(())
 
-    def guesses(self, source: Source) -> tuple[str, ...]:
-        """A warning for each guess that reading its files took."""
-        return ()
-
     def compared(self) -> list[str]:
         """The labels that `report.focus` and `report.baseline` may name."""
         return []

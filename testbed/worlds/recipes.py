@@ -57,10 +57,6 @@ class Recipe(Part, family="world"):
         """Whether its log has quirks that θ leaves out."""
         return self._ranked is not None and self._ranked.traffic != Traffic()
 
-    def guesses(self) -> tuple[str, ...]:
-        """A warning for each guess that reading its files took."""
-        return ()
-
     def why_no_posterior(self) -> str | None:
         """Why the low-rank prior, with P(click) = θγ, is not all that a learner could know of γ."""
         return "only a `synthetic` world has a known prior"
@@ -142,9 +138,6 @@ class Synthetic(Recipe, kind="synthetic"):
 
     def shape(self) -> tuple[int, int]:
         return self.users, self.items
-
-    def guesses(self) -> tuple[str, ...]:
-        return self.relevance.guesses() if self.relevance.is_built_in else ()
 
     def why_no_posterior(self) -> str | None:
         if not self.is_built_in or self.relevance.kind != "low_rank":

@@ -33,10 +33,6 @@ class Relevance(Part, family="relevance"):
     def prepare(self, users: int, items: int, seed: Seed) -> Callable[[slice], Array]:
         """A function from a block's rows to its γ."""
 
-    def guesses(self) -> tuple[str, ...]:
-        """A warning for each guess that reading its file took."""
-        return ()
-
 
 class LowRank(Relevance, kind="low_rank"):
     """γ = σ(spread·z + quality·q + offset), with taste z of low rank and item quality q, both of unit variance."""

@@ -1,22 +1,28 @@
-"""How far another library's scores cover the candidates."""
+"""Refuse another library's scores where they do not cover the candidates."""
 
 import numpy as np
 
-from testbed.core.arrays import indices
+from testbed.core.arrays import Array, indices
 from testbed.core.errors import InputError
+from testbed.data.cells import Listed
+from testbed.metrics.names import BY_GAIN, ERRORS
 from testbed.models import Model, Scores
 from testbed.protocols.log_splits import data_split
-from testbed.protocols.scoring import Scoring, require_scores
+from testbed.protocols.scoring import Scoring
 from testbed.protocols.source import Source
 from testbed.protocols.splits import Split, split_before_clicks
 from testbed.readers.scores import read_scores
+
+# Top-N lists may end before the cut-off for this share of the users, as where a model has too few neighbours.
+MOST_SHORT_LISTS = 0.1
+TOP_N = "Score every candidate, with the data's ids. If these are top-N lists, set `top_n: true` to rank the rest last."
 
 
 def why_no_scores(model: Model, source: Source, scoring: Scoring) -> str | None:
     """Why one file of scores cannot be judged here."""
     if isinstance(model, Scores) and model.as_ratings and not (source.data and source.dataset.observed.rating_scale):
         return "`as_ratings` needs data with `feedback: ratings` and no `threshold`. Remove it."
-    if (scores := _one_file(model)) is None:
+    if not isinstance(model, Scores) or model.is_by_draw:
         return None
     if source.data and not source.data.test:
         return (
@@ -24,61 +30,57 @@ def why_no_scores(model: Model, source: Source, scoring: Scoring) -> str | None:
             "evaluate`. Otherwise give a randomly exposed `data.test`, or use `testbed export`."
         )
     try:
-        _coverage_warnings(scores, source, scoring, None)
-        if scores.as_ratings:
-            scores._ranking(source.dataset.observed, source.stream())
+        split = data_split(source.dataset, source.stream()) if source.data else split_before_clicks(source.shape())
+        require_coverage(model, source, scoring, split)
+        if model.as_ratings:
+            model._ranking(source.dataset.observed, source.stream())
     except InputError as error:
-        return f"{scores.path}: {error}"
+        return str(error)
     return None
 
 
-def score_guesses(model: Model, source: Source, scoring: Scoring, drawn: Split | None = None) -> tuple[str, ...]:
-    """Warnings about a model's file of scores, if it has one."""
-    scores = _one_file(model)
-    return _coverage_warnings(scores, source, scoring, drawn) if scores else ()
-
-
-def _one_file(model: Model) -> Scores | None:
-    return model if isinstance(model, Scores) and not model.is_by_draw else None
-
-
-def _coverage_warnings(model: Scores, source: Source, scoring: Scoring, drawn: Split | None) -> tuple[str, ...]:
-    """Users without a relevant candidate need no scores, since any order serves them alike."""
-    data = source.data
+def require_coverage(model: Model, source: Source, scoring: Scoring, split: Split) -> None:
+    """Do nothing unless the model is a file of scores."""
+    if not isinstance(model, Scores):
+        return
+    observed = split.observed
+    if text := read_scores(model.path, model.log_format()).lost_zeros(observed.user_ids, observed.item_ids, "the data"):
+        raise InputError(text)
+    measures = {metric.measure for metric in scoring.named}
+    predicts = model.as_ratings or (model.as_probabilities and not measures.isdisjoint(ERRORS))
+    # Most metrics are the same for any order of a user's candidates if none of them is relevant.
+    judges_all = predicts or not source.data or not measures <= {*BY_GAIN, "auc", *ERRORS}
+    needed, given, first_gap = _count_candidates(model.listed(observed), split, judges_all)
+    if needed.any() and not given.any():
+        raise InputError(f"{model.path}: No score is for a candidate. Give scores with the data's ids.")
+    users = np.count_nonzero(needed)
+    if first_gap and (predicts or not model.top_n):
+        cure = "An error is a mean over all candidates, so score each one." if predicts else TOP_N
+        raise InputError(
+            f"{model.path}: No score for {first_gap}. {np.sum(given < needed):,} of {users:,} users have such "
+            f"candidates, and {np.sum(needed > 0, where=given == 0):,} have no score at all. {cure}"
+        )
     depth = max(metric.k for metric in scoring.named)
-    cut_short = 0
-    split = drawn or (data_split(source.dataset, source.stream()) if data else split_before_clicks(source.shape()))
-    scores = model.listed(split.observed)
-    users = 0
-    partly = 0
-    wholly = 0
+    if (short := np.sum((given > 0) & (given < np.minimum(needed, depth)))) > MOST_SHORT_LISTS * users:
+        raise InputError(
+            f"{model.path}: {short:,} of {users:,} users have fewer than {depth} scored candidates, so chance would "
+            "fill their lists. Score more of the candidates, or lower the cut-off."
+        )
+
+
+def _count_candidates(scores: Listed, split: Split, judges_all: bool) -> tuple[Array, Array, str | None]:
+    """How many scores each user needs and has, and the first candidate without one."""
+    needed, given = np.zeros((2, split.observed.shape[0]), int)
+    first_gap = None
     for rows in split.blocks:
         items, gains, candidates = split.judgements(rows)
-        if model.as_ratings:
-            require_scores(scores, candidates, split, rows, items)
-        if data:
+        if not judges_all:
             candidates = candidates & (candidates & (gains > 0)).any(axis=1, keepdims=True)
-        if model.top_n is False:
-            require_scores(scores, candidates, split, rows, items)
-        needed = candidates.sum(axis=1)
-        given = (candidates & np.isfinite(scores.grid(indices(rows), items))).sum(axis=1)
-        users += int((needed > 0).sum())
-        partly += int((given < needed).sum())
-        cut_short += int(((given > 0) & (given < np.minimum(needed, depth))).sum())
-        wholly += int(((needed > 0) & (given == 0)).sum())
-    if users and wholly == users:
-        raise InputError("No score is for a candidate. Give scores with the data's ids.")
-    events = read_scores(model.path, model.log_format())
-    guesses = model.guesses() + events.lost_zeros(split.observed.user_ids, split.observed.item_ids, "the data")
-    if model.top_n and cut_short:
-        text = (
-            f"{cut_short:,} of {users:,} users have fewer than {depth} scored candidates, so their lists end in ties."
-        )
-        return (*guesses, f"{model.path}: {text} Give longer lists, or lower the metrics' cut-off.")
-    if not partly or model.top_n:
-        return guesses
-    return (
-        *guesses,
-        f"{model.path}: {partly:,} of {users:,} users have candidates without a score, and {wholly:,} have no score at "
-        "all. Those candidates rank last, tied. Confirm with `top_n: true` if these are top-N lists.",
-    )
+        gaps = candidates & ~np.isfinite(scores.grid(indices(rows), items))
+        needed[rows] = candidates.sum(axis=1)
+        given[rows] = needed[rows] - gaps.sum(axis=1)
+        if first_gap is None and gaps.any():
+            row, column = np.unravel_index(gaps.argmax(), gaps.shape)
+            user, item = split.observed.user_ids[rows.start + row], split.observed.item_ids[items[column]]
+            first_gap = f"user '{user}' and item '{item}'"
+    return needed, given, first_gap

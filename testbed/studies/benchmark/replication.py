@@ -22,7 +22,7 @@ from testbed.protocols.scoring import Scoring, UserScores, evaluate, item_slices
 from testbed.protocols.source import Source
 from testbed.protocols.splits import Split, world_split
 from testbed.protocols.supply import observe_for, with_privileges
-from testbed.studies.benchmark.given_scores import score_guesses
+from testbed.studies.benchmark.given_scores import require_coverage
 from testbed.studies.benchmark.model_error import sampled_predictions
 from testbed.studies.benchmark.without_factors import scores_without_factors
 from testbed.studies.tasks import Output
@@ -36,6 +36,7 @@ def fit(
 ) -> Output:
     seed = draw_seed(source, replication)
     world, split = draw(source, model, scoring, seed, rule, set_aside)
+    require_coverage(model, source, scoring, split)
     chooser = model._selected_by(rule.selection(split.observed, seed)) if rule else model
     learned = chooser._ranking(split.observed, seed)
     slices = item_slices(split, scoring.convention)
@@ -54,8 +55,6 @@ def fit(
     alike = scores_without_factors(learned, split, scoring)
     runs["without_factors"] = runs.metric.map(alike).where(runs["slice"] == "all").astype(float)
     output: Output = {"benchmark_runs": runs, "fits": pd.DataFrame([facts])}
-    if guesses := score_guesses(model, source, scoring, split):
-        output["score_guesses"] = pd.DataFrame({"warning": guesses})
     if world and model.estimates_relevance(scoring.gain):
         output |= sampled_predictions(model, learned, world, with_truth=replication == 0)
     if not world:

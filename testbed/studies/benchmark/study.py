@@ -24,7 +24,7 @@ from testbed.protocols.supply import NO_RANDOM_ROWS, why_no_propensity, why_unus
 from testbed.studies.base import Estimate, Mistake, Outputs, Study
 from testbed.studies.benchmark.at_best import at_best_tables, deciding_metric, fit_at_best
 from testbed.studies.benchmark.comparison import compare
-from testbed.studies.benchmark.given_scores import score_guesses, why_no_scores
+from testbed.studies.benchmark.given_scores import why_no_scores
 from testbed.studies.benchmark.model_error import error_tables
 from testbed.studies.benchmark.replication import fit
 from testbed.studies.benchmark.result import BenchmarkResult
@@ -50,7 +50,6 @@ class Benchmark(Scoring, Study):
         "differences_at_best",
     )
     estimates = {"benchmark": Estimate(("model", "metric", "slice"), "mean")}
-    private_tables = ("score_guesses",)
 
     replications: Annotated[int, Field(ge=1, le=1000)] = 5
     """Each redraws the clicks (in a world), the held-out cells and the initial factors."""
@@ -103,9 +102,6 @@ class Benchmark(Scoring, Study):
             return f"{source.data.test}: {error}"
         return None
 
-    def guesses(self, source: Source) -> tuple[str, ...]:
-        return tuple(text for model in self.models for text in score_guesses(model, source, self))
-
     def compared(self) -> list[str]:
         return [model.name for model in self.models]
 
@@ -146,7 +142,7 @@ class Benchmark(Scoring, Study):
 
     @classmethod
     def summarise(cls, outputs: Outputs) -> Tables:
-        tables = outputs.joined("benchmark_runs", "fits", "weight_tails", "score_guesses")
+        tables = outputs.joined("benchmark_runs", "fits", "weight_tails")
         if "benchmark_runs" in tables:
             tables |= compare(tables["benchmark_runs"], tables["fits"], tables.pop("weight_tails", None), outputs)
             tables |= error_tables(tables["fits"], outputs)

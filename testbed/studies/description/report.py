@@ -12,6 +12,7 @@ from testbed.display.blocks import Chart, Element, Heading, Panels, Text
 from testbed.display.numbers import count, number, percent
 from testbed.display.presenter import Presenter
 from testbed.studies.base import Result
+from testbed.studies.description.study import STORED_WARNINGS
 from testbed.worlds.exposure import Traffic
 
 SHADE = "#5B6B7F"
@@ -26,7 +27,8 @@ class DescriptionPresenter(Presenter[Result]):
         return list(self.run.at_focus("data").get("note", []))
 
     def warnings(self) -> list[str]:
-        return list(self.run.tables["input_guesses"].warning.unique()) if "input_guesses" in self.run.tables else []
+        tables = self.run.tables
+        return [text for name in STORED_WARNINGS if name in tables for text in tables[name].warning.unique()]
 
     def section(self) -> Iterator[Element]:
         run = self.run

@@ -5,7 +5,6 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
-import pandas as pd
 from pydantic import Field
 
 from testbed.core.costs import Cost, Size
@@ -41,7 +40,6 @@ class Evaluate(Study):
         "ranker_audit_draws",
     )
     plays_traffic = True
-    private_tables = ("ranker_guesses",)
     estimates = {
         "ranker_value": Estimate(("ranker",), "clicks"),
         "ranker_audit": Estimate(("ranker", "estimator"), "relative_bias", verdict="verdict"),
@@ -66,9 +64,6 @@ class Evaluate(Study):
                 if text := _why_unusable(ranker, source):
                     yield ("rankers", index), text
 
-    def guesses(self, source: Source) -> tuple[str, ...]:
-        return tuple(guess for ranker in self.rankers if source.data for guess in ranker.guesses())
-
     def tasks(self, source: Source, size: Size) -> Iterator[Task]:
         if source.data:
             scores = sum(len(_scores(ranker).users) for ranker in self.rankers)
@@ -84,7 +79,7 @@ class Evaluate(Study):
     @classmethod
     def summarise(cls, outputs: Outputs) -> Tables:
         names = "ranker_value", "ranker_differences", "ranker_estimates", "logging_policy", "ranker_audit_draws"
-        tables = outputs.joined(*names, "ranker_guesses")
+        tables = outputs.joined(*names)
         if "ranker_audit_draws" in tables:
             tables["ranker_audit"] = audit_table(tables["ranker_audit_draws"])
         return tables
@@ -97,10 +92,7 @@ class Evaluate(Study):
 def evaluate(source: Source, rankers: list[Scores]) -> Tables:
     assumptions = source.dataset.assumptions
     lists = {ranker.name: top_lists(_scores(ranker), assumptions.log) for ranker in rankers}
-    tables = valuation_tables(value_rankers(assumptions, lists), assumptions.log)
-    if guesses := [guess for ranker in rankers for guess in ranker.guesses()]:
-        tables["ranker_guesses"] = pd.DataFrame({"warning": guesses})
-    return tables
+    return valuation_tables(value_rankers(assumptions, lists), assumptions.log)
 
 
 def scenario_for(log: Any, scores: Any, reading: Mapping[str, Any]) -> dict[str, Any]:
@@ -134,7 +126,10 @@ def _why_unusable(ranker: Any, source: Source) -> str | None:
     if isinstance(ranker, Scores) != bool(source.data):
         return "Give the path of a file of scores." if source.data else "In a world, name a prediction, such as `file`."
     if source.data:
-        return "Give one file of `user,item,score` rows." if ranker.is_by_draw or _scores(ranker).is_matrix else None
+        if ranker.is_by_draw or _scores(ranker).is_matrix:
+            return "Give one file of `user,item,score` rows."
+        observed = source.dataset.observed
+        return _scores(ranker).lost_zeros(observed.user_ids, observed.item_ids, "the log")
     try:
         ranker.check(source.shape(), takes_logs=False)
     except InputError as error:

@@ -4,8 +4,6 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Self
 
-import pandas as pd
-
 from testbed.core.costs import Cost, Size
 from testbed.core.errors import InputError
 from testbed.core.finished import Run, Tables
@@ -17,7 +15,7 @@ from testbed.protocols.source import Source
 from testbed.protocols.supply import why_unusable
 from testbed.studies.audit.simulation.replay import is_imputed_anew
 from testbed.studies.base import Estimate, Mistake, Outputs
-from testbed.studies.benchmark.given_scores import score_guesses, why_no_scores
+from testbed.studies.benchmark.given_scores import why_no_scores
 from testbed.studies.feedback.loop import run_loop
 from testbed.studies.feedback.options import FeedbackOptions
 from testbed.studies.feedback.result import FeedbackResult
@@ -41,7 +39,6 @@ class Feedback(FeedbackOptions):
         "feedback_fits",
     )
     estimates = {"feedback_totals": Estimate(("model",), "clicks")}
-    private_tables = ("loop_guesses",)
 
     def mistakes(self, source: Source) -> Iterator[Mistake]:
         if source.data:
@@ -63,9 +60,6 @@ class Feedback(FeedbackOptions):
         except InputError as error:
             yield ("prediction",), str(error)
 
-    def guesses(self, source: Source) -> tuple[str, ...]:
-        return tuple(text for model in self.models for text in score_guesses(model, source, _scoring(self)))
-
     def compared(self) -> list[str]:
         return [model.name for model in self.models]
 
@@ -80,8 +74,6 @@ class Feedback(FeedbackOptions):
         logged = replace(
             size, clicks=min(size.cells, size.clicks + rows / 2), known_impressions=rows, theta_by_cell=True
         )
-        if guesses := self.guesses(source):
-            yield Task(as_table, (guesses,), Cost(0, 1), "warnings about files of scores")
         for model in self.models:
             fit = model.fitting_cost(logged)
             work = self.rounds * (20 * size.cells + fit.work * (0.2 + 1 / self.retune_every))
@@ -104,16 +96,11 @@ class Feedback(FeedbackOptions):
     @classmethod
     def summarise(cls, outputs: Outputs) -> Tables:
         tables = outputs.joined("feedback_runs", "feedback_audit_runs", "feedback_fits")
-        tables = tables and tables | summaries(tables["feedback_runs"], tables["feedback_audit_runs"], outputs)
-        return tables | outputs.joined("loop_guesses")
+        return tables and tables | summaries(tables["feedback_runs"], tables["feedback_audit_runs"], outputs)
 
     @classmethod
     def result(cls, run: Run) -> FeedbackResult | None:
         return FeedbackResult(run) if "feedback" in run.tables else None
-
-
-def as_table(guesses: tuple[str, ...]) -> Tables:
-    return {"loop_guesses": pd.DataFrame({"warning": guesses})}
 
 
 def _scoring(options: FeedbackOptions) -> Scoring:

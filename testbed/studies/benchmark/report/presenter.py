@@ -27,8 +27,6 @@ class BenchmarkPresenter(Presenter[BenchmarkResult]):
         return answer.sentences(self.result)
 
     def warnings(self) -> Iterator[str]:
-        if "score_guesses" in self.run.tables:
-            yield from self.run.tables["score_guesses"].warning.unique()
         yield from findings.model_warnings(self.result)
 
     def findings(self) -> Iterator[Finding]:

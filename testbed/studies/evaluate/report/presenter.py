@@ -25,7 +25,6 @@ class EvaluatePresenter(Presenter[EvaluateResult]):
     main_figures = ("ranker_value", "ranker_audit")
 
     def warnings(self) -> Iterator[str]:
-        yield from self.run.at_focus("ranker_guesses").get("warning", [])
         for row in self.result.values.itertuples():
             if row.slots_left_empty > 0.005 and not row.withheld:
                 yield (

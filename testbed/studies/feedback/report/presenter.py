@@ -49,10 +49,6 @@ class FeedbackPresenter(Presenter[FeedbackResult]):
     def subtitle(self) -> Iterator[str]:
         yield f"{count(self.result.options['rounds'], 'round')} of feedback"
 
-    def warnings(self) -> Iterator[str]:
-        if "loop_guesses" in self.run.tables:
-            yield from self.run.tables["loop_guesses"].warning.unique()
-
     def answer(self) -> Iterator[str]:
         return findings.answer(self.result)
 
