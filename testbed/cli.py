@@ -86,7 +86,7 @@ def diagnose(
 
         reading = _reading(threshold, columns, separator)
         overrides = parse_overrides(assignments or [])
-        plan = plan_diagnosis(f"diagnosis of {log.stem}", str(log.expanduser().absolute()), reading, overrides)
+        plan = plan_diagnosis(f"diagnosis of {log.stem}", str(log), reading, overrides)
         if plan.warning:
             say(f"Warning: {plan.warning}")
         _run_on_log(plan.scenario, plan.overrides, plan.section, out, jobs)

@@ -13,14 +13,18 @@ from testbed.core.titles import TITLES, find_label, key_title
 Tables = dict[str, pd.DataFrame]
 Value = TypeVar("Value")
 WORLD = "world_index"
+MANIFEST = "manifest.json"
 
 
 @dataclass(frozen=True)
 class Run:
+    """`local_scenario` has the paths that work on this machine, and is never stored with the results."""
+
     tables: Tables
     manifest: dict[str, Any]
     large: dict[str, SpooledTable] = field(default_factory=dict)
     chosen: int | None = None
+    local_scenario: dict[str, Any] | None = None
     _memo: dict[Any, Any] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     def __getstate__(self) -> dict[str, Any]:

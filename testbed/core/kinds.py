@@ -285,17 +285,29 @@ def walk(value: object) -> Iterator[object]:
             yield from walk(entry)
 
 
-def as_written(value: object) -> Any:
-    """Options as a scenario would give them, with every default filled in."""
+def as_written(value: object, to_share: bool = False) -> Any:
+    """Options as a scenario would give them, with every default filled in.
+
+    `to_share` leaves out a plug-in's own defaults other than numbers, since they may hold a token or a local path.
+    """
     if isinstance(value, Options):
-        options = {name: getattr(value, name) for name in value.options() if name not in value._left_open()}
+        left_out = value._left_open() | (_text_defaults(value) if to_share else set())
+        options = {name: getattr(value, name) for name in value.options() if name not in left_out}
         kind = {"kind": value.kind} if isinstance(value, Part) else {}
-        return kind | {name: as_written(entry) for name, entry in options.items() if entry is not None}
+        return kind | {name: as_written(entry, to_share) for name, entry in options.items() if entry is not None}
     if isinstance(value, Mapping):
-        return {str(key): as_written(entry) for key, entry in value.items()}
+        return {str(key): as_written(entry, to_share) for key, entry in value.items()}
     if isinstance(value, list | tuple):
-        return [as_written(entry) for entry in value]
+        return [as_written(entry, to_share) for entry in value]
     return value if isinstance(value, bool | int | float | None) else str(value)
+
+
+def _text_defaults(part: Options) -> set[str]:
+    if not isinstance(part, Part) or part.is_built_in:
+        return set()
+    built_in = next(parent for parent in type(part).__mro__ if parent.__module__.startswith("testbed."))
+    own = part.options().keys() - getattr(built_in, "model_fields", {}).keys() - part.model_fields_set
+    return {name for name in own if not isinstance(getattr(part, name), bool | int | float)}
 
 
 def leaf_types(annotation: Any) -> set[Any]:

@@ -1,6 +1,7 @@
 """The table of a section's estimators or models, and the scenario as text."""
 
 import io
+from typing import Any
 
 from ruamel.yaml import YAML
 
@@ -9,12 +10,12 @@ from testbed.core.kinds import Part
 from testbed.display.blocks import Table
 
 
-def scenario_yaml(run: Run) -> str:
+def scenario_yaml(scenario: dict[str, Any]) -> str:
     yaml = YAML(typ="safe", pure=True)
     text = io.StringIO()
     yaml.representer.sort_base_mapping_type_on_output = False
     yaml.width = 88
-    yaml.dump(run.manifest["scenario"], text)
+    yaml.dump(scenario, text)
     return text.getvalue()
 
 

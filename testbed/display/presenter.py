@@ -14,6 +14,8 @@ class Presenter(Generic[AnyResult]):
 
     # The names of charts in its section that show the answer. The first that exists opens the report.
     main_figures: ClassVar[tuple[str, ...]] = ()
+    # Whether the run's folder gets its scenario as diagnosis.yaml, to edit.
+    leaves_scenario: ClassVar[bool] = False
 
     def __init__(self, result: AnyResult, run: Run) -> None:
         self.result, self.run = result, run
@@ -53,7 +55,3 @@ class Presenter(Generic[AnyResult]):
 
     def methods(self) -> Iterable[Element]:
         return ()
-
-    def files(self) -> dict[str, bytes]:
-        """Return further files for the run's folder."""
-        return {}

@@ -35,8 +35,7 @@ def report_files(run: Run, cores: int = 1) -> dict[str, bytes]:
     }
     pictures = {id(chart): by_kind["svg"] for chart, by_kind in zip(charts + variants, drawn, strict=True)}
     document = pages.Document(title, subtitle(run), elements, pictures, settings, others, len(run.points))
-    files |= {"report.pdf": document.pdf(), "report.html": document.html().encode()}
-    return files | {name: content for presenter in presenters(run) for name, content in presenter.files().items()}
+    return files | {"report.pdf": document.pdf(), "report.html": document.html().encode()}
 
 
 def notebook_html(run: Run) -> str:

@@ -79,14 +79,13 @@ def _failures(run: Run) -> Iterator[Element]:
         yield Heading("Failed tasks")
     for failure in run.failures.drop_duplicates("message").head(10).itertuples():
         yield Text(f"{failure.task}: {failure.message}")
-        if failure.traceback:
-            yield Code(failure.traceback.rstrip())
 
 
 def _reproduction(run: Run) -> Iterator[Element]:
     yield Heading("How to reproduce")
-    yield Text("Save this scenario, which includes any overrides, as scenario.yaml, and run: testbed run scenario.yaml")
-    yield Code(scenario_yaml(run).rstrip())
+    place = "as scenario.yaml beside its input files" if run.manifest["inputs"] else "as scenario.yaml"
+    yield Text(f"Save this scenario, which includes any overrides, {place}, and run: testbed run scenario.yaml")
+    yield Code(scenario_yaml(run.manifest["scenario"]).rstrip())
     if keys := [f"“{run.key_title(key)}” is {key}" for key in run.swept if run.key_title(key) != key]:
         yield Text(f"In this scenario, {listing(keys)}.")
     versions = ", ".join(f"{name} {version}" for name, version in run.manifest["versions"].items())

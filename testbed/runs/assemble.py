@@ -16,7 +16,7 @@ from testbed.studies.tasks import Incomplete
 
 def assemble(sweep: Sweep, tasks: list[Planned], store: TaskStore, manifest: dict[str, Any]) -> Run:
     """Every table has a `point` column, the index into the sweep, and a column for each swept key."""
-    values = [point.values for point in sweep.points]
+    values = [point["values"] for point in manifest["points"]]
     tables = Tables()
     failures = []
     swept = pd.DataFrame(values, index=range(len(values)))

@@ -1,5 +1,6 @@
 """Write each replication's data for other libraries."""
 
+import json
 import shutil
 from pathlib import Path
 
@@ -14,6 +15,9 @@ from testbed.data.ratings import Ratings
 from testbed.protocols.draws import draw_name, draw_seed, training_clicks
 from testbed.protocols.source import Source
 from testbed.report.exports import csv_chunks
+from testbed.runs.identity import input_digests
+from testbed.runs.ownership import Ownership, digest
+from testbed.runs.redaction import by_name, renamed
 from testbed.scenario.sweep import Sweep
 from testbed.worlds.traffic import Visits
 from testbed.worlds.written_log import impression_tables
@@ -21,34 +25,48 @@ from testbed.worlds.written_log import impression_tables
 INDEX = "draws.csv"
 # While this is in the folder, the export is not whole, and the same command starts it again.
 STAGING = "UNFINISHED"
+# Within it: the lock, the files as they are written, and the digests of those that may have been moved out.
+LOCK, FILES, MOVED = "lock", "files", "moved.json"
 SHORTEST_ROW = 16
 
 
 def export(sweep: Sweep, folder: Path, requests: int = 1) -> int:
     """Return the number of draws. Files appear only once all are written, and the index last.
 
-    Only an unfinished export is ever written over.
+    Only what an unfinished export left, and is unchanged, is ever written over.
     """
     if requests != 1 and not all(_is_ranked(point.scenario.source) for point in sweep.points):
         raise InputError("--requests needs a world with `exposure: ranked`. Set that, or leave the flag out.")
     staging = folder / STAGING
-    if folder.exists() and not staging.is_dir() and (folder.is_file() or any(folder.iterdir())):
-        raise InputError(f"{folder} is not empty, and may hold scores. Remove it, or choose another --out.")
+    is_unfinished = staging.is_dir() and {path.name for path in staging.iterdir()} <= {LOCK, FILES, MOVED}
+    if folder.exists() and not is_unfinished and (folder.is_file() or any(folder.iterdir())):
+        raise InputError(f"{folder} is not empty, and may hold scores. Move it, or choose another --out.")
     _require_space(sweep, folder, requests)
     try:
         staging.mkdir(parents=True, exist_ok=True)
-        lock = FileLock(staging / "lock").acquire(blocking=False)
+        lock = FileLock(staging / LOCK).acquire(blocking=False)
     except Timeout:
         raise InputError(f"Another export is writing to {folder}. Wait for it, or choose another --out.") from None
     except OSError as error:
         raise InputError(f"Cannot write to {folder}: {error.strerror}. Choose another --out.") from None
     with lock:
-        written = staging / "files"
+        written = staging / FILES
+        inputs = input_digests([point.scenario for point in sweep.points])
+        moved = json.loads((staging / MOVED).read_bytes()) if (staging / MOVED).exists() else {}
+        ownership = Ownership(folder, moved, inputs.values())
+        ownership.require_replaceable([*moved, INDEX])
         try:
             shutil.rmtree(written, ignore_errors=True)
-            index = _write_draws(sweep, written, requests)
+            index = renamed(_write_draws(sweep, written, requests), by_name(inputs, sweep.written))
             (written / INDEX).write_bytes(b"".join(csv_chunks([index])))
-            for file in [*sorted(written.glob("*/*")), written / INDEX]:
+            files = [*sorted(written.glob("*/*")), written / INDEX]
+            digests = {file.relative_to(written).as_posix(): digest(file) for file in files}
+            ownership.require_replaceable(digests)
+            for name in filter(ownership.may_replace, moved):
+                (folder / name).unlink(missing_ok=True)
+            (written / MOVED).write_text(json.dumps(digests), "utf-8")
+            (written / MOVED).replace(staging / MOVED)
+            for file in files:
                 (place := folder / file.relative_to(written)).parent.mkdir(exist_ok=True)
                 file.replace(place)
         finally:

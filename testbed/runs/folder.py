@@ -1,9 +1,8 @@
 """A run's folder: one writer at a time, and reports replaced as a whole."""
 
-import hashlib
 import json
 import shutil
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
@@ -12,13 +11,14 @@ import pandas as pd
 from filelock import FileLock, SoftFileLock, Timeout
 
 from testbed.core.errors import InputError
-from testbed.core.finished import Run
+from testbed.core.finished import MANIFEST, Run
 from testbed.core.spooled import SpooledTable
+from testbed.runs.ownership import CURE, Ownership, digest
+from testbed.runs.redaction import by_name, with_inputs_by_name
 from testbed.runs.store import write_through
-from testbed.studies.registry import large_tables, sections
+from testbed.studies.registry import large_tables
 
 RUN_FORMAT = 1
-MANIFEST = "manifest.json"
 
 
 def require_run(path: Path) -> None:
@@ -33,12 +33,19 @@ def read_run(path: Path) -> Run:
         return folder.read_run()
 
 
+def inputs_of(manifest: Mapping[str, Any]) -> set[str]:
+    """The digests of the files that a run read, its scenario among them."""
+    return {*manifest.get("inputs", {}).values(), manifest.get("scenario_file") or ""}
+
+
 @contextmanager
-def open_folder(path: Path) -> Iterator["RunFolder"]:
-    folder = RunFolder(path)
+def open_folder(path: Path, tables: Collection[str] = (), inputs: Collection[str] = ()) -> Iterator["RunFolder"]:
+    """Given the `tables` that will be written, refuse at once if a file is in their way. `inputs` are digests."""
+    folder = RunFolder(path, inputs)
+    is_half_moved = folder.ready.exists()
     # Checked first, so that a stranger's folder is left exactly as it was.
-    if not folder.ready.exists():
-        folder.refuse_foreign(["report.html", "report.pdf", *(f"{name}.csv" for name in sections())])
+    if not is_half_moved:
+        folder.require_room(tables)
     try:
         folder.tasks.mkdir(parents=True, exist_ok=True)
         lock = _lock(folder.private / "lock")
@@ -49,12 +56,15 @@ def open_folder(path: Path) -> Iterator["RunFolder"]:
         raise InputError(f"Cannot write to {path}: {error.strerror}. Choose another --out.") from None
     with lock:
         folder.finish_publishing()
+        if is_half_moved:
+            folder.require_room(tables)
         yield folder
 
 
 class RunFolder:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, inputs: Collection[str] = ()) -> None:
         self.path = path
+        self.inputs = inputs
         self.private = path / ".testbed"
         self.tasks = self.private / "tasks"
         self.ready = self.private / "ready"
@@ -80,16 +90,21 @@ class RunFolder:
         large = {}
         if not {"name", "scenario", "points", "versions", "inputs", "plugins"} <= manifest.keys():
             raise self._damaged()
+        ownership = self.ownership()
         for file in manifest["files"]:
             if file.startswith("results/"):
-                if not self._is_unchanged(file, manifest):
-                    raise InputError(f"{self.path / file} is missing or was changed. Run the scenario again.")
+                if not (self._is_inside(file) and ownership.is_unchanged(file)):
+                    raise InputError(
+                        f"{self.path / file} is missing or was changed. Move it away if it is there, and run the "
+                        "scenario again."
+                    )
                 with (self.path / file).open("rb") as stream:
                     if (name := Path(file).stem) in large_tables():
                         large[name] = SpooledTable(stream)
                     else:
                         tables[name] = pd.read_parquet(stream)
-        return Run(tables, manifest, large)
+        # Earlier releases stored absolute paths.
+        return with_inputs_by_name(Run(tables, manifest, large), by_name(manifest["inputs"], manifest["scenario"]))
 
     def _damaged(self) -> InputError:
         if not self.tasks.is_dir():
@@ -99,16 +114,26 @@ class RunFolder:
             "again: finished tasks will not be repeated."
         )
 
-    def refuse_foreign(self, names: Iterable[str]) -> None:
-        ours = (self.manifest() or {"files": {}})["files"]
-        if foreign := [name for name in names if name not in ours and (self.path / name).exists()]:
-            raise InputError(
-                f"{self.path / foreign[0]} is not ours and would be replaced. Move it, or choose another --out."
-            )
+    def ownership(self, inputs: Collection[str] = ()) -> Ownership:
+        return Ownership(self.path, (self.manifest() or {"files": {}})["files"], {*self.inputs, *inputs})
 
-    def publish(self, files: Mapping[str, bytes | Iterable[bytes]], manifest: dict[str, Any]) -> None:
-        """Everything is written aside first. One rename then commits it, and only renames remain."""
-        self.refuse_foreign(files)
+    def require_room(self, tables: Collection[str]) -> None:
+        """Figures and LaTeX tables are named as they are made, so those of the last run stand in for them."""
+        if tables:
+            ownership = self.ownership()
+            names = ["report.html", "report.pdf", *(name for name in ownership.written if "/" in name)]
+            names += [name for table in tables for name in (f"{table}.csv", f"results/{table}.parquet")]
+            ownership.require_replaceable(names)
+
+    def publish(
+        self, files: Mapping[str, bytes | Iterable[bytes]], manifest: dict[str, Any], kept: Collection[str] = ()
+    ) -> None:
+        """Everything is written aside first. One rename then commits it, and only renames remain.
+
+        Those of `kept` that are ours stay as they are, and stay ours.
+        """
+        ownership = self.ownership(inputs_of(manifest))
+        ownership.require_replaceable(files, f"{CURE} In this folder, finished tasks will not be repeated.")
         staging = self.private / "staging"
         shutil.rmtree(staging, ignore_errors=True)
         try:
@@ -116,7 +141,8 @@ class RunFolder:
                 write_through(staging / name, [content] if isinstance(content, bytes) else content)
                 (self.path / name).parent.mkdir(exist_ok=True)
             listing = {"tool": "mnar-testbed", "format": RUN_FORMAT} | manifest
-            listing["files"] = {name: _digest(staging / name) for name in files}
+            listing["files"] = {name: digest(staging / name) for name in files}
+            listing["files"] |= {name: ownership.written[name] for name in kept if name in ownership.written}
             write_through(staging / MANIFEST, [json.dumps(listing, indent=1, ensure_ascii=False).encode()])
             staging.replace(self.ready)
         finally:
@@ -128,26 +154,22 @@ class RunFolder:
             self.finish_publishing()
 
     def finish_publishing(self) -> None:
+        """After a kill, the user may have changed a file that was still to be replaced. That one stays."""
         if (self.ready / MANIFEST).exists():
             new = json.loads((self.ready / MANIFEST).read_bytes())
-            old = self.manifest()
-            for name in old["files"].keys() - new["files"].keys() if old else ():
-                if old and self._is_unchanged(name, old):
-                    (self.path / name).unlink()
-            for staged in [path for path in self.ready.rglob("*") if path.is_file() and path.name != MANIFEST]:
-                staged.replace(self.path / staged.relative_to(self.ready))
+            ownership = self.ownership(inputs_of(new))
+            for name in ownership.written.keys() - new["files"].keys():
+                if self._is_inside(name) and ownership.may_replace(name):
+                    (self.path / name).unlink(missing_ok=True)
+            for name in new["files"]:
+                if (self.ready / name).exists() and ownership.may_replace(name):
+                    (self.path / name).parent.mkdir(exist_ok=True)
+                    (self.ready / name).replace(self.path / name)
             (self.ready / MANIFEST).replace(self.path / MANIFEST)
         shutil.rmtree(self.ready, ignore_errors=True)
 
-    def _is_unchanged(self, name: str, manifest: dict[str, Any]) -> bool:
-        path = self.path / name
-        inside = path.resolve().is_relative_to(self.path.resolve()) and path.is_file()
-        return inside and _digest(path) == manifest["files"][name]
-
-
-def _digest(path: Path) -> str:
-    with path.open("rb") as stream:
-        return hashlib.file_digest(stream, "sha256").hexdigest()
+    def _is_inside(self, name: str) -> bool:
+        return (self.path / name).resolve().is_relative_to(self.path.resolve())
 
 
 def _lock(path: Path) -> Any:

@@ -15,8 +15,8 @@ from testbed.display.blocks import Finding
 from testbed.metrics.names import Metric
 from testbed.metrics.weighted import Reported
 from testbed.report import overview
-from testbed.runs.folder import open_folder
-from testbed.runs.runner import publish
+from testbed.runs.folder import inputs_of, open_folder
+from testbed.runs.publishing import publish
 from testbed.scenario.report_options import inches
 from testbed.studies.registry import private_tables, problems
 
@@ -112,7 +112,7 @@ class Results(Mapping[str, pd.DataFrame]):
         >>> len(pd.read_csv("monday/world.csv"))
         1
         """
-        with open_folder(Path(folder).expanduser()) as opened:
+        with open_folder(Path(folder).expanduser(), self._names, inputs_of(self._run.manifest)) as opened:
             publish(self._run, opened)
 
     def _repr_html_(self) -> str:

@@ -4,8 +4,8 @@ import math
 import re
 import sys
 import threading
-from collections.abc import Iterable
 from contextlib import closing, nullcontext
+from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -18,11 +18,12 @@ from testbed.core.finished import Run
 from testbed.core.kinds import as_written
 from testbed.runs import execute, identity
 from testbed.runs.assemble import assemble
-from testbed.runs.folder import RunFolder, open_folder, require_run
+from testbed.runs.folder import inputs_of, open_folder, require_run
 from testbed.runs.plan import Planned, allocate, plan
+from testbed.runs.publishing import SCENARIO, publish
+from testbed.runs.redaction import by_name, renamed, with_inputs_by_name
 from testbed.runs.store import TaskStore
 from testbed.scenario.sweep import Sweep
-from testbed.studies.registry import without_csv
 
 LONG_WORK = 5e8
 LONG_SECONDS = 3
@@ -60,7 +61,8 @@ def run_sweep(
         allocate(tasks, cores)
     elif not find_spec("distributed"):
         raise InputError("--scheduler needs Dask. Install this package with its `cluster` extra.")
-    with open_folder(out) if out else nullcontext() as folder:
+    manifest = manifest_of(sweep)
+    with open_folder(out, _tables_of(sweep), inputs_of(manifest)) if out else nullcontext() as folder:
         store = TaskStore(folder.tasks if folder else None)
         distinct = {task.key: task for task in tasks}
         pending = [task for key, task in distinct.items() if not store.recover(key)]
@@ -73,12 +75,28 @@ def run_sweep(
                 for task, outcome in finished:
                     store.add(task.key, outcome)
                     bar.update()
-        run = assemble(sweep, tasks, store, manifest_of(sweep))
+        rename = by_name(manifest["inputs"], sweep.written)
+        run = with_inputs_by_name(assemble(sweep, tasks, store, renamed(manifest, rename)), rename)
+        run = replace(run, local_scenario=_local_scenario(sweep))
         if folder:
             if as_command:
                 say("Writing the reports.")
-            publish(run, folder, cores if as_command else 1)
+            has_other_scenario = publish(run, folder, cores if as_command else 1)
+            if as_command and has_other_scenario:
+                say(f"{folder.path / SCENARIO} holds your changes, so it was left as it is. This run did not use it.")
     return run
+
+
+def _tables_of(sweep: Sweep) -> list[str]:
+    studies = dict.fromkeys(type(study) for point in sweep.points for study in point.scenario.studies.values())
+    return ["failures", *(table for study in studies for table in study.csv_tables)]
+
+
+def _local_scenario(sweep: Sweep) -> dict[str, Any]:
+    files = identity.input_files([point.scenario for point in sweep.points])
+    if any(file.path and not Path(file.name).expanduser().is_absolute() for file in files):
+        return sweep.written | {"started_in": sweep.data_folder.resolve()}
+    return sweep.written
 
 
 def _progress_bar(tasks: list[Planned], as_command: bool, wanted: bool) -> Any:
@@ -115,22 +133,6 @@ def rebuild(out: Path) -> Run:
     return run
 
 
-def publish(run: Run, folder: RunFolder, cores: int = 1) -> None:
-    from testbed.report.build import report_files
-    from testbed.report.exports import csv_chunks
-
-    files: dict[str, bytes | Iterable[bytes]] = dict(report_files(run, cores))
-    for name, table in run.tables.items():
-        files[f"results/{name}.parquet"] = table.to_parquet(index=False, compression="zstd")
-        if name not in without_csv():
-            files[f"{name}.csv"] = csv_chunks([table])
-    for name, large in run.large.items():
-        files[f"results/{name}.parquet"] = large.chunks()
-        if name not in without_csv():
-            files[f"{name}.csv"] = csv_chunks(large.batches())
-    folder.publish(files, run.manifest)
-
-
 def manifest_of(sweep: Sweep) -> dict[str, Any]:
     scenarios = [point.scenario for point in sweep.points]
     points = []
@@ -143,10 +145,11 @@ def manifest_of(sweep: Sweep) -> dict[str, Any]:
         }
         resolved |= {} if scenario.world_seed is None else {"world_seed": scenario.world_seed}
         resolved |= {name: study for name, study in scenario.studies.items() if study.has_section}
-        points.append({"values": point.values, "scenario": as_written(resolved)})
+        points.append({"values": point.values, "scenario": as_written(resolved, to_share=True)})
     return {
         "name": sweep.name,
         "scenario": sweep.written,
+        "scenario_file": sweep.digest,
         "points": points,
         "report": as_written(scenarios[0].report or {}),
         "versions": identity.versions() | identity.optional_versions(scenarios),

@@ -23,6 +23,7 @@ class Document:
     content: Any = None
     lines: dict[Place, int] = field(default_factory=dict)
     problems: list[tuple[int, str]] = field(default_factory=list)
+    digest: str | None = None
 
     def line_of(self, place: Place) -> int:
         """The line of the deepest part of the place that the file spells out; 0 if none."""

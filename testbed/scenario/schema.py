@@ -42,6 +42,8 @@ class Scenario(Options):
     """Whom the findings are about, and the form of the figures."""
     sweep: dict[str, Any] = {}
     """Keys, each with the values to try; several keys make a grid."""
+    started_in: str | None = None
+    """Written into `diagnosis.yaml`: where relative paths start, for as long as the file is in a run's folder."""
 
     @cached_property
     def source(self) -> Source:

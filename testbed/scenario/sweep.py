@@ -1,5 +1,6 @@
 """A scenario with its overrides applied and its sweep expanded, or else all of its mistakes at once."""
 
+import hashlib
 import json
 import math
 from collections.abc import Mapping
@@ -12,6 +13,7 @@ import numpy as np
 from pydantic import ValidationError
 
 from testbed.core.errors import InputError
+from testbed.core.finished import MANIFEST
 from testbed.core.kinds import Part, as_written, explain
 from testbed.readers.files import decode
 from testbed.scenario.documents import MAX_BYTES, Document, Place, parse
@@ -33,9 +35,13 @@ class Point:
 
 @dataclass(frozen=True)
 class Sweep:
+    """`data_folder` is where relative paths start, and `digest` that of the scenario's file, if there is one."""
+
     name: str
     points: list[Point]
     written: dict[str, Any]
+    data_folder: Path
+    digest: str | None
 
 
 def load(
@@ -45,14 +51,16 @@ def load(
 ) -> Sweep:
     if isinstance(source, Mapping):
         document = Document("scenario", dict(source))
-        folder = Path.cwd()
+        folder = data_folder = Path.cwd()
     else:
         path = Path(source).expanduser()
         document = _read(path)
-        folder = path.absolute().parent
+        folder = data_folder = path.absolute().parent
+        if isinstance(started_in := document.content.get("started_in"), str) and (folder / MANIFEST).exists():
+            data_folder = folder / started_in
         document.content = {"name": path.stem} | document.content
     document.content = with_world_as_keys(document.content)
-    context = {"folder": folder, "data_folder": Path(data_dir).expanduser() if data_dir else folder}
+    context = {"folder": folder, "data_folder": Path(data_dir).expanduser() if data_dir else data_folder}
     return _Expansion(document, context).run(with_world_as_keys(overrides or {}))
 
 
@@ -81,6 +89,7 @@ def _read(path: Path) -> Document:
     if len(content) > MAX_BYTES:
         raise InputError(f"{path} is over {MAX_BYTES:,} bytes, the limit for a scenario. Keep data in their own files.")
     document = parse(decode(content, str(path)), str(path))
+    document.digest = hashlib.sha256(content).hexdigest()
     if not document.content or not isinstance(document.content, dict):
         problem = "has no 'key: value' entries" if document.content else "is empty"
         raise InputError(f"{path} {problem}. `testbed init` writes a starter scenario.")
@@ -114,7 +123,9 @@ class _Expansion:
         for place, text in report.mistakes(list(labels)) if (report := points[0].scenario.report) else ():
             self.mistakes.note(place, text)
         self.mistakes.raise_all()
-        return Sweep(points[0].scenario.name, points, _plain(content | ({"sweep": sweep} if sweep else {})))
+        content.pop("started_in", None)
+        written = _plain(content | ({"sweep": sweep} if sweep else {}))
+        return Sweep(points[0].scenario.name, points, written, self.context["data_folder"], self.document.digest)
 
     def _override(self, content: dict[str, Any], overrides: Mapping[str, Any]) -> dict[str, Any]:
         for key, value in overrides.items():
@@ -197,7 +208,7 @@ def _value_at(content: Any, place: Place) -> Any:
 
 def _sweep_problem(content: dict[str, Any], key: str, values: list[Any]) -> str | None:
     section = key.partition(".")[0]
-    if section in ("name", "sweep", "report"):
+    if section in ("name", "started_in", "sweep", "report"):
         return "This key cannot be swept. Remove it."
     if section in (*sections(), "data") and section not in content and section != key:
         return f"The scenario has no `{section}` section. Add it, or remove this key."
@@ -229,4 +240,4 @@ def _plain(value: Any) -> Any:
         return {str(key): _plain(entry) for key, entry in value.items()}
     if isinstance(value, list | tuple):
         return [_plain(entry) for entry in value]
-    return f"<{type(value).__name__}>" if getattr(value, "ndim", 0) else as_written(value)
+    return f"<{type(value).__name__}>" if getattr(value, "ndim", 0) else as_written(value, to_share=True)

@@ -10,7 +10,7 @@ from testbed.display import canvas
 from testbed.display.blocks import Chart, Element, Finding, Heading, Panels, Table, Text
 from testbed.display.marks import marked, marks_key
 from testbed.display.numbers import fixed, listing, number, percent, with_margin
-from testbed.display.parts import parts_table, scenario_yaml
+from testbed.display.parts import parts_table
 from testbed.display.presenter import Presenter
 from testbed.models import Model
 from testbed.protocols.assumptions import Assumption, Obstacle
@@ -24,6 +24,7 @@ TONES = {Decision.BEATEN: "unbiased", Decision.BEST: "unbiased", Decision.LEVEL:
 
 class AdvicePresenter(Presenter[AdviceResult]):
     main_figures = ("advice",)
+    leaves_scenario = True
 
     def answer(self) -> Iterator[str]:
         yield f"As for how to train on this log{self.run.where('advice')}, {self._text(self.result.answer())}"
@@ -109,9 +110,6 @@ class AdvicePresenter(Presenter[AdviceResult]):
             "request is taken to draw relevance anew."
         )
         yield parts_table(self.run, "advice", "models", Model, "advice_models")
-
-    def files(self) -> dict[str, bytes]:
-        return {"diagnosis.yaml": scenario_yaml(self.run).encode()}
 
     def _given(self, row: Any) -> Privileges:
         return Privileges.of(IMPRESSIONS if getattr(row, "impressions", False) else "")

@@ -5,7 +5,6 @@ from dataclasses import replace
 
 from testbed.display.blocks import Element, Finding, Table
 from testbed.display.numbers import fixed, listing, number, percent
-from testbed.display.parts import scenario_yaml
 from testbed.display.presenter import Presenter
 from testbed.studies.diagnosis.report.evidence import diagnosis_table, gains_chart, log_section, other_keys
 from testbed.studies.diagnosis.result import WORTHWHILE, Conclusion, DiagnosisResult, Obstacle, Recommendation, Shares
@@ -42,6 +41,7 @@ WHAT_TO_LOG = (
 
 class DiagnosisPresenter(Presenter[DiagnosisResult]):
     main_figures = ("diagnosis",)
+    leaves_scenario = True
 
     @property
     def leads(self) -> bool:
@@ -67,9 +67,6 @@ class DiagnosisPresenter(Presenter[DiagnosisResult]):
 
     def headline(self) -> list[Table]:
         return [diagnosis_table(self.result)] if "diagnosis" in self.run.tables else []
-
-    def files(self) -> dict[str, bytes]:
-        return {"diagnosis.yaml": scenario_yaml(self.run).encode()}
 
     def findings(self) -> Iterator[Finding]:
         run = self.run
