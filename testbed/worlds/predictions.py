@@ -1,5 +1,6 @@
 """The predictions whose loss is audited. None depends on the drawn clicks."""
 
+import math
 from abc import abstractmethod
 from typing import Annotated, ClassVar, Self
 
@@ -18,6 +19,11 @@ from testbed.worlds.world import Block, World
 
 # Generated predictions keep this far from 0 and 1, where the log loss is infinite.
 EDGE = 1e-6
+# Where γ leaves less of the variance of relevance to chance, noise in the logit hardly moves it. Generated worlds leave
+# over half by default, and a matrix of 0 and 1 leaves none.
+LEAST_CHANCE = 0.4
+# A bias as a share of a smaller squared loss says little.
+LEAST_LOSS = 1e-3
 
 
 class Prediction(Part, family="prediction"):
@@ -37,7 +43,13 @@ class Prediction(Part, family="prediction"):
     def of(self, world: World, block: Block, stream: str = "prediction") -> Array:
         """An imputation has a `stream` of its own, so that its errors are not those of the audited prediction."""
         values = self.values(world, self.lent(block), world.seed.child(stream, self.kind, block.rows.start))
+        if stream == "prediction":
+            values = _towards_one_half(values, _pull(self._squared_loss(world), LEAST_LOSS))
         return np.ascontiguousarray(np.broadcast_to(values, block.gamma.shape), dtype=float)
+
+    def _squared_loss(self, world: World) -> float:
+        """About its ideal squared loss, where that can be near 0 without the user's asking for it."""
+        return math.inf
 
     @property
     def privilege(self) -> str:
@@ -49,7 +61,7 @@ class Prediction(Part, family="prediction"):
 
 
 class NoisyTruth(Prediction, kind="noisy_truth"):
-    """σ(logit γ + shift + noise·z): a good model."""
+    """σ(logit γ + shift + noise·z): a good model. It [errs](mathematics.md#the-predictions) even if γ is 0 or 1."""
 
     follows_relevance = True
 
@@ -65,9 +77,20 @@ class NoisyTruth(Prediction, kind="noisy_truth"):
     def values(self, world: World, block: Block, seed: Seed) -> Values:
         # Errors of different sizes are independent, so that two such rankers differ as real ones do.
         errors = seed.generator(str(self.noise)).standard_normal(block.gamma.shape, dtype=np.float32)
-        odds = np.exp(np.float32(self.noise) * errors + np.float32(self.shift)) * block.gamma
-        odds /= odds + (1 - block.gamma)
+        gamma = _towards_one_half(block.gamma, self._pull_on_gamma(world))
+        odds = np.exp(np.float32(self.noise) * errors + np.float32(self.shift)) * gamma
+        odds /= odds + (1 - gamma)
         return np.clip(odds, EDGE, 1 - EDGE, out=odds)
+
+    def _pull_on_gamma(self, world: World) -> float:
+        _, mean, chance = world._item_means.mean(axis=1)
+        return _pull(chance, LEAST_CHANCE * mean * (1 - mean)) if self.noise or self.shift else 0.0
+
+    def _squared_loss(self, world: World) -> float:
+        if not (self.noise or self.shift):
+            return math.inf
+        chance = world._item_means[2].mean()
+        return chance + self._pull_on_gamma(world) ** 2 * (0.25 - chance)
 
 
 class Popularity(Prediction, kind="popularity"):
@@ -75,6 +98,10 @@ class Popularity(Prediction, kind="popularity"):
 
     def values(self, world: World, block: Block, seed: Seed) -> Values:
         return np.clip(world.item_click_rates, EDGE, 1 - EDGE)
+
+    def _squared_loss(self, world: World) -> float:
+        rates, relevance, _ = world._item_means
+        return np.mean((rates - relevance) ** 2 + relevance * (1 - relevance))
 
 
 class Random(Prediction, kind="random"):
@@ -118,3 +145,13 @@ class FromFile(Prediction, kind="file"):
 
     def values(self, world: World, block: Block, seed: Seed) -> Values:
         return read_probabilities(self.path)[block.rows]
+
+
+def _pull(amount: float, least: float) -> float:
+    """The share of the way to 0.5: half at an amount of 0, and none from `least` on."""
+    return 0.5 * max(1 - amount / least, 0.0) if least > 0 else 0.5
+
+
+def _towards_one_half(values: Values, pull: float) -> Values:
+    """This keeps their order."""
+    return values + pull * (0.5 - values) if pull else values

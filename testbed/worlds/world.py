@@ -194,12 +194,17 @@ class World:
 
     @property
     def item_click_rates(self) -> Array:
-        return self._item_click_rates.copy()
+        return self._item_means[0].copy()
 
     @cached_property
-    def _item_click_rates(self) -> Array:
-        sums = ordered_map(lambda rows: self.block(rows).click_chance.sum(axis=0), self.row_blocks)
-        return sum(sums, np.zeros(self.items)) / self.users
+    def _item_means(self) -> Array:
+        """Each item's mean over users of the chance of a click, of γ and of γ(1−γ), as 3 × items."""
+
+        def sums(rows: slice) -> list[Array]:
+            block = self.block(rows)
+            return [each.sum(axis=0) for each in (block.click_chance, block.gamma, block.gamma * (1 - block.gamma))]
+
+        return sum(ordered_map(sums, self.row_blocks), np.zeros((3, self.items))) / self.users
 
     def observe(self, seed: int | Seed = 0, with_theta: bool = True, with_impressions: bool = False) -> Observed:
         """Draw clicks once.
