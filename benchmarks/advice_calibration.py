@@ -50,7 +50,11 @@ def trial(seed: int, kind: str) -> dict:
     recipe = random_world(seed, "position" not in dropped)
     world, requests = recipe.build(seed), round(IMPRESSIONS / recipe.users / recipe.exposure.k)
     log = pa.concat_tables(impression_tables(world, requests, Seed(seed))).drop_columns([*dropped, "time"])
-    data = Data(train=log.to_pandas())
+    rows = log.to_pandas()
+    if "position" in dropped:
+        # Slates without positions get no advice from propensities alone, so each row becomes a request.
+        rows = rows.assign(request=np.arange(len(rows)), propensity=rows.propensity / recipe.exposure.k)
+    data = Data(train=rows)
     results = testbed.run({"seed": seed, "data": data, "advice": {}}, jobs=1)
     assert not results.problems, results.problems
 

@@ -11,7 +11,6 @@ from benchmarks import second_simulator
 from benchmarks.common import each_case
 from benchmarks.results.markdown import table
 from benchmarks.second_simulator import Case
-from testbed.core.intervals import LEVEL
 from testbed.core.seeds import Seed
 from testbed.studies.evaluate.tables import POLICY
 from testbed.studies.evaluate.valuation import Scope
@@ -108,7 +107,7 @@ def trial(simulator: str, seed: int) -> dict:
     truth = pd.Series(case.truth if scope == Scope.ALL else case.truth_in_bucket).rename({"policy": POLICY})
     gaps = results.get("ranker_differences", pd.DataFrame(columns=["ranker", "baseline", "difference", "p_holm"]))
     true_gaps = (gaps.ranker.map(truth) - gaps.baseline.map(truth)).astype(float)
-    is_clear = gaps.p_holm < LEVEL
+    is_clear = gaps.verdict.isin(["better", "worse"])
     return {
         "simulator": simulator,
         "seed": seed,

@@ -50,6 +50,11 @@ def as_rows(scores):
     return pd.DataFrame({"user": users, "item": items, "score": scores.ravel()})
 
 
+def one_row_each(log):
+    """Make each row of these slates a request of its own, which shows one of its slate's items at random."""
+    return log.assign(request=np.arange(len(log)), propensity=log.propensity / POLICY["k"])
+
+
 def evaluate(log, rankers, **options):
     with warnings.catch_warnings(action="ignore"):
         results = testbed.evaluate(log, rankers, **options)

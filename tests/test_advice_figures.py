@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from helpers import run
-from quirky_logs import shop
+from quirky_logs import one_row_each, shop
 from scipy import stats
 from test_logs_as_they_are import Known
 
@@ -69,7 +69,7 @@ def test_exploring_costs_what_random_slates_earn_less(dropped):
     store = shop(**policy)
     models = [Known(sign=-1, policy=policy, label="worse"), Known(policy=policy, label="better")]
     options = {"models": models, "floors": 1e-9, "exploration": [0.25, 0.5]}
-    log = store.log.drop(columns=["position", *dropped])
+    log = (one_row_each(store.log) if dropped else store.log).drop(columns=["position", *dropped])
     table = run({"data": {"train": log, "impressions": True}, "advice": options}).exploration
     # Without the column, the policy's own clicks cannot be told from those of its random slates.
     replaced = store.log if dropped else store.log.query("random == 0")
@@ -87,17 +87,55 @@ class InOrder(Model):
         return Stored(np.tile(-self.sign * observed.item_ids.astype(float), (observed.shape[0], 1)))
 
 
-def test_where_a_pair_is_listed_once_the_dcg_is_that_of_the_items_not_yet_shown():
+@pytest.mark.parametrize("random_rows", ["", "beside the policy's", "over the policy's"])
+def test_where_a_pair_is_listed_once_the_dcg_is_that_of_the_items_not_yet_shown(random_rows):
     generator = np.random.default_rng(0)
     gamma, chances = np.tile([0.8, 0.1], 20), np.tile([0.7, 0.15], 20)
-    shown = generator.random((6000, 40)) < chances
+    by_policy = generator.random((6000, 40)) < chances
+    drawn = generator.random(by_policy.shape) < 0.2 * bool(random_rows)
+    shown = by_policy | drawn
+    drawn &= ~by_policy | (random_rows == "over the policy's")
     users, items = np.nonzero(shown)
-    clicks = generator.random(len(items)) < gamma[items]
-    log = pd.DataFrame({"user": users, "item": items, "click": 1 * clicks, "propensity": chances[items]})
+    log = pd.DataFrame({"user": users, "item": items, "click": 1 * (generator.random(len(items)) < gamma[items])})
+    log = log.assign(random=1 * drawn[shown]) if random_rows else log.assign(propensity=chances[items])
     options = {"models": [InOrder(label="a"), InOrder(sign=-1, label="b")], "floors": 1e-9}
     results = run({"data": {"train": log, "impressions": True}, "advice": options})
-    lots = generator.random(shown.shape)
-    one_fold, two_folds = (
-        np.mean([gamma[~trained][:10] @ CREDITS for trained in shown & (lots > held_out)]) for held_out in (0.1, 0.2)
-    )
-    assert results.advice.dcg[0] == pytest.approx(1.8 * one_fold - 0.8 * two_folds, rel=0.03)
+    lists = [gamma[~row][:10] for row in shown]
+    truth = np.mean([each @ CREDITS[: len(each)] for each in lists])
+    assert results.advice.dcg[0] == pytest.approx(truth, rel=0.03)
+
+
+class Weighted(InOrder):
+    """It notes the weights that it was given."""
+
+    uses_propensity = uses_impressions = True
+
+    def learn(self, observed, seed):
+        WEIGHT_SUMS.append(observed.impressions.counts @ (1 / observed.impressions.theta))
+        return super().learn(observed, seed)
+
+
+WEIGHT_SUMS = []
+
+
+def test_propensities_that_fail_their_check_train_nothing():
+    store = shop(users=100)
+    options = {"models": [Weighted(label="a"), Weighted(sign=-1, label="b")], "floors": 1e-9}
+
+    def weights_on(log):
+        WEIGHT_SUMS.clear()
+        return run({"data": {"train": log}, "advice": options}).advice.dcg.tolist(), list(WEIGHT_SUMS)
+
+    faulty = weights_on(store.log.assign(propensity=store.full_log.slot_propensity))
+    without = weights_on(store.log.drop(columns="propensity"))
+    assert faulty[1]
+    assert faulty == (pytest.approx(without[0]), pytest.approx(without[1]))
+
+
+def test_a_sure_but_negligible_lead_is_unclear_and_few_clicks_give_no_verdict():
+    _, gaps = compared(shop().log, noise=0.00001, a=4.0, b=3.96, c=3.0)
+    assert gaps.p_holm.max() < 0.001
+    assert list(gaps.verdict) == ["unclear", "worse", "worse"]
+    log = shop().log
+    _, gaps = compared(log.assign(click=log.click * ((log.random == 0) | (log.user < 15))), a=1.0, b=2.0)
+    assert list(gaps.verdict) == [""]

@@ -12,7 +12,7 @@ from testbed import InputError
 from testbed.protocols import dataset
 from testbed.protocols.assumptions import Assumptions
 from testbed.protocols.options import Data
-from testbed.protocols.ranker_value import Jackknife
+from testbed.protocols.ranker_value import Jackknife, Lists
 from testbed.protocols.weighted_rows import WeightedRows
 from testbed.runs.plan import allocate, plan
 from testbed.scenario.sweep import load
@@ -56,7 +56,7 @@ def test_the_estimates_are_their_formulas():
 def test_a_replicate_is_the_estimate_without_that_group_and_so_has_its_own_position_curve():
     store = shop()
     log = dataset.load(Data(train=store.log)).log
-    lists = np.argsort(-store.gamma)[:, :4]
+    lists = Lists.of_matrix(np.argsort(-store.gamma)[:, :4])
     value = value_rankers(Assumptions(log), {"good": lists}).values["good"]
     kept = np.flatnonzero(WeightedRows.by_propensities(log, log).groups != 7)
     without = evaluate(store.log[store.log.user.isin(kept)], store.rankers).ranker_value.clicks[0]
@@ -194,12 +194,13 @@ def test_the_backtest_sees_random_slates_that_are_clicked_less():
 def test_items_that_are_inserted_whether_or_not_the_slate_has_them_count_once():
     store = shop(exploration=0, examination=0, noise=0.3, users=800)
     generator = np.random.default_rng(0)
-    log = store.log.drop(columns=["propensity", "position"])
+    log = store.log.drop(columns="propensity")
     extra = log.drop_duplicates("request").assign(random=1)
     extra["item"] = generator.integers(40, size=len(extra))
     extra["click"] = 1 * (generator.random(len(extra)) < store.gamma[extra.user, extra.item])
     # The inserted item takes the place of its twin, or else of the last.
     log = pd.concat([extra, log]).drop_duplicates(["request", "item"]).groupby("request").head(4)
+    log["position"] = log.assign(draw=generator.random(len(log))).groupby("request").draw.rank().to_numpy()
     assert_holds(evaluate(log, store.rankers), store)
 
 
@@ -207,8 +208,9 @@ def test_faulty_propensities_give_way_to_the_random_rows_and_no_cure_hides_them(
     store = shop()
     results = evaluate(store.log.assign(propensity=store.full_log.slot_propensity), store.rankers)
     assert_holds(results, store)
-    assert "`propensity_of: slot`" in results.findings[0].text
-    assert "none" not in results.findings[0].text
+    advised = {finding.subject: finding.text for finding in results.findings}["Propensities"]
+    assert "`propensity_of: slot`" in advised
+    assert "none" not in advised
 
 
 def test_propensities_by_slot_need_no_random_rows():
@@ -228,12 +230,11 @@ def test_each_ranker_without_grounds_is_named_and_the_others_are_valued():
     }
     results = evaluate(store.log, rankers)
     rows = results.ranker_value.set_index("ranker")
-    assert list(rows.withheld) == ["", "few_scored_users", "no_support", "few_scored_users", ""]
+    assert list(rows.withheld) == ["", "few_scored_users", "no_support", "few_scored_users", "short_lists"]
     assert rows.support["beyond"] == pytest.approx(12 / 40, abs=0.06)
-    assert rows.clicks["short"] == pytest.approx(store.scores["good"].max(axis=1).mean(), rel=0.06)
+    assert rows.slots_left_empty["short"] == pytest.approx(0.75)
     said = " ".join(finding.text for finding in results.findings)
     assert "They cover 10%." in said
-    assert "short lists too few items to fill 75% of the slots" in said
 
 
 def test_rankers_are_compared_on_the_users_whom_all_score():
@@ -274,6 +275,10 @@ def test_the_words_follow_the_sign_whatever_the_order(order):
     clicks = results.ranker_value.set_index("ranker").clicks
     gain = said["good against worst"].value
     assert gain["share"] == pytest.approx(clicks.good / clicks.worst - 1)
+    assert gain["verdict"] == "better"
+    verdicts = results.ranker_differences.set_index(["ranker", "baseline"]).verdict
+    assert verdicts.iloc[0] == ("worse" if order == 1 else "better")
+    assert (verdicts["good", "logging policy"], verdicts["worst", "logging policy"]) == ("better", "worse")
     assert 0 < gain["low"] < gain["share"] < gain["high"]
     assert "more than the logging policy" in said["good against the logging policy"].text
     assert "less than the logging policy" in said["worst against the logging policy"].text

@@ -9,6 +9,7 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 from helpers import command, run
+from quirky_logs import one_row_each
 from statsmodels.stats.proportion import confint_proportions_2indep
 
 from testbed import InputError
@@ -104,7 +105,6 @@ def test_position_bias_has_intervals_that_hold_the_truth():
     assert not (table.position**-0.8).between(table.ci_low, table.ci_high)[1:].any()
 
 
-@pytest.mark.filterwarnings("ignore:The logged propensities")
 @pytest.mark.parametrize(
     ("fault", "fit"),
     [
@@ -118,7 +118,8 @@ def test_wrong_propensities_are_caught(fault, fit):
     log = simulated()[1]
     results = run({"data": {"train": log.assign(propensity=fault(log))}})
     assert ImpressionsResult(results._run).check.fit == fit
-    assert ("Warning" in [finding.subject for finding in findings(results._run)]) == (fit != Fit.CONSISTENT)
+    tones = {finding.subject: finding.tone for finding in findings(results._run)}
+    assert (tones["Propensities"] == "biased") == (fit != Fit.CONSISTENT)
 
 
 def test_the_share_without_support_is_found_and_stops_the_advice():
@@ -221,6 +222,8 @@ def test_the_advice_follows_the_truth(signs, outcome, dropped):
     simulation = {"examination": 0}
     world, log = simulated(**simulation)
     models = [Fixed(sign=sign, simulation=simulation, label=label) for sign, label in zip(signs, "ab", strict=True)]
+    # Without random rows, slates need their order. Requests of one row do not.
+    log = one_row_each(log) if dropped else log
     results = advice_on(log.drop(columns=["position", *dropped]), models)
     found, row = AdviceResult(results._run).answer(), results.advice.iloc[signs.index(1)]
     assert (found.outcome, found.leader) == (outcome, "ab"[signs.index(1)])

@@ -102,6 +102,11 @@ class ImpressionLog:
         """If true, a pair is in training or is judged, never both, so training's pairs must not be ranked."""
         return bool(self.requests.max() <= 1)
 
+    @property
+    def lacks_positions(self) -> bool:
+        """Whether some request shows several items, and nothing says in what order."""
+        return len(self.request_shapes.slots) > 1 and not self.request_shapes.slots.any()
+
     def with_counts(self, counts: Array) -> Self:
         """The same rows with these counts, and without those whose count is 0."""
         kept = counts > 0
@@ -143,10 +148,10 @@ class ImpressionLog:
         return self.position_counts()[0].looks()
 
     @property
-    def lists_all_items(self) -> bool:
-        """Tell whether the rows are so many that an item which they never show cannot have had a fair chance."""
+    def share_missed_by_chance(self) -> float:
+        """Bound the share of items that few rows leave unlisted, if each has at least half of the mean chance."""
         rows = self.counts[self.is_random] if self.has_random_rows else self.counts
-        return bool(rows.sum() >= ROWS_TO_LIST_ALL * len(self.item_ids))
+        return float(np.exp(-rows.sum() / len(self.item_ids) / 2))
 
     def catalogue_size(self, errors: float = 0.0) -> float:
         """Count the items, with those that few random rows have left unlisted, plus so many standard `errors`.

@@ -35,12 +35,14 @@ class Obstacle(StrEnum):
 
     ONLY_CLICKS = auto()
     NO_EXPLORATION = auto()
+    NO_POSITIONS = auto()
     FEW_RANDOM_CLICKS = auto()
     FAULTY_PROPENSITIES = auto()
     PARTLY_COVERED = auto()
     FEW_USERS = auto()
     FEW_SCORED_USERS = auto()
     UNLOGGED_ITEMS = auto()
+    SHORT_LISTS = auto()
     NO_SUPPORT = auto()
     EXCESS_SUPPORT = auto()
     FEW_MATCHES = auto()
@@ -128,16 +130,33 @@ class Assumptions:
         """Where they may merely lack support, each ranker's own support decides."""
         return self.propensity_fit in (Fit.CONSISTENT, Fit.TOO_LARGE_OR_UNSUPPORTED)
 
+    @property
+    def usable_log(self) -> ImpressionLog:
+        """The log without its propensities if those fail their check. Random rows then give estimated ones."""
+        if self.propensity_fit is None or self.trusts_propensities:
+            return self.log
+        return replace(self.log, propensities=None, by_slot=False)
+
+    @property
+    def knows_policy_clicks(self) -> bool:
+        """Not if rows without a click may have been dropped, or if chance left the policy requests of another kind."""
+        needed = Assumption.FILLED_SLATES, Assumption.CLICKS_BELOW_CLICKS, Assumption.LIKE_REQUESTS
+        return not (self.log.clicks.all() or self.failed(*needed))
+
     def against_valuing(self) -> Assumption | Obstacle | None:
         """Give the first reason why this log can put a value on no ranker."""
         log = self.log
         if log.clicks.all():
             return Obstacle.ONLY_CLICKS
+        if not log.has_random_rows and log.propensities is None:
+            return Obstacle.NO_EXPLORATION
+        if log.lacks_positions:
+            return Obstacle.NO_POSITIONS
         if log.has_random_rows:
             if log.counts[log.is_random & log.clicks].sum() < FEWEST_RANDOM_CLICKS:
                 return Obstacle.FEW_RANDOM_CLICKS
         elif not self.trusts_propensities:
-            return Obstacle.NO_EXPLORATION if log.propensities is None else Obstacle.FAULTY_PROPENSITIES
+            return Obstacle.FAULTY_PROPENSITIES
         needed = [Assumption.FILLED_SLATES, Assumption.KNOWN_POSITIONS, *OF_CLICKS]
         if not (self.trusts_propensities or log.request_shapes.candidates.any()):
             needed += [Assumption.STEADY_CATALOGUE, Assumption.WHOLE_CATALOGUE]

@@ -13,8 +13,10 @@ import pandas as pd
 from scipy.optimize import brentq
 from scipy.special import ndtri
 
-from testbed.core.arrays import Array, Values, row_blocks
+from testbed.core.arrays import Array, Values
 from testbed.core.intervals import LEVEL, Interval, interval
+from testbed.data.cells import cell_keys
+from testbed.data.impression_log import ImpressionLog
 from testbed.protocols.weighted_rows import WeightedRows
 
 # In a ranker's list: the list has ended, or it has an item that the log never shows.
@@ -70,6 +72,31 @@ class Jackknife:
 
 
 @dataclass(frozen=True)
+class Lists:
+    """A ranker's lists, with an entry for each user and rank, so that one long list costs only its own length."""
+
+    users: Array
+    ranks: Array
+    items: Array
+
+    @classmethod
+    def of_matrix(cls, items: Array) -> Self:
+        """`items` is users × ranks."""
+        users, ranks = np.nonzero(items != NO_ITEM)
+        return cls(users, ranks, items[users, ranks])
+
+    def matches(self, log: ImpressionLog) -> tuple[Array, Array]:
+        """Find the rows whose item is in their user's list, and its rank."""
+        is_logged = self.items != UNLOGGED
+        listed = cell_keys(self.users[is_logged], self.items[is_logged], len(log.item_ids))
+        shown = cell_keys(log.users, log.items, len(log.item_ids))
+        starts = np.searchsorted(shown, listed)
+        counts = np.searchsorted(shown, listed, "right") - starts
+        rows = np.arange(counts.sum()) + np.repeat(starts - (counts.cumsum() - counts), counts)
+        return rows, np.repeat(self.ranks[is_logged], counts)
+
+
+@dataclass(frozen=True)
 class Tally:
     """Sums from which a ranker's value follows for any position curve. Tallies of different rows add up.
 
@@ -99,47 +126,29 @@ class Value:
     has_clicks: bool
 
 
-def tally(weighted: WeightedRows, chosen: Array, lists: Array, filled: Array, guesses: Array | None = None) -> Tally:
-    """Count the `chosen` rows for a ranker. `lists` has its items and `filled` its requests, each users × ranks.
+def tally(
+    weighted: WeightedRows, hits: Array, ranks: Array, lists: Lists, filled: Array, guesses: Array | None = None
+) -> Tally:
+    """Count the rows `hits`, whose items a ranker puts at `ranks`. Each entry of its `lists` is `filled` so many times.
 
-    A row is credited only at a rank that its own request has, unless `filled` is one column, for all ranks alike.
     `guesses` is 2 × items: the relevance that DR imputes for the even groups of users, and for the odd ones.
     """
     rows = weighted.rows
-    hits, ranks = _listed_rows(rows.users, rows.items, chosen, lists)
-    if filled.shape[1] > 1:
-        fits = ranks < rows.request_shapes.lengths[rows.shapes[hits]]
-        hits, ranks = hits[fits], ranks[fits]
     groups = weighted.groups[rows.users[hits]]
     guesses = np.zeros((2, len(rows.item_ids))) if guesses is None else guesses
     inverses = 1 / weighted.chances[hits]
     weights = rows.counts[hits] * inverses
-    sizes = weighted.group_count, lists.shape[1], weighted.divisors.shape[1]
+    sizes = weighted.group_count, int(ranks.max(initial=0)) + 1, weighted.divisors.shape[1]
     entries, keys = pd.factorize(np.ravel_multi_index((groups, ranks, weighted.divisor_of(hits)), sizes), sort=True)
     factors: dict[str, Values] = {"weights": 1, "clicks": rows.clicks[hits], "squares": inverses}
     factors["guesses"] = guesses[groups % 2, rows.items[hits]]
     index = pd.MultiIndex.from_arrays(np.unravel_index(keys, sizes), names=["group", "rank", "divisor"])
     sums = {name: np.bincount(entries, weights * factor, len(keys)) for name, factor in factors.items()}
 
-    users = np.flatnonzero(filled[:, 0])
-    requests = filled[users] * (lists[users] != NO_ITEM)
-    user_groups = weighted.groups[users]
-    imputed = np.where(lists[users] >= 0, guesses[user_groups[:, None] % 2, lists[users].clip(min=0)], guesses.mean())
-    slots = {
-        name: pd.DataFrame(amounts).groupby(user_groups).sum().stack().rename_axis(["group", "rank"])
-        for name, amounts in (("requests", requests), ("guesses", requests * imputed))
-    }
-    return Tally(pd.DataFrame(sums, index, dtype=float), pd.DataFrame(slots))
-
-
-def _listed_rows(users: Array, items: Array, chosen: Array, lists: Array) -> tuple[Array, Array]:
-    """Find the chosen rows whose item is in their user's list, and its rank."""
-    found = [(np.zeros(0, np.int32), np.zeros(0, np.int16))]
-    for block in row_blocks(len(chosen), lists.shape[1], 2**22):
-        rows = chosen[block]
-        places, ranks = np.nonzero(lists[users[rows]] == items[rows, None])
-        found.append((rows[places].astype(np.int32), ranks.astype(np.int16)))
-    return np.concatenate([rows for rows, _ in found]), np.concatenate([ranks for _, ranks in found])
+    list_groups = weighted.groups[lists.users]
+    imputed = np.where(lists.items == UNLOGGED, guesses.mean(), guesses[list_groups % 2, lists.items.clip(min=0)])
+    slots = pd.DataFrame({"group": list_groups, "rank": lists.ranks, "requests": filled, "guesses": filled * imputed})
+    return Tally(pd.DataFrame(sums, index, dtype=float), slots.groupby(["group", "rank"]).sum())
 
 
 def value_of(counted: Tally, weighted: WeightedRows, credits: Array) -> Value:

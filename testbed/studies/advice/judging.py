@@ -16,11 +16,13 @@ from testbed.data.impression_log import LOTS, ImpressionLog
 from testbed.metrics.lists import top_items_by_order
 from testbed.metrics.ranking import discounts
 from testbed.models import Model
-from testbed.protocols.ranker_value import NO_ITEM, Jackknife, Tally, tally, value_of
+from testbed.protocols.ranker_value import NO_ITEM, Jackknife, Lists, Tally, tally, value_of
 from testbed.protocols.weighted_rows import WeightedRows
 
 DEPTH = 10
 FOLDS = 10
+# In random rows: how strongly an item is taken to be drawn as often as any other.
+PRIOR_ROWS = 5
 # Holding out a share h adds h/(1 − h) to the variance of the weights, which costs the noisiest models most. Scores
 # without one fold and without two are extended in a line, to none.
 EXTRAPOLATION = (FOLDS - 2) / FOLDS
@@ -41,6 +43,8 @@ def cross_validate(weighted: WeightedRows, models: list[Model], seed: Seed) -> l
     rows = weighted.rows
     folds = seed.generator("folds").permutation(LOTS).reshape(FOLDS // 2, 2, -1)
     catalogue = seed.generator("ties").permutation(np.flatnonzero(log.random_shares)).astype(np.int32)
+    judges = _given_absence(weighted) if log.lists_pairs_once else weighted
+    is_listed = log.impressions().pattern(len(log.item_ids)) if log.lists_pairs_once else None
 
     def tallies_without(lots: Array, start: Seed) -> list[Tally]:
         training = log.without(lots)
@@ -48,15 +52,23 @@ def cross_validate(weighted: WeightedRows, models: list[Model], seed: Seed) -> l
         is_held_out = np.isin(rows.lots, lots)
         requests = rows.requests * len(lots) / LOTS if log.lists_pairs_once else rows.requests_among(is_held_out)
         users = np.flatnonzero(requests)
-        is_narrowed = log.lists_pairs_once or log.sample.pool_size
-        trained = training.impressions().pattern(len(log.item_ids)) if is_narrowed else None
-        judges = _given_absence(weighted, len(lots) / LOTS)
+        shown = is_listed
+        if log.sample.pool_size and not log.lists_pairs_once:
+            shown = training.impressions().pattern(len(log.item_ids))
         found = []
         for model in models:
-            lists = np.full((len(requests), min(DEPTH, len(catalogue))), NO_ITEM, np.int32)
+            scores = model.fit(observed, start).learned.values
+            top = np.full((len(requests), min(DEPTH, len(catalogue))), NO_ITEM, np.int32)
             if len(users):
-                lists[users] = _lists(model.fit(observed, start).learned.values, users, catalogue, trained, log)
-            found.append(tally(judges, np.flatnonzero(is_held_out), lists, requests[:, None]))
+                top[users] = _lists(scores, users, catalogue, shown, log)
+            lists = Lists.of_matrix(top)
+            if log.lists_pairs_once:
+                hits = np.flatnonzero(is_held_out)
+                ranks = _ranks_among(top, scores, rows.users[hits], rows.items[hits], catalogue)
+            else:
+                hits, ranks = lists.matches(rows)
+            counts = is_held_out[hits] & (ranks < DEPTH)
+            found.append(tally(judges, hits[counts], ranks[counts], lists, requests[lists.users]))
         return found
 
     totals: list[Tally] = []
@@ -72,25 +84,54 @@ def cross_validate(weighted: WeightedRows, models: list[Model], seed: Seed) -> l
     return [value.ips if log.clicks.all() else value.snips for value in values]
 
 
-def _given_absence(weighted: WeightedRows, held_out_share: float) -> WeightedRows:
-    """A pair that is listed once is ranked only if training lacks it, which makes its row that much likelier."""
-    if weighted.log.has_random_rows or not weighted.log.lists_pairs_once:
-        return weighted
-    return replace(weighted, chances=weighted.chances / (1 - weighted.chances * (1 - held_out_share)))
+def _given_absence(weighted: WeightedRows) -> WeightedRows:
+    """A pair is ranked only if the log lacks it. A row that had the chance p stands for (1 − p)/p such pairs.
+
+    An item that the policy shows most users has few random rows without being rarely drawn. So draws are taken for
+    uniform, and each item's rows are then scaled to stand for the users who lack it.
+    """
+    log, rows = weighted.log, weighted.rows
+    shapes = log.request_shapes
+    if not log.has_random_rows or shapes.candidates.any() or log.sample.pool_size:
+        stands_for = np.maximum(1 / weighted.chances - 1, 0)
+    else:
+        items = len(log.item_ids)
+        stands_for = (log.catalogue_size() - shapes.rows[rows.shapes]) / shapes.drawn[rows.shapes]
+        lacking = rows.requests.sum() - np.bincount(log.items, log.is_explored, items)
+        prior = PRIOR_ROWS * stands_for.mean() + 1e-9
+        stands_for *= ((lacking + prior) / (np.bincount(rows.items, stands_for, items) + prior))[rows.items]
+    with np.errstate(divide="ignore"):
+        return replace(weighted, chances=1 / stands_for)
+
+
+def _ranks_among(top: Array, scores: CellValues, users: Array, items: Array, catalogue: Array) -> Array:
+    """Give the rank that each pair would have in its user's list, had the log lacked that pair alone.
+
+    If all held-out pairs were ranked together, the lists would have better items than the log really leaves.
+    """
+    tie_order = np.zeros(catalogue.max() + 1, int)
+    tie_order[catalogue] = np.arange(len(catalogue))
+    own = scores.pairs(users, items)
+    ranks = np.zeros(len(users), int)
+    for column in top.T:
+        rivals = column[users]
+        theirs = scores.pairs(users, rivals.clip(min=0))
+        ranks += (rivals != NO_ITEM) & ((theirs > own) | ((theirs == own) & (tie_order[rivals] < tie_order[items])))
+    return ranks
 
 
 def _lists(
-    scores: CellValues, users: Array, catalogue: Array, trained: sparse.csr_array | None, log: ImpressionLog
+    scores: CellValues, users: Array, catalogue: Array, shown: sparse.csr_array | None, log: ImpressionLog
 ) -> Array:
     """List these users' best items, among those that a random row can show.
 
-    Where users have pools, that is the items which training shows them. Where a pair is listed once, it is the others.
+    Where users have pools, that is the items which they were `shown`. Where a pair is listed once, it is the others.
     """
 
     def top(rows: slice) -> Array:
         block = np.broadcast_to(scores.grid(users[rows], catalogue), (rows.stop - rows.start, len(catalogue)))
-        if trained is not None:
-            is_known = trained[users[rows]].toarray()[:, catalogue] > 0
+        if shown is not None:
+            is_known = shown[users[rows]].toarray()[:, catalogue] > 0
             block = np.where(is_known != log.lists_pairs_once, block, -np.inf)
         return np.append(catalogue, NO_ITEM)[top_items_by_order(block, DEPTH)]
 

@@ -15,8 +15,8 @@ from testbed.display.presenter import Presenter
 from testbed.models import Model
 from testbed.protocols.assumptions import Assumption, Obstacle
 from testbed.studies.advice.judging import FOLDS
-from testbed.studies.advice.result import MARGIN_NEEDED, NEGLIGIBLE, AdviceResult, Answer, Decision
-from testbed.studies.advice.tables import WORTH_SEEING
+from testbed.studies.advice.result import MARGIN_NEEDED, AdviceResult, Answer, Decision
+from testbed.studies.advice.tables import NEGLIGIBLE, WORTH_SEEING
 from testbed.studies.impressions.wording import cause
 
 TONES = {Decision.BEATEN: "unbiased", Decision.BEST: "unbiased", Decision.LEVEL: ""}
@@ -116,6 +116,8 @@ class AdvicePresenter(Presenter[AdviceResult]):
 
     @property
     def _among(self) -> str:
+        if self.result.ranks_unshown:
+            return "among the items that each user was not shown"
         has_pools = self.result.fails(Assumption.WHOLE_CATALOGUE)
         return "among the items that each user was shown" if has_pools else "over the whole catalogue"
 
@@ -156,10 +158,10 @@ class AdvicePresenter(Presenter[AdviceResult]):
         )
         lead = found.leads[rival]
         less = f"{percent(lead.share)} less DCG@10 ({_span(lead.low, lead.high)})"
-        text = f"{title(found.leader)} ranks best; {title(rival)} has {less}."
-        return (
-            f"{text} It is not clearly ahead of {listing(map(title, found.level_with))}." if found.level_with else text
-        )
+        if found.level_with:
+            level = listing(map(title, found.level_with))
+            return f"{title(found.leader)} beats {title(rival)}, which has {less}. It is not clearly ahead of {level}."
+        return f"{title(found.leader)} ranks best; {title(rival)} has {less}."
 
     def _chart(self) -> Chart:
         rows = self.result.scores

@@ -6,6 +6,7 @@ from enum import Enum, auto
 import pandas as pd
 from scipy.special import ndtri
 
+from testbed.core.differences import Verdict
 from testbed.core.intervals import LEVEL
 from testbed.protocols.assumptions import Assumption, Obstacle
 from testbed.protocols.propensity_checks import Fit
@@ -15,8 +16,6 @@ from testbed.studies.impressions.result import ImpressionsResult
 
 # The last is the one comparison that is reported. The tables also have two parts of it by themselves.
 TRAINING, FLOOR, OVERALL = "training", "floor", "overall"
-# As a share of the DCG. A smaller lead is not worth a change, and can be the luck of one fit.
-NEGLIGIBLE = 0.02
 # With this 95% margin, a difference that is worth seeing shows four times in five.
 MARGIN_NEEDED = WORTH_SEEING * ndtri(1 - LEVEL / 2) / (ndtri(1 - LEVEL / 2) + ndtri(POWER))
 
@@ -77,6 +76,11 @@ class AdviceResult(Result):
         check = ImpressionsResult(self.run).check if "impressions" in self.run.tables else None
         return "" if self.by_random_rows or check is None or check.fit == Fit.CONSISTENT else Obstacle.PARTLY_COVERED
 
+    @property
+    def ranks_unshown(self) -> bool:
+        """Whether models rank only what the log lacks, since it lists each pair once. A run folder may not say."""
+        return any(self.run.at_focus("advice").get("ranks_unshown", []))
+
     def fails(self, assumption: Assumption) -> bool:
         return assumption in list(ImpressionsResult(self.run).with_status("fails").get("assumption", []))
 
@@ -105,17 +109,17 @@ class AdviceResult(Result):
 def answer(scores: pd.DataFrame, gaps: pd.DataFrame, trusted: bool) -> Answer:
     dcg = scores.set_index("model").dcg
     baseline = scores.model.iloc[0]
-    gaps = gaps.assign(is_clear=(gaps.p_holm < LEVEL) & (gaps.difference.abs() > NEGLIGIBLE * dcg.max()))
     against = gaps[gaps.baseline == baseline]
-    better = against.model[against.is_clear & (against.difference > 0)]
+    better = against.model[against.verdict == Verdict.BETTER]
+    undecided = against[~against.verdict.isin([Verdict.BETTER, Verdict.WORSE])]
     if not trusted or dcg.isna().all():
         return Answer(baseline, baseline, Decision.NO_JUDGE, {}, against.rows.max(), float("nan"))
     if len(better):
         outcome = Decision.BEATEN
-    elif against.is_clear.all():
+    elif undecided.empty:
         outcome = Decision.BEST
     else:
-        enough = (against.rows_needed <= against.rows)[~against.is_clear].all() and against.p_holm.notna().all()
+        enough = ((undecided.rows_needed <= undecided.rows) & (undecided.verdict == Verdict.UNCLEAR)).all()
         outcome = Decision.LEVEL if enough else Decision.TOO_FEW_ROWS
     leader = dcg[better].idxmax() if len(better) else dcg.idxmax()
     leads = {}
@@ -123,5 +127,6 @@ def answer(scores: pd.DataFrame, gaps: pd.DataFrame, trusted: bool) -> Answer:
         sign, rival = (1, row.baseline) if row.model == leader else (-1, row.model)
         scale = sign / dcg[leader] if dcg[leader] > 0 else float("nan")
         low, high = sorted([scale * row.ci_low, scale * row.ci_high])
-        leads[rival] = Lead(scale * row.difference, low, high, row.is_clear and sign * row.difference > 0)
-    return Answer(baseline, leader, outcome, leads, against.rows.max(), against.rows_needed[~against.is_clear].max())
+        is_ahead = row.verdict == (Verdict.BETTER if row.model == leader else Verdict.WORSE)
+        leads[rival] = Lead(scale * row.difference, low, high, is_ahead)
+    return Answer(baseline, leader, outcome, leads, against.rows.max(), undecided.rows_needed.max())

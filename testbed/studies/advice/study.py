@@ -78,10 +78,11 @@ class Advice(Study):
 
 def advise(source: Source, advice: Advice) -> Tables:
     loaded = source.dataset
-    log = loaded.log
-    theta = log.impressions().theta if log else None
-    assert log and theta is not None
-    floors = [floor for floor in sorted(advice.floors) if floor > theta[log.clicks].min()]
+    assumptions = loaded.assumptions
+    log = assumptions.usable_log
+    cause = _why_no_judge(assumptions)
+    theta = log.impressions().theta
+    floors = [floor for floor in sorted(advice.floors) if theta is not None and floor > theta[log.clicks].min()]
     del theta
     clipped = [UNCLIPPED, *(ClippedRelMF(floor=floor, **SOLVER) for floor in floors)]
     models = advice.models + [model for model in clipped if model not in advice.models]
@@ -92,25 +93,25 @@ def advise(source: Source, advice: Advice) -> Tables:
     questions[OVERALL] = questions[TRAINING] | {
         f"IPS, {floor_label(floor)}": questions[FLOOR][floor_label(floor)] for floor in floors
     }
-    weighted = judging_rows(log)
-    if cause := _why_no_judge(loaded.assumptions):
+    observed = loaded.observed if log is loaded.log else log.observed()
+    if cause:
         chosen: list[dict[str, Any]] = [{}] * len(models)
         dcgs = [Jackknife(np.full(3, np.nan))] * len(models)
     else:
         seed = source.stream("advice")
-        chosen = [model.fit(loaded.observed, seed).chosen for model in models]
+        chosen = [model.fit(observed, seed).chosen for model in models]
         settled = [model._settled(settings) for model, settings in zip(models, chosen, strict=True)]
-        dcgs = cross_validate(weighted, settled, seed)
+        dcgs = cross_validate(judging_rows(log), settled, seed)
     tables = comparison_tables(dcgs, questions, log)
     places = [place for candidates in questions.values() for place in candidates.values()]
     tables["advice"]["chosen"] = [json.dumps(chosen[place]) for place in places]
-    tables["advice"]["impressions"] = [models[place].needs().met_by(loaded.observed).impressions for place in places]
+    tables["advice"]["impressions"] = [models[place].needs().met_by(observed).impressions for place in places]
     tables["advice"]["withheld"] = cause or ""
+    tables["advice"]["ranks_unshown"] = log.lists_pairs_once
     clicks = judged_counts(log)[1], log.counts[log.clicks & ~log.is_random].sum()
-    can_price = log.has_random_rows or not cause
-    if can_price and loaded.collection.has_unclicked_rows and min(clicks) >= FEWEST_CLICKS:
+    if assumptions.knows_policy_clicks and (log.has_random_rows or not cause) and min(clicks) >= FEWEST_CLICKS:
         compared = dcgs[: len(advice.models)]
-        table = exploration_table(compared, advice.exploration, weighted, loaded.assumptions.open_to_chance)
+        table = exploration_table(compared, advice.exploration, judging_rows(log), assumptions.open_to_chance)
         if table is not None:
             tables["exploration"] = table
     return tables
@@ -122,6 +123,10 @@ def _why_no_judge(assumptions: Assumptions) -> str | None:
         return Obstacle.FEW_USERS.value
     if log.has_random_rows and not (log.clicks & log.is_random).any():
         return Obstacle.FEW_RANDOM_CLICKS.value
+    # The policy's rows are looked at more where it ranks higher, which would flatter the models that copy it.
+    if log.lacks_positions and not (log.has_random_rows or log.lists_pairs_once):
+        return Obstacle.NO_POSITIONS.value
     if not log.has_random_rows and assumptions.propensity_fit not in (None, Fit.CONSISTENT):
         return (Obstacle.PARTLY_COVERED if assumptions.trusts_propensities else Obstacle.FAULTY_PROPENSITIES).value
-    return next((name.value for name in assumptions.failed(Assumption.KNOWN_POSITIONS, *OF_CLICKS)), None)
+    failed = assumptions.failed(Assumption.FILLED_SLATES, Assumption.KNOWN_POSITIONS, *OF_CLICKS)
+    return failed[0].value if failed else None

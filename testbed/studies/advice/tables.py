@@ -19,6 +19,8 @@ from testbed.studies.advice.judging import DEPTH
 
 # As a share of the best DCG, the difference that it is worth being able to see.
 WORTH_SEEING = 0.05
+# As a share of the best DCG. A smaller lead is not worth a change, and can be the luck of one fit.
+NEGLIGIBLE = 0.02
 POWER = 0.8
 # With fewer, the normal approximation and the measured spread both fail.
 FEWEST_CLICKS = 50
@@ -56,7 +58,7 @@ def comparison_tables(dcgs: list[Jackknife], questions: dict[str, dict[str, int]
                 error = _error_in_theory(log, rows, (clicks + 1) / (rows + 2))
             needed = rows * ((ndtri(1 - LEVEL / 2 / len(pairs)) + ndtri(POWER)) * error / WORTH_SEEING) ** 2
             sizes = {"rows": rows, "rows_needed": np.ceil(needed)}
-            differences.append({"question": question} | difference.row() | sizes)
+            differences.append({"question": question} | difference.row(negligible=NEGLIGIBLE * best) | sizes)
     return {"advice": pd.DataFrame(scores), "advice_differences": pd.DataFrame(differences)}
 
 

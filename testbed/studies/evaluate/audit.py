@@ -9,7 +9,7 @@ from testbed.core.intervals import interval
 from testbed.data.impression_log import ImpressionLog
 from testbed.data.requests import gather
 from testbed.protocols.assumptions import Assumptions
-from testbed.protocols.ranker_value import ESTIMATORS
+from testbed.protocols.ranker_value import ESTIMATORS, Lists
 from testbed.protocols.source import Source
 from testbed.readers.context import Context
 from testbed.readers.events import Events, numbered_ids
@@ -42,7 +42,8 @@ def audit_logs(source: Source, rankers: list[Prediction], requests: int, start: 
         seed = source.stream("evaluate", replication)
         log = _as_log(pa.concat_tables(visits.log(seed)), world.shape)
         depth = len(log.request_shapes.slots)
-        valuation = value_rankers(Assumptions(log), {label: each[:, :depth] for label, each in lists.items()})
+        slates = {label: Lists.of_matrix(each[:, :depth]) for label, each in lists.items()}
+        valuation = value_rankers(Assumptions(log), slates)
         for label in lists:
             by_request = visits.earnings(scores[label], seed) / np.maximum(log.requests, 1)
             weights = valuation.requests if valuation.requests.any() else log.requests

@@ -8,11 +8,10 @@ import numpy as np
 import pandas as pd
 from pydantic import PlainValidator, ValidationInfo
 
-from testbed.core.arrays import Array
 from testbed.core.kinds import Part
 from testbed.data.impression_log import ImpressionLog
 from testbed.models import Scores
-from testbed.protocols.ranker_value import NO_ITEM, UNLOGGED
+from testbed.protocols.ranker_value import UNLOGGED, Lists
 from testbed.readers.events import Events
 from testbed.readers.files import DECOMPRESS
 from testbed.worlds.predictions import Prediction
@@ -40,8 +39,8 @@ def _as_ranker(given: Any, info: ValidationInfo) -> Part:
 Ranker = Annotated[Any, PlainValidator(_as_ranker, json_schema_input_type=str | dict[str, Any])]
 
 
-def top_lists(scores: Events, log: ImpressionLog) -> Array:
-    """List each user's best items in order, as the log's users × its slots. Ties fall by a hash of the ids."""
+def top_lists(scores: Events, log: ImpressionLog) -> Lists:
+    """List each user's best items in order, as many as the log has slots. Ties fall by a hash of the ids."""
     assert scores.values is not None
     depth = len(log.request_shapes.slots)
     users = log.user_ids.get_indexer(scores.user_ids).astype(np.int32)[scores.users]
@@ -55,7 +54,5 @@ def top_lists(scores: Events, log: ImpressionLog) -> Array:
     users, items = users[is_new], items[is_new]
     ranks = np.arange(len(users)) - np.searchsorted(users, np.arange(len(log.user_ids)))[users]
     in_log = log.item_ids.get_indexer(scores.item_ids)
-    lists = np.full((len(log.user_ids), depth), NO_ITEM, np.int32)
     kept = ranks < depth
-    lists[users[kept], ranks[kept]] = np.where(in_log >= 0, in_log, UNLOGGED)[items[kept]]
-    return lists
+    return Lists(users[kept], ranks[kept], np.where(in_log >= 0, in_log, UNLOGGED)[items[kept]])

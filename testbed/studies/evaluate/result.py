@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from testbed.core.intervals import LEVEL
+from testbed.core.differences import Verdict
 from testbed.studies.base import Result
 from testbed.studies.evaluate.tables import POLICY
 
@@ -22,7 +22,7 @@ class Gain:
     share: float
     low: float
     high: float
-    is_clear: bool
+    verdict: Verdict
     gap_sought: float
     growth_needed: float
     random_requests_needed: float
@@ -51,7 +51,8 @@ class EvaluateResult(Result):
                 with np.errstate(divide="ignore"):
                     share, *ends = (ratios if row.ranker == ranker else 1 / ratios) - 1
                 needs = row.gap_sought, row.growth_needed, row.random_requests_needed
-                return Gain(ranker, rival, share, min(ends), max(ends), bool(row.p_holm < LEVEL), *needs)
+                verdict = Verdict(row.verdict) if row.ranker == ranker else Verdict(row.verdict).reversed
+                return Gain(ranker, rival, share, min(ends), max(ends), verdict, *needs)
         return None
 
     @property

@@ -87,7 +87,7 @@ def _policy(valuation: Valuation, log: ImpressionLog) -> pd.DataFrame:
         "random_requests": _random_requests(valuation, log),
         "includes_exploration": bool(log.is_explored.all() or not log.has_random_rows),
         "weights": "logged propensities" if valuation.by_propensities else "random rows",
-        "has_positions": bool(log.positions.any() or len(log.request_shapes.slots) == 1),
+        "has_positions": not log.lacks_positions,
     }
     return pd.DataFrame([row])
 

@@ -4,12 +4,14 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 import numpy as np
+import pandas as pd
 
 from testbed.core.arrays import Array
+from testbed.data.cells import cell_keys
 from testbed.data.checks import CLEARLY
 from testbed.data.impression_log import ImpressionLog
 from testbed.protocols.assumptions import FEWEST_USERS, Assumption, Assumptions, Obstacle
-from testbed.protocols.ranker_value import NO_ITEM, UNLOGGED, Jackknife, Value, tally, value_of
+from testbed.protocols.ranker_value import UNLOGGED, Jackknife, Lists, Value, tally, value_of
 from testbed.protocols.weighted_rows import WeightedRows
 
 # Of the log's requests, the least that the compared rankers must all have scores for.
@@ -17,6 +19,8 @@ LEAST_SCORED = 0.5
 FEWEST_MATCHES = 5
 SUPPORT_TOLERANCE = 0.02
 LEAST_SUPPORT = 0.5
+# Of the slots, the most that short lists may leave empty. They are the last ones, so they hold less of the value.
+MOST_EMPTY = 0.01
 # In looks: how strongly an item's imputed relevance is drawn towards the mean.
 PRIOR_LOOKS = 50
 
@@ -32,7 +36,7 @@ class Valuation:
     """`values` has every estimate that could be worked out, and `withheld` the cause if it must not be given.
 
     `requests` has, for each user, how many requests the values speak for. `policy` is None if the logging policy
-    served no such requests, or has no click in them.
+    served no such requests, has no click in them, or may have served others that the log lacks.
     """
 
     values: dict[str, Value]
@@ -51,11 +55,11 @@ class Valuation:
         return {label: value for label, value in self.values.items() if label not in self.withheld}
 
 
-def value_rankers(assumptions: Assumptions, lists: dict[str, Array]) -> Valuation:
-    """`lists` has each ranker's items in order, as users × slots."""
+def value_rankers(assumptions: Assumptions, lists: dict[str, Lists]) -> Valuation:
     log = assumptions.log
-    scored = {label: float(np.average(each[:, 0] != NO_ITEM, weights=log.requests)) for label, each in lists.items()}
-    is_scored, compared = _shared_users(lists, scored, log.requests)
+    has_list = {label: np.bincount(each.users, minlength=len(log.requests)) > 0 for label, each in lists.items()}
+    scored = {label: float(np.average(each, weights=log.requests)) for label, each in has_list.items()}
+    is_scored, compared = _shared_users(has_list, scored, log.requests)
     withheld: dict[str, Assumption | Obstacle] = {
         each: Obstacle.FEW_SCORED_USERS for each in lists if each not in compared
     }
@@ -68,35 +72,39 @@ def value_rankers(assumptions: Assumptions, lists: dict[str, Array]) -> Valuatio
     short_lists = {}
     unlogged = {}
     if len(weighted.chances) and not log.clicks.all():
-        filled = _requests_by_slot(weighted.rows)
+        slates = _requests_by_length(weighted.rows)
+        slots = slates @ slates.index.get_level_values("length")
         guesses = _item_relevance(weighted)
         for label in compared:
-            counted = tally(weighted, np.arange(len(weighted.chances), dtype=np.int32), lists[label], filled, guesses)
+            filled = _requests_with_slot(slates, lists[label])
+            hits, ranks = lists[label].matches(weighted.rows)
+            # A row is credited only at a rank that its own request has.
+            fits = ranks < log.request_shapes.lengths[weighted.rows.shapes[hits]]
+            counted = tally(weighted, hits[fits], ranks[fits], lists[label], filled, guesses)
             values[label] = value_of(counted, weighted, weighted.slot_looks)
-            short_lists[label] = float(filled[lists[label] == NO_ITEM].sum() / filled.sum())
-            unlogged[label] = float(filled[lists[label] == UNLOGGED].sum() / filled.sum())
+            short_lists[label] = abs(round(1 - filled.sum() / slots, 9))
+            unlogged[label] = float(filled[lists[label].items == UNLOGGED].sum() / slots)
     for label in compared:
-        if cause := obstacle or _against(values[label], weighted, unlogged[label]):
+        if cause := obstacle or _against(values[label], weighted, unlogged[label], short_lists[label]):
             withheld[label] = cause
     requests = log.requests * is_scored if scope == Scope.ALL else weighted.rows.requests
-    # The policy's clicks are known only in the requests that chance left to it.
-    policy = None if assumptions.failed(Assumption.LIKE_REQUESTS) else _policy_clicks(weighted, requests, scope)
+    policy = _policy_clicks(weighted, requests, scope) if assumptions.knows_policy_clicks else None
     by_propensities = assumptions.trusts_propensities
     return Valuation(
         values, withheld, scored, short_lists, unlogged, scope, requests, is_scored, policy, by_propensities
     )
 
 
-def _shared_users(lists: dict[str, Array], scored: dict[str, float], requests: Array) -> tuple[Array, list[str]]:
+def _shared_users(has_list: dict[str, Array], scored: dict[str, float], requests: Array) -> tuple[Array, list[str]]:
     """Rankers are compared on the same users. Take them in order of coverage, while enough users are left."""
     is_scored = np.ones(len(requests), bool)
     compared = set()
-    for label in sorted(lists, key=lambda label: -scored[label]):
-        narrower = is_scored & (lists[label][:, 0] != NO_ITEM)
+    for label in sorted(has_list, key=lambda label: -scored[label]):
+        narrower = is_scored & has_list[label]
         if np.average(narrower, weights=requests) >= LEAST_SCORED:
             is_scored = narrower
             compared.add(label)
-    return is_scored, [label for label in lists if label in compared]
+    return is_scored, [label for label in has_list if label in compared]
 
 
 def _judging_rows(assumptions: Assumptions) -> tuple[WeightedRows, Scope]:
@@ -109,13 +117,20 @@ def _judging_rows(assumptions: Assumptions) -> tuple[WeightedRows, Scope]:
     return WeightedRows.by_random_rows(log, log.is_explored), scope
 
 
-def _requests_by_slot(rows: ImpressionLog) -> Array:
-    """Count the requests that have each slot, as users × slots."""
-    shapes = rows.request_shapes
-    size = len(rows.requests), len(shapes.slots)
-    keys = rows.users.astype(np.int64) * size[1] + (rows.lengths - 1)
-    ending = np.bincount(keys, rows.counts / shapes.rows[rows.shapes], size[0] * size[1]).reshape(size)
-    return ending[:, ::-1].cumsum(axis=1)[:, ::-1]
+def _requests_by_length(rows: ImpressionLog) -> pd.Series:
+    """Count the requests of each user and length, in that order."""
+    shares = pd.Series(rows.counts / rows.request_shapes.rows[rows.shapes], dtype=float)
+    return shares.groupby([rows.users, rows.lengths]).sum().rename_axis(["user", "length"])
+
+
+def _requests_with_slot(by_length: pd.Series, lists: Lists) -> Array:
+    """For each entry of the lists, count its user's requests that are long enough to show it."""
+    users, lengths = (by_length.index.get_level_values(level).to_numpy() for level in range(2))
+    width = max(lengths.max(), lists.ranks.max()) + 1
+    keys = cell_keys(users, lengths, width)
+    before = np.append(0, by_length.cumsum())
+    too_short = np.searchsorted(keys, cell_keys(lists.users, lists.ranks, width), "right")
+    return before[np.searchsorted(users, lists.users, "right")] - before[too_short]
 
 
 def _item_relevance(weighted: WeightedRows) -> Array:
@@ -132,13 +147,16 @@ def _item_relevance(weighted: WeightedRows) -> Array:
     return (clicks + PRIOR_LOOKS * mean) / (looks + PRIOR_LOOKS)
 
 
-def _against(value: Value, weighted: WeightedRows, unlogged: float) -> Obstacle | None:
-    """Say why this ranker's own rows give no figure. `unlogged` is the share of its items that the log never shows.
+def _against(value: Value, weighted: WeightedRows, unlogged: float, empty: float) -> Obstacle | None:
+    """Say why this ranker's own rows give no figure.
 
+    `unlogged` is the share of its slots with an item that the log never shows, and `empty` of those without any.
     Support that seems to be missing may be rare rows that were not drawn. Their variance is not in the sample's.
     """
-    if unlogged > (SUPPORT_TOLERANCE if weighted.log.lists_all_items else 1 - LEAST_SUPPORT):
+    if unlogged > min(SUPPORT_TOLERANCE + weighted.log.share_missed_by_chance, 1 - LEAST_SUPPORT):
         return Obstacle.UNLOGGED_ITEMS
+    if empty > MOST_EMPTY:
+        return Obstacle.SHORT_LISTS
     support = value.support.estimate
     looks = weighted.slot_looks[0]
     one_row = weighted.heavy_weight * (looks @ looks) / looks.sum() ** 2 / weighted.rows.requests.sum()

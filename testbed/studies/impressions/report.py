@@ -8,14 +8,14 @@ from testbed.display import canvas
 from testbed.display.blocks import Chart, Element, Finding, Heading, Panels, Table, Text
 from testbed.display.numbers import number, percent
 from testbed.display.presenter import Presenter
-from testbed.protocols.assumptions import OF_CLICKS, Assumption
+from testbed.protocols.assumptions import Assumption
 from testbed.protocols.propensity_checks import Fit
 from testbed.studies.impressions.result import ImpressionsResult
 from testbed.studies.impressions.wording import ASSUMPTIONS
 
 FAULTS = {
-    Fit.TOO_SMALL: "are too small: weighted by them, a request stands for {} of the catalogue. They may be the chance "
-    "of one slot: then set `propensity_of: slot`.",
+    Fit.TOO_SMALL: "are too small: weighted by them, a request stands for {} of the catalogue. If each is the chance "
+    "of an item in one slot, set `propensity_of: slot`. The chance of a whole slate cannot be used.",
     Fit.TOO_LARGE: "are too large: weighted by them, a request stands for only {} of the catalogue. They may leave out "
     "the chance that a request is random.",
     Fit.MISPLACED: "do not fit the random rows, although they add up to {} of the catalogue. They may belong to other "
@@ -26,18 +26,12 @@ TONES = {"holds": "unbiased", "fails": "biased", "unchecked": "inconclusive"}
 
 
 class ImpressionsPresenter(Presenter[ImpressionsResult]):
-    def warnings(self) -> Iterator[str]:
-        if (check := self.result.check) and check.fit in FAULTS:
-            fault = FAULTS[check.fit].format(percent(check.inverse))
-            yield f"The logged propensities {fault} Models that are weighted by them suffer until they are corrected."
-        for row in self.result.with_status("fails").itertuples():
-            if row.assumption in OF_CLICKS:
-                failure = ASSUMPTIONS[row.assumption].failure
-                yield f"In this log {failure}. Scores on its rows need not show what a ranker would earn."
-
     def findings(self) -> Iterator[Finding]:
         log = self.result.log
         check = self.result.check
+        if check and check.fit in FAULTS:
+            fault = FAULTS[check.fit].format(percent(check.inverse))
+            yield Finding("Propensities", f"the logged ones {fault}", "biased", check)
         if len(positions := self.run.at_focus("position_bias").dropna()) > 1:
             top, last = positions.iloc[0], positions.iloc[-1]
             share = percent(last.examination)
@@ -75,11 +69,10 @@ class ImpressionsPresenter(Presenter[ImpressionsResult]):
 
     def _assumptions(self) -> Iterator[Finding]:
         for row in self.result.with_status("fails").itertuples():
-            if row.assumption not in OF_CLICKS:
-                text = ASSUMPTIONS[row.assumption].failure
-                if row.assumption == Assumption.WHOLE_CATALOGUE:
-                    text += f", of about {number(self.result.log.pool_size, 2)} items"
-                yield Finding("How the log was collected", f"{text}.", "inconclusive", row.assumption)
+            text = ASSUMPTIONS[row.assumption].failure
+            if row.assumption == Assumption.WHOLE_CATALOGUE:
+                text += f", of about {number(self.result.log.pool_size, 2)} items"
+            yield Finding("In this log", f"{text}.", "inconclusive", row.assumption)
         for status, subject in ("holds", "The rows agree that"), ("unchecked", "The rows cannot show whether"):
             if len(rows := self.result.with_status(status)):
                 claims = "; ".join(ASSUMPTIONS[name].claim for name in rows.assumption)

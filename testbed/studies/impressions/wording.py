@@ -53,16 +53,17 @@ ASSUMPTIONS = {
         "`propensity_of: slot`",
     ),
     Assumption.CLICKS_BELOW_CLICKS: Wording(
-        "users go on after a click",
+        "a click makes those below it no rarer",
         "The click rate below a click, against that of like rows",
-        "users stop at a click, so an item's clicks depend on those above it",
-        "Compare the rankers in an A/B test, or judge the top slot alone with `where`, as in `where: {position: 1}`",
+        "too few requests have a second click: either some requests without a click were dropped from the log, or "
+        "users stop at a click",
+        "If requests were dropped or sampled by their clicks, give the whole log. If not, only an A/B test can tell",
     ),
     Assumption.REPEATED_CLICKS: Wording(
         "users click an item again as readily as at first",
         "Second clicks on an item, against what one rate would give",
         "users seldom click an item twice, so what a slate earns depends on what came before",
-        "Compare the rankers in an A/B test, or keep only each user's first request",
+        "Only an A/B test can tell",
     ),
     Assumption.BACKTEST: Wording(
         "an item is clicked as often in a random slate as in the policy's",
@@ -78,16 +79,22 @@ OBSTACLES = {
     Obstacle.ONLY_CLICKS: "every row is a click. Log the rows that were shown and not clicked too",
     Obstacle.NO_EXPLORATION: "the log has neither random rows nor propensities, so it shows only what its own policy "
     "chose. Give a few percent of requests a random slate, and mark it as `columns.random`",
+    Obstacle.NO_POSITIONS: "the log does not say in what order a request showed its items, and the order decides what "
+    "they earn. Log each row's place, and name it as `columns.position`. If each row is a request of its own, add a "
+    "column `request` that numbers the rows",
     Obstacle.FEW_RANDOM_CLICKS: "the random rows have fewer than 10 clicks. Collect more random traffic",
-    Obstacle.FAULTY_PROPENSITIES: "the logged propensities do not fit the rows. Check that `propensity_of` says "
-    "what each is the chance of: an item in the `request`, or in one `slot`. Or mark random rows as `columns.random`",
-    Obstacle.PARTLY_COVERED: "its propensities do not cover the catalogue. If each is the chance of an item in one "
-    "slot, set `propensity_of: slot`. If not, show some random slates",
+    Obstacle.FAULTY_PROPENSITIES: "the logged propensities do not fit the rows. Each must be the chance of one item, "
+    "in the `request` or in its `slot`, as `propensity_of` says; the chance of a whole slate cannot be used. Or mark "
+    "random rows as `columns.random`",
+    Obstacle.PARTLY_COVERED: "its propensities do not cover the catalogue. Show some random slates, and mark them as "
+    "`columns.random`",
     Obstacle.FEW_USERS: "fewer than 10 users could count, which gives no interval. Log more users",
     Obstacle.FEW_SCORED_USERS: "its scores cover too few of the log's requests. Score the log's users, under the "
     "log's ids",
     Obstacle.UNLOGGED_ITEMS: "it ranks items that the log never shows. Write ids as the log does (007 is not 7), and "
     "leave out items that were not on offer",
+    Obstacle.SHORT_LISTS: "its lists are shorter than the log's slates. Score at least as many items for each user as "
+    "a request shows",
     Obstacle.NO_SUPPORT: "the log could not have shown many of the items that it ranks at the top. Score only items "
     "that each user could be shown, under the log's ids, or explore among more",
     Obstacle.EXCESS_SUPPORT: "its items were shown more often than their chances allow. Correct the propensities or "

@@ -7,6 +7,7 @@ from typing import Any
 import pandas as pd
 from matplotlib.axes import Axes
 
+from testbed.core.differences import Verdict
 from testbed.display import canvas
 from testbed.display.blocks import Chart, Element, Finding, Heading, Panels, Table, Text
 from testbed.display.numbers import MISSING, fixed, listing, number, percent
@@ -20,17 +21,11 @@ from testbed.studies.evaluate.tables import POLICY
 from testbed.studies.evaluate.valuation import Scope
 from testbed.studies.impressions.wording import cause
 
+TONES = {Verdict.BETTER: "unbiased", Verdict.WORSE: "biased"}
+
 
 class EvaluatePresenter(Presenter[EvaluateResult]):
     main_figures = ("ranker_value", "ranker_audit")
-
-    def warnings(self) -> Iterator[str]:
-        for row in self.result.values.itertuples():
-            if row.slots_left_empty > 0.005 and not row.withheld:
-                yield (
-                    f"{row.ranker} lists too few items to fill {percent(row.slots_left_empty)} of the slots, which "
-                    "earn nothing. Give longer lists."
-                )
 
     def answer(self) -> Iterator[str]:
         yield from audit.answer(self.run)
@@ -44,7 +39,7 @@ class EvaluatePresenter(Presenter[EvaluateResult]):
             )
             return
         opening = f"{self._for_whom()}{self.run.where('ranker_value')}, "
-        if unclear := [gain for gain in result.leads if not gain.is_clear]:
+        if unclear := [gain for gain in result.leads if not gain.verdict.is_clear]:
             yield f"{opening}the rows cannot separate {_unclear(unclear[0])}"
         elif result.leads:
             yield f"{opening}{result.given[0]} earns the most clicks: {_more(result.leads[0])}."
@@ -52,7 +47,7 @@ class EvaluatePresenter(Presenter[EvaluateResult]):
             clicks = result.values.set_index("ranker").loc[result.given[0]]
             yield f"{opening}{result.given[0]} would earn {_with_interval(clicks)} clicks a request."
         for gain in result.over_policy[:1]:
-            if gain.is_clear:
+            if gain.verdict.is_clear:
                 yield f"{gain.ranker} would earn {_more(gain)}."
             else:
                 yield f"{gain.ranker} is not clearly different from the logging policy ({_span(gain)})."
@@ -67,8 +62,8 @@ class EvaluatePresenter(Presenter[EvaluateResult]):
             yield Finding(f"No figure for {listing(names)}", text, "inconclusive", names)
         for gain in self.result.leads + self.result.over_policy:
             subject = f"{gain.ranker} against {_named(gain.rival)}"
-            if gain.is_clear:
-                yield Finding(subject, f"{_more(gain)}.", "unbiased" if gain.share > 0 else "biased", gain)
+            if gain.verdict.is_clear:
+                yield Finding(subject, f"{_more(gain)}.", TONES[gain.verdict], gain)
             else:
                 yield Finding(subject, f"no clear difference ({_span(gain)}). {_needed(gain)}", "inconclusive", gain)
         for row in self.result.values.itertuples():
@@ -85,11 +80,8 @@ class EvaluatePresenter(Presenter[EvaluateResult]):
             elif self.result.policy.includes_exploration:
                 text = "its figure includes any clicks that its own exploration cost, which a ranker is not charged."
                 yield Finding("The logging policy", text)
-            order = (
-                "" if self.result.policy.has_positions else " The log has no positions, so order counts for nothing."
-            )
             text = "the scores were made without this log's clicks, and users' tastes stay as they were in it."
-            yield Finding("Taken on trust", text + order)
+            yield Finding("Taken on trust", text)
 
     def headline(self) -> Iterator[Table]:
         yield from audit.table(self.run)
@@ -162,6 +154,8 @@ class EvaluatePresenter(Presenter[EvaluateResult]):
                         text += " If slots are randomised one by one, log the propensities."
                 elif row.withheld == Obstacle.UNLOGGED_ITEMS:
                     text += f" They fill {percent(row.slots_unlogged)} of its slots."
+                elif row.withheld == Obstacle.SHORT_LISTS:
+                    text += f" They leave {percent(row.slots_left_empty)} of the slots empty."
                 found.setdefault(text, []).append(row.ranker)
         return found
 
@@ -193,9 +187,8 @@ def _span(gain: Gain) -> str:
 
 
 def _more(gain: Gain) -> str:
-    return (
-        f"{percent(abs(gain.share))} {'more' if gain.share > 0 else 'less'} than {_named(gain.rival)} ({_span(gain)})"
-    )
+    more = "more" if gain.verdict == Verdict.BETTER else "less"
+    return f"{percent(abs(gain.share))} {more} than {_named(gain.rival)} ({_span(gain)})"
 
 
 def _unclear(gain: Gain) -> str:
