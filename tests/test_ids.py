@@ -45,6 +45,14 @@ def test_spaces_around_an_id_are_dropped_in_logs_and_scores(form):
     np.testing.assert_array_equal(scores, [[0.1, 0.2], [0.3, np.nan]])
 
 
+@pytest.mark.parametrize("form", FORMATS)
+def test_spaces_around_a_request_do_not_split_it(form):
+    log = PADDED.assign(request=["r1", "r1\xa0", "r2"], click=[1, 0, 0])
+    assert list(read_log(saved(log, form)).impressions.requests) == [1, 1]
+    with pytest.raises(InputError, match="names no request"):
+        read_log(saved(log.assign(request=["r1", " ", "r2"]), form))
+
+
 def test_spaces_around_an_id_are_dropped_in_lists_and_matrices(here):
     (here / "lists.json").write_text(json.dumps({" ann": ["x\xa0", "y z "], "bob\xa0": [" x"]}))
     (here / "lists.txt").write_text("ann\xa0, x\xa0,y z \nbob x\n", "utf-8")

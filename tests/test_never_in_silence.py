@@ -116,7 +116,7 @@ def test_where_minus_one_may_be_a_click_the_cure_does_not_invert_the_labels(thre
 
 def test_a_numbered_header_is_asked_about_before_a_threshold(tmp_path):
     pd.DataFrame([[7, 8, 1], [9, 8, 0]]).to_csv(tmp_path / "log.csv", index=False)
-    with pytest.raises(InputError, match=r"^[^\n]*pandas' column numbers\. Set `header`"):
+    with pytest.raises(InputError, match=r"pandas' column numbers, or data\? Set `header`"):
         read_log(tmp_path / "log.csv")
 
 
@@ -158,7 +158,6 @@ def test_a_split_by_time_states_its_cut_off_and_does_not_blame_the_columns_for_n
     dataset = split_by_time(times)
     assert set(dataset.observed.item_ids[dataset.relevant.indices]) == {"8", "9"}
     assert f"Rows from the time {cut_off} on are held out." in " ".join(dataset.notes)
-    assert [guess for guess in dataset.guesses if "No model can know the new ones" in guess] == list(dataset.guesses)
 
 
 @pytest.mark.parametrize(
@@ -181,7 +180,7 @@ def test_a_log_with_one_click_for_each_user_cannot_judge():
     assert "benchmark" not in results
 
 
-def test_a_loop_refuses_scores_for_other_ids_and_warns_of_partial_ones():
+def test_a_loop_refuses_scores_for_other_ids_and_partial_ones():
     def loop(users):
         scores = pd.DataFrame({"user": users, "item": [0, 1], "score": 1.0})
         feedback = {"rounds": 1, "replications": 1, "slate": 2, "models": {"kind": "scores", "path": scores}}
@@ -189,7 +188,7 @@ def test_a_loop_refuses_scores_for_other_ids_and_warns_of_partial_ones():
 
     with pytest.raises(InputError, match="No score is for a candidate"):
         loop(["ann", "bob"])
-    with pytest.warns(UserWarning, match="7 have no score at all"):
+    with pytest.raises(InputError, match="7 have no score at all"):
         loop([0, 1])
 
 
@@ -258,7 +257,7 @@ def test_a_matrix_may_have_row_numbers_before_its_ids(tmp_path):
 
 
 def test_the_index_of_a_matrix_is_not_dropped_in_silence():
-    with pytest.warns(UserWarning, match="its index was ignored"):
+    with pytest.raises(InputError, match="does its index hold user ids"):
         read_matrix(RATINGS)
     assert clicked(read_matrix(RATINGS.reset_index(names="user"))) == LIKED
 
@@ -298,22 +297,32 @@ def test_ranks_under_another_name_are_not_reversed_in_silence(first):
     ranks = pd.DataFrame({"user": 0, "item": [0, 1, 2], "place": first + np.array([1, 0, 2])})
     with pytest.raises(ValueError, match="`rank` if the lowest is"):
         Scores(path=ranks)
-    assert "count up like ranks" in Scores(path=ranks, columns={"value": "place"}).guesses()[0]
-    assert not Scores(path=ranks.assign(place=[1, 7, 3]), columns={"value": "place"}).guesses()
-    assert not Scores(path=ranks.rename(columns={"place": "score"})).guesses()
+    for rows in ranks, ranks.assign(place=first + np.array([1, 0, 4])):
+        with pytest.raises(ValueError, match="count up like ranks"):
+            Scores(path=rows, columns={"value": "place"})
+
+    def best(rows, **options):
+        return Scores(path=rows, **options).fit(np.eye(1, 3)).scores().argmax()
+
+    assert best(ranks.assign(place=[1, 7, 3]), columns={"value": "place"}) == 1
+    assert best(ranks.rename(columns={"place": "score"})) == 2
+    assert best(ranks.rename(columns={"place": "rank"}), columns={"value": "rank"}) == 1
     assert Scores(path=ranks.rename(columns={"place": "rank"})).fit(np.eye(1, 3)).scores().argmax() == 1
 
 
-def test_ids_that_lost_their_zeros_in_one_file_are_warned_of():
+def test_ids_that_lost_their_zeros_in_one_file_are_refused():
     users = ["07", "10", "11", "12"]
     train = pd.DataFrame({"user": users, "item": list("abca")})
     test = pd.DataFrame({"user": users * 2, "item": list("bcab") + list("cabc"), "click": [1] * 4 + [0] * 4})
     stripped = test.astype({"user": int})
-    assert not load(Data(train=train, test=test)).guesses
-    assert "user '7' does not match '07'" in load(Data(train=train, test=stripped)).guesses[0]
+    with pytest.raises(InputError, match="user '7' does not match '07'"):
+        load(Data(train=train, test=stripped))
+    assert load(Data(train=train, test=stripped, cold_start=True)).observed.shape == (5, 3)
     scores = {"kind": "scores", "path": stripped.rename(columns={"click": "score"}), "top_n": True}
-    with pytest.warns(UserWarning, match="user '7' does not match '07' of the data"):
+    with pytest.raises(InputError, match="user '7' does not match '07' of the data"):
         run({"data": {"train": train, "test": test}, "benchmark": {"models": scores, "metrics": "dcg@1"}})
+    with pytest.raises(InputError, match="user '7' does not match '07' of the log"):
+        run({"data": {"train": test, "impressions": True}, "evaluate": {"rankers": [scores["path"]]}})
 
 
 def test_thousands_points_are_not_read_as_decimals(tmp_path):
@@ -324,14 +333,8 @@ def test_thousands_points_are_not_read_as_decimals(tmp_path):
     assert Scores(path=tmp_path / "scores.csv").fit(np.eye(1, 2)).scores().tolist() == [[526, 1.839]]
 
 
-@pytest.mark.parametrize(
-    ("column", "key", "warning"),
-    [
-        ({"display_pos": [1, 2, 1, 1]}, "position", "'display_pos' went unused"),
-        ({"time": "31/03/2024"}, "time", "the checks that need times were left out"),
-    ],
-)
-def test_impressions_do_not_lose_a_column_in_silence(column, key, warning):
-    log = LOG.assign(request=[1, 1, 2, 3], **column)
-    assert warning in " ".join(load(Data(train=log)).guesses)
-    assert not load(Data(train=log, columns={key: "none"})).guesses
+def test_times_that_cannot_be_read_are_left_out_unless_they_were_named():
+    log = LOG.assign(request=[1, 1, 2, 3], time="31/03/2024")
+    assert "the checks that need times are left out" in read_log(log).note
+    with pytest.raises(InputError, match="year first"):
+        read_log(log, columns={"time": "time"})

@@ -156,21 +156,17 @@ def test_mistakes_are_named(change, model, message):
         benchmark(DATA | change, model)
 
 
-def test_an_unusual_scale_is_a_guess_until_it_is_declared():
+def test_an_unusual_scale_is_refused_until_it_is_declared():
     def with_stray(rating):
         train = pd.concat([triples(TRAIN), pd.DataFrame({"user": [99], "item": [0], "rating": [rating]})])
         return DATA | {"train": train, "test": triples(TEST)}
 
-    assert "from -1 to 5" in load(Data(**with_stray(-1))).guesses[0]
-    assert not load(Data(**with_stray(-1), scale=[-1, 5])).guesses
+    for stray, threshold in (-1, None), (0, None), (0, 4):
+        with pytest.raises(InputError, match=f"from {stray} to 5.*`scale"):
+            load(Data(**with_stray(stray), threshold=threshold))
+    assert load(Data(**with_stray(-1), scale=[-1, 5])).observed.rating_scale == (-1, 5)
     with pytest.raises(InputError, match="from 1 to 44"):
         load(Data(**with_stray(44)))
-
-
-def test_a_test_whose_items_users_chose_is_warned_of():
-    popular = self_selected(False)["test"] * (np.random.default_rng(0).random((200, 60)) < 1 / np.arange(1, 61))
-    assert "far more ratings" in load(Data(**self_selected(False) | {"test": popular})).guesses[0]
-    assert not load(Data(**self_selected(False))).guesses
 
 
 def test_a_draw_of_ratings_is_named_by_all_of_them():

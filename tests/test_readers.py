@@ -17,8 +17,6 @@ from testbed.readers.formats import LogFormat
 from testbed.readers.matrices import read_probabilities
 from testbed.worlds import Arrays
 
-pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
-
 CLEAN = "user,item,rating\n007,NA,4.5\n7,NA,2\n7,b c,5\nx,b c,4\n"
 CLICKS = {("007", "NA"), ("7", "b c"), ("x", "b c")}
 
@@ -89,7 +87,8 @@ def test_columns_and_separator_can_be_named():
 
 
 def test_it_says_what_was_read_and_keeps_logged_propensities():
-    observed = read_log(file("Title\nuser;item;pscore;time\na;x;0,5;100\na;x;0,25;200\nb;y;0,1;300\nc;x;0,3;400\n"))
+    text = "Title\nuser;item;pscore;time\na;x;0,5;100\na;x;0,25;200\nb;y;0,1;300\nc;x;0,3;400\n"
+    observed = read_log(file(text), repeats="merge")
     for words in (
         "semicolons",
         "not used: 'time'",
@@ -126,7 +125,7 @@ def test_it_says_what_was_read_and_keeps_logged_propensities():
         ("user;item;value\na;b;1,234\n", "line 2.*decimal comma or a thousands comma"),
         ("user,item,propensity\na,b,0\n", "line 2.*must be above 0"),
         ("11,22,1,0,99\n12,23,0,1,98\n", "Is it a matrix or a log"),
-        ("0,1,2,3,4\n5,0,3,0,0\n", "line 1: column numbers or ratings"),
+        ("0,1,2,3,4\n5,0,3,0,0\n", "line 1: pandas' column numbers, or data"),
     ],
 )
 def test_an_ambiguous_or_damaged_log_is_refused(content, message):

@@ -13,14 +13,6 @@ from testbed.protocols.log_splits import data_split
 from testbed.protocols.options import Data
 from testbed.scenario.sweep import load
 
-# These tiny files leave their format to be guessed. test_guesses.py checks the warnings.
-pytestmark = pytest.mark.filterwarnings(
-    "ignore:.*were taken for stars",
-    "ignore:.*were taken by position",
-    "ignore:.*was taken for a matrix",
-    "ignore:.*% of its rows have a user",
-)
-
 METRICS = ["ndcg@3", "dcg@3", "recall@3", "map@3"]
 
 
@@ -137,7 +129,8 @@ def test_every_model_runs_on_a_ten_by_ten_log():
 @pytest.mark.filterwarnings("ignore:Heavy weights")
 def test_held_out_clicks_are_scored_naive_ips_and_self_normalised():
     train = log(("a", "x"), ("b", "x"), ("c", "x"), ("c", "y"), ("d", "x"))
-    results = evaluate(train, log(("a", "y"), ("a", "z"), ("b", "z")), metrics=["dcg@1", "recall@1"])
+    test = log(("a", "y"), ("a", "z"), ("b", "z"))
+    results = evaluate(train, test, data={"cold_start": True}, metrics=["dcg@1", "recall@1"])
     # θ̂ is 1/2 for y and z. User a is shown y, a click; b is shown y, no click; c and d have no held-out click.
     expected = {"naive_dcg@1": 1 / 2, "ips_dcg@1": 2 / 4, "snips_dcg@1": (2 / 4 + 0) / 2}
     expected |= {"naive_recall@1": 1 / 4, "ips_recall@1": 2 / 6, "snips_recall@1": 1 / 4}
@@ -198,4 +191,5 @@ def test_test_clicks_are_weighted_by_their_own_logged_propensities():
 
 
 def test_each_file_gets_its_own_threshold():
-    assert "2 clicks (a value of at least 1" in evaluate(log(("a", "x", 1), ("b", "y", 1)), TEST).data.note[0]
+    results = evaluate(log(("a", "x", 1), ("b", "y", 1)), TEST, data={"cold_start": True})
+    assert "2 clicks (a value of at least 1" in results.data.note[0]

@@ -79,7 +79,6 @@ def test_a_model_of_format_1(name, items, scores):
     assert list(top.score) == pytest.approx(scores)
 
 
-@pytest.mark.filterwarnings("ignore:.*were taken for stars")
 def test_a_program_written_for_the_first_release(here):
     runpy.run_path(str(PROGRAM), run_name="__main__")
 

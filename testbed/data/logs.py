@@ -1,6 +1,5 @@
 """From events to clicks: apply the threshold, merge repeated events, and say what was read."""
 
-import warnings
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -15,14 +14,12 @@ from testbed.data.cells import Listed
 from testbed.data.impression_log import ImpressionLog
 from testbed.data.observed import Observed
 from testbed.data.ratings import Ratings
+from testbed.data.request_ids import NAME_REQUESTS
 from testbed.data.requests import Late, gather
-from testbed.readers.columns import STAR_NAMES, plain
+from testbed.data.thresholds import threshold_of
 from testbed.readers.events import Events, read_events
 from testbed.readers.files import InputFile, as_input
 from testbed.readers.formats import ClickFormat
-
-STAR_THRESHOLD = 4.0
-NO_CLICK = "Lower `threshold` if higher values are better, or else list those that are clicks as `clicks`."
 
 
 @dataclass(frozen=True)
@@ -33,7 +30,6 @@ class Pairs:
     clicked: Array
     propensities: Array | None
     note: str
-    guesses: tuple[str, ...]
     # Set for ratings.
     outcomes: Array | None = None
 
@@ -68,60 +64,29 @@ def read_log(source: Any, threshold: float | None = None, **options: Any) -> Obs
 
     A table has a row per event. A matrix is users × items, with 0 for no rating. A value of at least `threshold` is
     a click. Options are `columns`, `clicks`, `where`, `separator`, `header`, `layout`, `repeats`,
-    `impressions`, `propensity_of` and `candidate_count`. A guess that changes the result is a `UserWarning`, which
-    names the option that settles it.
+    `impressions`, `propensity_of` and `candidate_count`. The result's `note` says what was read. An ambiguous file is
+    refused with the option that settles it.
 
     >>> read_log(np.array([[5, 0, 2], [0, 4, 3]]), threshold=3).clicks.toarray().tolist()
     [[1.0, 0.0, 0.0], [0.0, 1.0, 1.0]]
     """
     form = validated(ClickFormat, threshold=threshold, **options)
-    observed, guesses = read_clicks(as_input(source), form)
-    for guess in guesses:
-        warnings.warn(guess, stacklevel=2)
-    return observed
+    return read_observed(as_input(source), form)
 
 
-def read_clicks(file: InputFile, form: ClickFormat) -> tuple[Observed, tuple[str, ...]]:
-    """The clicks, and a warning for each guess."""
+def read_observed(file: InputFile, form: ClickFormat) -> Observed:
     events = read_events(file, form, clicks=form.clicks or ())
     require_values([events], form)
     if events.context:
-        log, note, guesses = to_impressions(events, form, events.user_ids, events.item_ids)
-        return replace(log.observed(), note=note), guesses
+        log, note = to_impressions(events, form, events.user_ids, events.item_ids)
+        return replace(log.observed(), note=note)
     pairs = to_pairs(events, form, events.user_ids, events.item_ids)
-    return replace(pairs.observed(events.user_ids, events.item_ids), note=pairs.note), pairs.guesses
+    return replace(pairs.observed(events.user_ids, events.item_ids), note=pairs.note)
 
 
-def is_yes_or_no(values: Array) -> bool:
-    return bool(((values == 0) | (values == 1) | (values == -1)).all())
-
-
-def _is_minus_one_or_zero(values: Array) -> bool:
-    return bool(values.max(initial=-1) <= 0 and values.min(initial=0) == -1 and is_yes_or_no(values))
-
-
-def _threshold(events: Events, given: float | None) -> tuple[float, str | None]:
-    """The threshold, and a warning if it is not plain. Star ratings have a customary one."""
-    if events.values is not None and (given is None or given > 0) and _is_minus_one_or_zero(events.values):
-        raise InputError(
-            f"{events.name}: {events.value_name or 'the feedback'} is only −1 or 0, and some programs write −1 for "
-            "true. Say which is a click, as in `clicks: -1`; in a matrix, write it as 1."
-        )
-    if events.values is None or (given is None and is_yes_or_no(events.values)):
-        return 1.0, None
-    if events.rule:
-        idle = f"{events.rule}, since the feedback holds no numbers for `threshold`. Remove that key."
-        return 1.0, None if given is not None and 0 < given <= 1 else idle
-    low, high = events.values.min(initial=np.inf), events.values.max(initial=-np.inf)
-    if given is not None:
-        unreached = high < events.precision(given)
-        return given, f"no value reaches {given:g}, so nothing is a click. {NO_CLICK}" if unreached else None
-    cure = "Set `threshold` to the least value that counts as a click, or `columns.value` to none if every row is one."
-    if plain(events.value_name or "rating") in STAR_NAMES and low >= 0 and STAR_THRESHOLD <= high <= 5:
-        return STAR_THRESHOLD, f"values from {low:g} to {high:g} were taken for stars, with a click from 4. {cure}"
-    # A wrong guess at the header or the columns may be the real cause.
-    problem = f"{events.name}: {events.value_name or 'the feedback'} runs from {low:g} to {high:g}. {cure}"
-    raise InputError("\n".join([*events.guesses, problem]))
+def read_clicks(file: InputFile, form: ClickFormat) -> tuple[Observed, tuple[str, ...]]:
+    """For `Model.fit`, until it calls `read_log`."""
+    return read_observed(file, form), ()
 
 
 def require_values(sources: list[Events], form: ClickFormat) -> None:
@@ -140,18 +105,16 @@ def _note(events: Events, threshold: float, clicks: int) -> str:
 
 def to_impressions(
     events: Events, form: ClickFormat, user_ids: pd.Index, item_ids: pd.Index, late: Late = None
-) -> tuple[ImpressionLog, str, tuple[str, ...]]:
-    """The log, a note on what was read, and a warning for each guess."""
-    threshold, guess = _threshold(events, form.threshold)
+) -> tuple[ImpressionLog, str]:
+    """The log, and a note on what was read."""
+    threshold = threshold_of(events, form)
     clicks = np.ones(len(events.users), bool) if events.values is None else events.values >= events.precision(threshold)
     log, note = gather(events, clicks, user_ids, item_ids, form, late)
-    new_guesses = (printable(f"{events.name}: {text}") for text in (guess,) if text)
-    return log, printable(f"{_note(events, threshold, clicks.sum())} {note}"), (*events.guesses, *new_guesses)
+    return log, printable(f"{_note(events, threshold, clicks.sum())} {note}")
 
 
 def to_pairs(events: Events, form: ClickFormat, user_ids: pd.Index, item_ids: pd.Index) -> Pairs:
-    threshold, guess = _threshold(events, form.threshold)
-    guesses = [guess] if guess else []
+    threshold = threshold_of(events, form)
     keys = user_ids.get_indexer(events.user_ids)[events.users] * len(item_ids)
     keys += item_ids.get_indexer(events.item_ids).astype(np.int32)[events.items]
     rows = len(keys)
@@ -171,12 +134,12 @@ def to_pairs(events: Events, form: ClickFormat, user_ids: pd.Index, item_ids: pd
             propensities = np.maximum.reduceat(events.propensities[order], starts)
     note = _note(events, threshold, clicked.sum())
     if repeats := rows - len(keys):
+        if propensities is not None and form.repeats is None:
+            raise InputError(
+                f"{events.name}: {repeats:,} rows repeat a pair, and each must be weighted by how many requests its "
+                f"user made. {NAME_REQUESTS}. Only if a propensity is already the pair's chance to be seen at least "
+                "once in the whole log, set `repeats: merge`."
+            )
         kept = "" if propensities is None else ", keeping the largest propensity"
         note += f" {repeats:,} rows repeat a pair and were merged{kept}."
-        if propensities is not None and form.repeats is None:
-            guesses.append(
-                f"{repeats:,} rows repeat a pair and were merged{kept}, though a pair that is shown often has a "
-                "higher chance to be seen. Confirm with `repeats: merge`, or name the requests as `columns.request`."
-            )
-    new_guesses = (printable(f"{events.name}: {guess}") for guess in guesses)
-    return Pairs(keys, clicked, propensities, printable(note), (*events.guesses, *new_guesses))
+    return Pairs(keys, clicked, propensities, printable(note))

@@ -12,17 +12,18 @@ from testbed.core.arrays import Array
 from testbed.core.errors import InputError
 from testbed.data.cells import CellValues, Listed, Stored
 from testbed.data.impression_log import ImpressionLog
-from testbed.data.logs import NO_CLICK, Pairs, is_yes_or_no, logged, require_values, to_impressions, to_pairs
+from testbed.data.logs import Pairs, logged, require_values, to_impressions, to_pairs
 from testbed.data.observed import Observed
 from testbed.data.ratings import Ratings
 from testbed.data.requests import Late, later_rows
+from testbed.data.thresholds import NO_CLICK, STAR_THRESHOLD, is_yes_or_no, shares_stars
 from testbed.estimators.propensities import Auto, KnownPropensity, Propensity
 from testbed.protocols.assumptions import Assumptions
 from testbed.protocols.collection import Collection
 from testbed.protocols.complete_test import CompleteTest
 from testbed.protocols.options import Data
 from testbed.protocols.random_test import has_slates, is_marked_random, read_test
-from testbed.protocols.rating_files import rating_guesses, rating_scale, to_ratings
+from testbed.protocols.rating_files import rating_scale, to_ratings
 from testbed.readers.events import Events, read_events
 from testbed.readers.ids import sorted_ids
 from testbed.readers.matrices import names_of, read_probabilities, require_same_names, require_shape
@@ -45,7 +46,6 @@ class Dataset:
     tested: sparse.csr_array | None = None
     test_theta: CellValues | None = None
     weighted_users: Array | None = None
-    guesses: tuple[str, ...] = ()
     log: ImpressionLog | None = None
     complete: CompleteTest | None = None
     test_rows: Ratings | None = None
@@ -83,8 +83,8 @@ def load(data: Data) -> Dataset:
     sources = _read_sources(data)
     if data.test:
         _require_shared_ids(*sources)
-        if not data.cold_start and (text := sources[1].lost_zeros(sources[0].user_ids, sources[0].item_ids, "`train`")):
-            raise InputError(f"{text} If they are two ids, confirm with `cold_start: true`.")
+        if not data.cold_start:
+            _require_known_ids(*sources)
     elif (data.candidates == "test" and len(sources) == 1) or data.candidates == "complete":
         raise InputError(f"`candidates: {data.candidates}` needs a `test` file. Add one, or remove the key.")
     if data.candidates == "request" and (data.test or not sources[0].context):
@@ -96,9 +96,7 @@ def load(data: Data) -> Dataset:
     item_ids = sorted_ids(sources[0].item_ids.union(sources[-1].item_ids, sort=False))
     if data.test and data.threshold is not None and data.threshold > 1:
         sources = _spare_clicks(*sources)
-    # Where only one file holds numbers, the threshold is meant for that one.
-    spared = data if all(each.rule for each in sources) else data.model_copy(update={"threshold": None})
-    forms = [spared if each.rule else data for each in sources]
+    forms = _forms(data, sources)
     log = None
     scale = rating_scale(data, *sources) if data.has_ratings else None
 
@@ -109,8 +107,8 @@ def load(data: Data) -> Dataset:
 
     if sources[0].context:
         late: Late = "last" if data.candidates == "request" else data.test_share if data.needs_times else None
-        log, note, guesses = to_impressions(sources[0], forms[0], user_ids, item_ids, late)
-        train = _as_pairs(log, note, guesses)
+        log, note = to_impressions(sources[0], forms[0], user_ids, item_ids, late)
+        train = _as_pairs(log, note)
     else:
         train = pairs_of(sources[0], forms[0])
     test = [pairs_of(each, form) for each, form in zip(sources[1:], forms[1:], strict=True)]
@@ -120,12 +118,30 @@ def load(data: Data) -> Dataset:
     dataset = Dataset(data, observed, [train.note])
     if data.propensities:
         dataset = _with_propensities(dataset, data, sources[0])
-    guesses = train.guesses + (rating_guesses(data, *sources) if data.has_ratings else ())
     if test:
         dataset = _with_test(dataset, data, train, test[0], *sources)
-        guesses += test[0].guesses + (() if data.cold_start else _hardly_meet(sources[0], sources[1], not data.test))
-    dataset = replace(dataset, test_has_slates=has_slates(data), test_is_marked_random=is_marked_random(data))
-    return replace(dataset, guesses=guesses, log=log)
+    return replace(dataset, log=log, test_has_slates=has_slates(data), test_is_marked_random=is_marked_random(data))
+
+
+def _forms(data: Data, sources: list[Events]) -> list[Data]:
+    """The options by which each file's rows become pairs."""
+    # The chance of a rating is the pair's own, however often it was rated.
+    train = data.model_copy(update={"repeats": "merge"}) if data.has_ratings else data
+    if len(sources) == 1:
+        return [train]
+    changes: dict[str, object] = {}
+    if data.threshold is None and shares_stars(*sources):
+        changes["threshold"] = STAR_THRESHOLD
+    # Only a test among all items is weighted by its propensities.
+    if not _ranks_all(data, sources[1]):
+        changes["repeats"] = "merge"
+    return [train, data.model_copy(update=changes)]
+
+
+def _ranks_all(data: Data, test: Events) -> bool:
+    # Later rows of one log were exposed by its policy, and not at random.
+    lists_clicks = (test.values is None or not data.test) and not data.has_ratings
+    return (data.candidates or ("all" if lists_clicks else "test")) == "all"
 
 
 def _read_sources(data: Data) -> list[Events]:
@@ -142,13 +158,13 @@ def _read_sources(data: Data) -> list[Events]:
         return [train]
     late = later_rows(train.name, train.times, data.test_share)
     cut_off = train.cut_off(train.times[late].min()).rstrip(".")
-    later = replace(train.only(late), name=f"{train.name}, later rows", description=cut_off, guesses=())
+    later = replace(train.only(late), name=f"{train.name}, later rows", description=cut_off)
     return [replace(train.only(~late), name=f"{train.name}, earlier rows"), later]
 
 
-def _as_pairs(log: ImpressionLog, note: str, guesses: tuple[str, ...]) -> Pairs:
+def _as_pairs(log: ImpressionLog, note: str) -> Pairs:
     cells = log.impressions().by_cell(log.clicks.astype(np.int32), len(log.item_ids))
-    return Pairs(cells.keys, cells.values > 0, None, note, guesses)
+    return Pairs(cells.keys, cells.values > 0, None, note)
 
 
 def _spare_clicks(train: Events, test: Events) -> list[Events]:
@@ -159,32 +175,29 @@ def _spare_clicks(train: Events, test: Events) -> list[Events]:
     if train.values is None or test.values is None or is_yes_or_no(train.values) == is_yes_or_no(test.values):
         return [train, test]
     rule = "a value of at least 1 is a click"
-    alike = train.value_name == test.value_name
     if is_yes_or_no(train.values):
-        guess = f"{train.name}: no value is above 1, so 1 was taken for a click and `threshold` applies to {test.name} "
-        guess += "alone. To confirm, name its column `click`."
-        guesses = (*train.guesses, guess) if alike and train.value_name else train.guesses
-        return [replace(train, rule=train.rule or rule, guesses=guesses), test]
-    other_scale = not alike or test.values.min(initial=1) <= 0 < train.values.min()
+        return [replace(train, rule=train.rule or rule), test]
+    other_scale = train.value_name != test.value_name or test.values.min(initial=1) <= 0 < train.values.min()
     return [train, replace(test, rule=test.rule or rule) if other_scale else test]
 
 
-def _hardly_meet(train: Events, test: Events, is_one_log: bool) -> tuple[str, ...]:
+def _require_known_ids(train: Events, test: Events) -> None:
+    """Refuse a test whose ids seem to be spelt or ordered otherwise than in training."""
+
     def share_known(users: pd.Index, items: pd.Index) -> float:
         return (test.user_ids.isin(users)[test.users] & test.item_ids.isin(items)[test.items]).mean()
 
+    confirm = "If its new users and items are meant, confirm with `cold_start: true`."
+    if text := test.lost_zeros(train.user_ids, train.item_ids, train.name):
+        raise InputError(f"{text} {confirm}")
     known = share_known(train.user_ids, train.item_ids)
-    swapped = 0 if is_one_log else share_known(train.item_ids, train.user_ids)
-    if known >= 0.5 and swapped <= known + 0.1:
-        return ()
-    hint = f", against {swapped:.0%} with user and item swapped" if swapped > known else ""
-    cure = "Check its ids and the order of its columns"
-    if is_one_log:
-        cure = "No model can know the new ones. Lower `test_share`"
-    return (
-        f"{test.name}: only {known:.0%} of its rows have a user and an item that occur in {train.name}{hint}. "
-        f"{cure}, or confirm with `cold_start: true`.",
-    )
+    swapped = share_known(train.item_ids, train.user_ids)
+    if known < 0.5 or swapped > known + 0.1:
+        hint = f", against {swapped:.0%} with user and item swapped" if swapped > known else ""
+        raise InputError(
+            f"{test.name}: only {known:.0%} of its rows have a user and an item that occur in {train.name}{hint}. "
+            f"Check its ids and the order of its columns. {confirm}"
+        )
 
 
 def _require_shared_ids(train: Events, test: Events) -> None:
@@ -220,9 +233,7 @@ def _with_propensities(dataset: Dataset, data: Data, train: Events) -> Dataset:
 def _with_test(dataset: Dataset, data: Data, train: Pairs, test: Pairs, seen: Events, events: Events) -> Dataset:
     shape = dataset.observed.shape
     repeated = train.keys[np.searchsorted(train.keys, test.keys).clip(max=len(train.keys) - 1)] == test.keys
-    # Later rows of one log were exposed by its policy, and not at random.
-    lists_clicks = (events.values is None or not data.test) and not data.has_ratings
-    ranks_all = (data.candidates or ("all" if lists_clicks else "test")) == "all"
+    ranks_all = _ranks_all(data, events)
     if ranks_all:
         # A pair that training lists without a click stays a candidate, so its test click must count.
         repeated &= np.isin(test.keys, train.keys[train.clicked])

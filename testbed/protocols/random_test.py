@@ -48,5 +48,5 @@ def _random_rows(events: Events) -> Events:
         return events
     if not is_random.any():
         raise InputError(f"{events.name}: a test file must be exposed at random, but no row is marked so. {EVALUATE}")
-    guess = f"{events.name}: only its {is_random.sum():,} random rows of {len(is_random):,} are the test. {EVALUATE}"
-    return replace(events.only(is_random), guesses=(*events.guesses, guess))
+    chosen = f"only its {is_random.sum():,} random rows of {len(is_random):,} are the test"
+    return replace(events.only(is_random), description=f"{events.description}; {chosen}")

@@ -4,9 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 import pandas as pd
-from scipy.special import chdtrc
 
-from testbed.core.errors import InputError, printable
+from testbed.core.errors import InputError
 from testbed.data.cells import cell_keys
 from testbed.data.logs import Pairs, to_pairs
 from testbed.data.ratings import Scale
@@ -36,6 +35,13 @@ def rating_scale(data: Data, train: Events, test: Events) -> Scale | None:
             f"The scale runs from {scale}, but no rating of {test.name} is above {test.values.max():g}. Look for a "
             f"stray value in {train.name}, or correct `scale`."
         )
+    # A stray value would stretch the scale, and a 0 may stand for no rating.
+    may_mislead = scale.low <= 0 and scale.high in (5, 10) if is_binary else scale not in USUAL_SCALES
+    if may_mislead and not data.scale:
+        raise InputError(
+            f"{train.name}: its ratings run from {scale}. Remove any rows whose value is stray or means no rating. If "
+            "there are none, set `scale: [lowest, highest]`."
+        )
     return None if is_binary or (scale == (0, 1) and set(train.values) <= {0, 1}) else scale
 
 
@@ -50,34 +56,6 @@ def _require_within(events: Events, scale: Scale, source: str) -> None:
             f"{events.name}, {place}: the rating {events.values[row]:g} is outside {source}, {scale}. Correct it, or "
             "set `scale: [lowest, highest]`."
         )
-
-
-def rating_guesses(data: Data, train: Events, test: Events) -> tuple[str, ...]:
-    return _unusual_scale(data, train) + _uneven_test(data, test)
-
-
-def _uneven_test(data: Data, test: Events) -> tuple[str, ...]:
-    """Items that are drawn at random get about as many rows each, with a Poisson count's variance."""
-    counts = np.bincount(test.items)
-    counts = counts[counts > 0]
-    dispersion = counts.var() / counts.mean()
-    if data.candidates or dispersion < 2 or chdtrc(len(counts) - 1, dispersion * len(counts)) > 1e-4:
-        return ()
-    text = (
-        "it was taken for randomly exposed, but some items have far more ratings than chance allows. If users chose "
-        "them, the scores favour models that correct nothing. If they are random, confirm with `candidates: test`."
-    )
-    return (printable(f"{test.name}: {text}"),)
-
-
-def _unusual_scale(data: Data, train: Events) -> tuple[str, ...]:
-    """A stray value would stretch the scale, and a 0 may stand for no rating."""
-    assert train.values is not None
-    found = Scale(train.values.min(), train.values.max())
-    if data.scale or train.rule or found in USUAL_SCALES:
-        return ()
-    text = f"its ratings run from {found}, and each was taken as given. Confirm with `scale: [lowest, highest]`."
-    return (printable(f"{train.name}: {text}"),)
 
 
 def to_ratings(events: Events, data: Data, scale: Scale | None, user_ids: pd.Index, item_ids: pd.Index) -> Pairs:

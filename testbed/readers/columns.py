@@ -28,10 +28,7 @@ CONTEXT = {
 }
 TIME_NAMES = {"time", "timestamp", "ts", "datetime", "eventtime", "timems", "date"}
 HEADER_ROWS = 10
-FEEDBACK_NAME = re.compile("rating|star|score|grade|vote|feedback")
-CONTEXT_NAME = re.compile("position|^pos$|rank|slot|time|date|hour|day|month|request|session|random|rand$|explor")
 POSITION_NAME = re.compile(r"(?i)position|(?<![a-z])(pos|rank|slot)(?![a-z])")
-NO_CLICK_WORDS = {"impression", "impressions", "shown", "skip", "skipped", "ignored", "dislike", "disliked"}
 NO_NAME = re.compile(r"(?i:[+-]?(nan|n/?a|null|none|inf))|#[A-Z/0]+[!?]|#N/A")
 # As Python prints a list, or as MIND writes one: N12-1 N7-0 N30-0.
 LIST = re.compile(r"\[.*[, ].*\]|[A-Za-z]*\d+(-[01])?([ ,]+[A-Za-z]*\d+(-[01])?){2,}|(\w+-[01] )+\w+-[01]")
@@ -177,21 +174,6 @@ def refuse_lists(table: Sheet, index: int) -> None:
 
 def _names_user_and_item(cells: list[str]) -> bool:
     return all(ALIASES[role] & set(map(plain, cells)) for role in ("user", "item"))
-
-
-def looks_like_feedback(table: Sheet, index: int) -> bool:
-    """Whether a column holds yes or no, clicks among impressions, or ratings.
-
-    Ignoring such a column would turn every row into a click.
-    """
-    name = plain(table.header[index]) if table.header else ""
-    is_named = FEEDBACK_NAME.search(name)
-    if (CONTEXT_NAME.search(name) and not is_named) or len(cells := table.few_values(index) - {""}) < 2:
-        return False
-    if all(map(is_number, cells)):
-        numbers = {float(cell.replace(",", ".")) for cell in cells}
-        return numbers <= {-1, 0, 1} or numbers <= {half / 2 for half in range(21 if is_named else 11)}
-    return bool(cells & NO_CLICK_WORDS) or cells in ({"y", "n"}, {"t", "f"}, {"click", "view"})
 
 
 def is_numbering(cells: list[str]) -> bool:

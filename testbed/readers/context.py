@@ -1,6 +1,7 @@
 """The columns that say when and how an item was shown."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -8,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from testbed.core.arrays import Array
+from testbed.readers.ids import PLACEHOLDERS, as_text
 from testbed.readers.layout import is_number
 from testbed.readers.tables import Sheet
 
@@ -16,7 +18,6 @@ LAST_POSITION = 10_000
 FIRST_EPOCH = 3e8
 # Removing such rows would remove every click.
 CLICK_ROWS = "If clicks are rows of their own, mark each on its impression's row instead, in a column `click`."
-PLACEHOLDERS = ["-1", "-1.0", "unknown", "none", "null", "nan", "n/a"]
 YEAR_FIRST = "Write dates year first, as in 2024-03-31 09:30."
 
 
@@ -29,10 +30,12 @@ class Context:
     is_random: Array | None = None
     moments: Array | None = None
     candidate_counts: Array | None = None
+    # Whether the file calls the top position 0.
+    counts_from_zero: bool = False
 
 
-def read_context(table: Sheet, roles: dict[str, int], guesses: list[str]) -> Context:
-    found = {}
+def read_context(table: Sheet, roles: dict[str, int]) -> Context:
+    found: dict[str, Any] = {}
     if "request" in roles:
         found["requests"] = _codes(table, roles["request"])
     elif "position" not in roles and "time" in roles:
@@ -41,9 +44,8 @@ def read_context(table: Sheet, roles: dict[str, int], guesses: list[str]) -> Con
         places = table.numbers(index, f"Give every row its position. {CLICK_ROWS}")
         whole = (places >= 0) & (places <= LAST_POSITION) & (places == np.floor(places))
         table.require(whole, index, f"is no position. Count them from 1, up to {LAST_POSITION:,}.")
-        if from_zero := int(places.min() == 0):
-            guesses.append("positions start at 0, which was taken for the top. Count them from 1.")
-        found["positions"] = places.astype(np.int16) - 1 + from_zero
+        from_zero = bool(places.min() == 0)
+        found |= {"positions": places.astype(np.int16) - 1 + from_zero, "counts_from_zero": from_zero}
     if (index := roles.get("random")) is not None:
         flags = table.numbers(index, "Mark random rows with 1 or true, and the others with 0 or false.")
         table.require((flags == 0) | (flags == 1), index, "is neither 0 nor 1. Mark random rows with 1.")
@@ -98,12 +100,13 @@ def _in_order_of_time(table: Sheet, index: int) -> Array:
 def _codes(table: Sheet, index: int) -> Array:
     """A hash of each cell's text, so that neither the order of rows nor the type of file matters."""
     column = table.flat(index)
-    filled = pc.invert(column.is_null(nan_is_null=True)) if not table.is_text else pc.not_equal(column, "")
-    table.require(filled.to_numpy(), index, f"names no request. Fill it in. {CLICK_ROWS}")
+    unnamed = f"names no request. Fill it in. {CLICK_ROWS}"
+    table.require(pc.invert(column.is_null(nan_is_null=True)).to_numpy(), index, unnamed)
     distinct = pc.unique(column)
-    texts = distinct.cast(pa.string())
+    texts = as_text(distinct)
     places = pc.index_in(column, distinct).to_numpy()
-    is_placeholder = pc.is_in(pc.utf8_lower(texts), pa.array(PLACEHOLDERS)).to_numpy(zero_copy_only=False)
+    table.require(pc.not_equal(texts, "").to_numpy(zero_copy_only=False)[places], index, unnamed)
+    is_placeholder = pc.is_in(pc.utf8_lower(texts), pa.array(list(PLACEHOLDERS))).to_numpy(zero_copy_only=False)
     cure = "Give each request an id of its own, or leave out all rows with this one."
     table.require(~is_placeholder[places], index, f"is a placeholder, and names no request. {cure}")
     return pd.util.hash_array(texts.to_numpy(zero_copy_only=False), categorize=False)[places]

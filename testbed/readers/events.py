@@ -13,7 +13,6 @@ from scipy import sparse
 from testbed.core.arrays import Array
 from testbed.core.errors import InputError, printable
 from testbed.readers.columns import (
-    CONTEXT,
     POSITION_NAME,
     TIME_NAMES,
     Columns,
@@ -21,28 +20,31 @@ from testbed.readers.columns import (
     context_roles,
     find,
     first_row,
-    looks_like_feedback,
-    plain,
     present_in,
     refuse_lists,
     take_header,
 )
 from testbed.readers.context import Context, holds_dates, read_context, read_times
+from testbed.readers.feedback import (
+    are_row_numbers,
+    looks_like_feedback,
+    matching,
+    read_feedback,
+    refuse_unnamed_feedback,
+)
 from testbed.readers.files import InputFile
 from testbed.readers.formats import ClickFormat, LogFormat
-from testbed.readers.grids import GAPS, LARGEST_RATING, id_columns, refuse_totals, refuse_unnamed_ids
+from testbed.readers.grids import GAPS, LARGEST_RATING, TELLING_LENGTH, id_columns, refuse_totals, refuse_unnamed_ids
 from testbed.readers.ids import encode, read_ids, refuse_placeholders
 from testbed.readers.layout import is_number
 from testbed.readers.lists import Lists, json_lists, text_lists
 from testbed.readers.matrices import read_npy
-from testbed.readers.tables import Sheet, read_table, spelled
-
-CLICK_WORDS = {"1", "y", "t", "click", "clicked", "like", "liked"}
+from testbed.readers.tables import Sheet, read_table
 
 
 @dataclass(frozen=True)
 class Events:
-    """`guesses` are warnings. `precision` is the type that held the values, which a threshold is rounded to."""
+    """`precision` is the type that held the values, which a threshold is rounded to."""
 
     name: str
     description: str
@@ -58,7 +60,6 @@ class Events:
     precision: type = float
     # Set where words or `clicks` decide, so that no threshold applies.
     rule: str | None = None
-    guesses: tuple[str, ...] = ()
     # Set for a log of impressions.
     context: Context | None = None
     times: Array | None = None
@@ -111,8 +112,7 @@ def read_events(
     events = _read_events(file, form, holds_scores, clicks, is_test)
     # Arrow's allocator would otherwise keep several times the file's size.
     pa.default_memory_pool().release_unused()
-    guesses = tuple(printable(f"{file}: {guess}") for guess in events.guesses)
-    return replace(events, description=printable(events.description), guesses=guesses)
+    return replace(events, description=printable(events.description))
 
 
 def _read_events(
@@ -135,19 +135,16 @@ def _read_events(
     if form.layout in ("lists", "counted_lists"):
         return _from_lists(file, text_lists(file, form))
     table = read_table(file, form.separator)
-    unclear = form.header is None and table.header is None and first_row(table, form.columns) == "numbering"
+    if form.header is None and table.header is None and first_row(table, form.columns) == "numbering":
+        raise InputError(f"{file}, {table.place(0)}: pandas' column numbers, or data? Set `header` to true or false.")
     if form.layout == "matrix" or (form.layout is None and not for_logs and _looks_like_matrix(table, file)):
-        if unclear:
-            raise InputError(f"{file}, {table.place(0)}: column numbers or ratings? Set `header` to true or false.")
         return _from_grid(
             file, table.with_header() if form.header and table.header is None else table, form, holds_scores
         )
     table = take_header(table, form.columns, form.header)
     if is_test:
         form = form.model_copy(update={"columns": present_in(table, form.columns)})
-    events = _from_log(table, form, holds_scores, clicks)
-    guess = "the first row was taken for data, but it may be pandas' column numbers. Set `header` to true or false."
-    return replace(events, guesses=(guess, *events.guesses)) if unclear else events
+    return _from_log(table, form, holds_scores, clicks, is_test)
 
 
 @lru_cache(maxsize=4)
@@ -202,16 +199,12 @@ def _from_grid(file: InputFile, table: Sheet, form: LogFormat, holds_scores: boo
         description = f"{table.description}; a matrix with ids in its header and first column, and 0 for no rating"
         cells = user_ids, item_ids, users[rows], items[columns], matrix[rows, columns]
         return Events(file.name, description, *cells, precision=precision)
-    guess = "it was taken for a matrix with a row per user. Confirm with `layout: matrix`, or name a log's `columns`."
-    guesses = (guess,) if form.layout is None and file.suffix != ".ascii" else ()
     if file.lost_index:
-        guesses = (
-            'its index was ignored, and ids are counted from 0. Call reset_index(names="user") to keep its ids, or '
-            "to_numpy() to confirm.",
+        raise InputError(
+            f'{file}: does its index hold user ids? Call reset_index(names="user") if so, or else to_numpy() to count '
+            "users and items from 0."
         )
-    return replace(
-        _from_matrix(file, matrix, table.description), column_names=names, precision=precision, guesses=guesses
-    )
+    return replace(_from_matrix(file, matrix, table.description), column_names=names, precision=precision)
 
 
 def _from_lists(file: InputFile, lists: Lists) -> Events:
@@ -224,8 +217,12 @@ def _from_lists(file: InputFile, lists: Lists) -> Events:
     )
 
 
-def _from_log(table: Sheet, form: LogFormat, holds_scores: bool, clicks: tuple[str, ...] | None) -> Events:
+def _from_log(
+    table: Sheet, form: LogFormat, holds_scores: bool, clicks: tuple[str, ...] | None, is_test: bool
+) -> Events:
     roles, by_position = assign_roles(table, form.columns, holds_scores)
+    if by_position and not (holds_scores or is_test):
+        _refuse_other_order(table, by_position)
     impressions = form.impressions if isinstance(form, ClickFormat) else False
     roles |= (context := context_roles(table, form.columns, roles, impressions))
     by_time = isinstance(form, ClickFormat) and form.needs_times
@@ -233,7 +230,7 @@ def _from_log(table: Sheet, form: LogFormat, holds_scores: bool, clicks: tuple[s
     if wants_time and (index := find(table, "columns.time", form.columns.time, TIME_NAMES)) is not None:
         roles["time"] = index
     times = None
-    guesses = []
+    remarks = []
     if (context or impressions) and not by_time:
         # Only the checks of the log want these, so the rest can go on without them.
         try:
@@ -241,19 +238,16 @@ def _from_log(table: Sheet, form: LogFormat, holds_scores: bool, clicks: tuple[s
                 times = read_times(table, index)
                 roles["time"] = index
         except InputError as error:
-            guesses.append(f"the checks that need times were left out; `columns.time: none` confirms that. {error}")
-    names = [f"'{name}'" for name in table.header or []] or [f"column {n + 1}" for n in range(len(table.columns))]
+            if form.columns.time:
+                raise
+            remarks.append(f"the checks that need times are left out ({error})")
+    names = [table.title(index) for index in range(len(table.columns))]
     parts = [table.description, ", ".join(f"{role} = {names[index]}" for role, index in roles.items())]
     unused = [index for index in range(len(names)) if index not in roles.values()]
-    if by_position:
-        keys = ", ".join(
-            f"{role}: {table.header[roles[role]] if table.header else roles[role] + 1}" for role in by_position
-        )
-        guesses.append(f"columns were taken by position. Confirm with `columns: {{{keys}}}`, or correct that.")
     for name, wanted in form.where.items():
         if (index := find(table, "where", name, set())) is None:
             raise InputError(f"{table.name} has no column '{name}' for `where`. Correct it.")
-        kept = _matching(table, index, wanted, "where", guesses)
+        kept = matching(table, index, wanted, "where", is_test)
         parts.append(f"`where` left out {len(table) - kept.sum():,} rows by {names[index]}")
         table = table.only(kept)
         times = None if times is None else times[kept]
@@ -263,81 +257,58 @@ def _from_log(table: Sheet, form: LogFormat, holds_scores: bool, clicks: tuple[s
     if table.titles:
         parts.append(f"{len(table.titles)} title line(s) skipped")
     refuse_lists(table, roles["item"])
-    if "value" not in roles and form.columns.value is None and unused and not holds_scores:
-        for index in unused:
-            if clicks or looks_like_feedback(table, index):
-                question = "is this the feedback? Name it as `columns.value`, or set that to none."
-                raise table.error(0, index, f"`clicks` needs a column: {question}" if clicks else question)
-        guesses.append(
-            f"every row was taken for a click, beside the unused {', '.join(names[index] for index in unused)}. "
-            "Name the feedback as `columns.value`, or set that to none."
-        )
+    lacks_feedback = "value" not in roles and form.columns.value is None and not holds_scores
+    if lacks_feedback:
+        refuse_unnamed_feedback(table, unused, bool(clicks))
     user_ids, users = read_ids(table, roles["user"])
     item_ids, items = read_ids(table, roles["item"])
     if not holds_scores:
         refuse_placeholders(table, roles["user"], "user", user_ids, users)
         refuse_placeholders(table, roles["item"], "item", item_ids, items)
-    if "value" not in roles and form.columns.value is None and not holds_scores and _end_in_labels(item_ids):
+    if lacks_feedback and _end_in_labels(item_ids):
         problem = "every id ends in -0 or -1, as MIND marks clicks. Split that off as a column `click`"
         raise table.error(0, roles["item"], f"{problem}, or set `columns.value` to none if it is part of the id.")
-    events = Events(table.name, "; ".join(parts), user_ids, item_ids, users, items, None)
+    events = Events(table.name, "", user_ids, item_ids, users, items, None)
     if (index := roles.get("propensity")) is not None:
         propensities = table.numbers(index, "Give every row its chance, or do without the column.")
         table.require((propensities > 0) & (propensities <= 1), index, "must be above 0 and at most 1.")
         events = replace(events, propensities=propensities)
     if (index := roles.get("value")) is not None:
-        values, rule = (table.numbers(index), None) if clicks is None else _feedback(table, index, clicks, guesses)
+        values, rule = (table.numbers(index), None) if clicks is None else read_feedback(table, index, clicks, is_test)
         title = table.header[index] if table.header else None
         events = replace(events, values=values, value_name=title, rule=rule, precision=table.precision(index))
     if context or impressions:
-        events = replace(events, context=read_context(table, roles, guesses))
-        lacks_position = "position" not in roles and form.columns.position is None
-        if lacks_position and (idle := [names[index] for index in unused if POSITION_NAME.search(names[index])]):
-            guesses.append(f"{idle[0]} went unused. If it is the position, name it as `columns.position`, or set none.")
-    elif impressions is None and "value" in roles and table.header:
-        usual = CONTEXT["position"] | CONTEXT["random"]
-        if idle := [names[index] for index in unused if plain(table.header[index]) in usual]:
-            guesses.append(
-                f"{' and '.join(idle)} went unused. Set `impressions` to true if the rows are those, or false."
-            )
+        events = replace(events, context=(shown := read_context(table, roles)))
+        if shown.counts_from_zero:
+            remarks.append("position 0 is the top")
+    if "position" not in roles and form.columns.position is None:
+        if context or impressions:
+            _refuse_unused_position(table, unused, "Name it as `columns.position`, or set that to none.")
+        elif impressions is None and "propensity" in roles:
+            _refuse_unused_position(table, unused, "Set `impressions` to true if each row is one, or else to false.")
     if by_time and "time" in roles:
         times = read_times(table, roles["time"])
         events = replace(events, times_are_dates=holds_dates(table, roles["time"]))
-    return replace(events, times=times, guesses=tuple(guesses))
+    return replace(events, description="; ".join(parts + remarks), times=times)
+
+
+def _refuse_other_order(table: Sheet, by_position: list[str]) -> None:
+    """Columns without names are user, item and feedback, unless their cells say otherwise."""
+    width = len(table.columns)
+    keys = table.header or range(1, width + 1)
+    if "user" in by_position and width > 2 and len(table) >= TELLING_LENGTH and are_row_numbers(table, 0):
+        shifted = f"user: {keys[1]}, item: {keys[2]}, value: {keys[3] if width == 4 else 'none'}"
+        raise table.error(0, 0, f"user ids, or row numbers? Name the columns: `columns: {{{shifted}}}` skips this one.")
+    if "value" in by_position and width == 4 and looks_like_feedback(table, 3):
+        raise table.error(0, 3, "is this the feedback, or the column before it? Name that as `columns.value`.")
+
+
+def _refuse_unused_position(table: Sheet, unused: list[int], cure: str) -> None:
+    """Without its position, a row at the end of a slate would count as seen."""
+    for index in unused:
+        if table.header and POSITION_NAME.search(table.header[index]):
+            raise table.error(0, index, f"is this the position in a slate? {cure}")
 
 
 def _end_in_labels(ids: pd.Index) -> bool:
     return {each[-2:] for each in ids} == {"-0", "-1"}
-
-
-def _matching(table: Sheet, index: int, wanted: tuple[str, ...], key: str, guesses: list[str]) -> Array:
-    found = table.among(index, wanted)
-    cells = table.few_values(index)
-    held = f" It holds {', '.join(map(repr, sorted(cells)))}." if cells else ""
-    if not found.any():
-        raise table.error(0, index, f"no row has {' or '.join(map(repr, wanted))}.{held} Correct `{key}`.")
-    if absent := [value for value in wanted if cells and spelled(value) not in cells]:
-        guesses.append(f"no row has {' or '.join(map(repr, absent))}, which `{key}` lists.{held}")
-    return found
-
-
-def _feedback(table: Sheet, index: int, clicks: tuple[str, ...], guesses: list[str]) -> tuple[Array, str | None]:
-    """Numbers for a threshold, or else which rows are clicks, and by what rule."""
-    if clicks:
-        return _matching(table, index, clicks, "clicks", guesses), f"{' or '.join(clicks)} is a click"
-    try:
-        values = table.numbers(index, "Correct it, or list the values that are clicks as `clicks`.")
-        first = table.row(0)[index]
-        is_true_or_false = spelled(first) in ("0", "1") and not is_number(first)
-        return values, "true is a click" if is_true_or_false else None
-    except InputError:
-        cells = table.few_values(index)
-        yes, no = cells & CLICK_WORDS, cells - CLICK_WORDS - {""}
-        if len(yes) != 1 or len(no) > 1 or any(is_number(cell) and cell not in ("0", "-1") for cell in no):
-            raise
-    word = yes.pop()
-    others = " or ".join(f"'{cell}'" if cell else "an empty cell" for cell in sorted(cells - CLICK_WORDS))
-    guesses.append(
-        f"'{word}' was taken for a click, and {others or 'all else'} for none. Confirm with `clicks: {word}`."
-    )
-    return table.among(index, [word]), f"{word} is a click"

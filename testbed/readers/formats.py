@@ -30,7 +30,7 @@ Separator = Annotated[
 
 
 class LogFormat(Options):
-    """How to read a file, where the guess is not enough."""
+    """How to read a file, where the file does not show it."""
 
     columns: Columns = Columns()
     """Which columns hold what."""

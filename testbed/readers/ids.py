@@ -1,6 +1,7 @@
 """Turn a column of ids into text that does not depend on the file's format."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from uuid import UUID
 
 import numpy as np
@@ -31,8 +32,10 @@ def as_text(distinct: pa.Array) -> pa.Array:
         return pa.array([str(UUID(bytes=cell)) for cell in distinct.to_pylist()])
     if pa.types.is_timestamp(distinct.type):
         return pa.array(distinct.to_pandas().astype(str), pa.string())
-    if pa.types.is_floating(distinct.type) and pc.all(pc.equal(pc.floor(distinct), distinct)).as_py():
-        return distinct.cast(pa.int64()).cast(pa.string())
+    if pa.types.is_floating(distinct.type):
+        # Arrow would write a large float with an exponent. The cast fails unless every number is whole.
+        with suppress(pa.ArrowInvalid):
+            distinct = distinct.cast(pa.int64())
     texts = pc.utf8_trim_whitespace(distinct.cast(pa.string()))
     are_whole = pc.all(pc.match_substring_regex(texts, r"^-?\d+(\.0)?$")).as_py()
     return pc.replace_substring(texts, ".0", "") if are_whole else texts

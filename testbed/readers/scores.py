@@ -21,15 +21,6 @@ def read_scores(file: InputFile, form: LogFormat) -> Events:
             f"{file} has no column of scores. Call it `score` if the highest is best, or `rank` if the lowest is. "
             "A column named as `columns.value` is read as scores."
         )
-    if form.columns.value is None and plain(events.value_name or "") == "rank":
-        events = replace(events, values=-events.values, description=f"{events.description}; the lowest rank is best")
-    elif plain(events.value_name or "") not in SCORE_NAMES and _count_up(events):
-        guess = (
-            f"{file}: each user's values count up like ranks, but the highest was taken for the best. Call the column "
-            "`score` to confirm, or `rank` to reverse that, and remove `columns.value`."
-        )
-        events = replace(events, guesses=(*events.guesses, guess))
-    assert events.values is not None
     keys = events.users.astype(np.int64) * len(events.item_ids) + events.items
     order = np.argsort(keys)
     clashes = order[1:][(np.diff(keys[order]) == 0) & (np.diff(events.values[order]) != 0)]
@@ -37,12 +28,20 @@ def read_scores(file: InputFile, form: LogFormat) -> Events:
         user = events.user_ids[events.users[clashes[0]]]
         item = events.item_ids[events.items[clashes[0]]]
         raise InputError(f"{file} gives user '{user}' and item '{item}' two different scores. Keep one.")
+    name = plain(events.value_name or "")
+    if name == "rank" and (form.columns.value is None or _look_like_ranks(events)):
+        events = replace(events, values=-events.values, description=f"{events.description}; the lowest rank is best")
+    elif name not in SCORE_NAMES and _look_like_ranks(events):
+        raise InputError(
+            f"{file}: each user's values count up like ranks. In a header, call the column `rank` if the lowest is "
+            "best, or `score` if the highest is, and remove any `columns.value`."
+        )
     return events
 
 
-def _count_up(events: Events) -> bool:
-    """Whether each user's values are 1, 2, 3 and so on, or the same from 0."""
-    values = pd.Series(events.values)
-    if values.min() not in (0, 1) or values.max() < 2 or (values % 1).any():
+def _look_like_ranks(events: Events) -> bool:
+    """Whether the values count from 0 or 1, without ties within a user. Items that were filtered out leave gaps."""
+    rows = pd.DataFrame({"user": events.users, "value": events.values})
+    if rows.value.min() not in (0, 1) or (rows.value % 1).any():
         return False
-    return bool((values.groupby(events.users).rank(method="first") == values + 1 - values.min()).all())
+    return bool(2 <= rows.value.max() <= 2 * np.bincount(events.users).max() and not rows.duplicated().any())

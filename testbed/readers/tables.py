@@ -120,8 +120,11 @@ class Sheet:
     def precision(self, index: int) -> type:
         return np.float32 if pa.types.is_float32(self.columns[index].type) else float
 
+    def title(self, index: int) -> str:
+        return f"'{self.header[index]}'" if self.header else f"column {index + 1}"
+
     def error(self, row: int, column: int, message: str) -> InputError:
-        title = f"'{self.header[column]}'" if self.header else column + 1
+        title = self.title(column).removeprefix("column ")
         return InputError(f"{self.name}, {self.place(row)}, column {title}: {message}")
 
     def require(self, good: Array, column: int, problem: str) -> None:

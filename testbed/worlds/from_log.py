@@ -11,7 +11,7 @@ from testbed.core.costs import Size
 from testbed.core.errors import InputError
 from testbed.core.kinds import Count, Probability
 from testbed.core.seeds import Seed
-from testbed.data.logs import read_clicks
+from testbed.data.logs import read_observed
 from testbed.data.observed import Observed, item_clicks
 from testbed.readers.files import File, InputFile
 from testbed.readers.formats import ClickFormat
@@ -38,11 +38,7 @@ class FromLog(Recipe, ClickFormat, kind="from_log"):
 
     def read(self) -> tuple[Observed, tuple[str, ...]]:
         """The log without users and items that have no click, and notes on what was read."""
-        observed, notes, _ = _read(self.log, self.click_format(), self.max_users)
-        return observed, notes
-
-    def guesses(self) -> tuple[str, ...]:
-        return _read(self.log, self.click_format(), self.max_users)[2]
+        return _read(self.log, self.click_format(), self.max_users)
 
     def shape(self) -> tuple[int, int]:
         return self.read()[0].shape
@@ -60,11 +56,9 @@ class FromLog(Recipe, ClickFormat, kind="from_log"):
 
 
 @lru_cache(maxsize=1)
-def _read(
-    file: InputFile, form: ClickFormat, max_users: int | None
-) -> tuple[Observed, tuple[str, ...], tuple[str, ...]]:
+def _read(file: InputFile, form: ClickFormat, max_users: int | None) -> tuple[Observed, tuple[str, ...]]:
     # The log's propensities are not used, so merging them changes nothing.
-    whole, guesses = read_clicks(file, form.model_copy(update={"repeats": "merge", "impressions": False}))
+    whole = read_observed(file, form.model_copy(update={"repeats": "merge", "impressions": False}))
     users = np.flatnonzero(np.diff(whole.clicks.indptr))
     notes = [whole.note]
     if max_users and len(users) > max_users:
@@ -79,7 +73,7 @@ def _read(
     if whole.theta:
         notes.append("The log's own propensities are not used here; a `data` section evaluates models with them.")
     clicks = sparse.csr_array(whole.clicks[users][:, items])
-    return Observed(clicks, whole.user_ids[users], whole.item_ids[items]), tuple(notes), guesses
+    return Observed(clicks, whole.user_ids[users], whole.item_ids[items]), tuple(notes)
 
 
 # Tasks come in any order, and a model is only its factors, so every world of a diagnosis is kept.

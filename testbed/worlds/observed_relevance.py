@@ -30,30 +30,29 @@ class ObservedRelevance(Relevance, ClickFormat, kind="file"):
 
     @model_validator(mode="after")
     def _readable(self) -> Self:
-        self._matrix_and_guesses()
+        self._matrix()
         return self
 
-    def _matrix_and_guesses(self) -> tuple[Array, tuple[str, ...]]:
+    def _matrix(self) -> Array:
         if self.click_format() == ClickFormat() and self.path.suffix != ".json":
-            return read_probabilities(self.path), ()
+            return read_probabilities(self.path)
         return _from_log(self.path, self.click_format(), bool(self.gaps))
 
     def shape(self) -> tuple[int, int]:
-        users, items = self._matrix_and_guesses()[0].shape
+        users, items = self._matrix().shape
         return users, items
 
-    def guesses(self) -> tuple[str, ...]:
-        return self._matrix_and_guesses()[1]
-
     def prepare(self, users: int, items: int, seed: Seed) -> Callable[[slice], Array]:
-        matrix = self._matrix_and_guesses()[0]
+        matrix = self._matrix()
         return lambda rows: matrix[rows].astype(float)
 
 
 @lru_cache(maxsize=1)
-def _from_log(file: InputFile, form: ClickFormat, may_have_gaps: bool) -> tuple[Array, tuple[str, ...]]:
+def _from_log(file: InputFile, form: ClickFormat, may_have_gaps: bool) -> Array:
     """Users and items come in the order of their ids."""
-    events = read_events(file, form.model_copy(update={"impressions": False}), clicks=form.clicks or ())
+    # The log's propensities are not used, so merging them changes nothing.
+    form = form.model_copy(update={"repeats": "merge", "impressions": False})
+    events = read_events(file, form, clicks=form.clicks or ())
     require_values([events], form)
     pairs = to_pairs(events, form, events.user_ids, events.item_ids)
     users, items = len(events.user_ids), len(events.item_ids)
@@ -73,4 +72,4 @@ def _from_log(file: InputFile, form: ClickFormat, may_have_gaps: bool) -> tuple[
             "`gaps: irrelevant`; if not, fit a world to the file with `kind: semi_synthetic`."
         )
     matrix.flat[pairs.keys[pairs.clicked]] = True
-    return matrix, pairs.guesses
+    return matrix

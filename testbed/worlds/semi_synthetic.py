@@ -51,10 +51,7 @@ class SemiSynthetic(Recipe, LogFormat, kind="semi_synthetic"):
         return self
 
     def shape(self) -> tuple[int, int]:
-        return _read_ratings(self.ratings, self.log_format(), self.min_item_ratings)[0].shape
-
-    def guesses(self) -> tuple[str, ...]:
-        return _read_ratings(self.ratings, self.log_format(), self.min_item_ratings)[1]
+        return _read_ratings(self.ratings, self.log_format(), self.min_item_ratings).shape
 
     def source(self, seed: Seed) -> BlockMaker:
         rating, presence = _fit(self.ratings, self.log_format(), self.min_item_ratings, self.rank, seed)
@@ -68,7 +65,7 @@ class SemiSynthetic(Recipe, LogFormat, kind="semi_synthetic"):
 
 
 @lru_cache(maxsize=2)
-def _read_ratings(file: InputFile, form: LogFormat, min_item_ratings: int) -> tuple[sparse.csr_array, tuple[str, ...]]:
+def _read_ratings(file: InputFile, form: LogFormat, min_item_ratings: int) -> sparse.csr_array:
     events = read_events(file, form)
     if events.values is None or not len(events.values) or events.values.min() < 0 or events.values.max() > 5:
         raise InputError(f"{file} needs a column of ratings between 0 and 5. Name it with `columns.value`.")
@@ -78,12 +75,12 @@ def _read_ratings(file: InputFile, form: LogFormat, min_item_ratings: int) -> tu
     if table.empty:
         raise InputError(f"{file} has no item with {min_item_ratings} ratings. Lower `min_item_ratings`.")
     users, items = (np.unique(table[column], return_inverse=True)[1] for column in ("user", "item"))
-    return sparse.csr_array((table.rating.to_numpy(), (users, items))), events.guesses
+    return sparse.csr_array((table.rating.to_numpy(), (users, items)))
 
 
 @lru_cache(maxsize=2)
 def _fit(file: InputFile, form: LogFormat, min_item_ratings: int, rank: int, seed: Seed) -> tuple[Factored, Factored]:
-    ratings, _ = _read_ratings(file, form, min_item_ratings)
+    ratings = _read_ratings(file, form, min_item_ratings)
     present = sparse.csr_array((np.ones(ratings.nnz), ratings.indices, ratings.indptr), ratings.shape)
     return (
         fit_ratings(ratings, rank, RATING_L2, seed.child("ratings")),

@@ -1,8 +1,10 @@
-"""A guess that changes the result is never quiet, and the key that it names settles it."""
+"""An ordinary file is read without options. An ambiguous one is refused, and the key that is named settles it."""
 
 import bz2
+import hashlib
 import json
 import lzma
+import shutil
 import uuid
 from pathlib import Path
 
@@ -10,17 +12,22 @@ import jsonschema
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import assert_no_missing_figure, command, run
+from helpers import ROOT, assert_no_missing_figure, command, run, triples
 from scipy import sparse
 
 import testbed
 from testbed import InputError
 from testbed.data import read_log
 from testbed.models import Popularity, RelMF
+from testbed.protocols.dataset import load as load_data
+from testbed.protocols.options import Data
 from testbed.readers.files import as_input, shipped
 from testbed.scenario.sweep import load
 
-pytestmark = [pytest.mark.usefixtures("here"), pytest.mark.filterwarnings("error::UserWarning", "ignore:Heavy weights")]
+pytestmark = [
+    pytest.mark.usefixtures("here"),
+    pytest.mark.filterwarnings("error::UserWarning", "ignore:Heavy weights", "ignore:The scores of"),
+]
 
 FIRST_AND_LAST = {("a", "x"), ("c", "y")}
 TRAIN = "user,item,rating\na,p,5\nb,p,4\nb,q,1\nc,q,5\nc,r,5\nc,s,4\n"
@@ -68,41 +75,111 @@ def test_feedback_is_judged_on_the_whole_column_and_context_is_not_feedback():
     log = pd.DataFrame({"user": rows % 50, "item": rows % 7, "position": rows % 3, "is_random": rows % 2})
     with pytest.raises(InputError, match="'opened': is this the feedback"):
         read_log(log.assign(opened=(rows == rows[-1]).astype(int)))
-    with pytest.warns(UserWarning, match="every row was taken for a click"):
-        read_log(log.assign(shelf=np.where(rows < 69_000, rows % 2, rows)))
-    with pytest.warns(UserWarning, match="'position' and 'is_random' went unused"):
-        assert read_log(log.assign(click=rows == 3)).clicks.nnz == 1
+    assert read_log(log.assign(click=rows == 3)).clicks.nnz == 1
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "user,item,rating\na,x,5\nb,y,2\nc,y,4\n",
+        "a,x,5,978300760\nb,y,3,978300761\nc,y,4,978300762\n",
+        "user,item,click\na,x,1\nb,y,\nc,y,1\n",
+        "user,item,label\na,x,click\nb,y,impression\nc,y,click\n",
+        "user,item,timestamp\na,x,978300760\nc,y,978300761\n",
+        ",user,item,created\n7,a,x,2024-03-31\n2,c,y,2024-03-31\n",
+        "user,item,click,position,is_rand\na,x,1,1,0\nb,y,0,1,1\nc,y,1,2,0\n",
+        "user,item,click,request,position,time\na,x,1,1,0,31/03/24\nb,y,0,2,0,31/03/24\nc,y,1,3,1,31/03/24\n",
+    ],
+)
+def test_an_ordinary_file_needs_no_key(text):
+    assert clicks(write(text)) == FIRST_AND_LAST
+
+
+NUMBERED = "0,a,x\n1,c,y\n2,a,x\n3,c,y\n4,a,x\n5,c,y\n"
+SLATES = "user,item,click,propensity,position\na,x,1,.5,1\na,y,0,.5,2\nc,y,1,.5,1\n"
 
 
 @pytest.mark.parametrize(
     ("text", "key", "options"),
     [
-        ("user,item,genre\na,x,7\nb,y,9\n", "columns.value", {"columns": {"value": "none"}}),
-        ("user,item,rating\na,x,5\nb,y,2\n", "threshold", {"threshold": 4}),
-        ("5,6\n7,8\n", "columns: {user: 1, item: 2}", {"columns": {"user": 1, "item": 2}}),
-        ("user,item,pscore\na,x,.5\na,x,.1\n", "repeats: merge", {"repeats": "merge"}),
-        ("user,item,click\na,x,1\nb,y,\n", "clicks: 1", {"clicks": 1}),
-        ("user,item,label\na,x,click\nb,y,impression\n", "clicks: click", {"clicks": "click"}),
-        ("1,0,0,1,1\n0,0,1,0,1\n", "layout: matrix", {"layout": "matrix"}),
+        ("user,item,genre\na,x,7\nc,y,9\n", "columns.value", {"columns": {"value": "none"}}),
+        ("user,item,watch_time\na,x,70\nb,y,0\nc,y,9\n", "columns.value", {"columns": {"value": 3}, "threshold": 9}),
+        ("user,item,pscore\na,x,.5\na,x,.1\nc,y,.2\n", "repeats: merge", {"repeats": "merge"}),
+        ("user,item,label\na,x,click\nc,y,buy\n", "clicks", {"clicks": ["click", "buy"]}),
+        ("user,item,click\na,x,1\na,y,\nb,y,0\nc,y,1\n", "clicks", {"clicks": 1}),
+        ("0,1,2\na,x,1\nb,y,0\nc,y,1\n", "header", {"header": True}),
+        (NUMBERED, "columns: {user: 2, item: 3, value: none}", {"columns": {"user": 2, "item": 3, "value": "none"}}),
+        ("a,x,0,1\nb,y,1,0\nc,y,1,1\n", "columns.value", {"columns": {"value": 4}}),
+        (SLATES, "impressions", {"impressions": True}),
+        (
+            "user,item,click,request,display_pos\na,x,1,1,1\na,y,0,1,2\nc,y,1,2,1\n",
+            "columns.position",
+            {"columns": {"position": "display_pos"}},
+        ),
     ],
 )
-def test_a_guess_warns_once_on_each_call_until_its_key_is_given(text, key, options):
-    for _ in range(2):
-        with pytest.warns(UserWarning, match=f"log.csv.*`{key}`") as caught:
-            guessed = clicks(write(text))
-        assert len(caught) == 1
-    assert clicks("log.csv", **options) == guessed
+def test_an_ambiguous_file_is_refused_until_its_key_is_given(text, key, options):
+    with pytest.raises(InputError, match=f"log.csv.*`{key}`"):
+        read_log(write(text))
+    assert clicks("log.csv", **options) == FIRST_AND_LAST
 
 
-def test_play_counts_and_pandas_column_numbers():
-    with pytest.warns(UserWarning) as caught:
-        read_log(write("0,1,2\n4,30,5\n5,31,1\n"))
-    assert [
-        key in str(each.message) for key, each in zip(("`header`", "`columns", "for stars"), caught, strict=True)
-    ] == [True] * 3
-    with pytest.warns(UserWarning, match="user: 0, item: 1, value: 2"):
-        assert clicks("log.csv", header=True, threshold=1) == {("4", "30"), ("5", "31")}
-    assert len(clicks("log.csv", header=True, threshold=1, columns={"user": 0, "item": 1, "value": 2})) == 2
+def unnamed(shares, name):
+    """A file without a header in which the values 1 to 5 come about this often."""
+    generator = np.random.default_rng(len(name))
+    users, items = np.nonzero(generator.random((80, 40)) < 0.3)
+    table = pd.DataFrame({"user": users + 1, "item": items + 1})
+    table["value"] = 1 + generator.choice(5, len(users), p=np.divide(shares, sum(shares)))
+    table.to_csv(name, sep="\t", header=False, index=False)
+    return table
+
+
+@pytest.mark.parametrize("shares", [(50, 25, 12, 6, 3), (40, 14, 8, 5, 33), (28, 35, 22, 10, 5)], ids=str)
+def test_counts_up_to_5_are_not_taken_for_stars(shares):
+    plays = unnamed(shares, "plays")
+    with pytest.raises(InputError, match=r"`threshold`.*`columns\.value` to none"):
+        read_log("plays")
+    assert read_log("plays", columns={"value": "none"}).clicks.nnz == len(plays)
+
+
+@pytest.mark.parametrize("shares", [(31, 13, 16, 16, 24), (6, 11, 27, 34, 22), (1, 1, 1, 1, 1)], ids=str)
+def test_stars_need_no_key_though_a_random_test_of_them_falls_off_like_counts(shares):
+    train, test = unnamed(shares, "train"), unnamed((53, 24, 14, 6, 3), "test")
+    dataset = load_data(Data(train="train", test="test", keep_repeated=True))
+    assert (dataset.observed.clicks.nnz, dataset.relevant.nnz) == (sum(train.value >= 4), sum(test.value >= 4))
+
+
+@pytest.mark.parametrize(
+    ("name", "cells", "click"),
+    [("cost", (0, 1, 1, 0), 0), ("isSkipped", (False, True, True, False), 0), ("loss", (-1, 0, 0, -1), -1)],
+)
+@pytest.mark.parametrize("threshold", [None, 1])
+def test_a_cost_is_not_a_click(name, cells, click, threshold):
+    with pytest.raises(InputError, match=f"less is better.*`clicks: {click}`"):
+        read_log(feedback(name, *cells), threshold, columns={"value": name})
+    assert clicks("log.csv", columns={"value": name}, clicks=click) == FIRST_AND_LAST
+
+
+def test_a_share_between_0_and_1_does_not_make_every_row_a_click():
+    with pytest.raises(InputError, match="'watched': is this the feedback"):
+        read_log(feedback("watched", 0.125, 0, 0, 0.9))
+    for threshold in None, 0:
+        with pytest.raises(InputError, match=r"`threshold`.*0\.125 takes all above 0") as refusal:
+            read_log("log.csv", threshold, columns={"value": "watched"})
+        assert "none" not in str(refusal.value)
+    assert clicks("log.csv", threshold=0.125, columns={"value": "watched"}) == FIRST_AND_LAST
+
+
+def test_repeated_pairs_need_their_requests_only_where_propensities_weight_them():
+    log = pd.DataFrame({"user": "a", "item": list("xxxy"), "click": [1, 1, 0, 0], "propensity": 0.5})
+    with pytest.raises(InputError, match=r"`columns\.request`"):
+        read_log(log)
+    observed = read_log(log.assign(request=range(4)))
+    assert 1 / observed.theta.pairs(*observed.clicked_cells).item() == pytest.approx((2 / 0.5) / 4)
+    train = pd.DataFrame({"user": ["a", "b", "b"], "item": ["z", "x", "y"]})
+    assert load_data(Data(train=train, test=log)).tested.nnz == 2
+    with pytest.raises(InputError, match="repeat a pair"):
+        load_data(Data(train=train, test=log, candidates="all"))
 
 
 def test_rows_can_be_filtered():
@@ -111,7 +188,7 @@ def test_rows_can_be_filtered():
     for where, message in ({"land": "es"}, "no row has 'es'"), ({"lnd": 1}, "'land'"), ({"flag": 1}, "line 6"):
         with pytest.raises(InputError, match=message):
             read_log("log.csv", where=where)
-    with pytest.warns(UserWarning, match="no row has 'rf'"):
+    with pytest.raises(InputError, match="no row has 'rf'"):
         read_log("log.csv", where={"land": ["de", "rf"]})
 
 
@@ -179,21 +256,20 @@ def test_float32_values_and_repeated_sparse_cells():
 def test_fit_reads_matrices_and_frames():
     model, matrix = RelMF(tune=False, rounds=1), sparse.csr_matrix(np.eye(6, 5))
     assert np.array_equal(model.fit(matrix).scores(), model.fit(read_log(matrix)).scores())
-    with pytest.warns(UserWarning, match="for stars"):
-        assert Popularity().fit(pd.read_csv(write(TRAIN))).scores()[0].tolist() == [2, 1, 1, 1]
+    assert Popularity().fit(pd.read_csv(write(TRAIN))).scores()[0].tolist() == [2, 1, 1, 1]
 
 
 def test_a_given_threshold_is_not_overridden():
     with pytest.raises(InputError, match=r"test\.csv holds no click"):
         benchmark(TRAIN, "user,item,rating\na,q,1\na,r,1\n", threshold=4, candidates="all")
-    with pytest.warns(UserWarning, match="no value reaches 4"):
-        assert not clicks(feedback("rating", 1, 1, 0, 1), threshold=4)
+    with pytest.raises(InputError, match="no value reaches 4"):
+        read_log(feedback("rating", 1, 1, 0, 1), threshold=4)
     assert "1 clicks" in benchmark(TRAIN, "user,item,click\na,q,1\na,r,0\n", threshold=4).data.note[1]
 
 
 def test_a_test_file_that_hardly_meets_the_training_file():
     train, swapped = "user,item\n1,2\n2,3\n2,4\n1,5\n3,1\n", "user,item\n3,1\n4,1\n5,2\n1,3\n"
-    with pytest.warns(UserWarning, match="user and item swapped.*`cold_start: true`"):
+    with pytest.raises(InputError, match=r"user and item swapped.*`cold_start: true`"):
         benchmark("user,item\n1,2\n2,3\n2,4\n1,5\n2,1\n", swapped)
     benchmark(train, "user,item\n1,3\n8,9\n7,9\n", cold_start=True)
 
@@ -205,16 +281,47 @@ def test_top_n_lists(scores):
         table = benchmark(TRAIN, "user,item\na,r\nb,s\nb,q\n", model, threshold=4).benchmark
         return table.query("model == 'scores' and metric == 'naive_recall@2' and slice == 'all'")["mean"].item()
 
-    with pytest.warns(UserWarning, match="2 of 2 users.*`top_n: true`"):
-        assert recall() == (1 + 1 / 2) / 2
+    with pytest.raises(InputError, match=r"No score for user 'a' and item 's'\. 2 of 2 users.*`top_n: true`"):
+        recall()
     assert recall(top_n=True) == (1 + 1 / 2) / 2
-    with pytest.raises(InputError, match="No score for user 'a' and item 's'"):
-        recall(top_n=False)
+
+
+def scored_world(rows, metrics, **options):
+    model = {"kind": "scores", "path": rows} | options
+    benchmark = {"models": model, "metrics": metrics, "replications": 1}
+    table = run({"world": {"users": 9, "items": 20}, "benchmark": benchmark}).benchmark
+    return table.query("slice == 'all'")["mean"].item()
+
+
+def test_lists_must_reach_the_cut_off_and_an_error_needs_every_score():
+    everything = triples(np.tile(np.linspace(0.9, 0.1, 20), (9, 1)))
+    lists = everything[everything.item < 8]
+    with pytest.raises(InputError, match="9 of 9 users have fewer than 10 scored candidates"):
+        scored_world(lists, "dcg@10", top_n=True)
+    assert scored_world(lists, "dcg@3", top_n=True) == pytest.approx(scored_world(everything, "dcg@3"))
+    with pytest.raises(InputError, match="mean over all candidates"):
+        scored_world(lists, "mse", top_n=True, as_probabilities=True)
 
 
 def test_scores_for_the_test_users_alone_need_no_key():
     write("user,item,score\na,q,3\na,r,2\na,s,1\n", "mine.csv")
     benchmark(TRAIN, "user,item\na,r\n", {"kind": "scores", "path": "mine.csv"}, threshold=4)
+
+
+def test_pooled_auc_needs_the_scores_of_users_without_a_relevant_item():
+    test = pd.DataFrame({"user": list("aabb"), "item": list("qrrs"), "click": [1, 0, 0, 0], "score": [2, 1, 3, 3]})
+
+    def pooled_auc(rows):
+        model = {"kind": "scores", "path": rows[["user", "item", "score"]]}
+        data = {"train": write(TRAIN), "test": test.drop(columns="score")}
+        table = run(
+            {"data": data, "benchmark": {"models": model, "metrics": "pooled_auc", "replications": 1}}
+        ).benchmark
+        return table.query("model == 'scores' and slice == 'all'")["mean"].item()
+
+    with pytest.raises(InputError, match="No score for user 'b'"):
+        pooled_auc(test[:2])
+    assert pooled_auc(test) == pytest.approx(1 / 3)
 
 
 def test_matrices_with_names_must_agree():
@@ -247,20 +354,28 @@ def test_a_world_of_zeros_and_ones_gets_a_report_without_absurd_shares(theta):
         {"world": {"kind": "semi_synthetic", "ratings": "log.csv", "rank": 1, "min_item_ratings": 1}},
     ],
 )
-def test_every_source_warns_in_python_and_in_check(source):
+def test_every_source_reads_columns_by_position(source):
     write("".join(f"{user},{item},{int((user + item) % 3 > 0)}\n" for user in range(1, 13) for item in range(6)))
-    for _ in range(2):
-        with pytest.warns(UserWarning, match="by position") as caught:
-            run(source)
-        assert len(caught) == 1
-    assert "Warning: log.csv: columns were" in command("check", write(json.dumps(source), "s.yaml")).stdout
+    assert load(source).points[0].scenario.source.shape() == (12, 6)
 
 
-def test_warnings_reach_the_report_and_escape_codes_do_not_reach_the_terminal():
-    write("user,item,\x1b[2Jnote\na,x,k\nb,y,l\n")
+def test_warnings_that_an_earlier_release_stored_are_still_shown():
+    folder = shutil.copytree(ROOT / "tests/stored/run-1-test-file", Path("run"))
+    manifest = json.loads((folder / "manifest.json").read_text("utf-8"))
+    names = ["input_guesses", "score_guesses", "ranker_guesses", "loop_guesses"]
+    for name in names:
+        file = f"results/{name}.parquet"
+        pd.DataFrame({"point": 0, "warning": [f"from {name}"]}).to_parquet(folder / file)
+        manifest["files"][file] = hashlib.sha256((folder / file).read_bytes()).hexdigest()
+    (folder / "manifest.json").write_text(json.dumps(manifest))
+    results = testbed.load(folder)
+    assert {f"from {name}" for name in names} <= {finding.text for finding in results.findings}
+    assert set(results).isdisjoint(names)
+
+
+def test_escape_codes_do_not_reach_the_terminal():
+    write("user,item,click,\x1b[2Jnote\na,x,1,k\nb,y,1,l\n")
     done = command("run", write("data: {train: log.csv}", "s.yaml"), "--jobs", 1, "--out", "out")
-    assert "Warning: log.csv: every row" in done.stdout
-    assert "every row was taken" in Path("out/report.html").read_text("utf-8")
     write("user,item,rating\na,x,\x1b]0;title\x07\n")
     for output in done.output, command("check", "s.yaml").output:
         assert ("\x1b" in output, r"\x1b" in output) == (False, True)
