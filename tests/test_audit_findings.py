@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import run
+from helpers import assert_no_missing_figure, run
 
 from testbed.core.finished import Run
 from testbed.estimators import Estimator
@@ -16,6 +16,7 @@ ROW = {
     **{"point": 0, "prediction": "p", "loss": "log", "estimator": "ips", "privileges": "", "expected": ""},
     **{"ideal": 2.0, "exact_bias": 0.0, "exact_variance": 0.01, "exact_rmse": 0.4, "max_weight_error": 1e-15},
     **{"mc_bias": 0.002, "mc_variance": 0.04, "rmse": 0.6, "rmse_se": 0.01, "bias_low": -0.004, "bias_high": 0.008},
+    **{"mc_mean": 2.002, "mc_se": 0.002, "mc_variance_se": 0.001, "replications": 2500, "margin": 0.01},
     **{"verdict": "unbiased", "test": "z", "replications_needed": NAN},
 }
 SIMULATED = {"exact_bias": NAN, "exact_variance": NAN, "exact_rmse": NAN, "max_weight_error": NAN, "test": "t"}
@@ -54,16 +55,15 @@ CASES = {
     "over": ([biased(0.1), biased(0.3)], "overstates the loss by 10% to 30%.", "biased", "biased"),
     "under": ([biased(-0.1), {}], "understates the loss by 10% in 1 of 2 cases.", "biased", "biased in 1 of 2"),
     "both ways": ([biased(-0.1), biased(0.3)], "misses the loss by −10% to +30%.", "biased", "biased"),
-    "one false alarm": ([biased(-0.1), biased(0)], "misses the loss by −10% to 0%.", "biased", "biased"),
     "true value 0": (
         [biased(0.1) | {"ideal": 0.0}, biased(0.3), biased(0.3)],
         "misses the loss by +30%. The true value is 0 in 1 such case.",
         *("biased", "biased"),
     ),
     "false alarm": (
-        [{"verdict": "biased", "exact_bias": 1e-15}, {}],
-        "the test rejects zero bias in 1 of 2 cases, but by chance: the exact bias there is 0.",
-        *("inconclusive", "biased in 1 of 2"),
+        [{"verdict": "biased", "exact_bias": 1e-15, "replications_needed": 5000}, {}],
+        "inconclusive in 1 of 2 cases, where its exact bias is 0%; about 5,000 replications would decide.",
+        *("inconclusive", "inconclusive in 1 of 2"),
     ),
     "simulated": (
         [biased(0.1), SIMULATED | {"verdict": "biased", "mc_bias": 0.5}],
@@ -91,7 +91,7 @@ CASES = {
         [{"max_weight_error": 0.25, "exact_bias": -0.002}, {"max_weight_error": 0.25, "exact_bias": -0.002}],
         "no bias shows on these predictions within ±0.4%, but it is not unbiased. Its exact bias is −0.1%, which "
         "passes as within the margin. Its expected weights are off by up to 0.25.",
-        *("inconclusive", "unbiased †"),
+        *("inconclusive", "biased for other predictions"),
     ),
     "unchecked weights": (
         [SIMULATED, SIMULATED | {"ideal": np.log(2), "bias_high": 0, "bias_low": 0}, {}],
@@ -112,7 +112,7 @@ CASES = {
     "one half": (
         [SIMULATED | {"ideal": np.log(2)}, SIMULATED | {"ideal": 0.25, "loss": "squared"}],
         "no bias shows, but a prediction of 0.5 everywhere hides wrong weights. Audit another prediction.",
-        *("inconclusive", "unbiased †"),
+        *("inconclusive", "untested"),
     ),
     "one half, right weights": ([{"ideal": 0.25, "loss": "squared"}], "unbiased within ±3.2%.", "unbiased", "unbiased"),
 }
@@ -124,7 +124,7 @@ def test_the_finding_and_the_table_say_what_the_rows_hold(rows, text, tone, verd
     assert [(each.subject, each.text, each.tone) for each in findings(audit)] == [("IPS", text, tone)]
     (table,) = headline_tables(audit)
     assert table.rows[0][1] == verdict
-    assert [mark in table.caption for mark in ("†", "“Here”", "§")] == ["†" in verdict, "here" in verdict, False]
+    assert ("“Here”" in table.caption) == ("here" in verdict)
 
 
 def test_exact_and_simulated_figures_are_marked_apart():
@@ -169,8 +169,7 @@ def test_a_metrics_finding_names_its_rankers_and_any_other_target():
         "Self-normalised IPS Recall@5": "overstates the metric by 10% in 1 of 2 cases.",
     }
     (table,) = headline_tables(audit)
-    assert [row[1] for row in table.rows][:2] == ["unbiased here", "unbiased here §"]
-    assert "for these rankers only. § The target" in table.caption
+    assert [row[0] for row in table.rows][:2] == ["IPS DCG@5", "IPS Recall@5 (pooled over users)"]
     stored = finished({"estimator": "ips", "metric": "recall@5", "ranker": "a"})
     assert said(stored)["IPS Recall@5"].endswith("pooled over users (2), not Recall@5.")
 
@@ -183,13 +182,18 @@ def test_the_lowest_rmse_counts_only_contests_and_names_who_was_helped_or_left_o
         for label, given, rmse in zip(("expomf", "ips"), ("true θ and true γ", "true θ"), pair, strict=True)
     ]
     alone = {"estimator": "upl", "loss": "pairwise", "privileges": "true γ"}
-    assert said(finished(*rows, alone, {"estimator": "rare", "test": "none"}))["Lowest RMSE"] == (
-        "IPS in 2, ExpoMF in 1 and ExpoMF ≈ IPS in 1 of 4 cases. Given γ or a distortion of it: ExpoMF. "
-        "Left out where the heaviest weights were too rare to simulate: rare."
+    assert said(finished(*rows, alone, SIMULATED | {"estimator": "rare", "test": "none"}))["Lowest RMSE"] == (
+        "IPS in 2, ExpoMF ≈ IPS in 1 and unknown in 1 of 4 cases. Given γ or a distortion of it: ExpoMF. "
+        "Without an RMSE where the heaviest weights were too rare to simulate: rare."
     )
     assert said(finished(*rows[2:4]))["Lowest RMSE"] == "IPS."
     assert said(finished(*rows[2:6]))["Lowest RMSE"] == "IPS in 2 of 2 cases."
     assert "Lowest RMSE" not in said(finished(rows[0], alone))
+
+
+def test_a_range_says_how_many_cases_it_lacks():
+    (table,) = headline_tables(finished(SIMULATED, SIMULATED | {"prediction": "q", "test": "none"}))
+    assert table.rows[0][5] == "30% (sim.) in 1 of 2"
 
 
 def test_findings_say_where_an_estimator_failed():
@@ -228,6 +232,42 @@ class TestKnownWorlds:
         audit = {"estimators": "naive", "losses": "squared", "predictions": {"kind": "constant", "value": value}}
         assert said(run({"world": world(0.5, np.ones((9, 9))), "audit": audit})._run)["Naive"] == text
 
+    def test_draws_that_miss_the_heaviest_weight_give_no_figure_that_it_would_change(self, world):
+        """One click in a million has the weight 10⁶, so IPS has the variance 0.25·(10⁶ − 1)·Δ², with Δ = 0.6."""
+        audit = {"estimators": ["naive", "ips", "nonnegative_ips"], "losses": "squared", "replications": 100}
+        audit["predictions"] = {"kind": "constant", "value": 0.2}
+        results = run({"world": world([1, 1e-6], np.ones((1, 2))), "audit": audit})
+        rows = results.audit.set_index("estimator")
+        assert rows.mc_se["ips"] == pytest.approx(np.sqrt(0.25 * (1e6 - 1) * 0.36 / 100))
+        assert rows.loc["ips", ["mc_variance", "rmse"]].isna().all()
+        assert rows.loc["nonnegative_ips", ["mc_mean", "mc_bias", "mc_se", "mc_variance", "rmse"]].isna().all()
+        assert not results.lowest_rmse[["lowest", "level_with_lowest"]].any(axis=None)
+        assert "smallest" not in results.answer
+
+    def test_more_replications_bring_the_withheld_figures_back(self, world):
+        audit = {"estimators": ["naive", "nonnegative_ips"], "losses": "squared", "predictions": "popularity"}
+        scenario = {"world": world([1, 0.01], np.full((20, 2), 0.5)), "audit": audit | {"replications": 20}}
+        scenario["audit"]["margin"] = 0.5
+        few = run(scenario).audit.iloc[1]
+        many = run(scenario, overrides={"audit.replications": int(few.replications_needed)})
+        assert (np.isnan(few.rmse), many.audit.rmse.notna().all(), many.lowest_rmse.lowest.sum()) == (True, True, 1)
+
+    @pytest.mark.parametrize("estimators", [["nonnegative_ips"], ["naive", "ips", "nonnegative_ips"]])
+    def test_the_report_is_drawn_with_figures_withheld(self, here, svg_only, estimators):
+        world = {"users": 20, "items": 30, "exposure": {"kind": "log_uniform", "floor": 1e-7}}
+        audit = {"estimators": estimators, "losses": "log", "predictions": "popularity", "replications": 100}
+        sweep = {"world.users": [20, 21], "world.exposure.floor": [0.5, 1e-7]}
+        results = run({"world": world, "audit": audit, "sweep": sweep, "report": {"settings": 1}}, out="out")
+        assert_no_missing_figure(results)
+        assert ("running_mean" in results.figure_names) == ("naive" in estimators)
+
+    def test_a_test_that_errs_by_chance_gives_no_verdict(self, world):
+        """At this level, two in five tests of IPS reject its zero bias."""
+        audit = {"estimators": "ips", "losses": "log", "predictions": "random", "alpha": 0.4, "replications": 200}
+        scenario = {"world": world(0.5, np.full((9, 9), 0.5)), "audit": audit}
+        rows = pd.concat(run(scenario | {"seed": seed}).audit for seed in range(10))
+        assert set(rows.verdict[rows.p_holm < 0.4]) == {"inconclusive"}
+
     def test_ips_recall_aims_at_pooled_recall(self, world):
         """One user's only relevant item is found, and one of the other's three: 2/4 pooled, (1 + 1/3)/2 by user."""
         audit = {"estimators": "ips", "metrics": "recall@1", "rankers": "popularity", "replications": 5}
@@ -242,4 +282,4 @@ class TestKnownWorlds:
         audit = {"estimators": TakesClicks(label="mine"), "predictions": "constant", "replications": 200}
         results = run({"world": {"users": 20, "items": 10}, "audit": audit})
         assert findings(results._run)[0].tone == "inconclusive"
-        assert headline_tables(results._run)[0].rows[0][1] == "unbiased †"
+        assert headline_tables(results._run)[0].rows[0][1] == "untested"

@@ -206,7 +206,11 @@ def test_a_prediction_of_one_half_does_not_pass_the_naive_loss_as_unbiased():
     assert "but it is not unbiased" in said["Naive"]
     assert said["IPS"].startswith("unbiased")
     assert "0.5 everywhere hides wrong weights" in said["estimated"]
-    assert [row[1] for row in headline_tables(results._run)[0].rows] == ["unbiased †", "unbiased", "unbiased †"]
+    assert [row[1] for row in headline_tables(results._run)[0].rows] == [
+        "biased for other predictions",
+        "unbiased",
+        "untested",
+    ]
 
 
 def test_a_simulation_that_missed_its_heaviest_weights_wins_nothing():

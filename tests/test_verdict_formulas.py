@@ -140,7 +140,6 @@ def test_summary_figures_are_the_textbook_ones():
 
 def test_the_lowest_rmse_is_exact_where_possible_and_allows_two_standard_errors():
     rows = [
-        ("a", "too rare", "none", np.nan, 0.1, 0.01),
         ("a", "exact", "z", 3.0, 1.0, 5.0),
         ("a", "best", "t", np.nan, 2.0, 0.3),
         ("a", "level", "t", np.nan, 2.99, 0.4),
@@ -150,9 +149,12 @@ def test_the_lowest_rmse_is_exact_where_possible_and_allows_two_standard_errors(
         ("b", "worse", "z", 7.001, 1.0, 1.0),
         ("c", "best", "constant", 0.0, 0.0, 0.0),
         ("c", "equal", "constant", 0.0, 0.0, 0.0),
+        ("d", "too rare", "none", np.nan, 0.1, 0.01),
+        ("d", "rival", "z", 3.0, 1.0, 5.0),
     ]
     columns = ["prediction", "estimator", "test", "exact_rmse", "rmse", "rmse_se"]
     table = lowest_rmse(pd.DataFrame(rows, columns=columns).assign(point=0, loss="log"))
     assert list(table.estimator[table.lowest]) == ["best"] * 3
-    assert list(table.estimator[~table.level_with_lowest]) == ["exact", "worse", "worse"]
-    assert list(table.ratio_to_best_other) == pytest.approx([1.5, 2 / 2.99, 1.495, 1.505, 1, 1, 7.001 / 7, 1, 1])
+    assert list(table.estimator[~table.level_with_lowest]) == ["exact", "worse", "worse", "rival"]
+    ratios = [1.5, 2 / 2.99, 1.495, 1.505, 1, 1, 7.001 / 7, 1, 1, np.nan]
+    assert list(table.ratio_to_best_other) == pytest.approx(ratios, nan_ok=True)

@@ -18,13 +18,19 @@ CASE = ["point", "prediction", "loss"]
 class LowestRmse:
     """`wins` counts the cases that each set of level estimators won, most first.
 
-    `by_point` has the estimators that have or share the lowest RMSE in every case of a sweep point.
+    `by_point` has the estimators that have or share the lowest RMSE in every case of a sweep point. In `withheld`
+    cases nobody wins, because the RMSE of those in `too_rare` is unknown.
     """
 
     wins: dict[tuple[str, ...], int]
     too_rare: tuple[str, ...]
     given_relevance: tuple[str, ...]
     by_point: dict[int, list[str]]
+    withheld: int
+
+    @property
+    def cases(self) -> int:
+        return sum(self.wins.values()) + self.withheld
 
     @property
     def most_often(self) -> tuple[list[str], int]:
@@ -38,7 +44,7 @@ class LowestRmse:
 
 @dataclass(frozen=True)
 class ErrorRatio:
-    """An estimator's RMSE over the baseline's, in each case where both can be trusted."""
+    """An estimator's RMSE over the baseline's, in each case."""
 
     estimator: str
     baseline: str
@@ -50,12 +56,17 @@ class AuditResult(BiasResult):
     name = "audit"
     case = ["prediction", "loss"]
 
+    @cached_property
+    def rmses(self) -> pd.DataFrame:
+        """`lowest_rmse`, worked out again because earlier releases named a winner where there is none."""
+        return lowest_rmse(self.rows).merge(self.rows[["point", *self.run.swept]].drop_duplicates())
+
     @property
     def error_ratios(self) -> list[ErrorRatio]:
         """Compare each estimator in focus with the baseline named, else with IPS, else with the first other one."""
-        if (table := self.run.tables.get("lowest_rmse")) is None:
-            return []
-        others = [label for label in table.estimator.unique() if label not in self.in_focus]
+        table = self.rmses
+        unknown = set(self.rows.estimator[self.rows.test == "none"])
+        others = [label for label in self.rows.estimator.unique() if label not in self.in_focus]
         found = []
         for baseline in (self.run.named("baseline", others) + sorted(others, key=lambda label: label != "ips"))[:1]:
             rival = table[(table.estimator == baseline) & (table.rmse > 0)]
@@ -63,32 +74,34 @@ class AuditResult(BiasResult):
                 pairs = table[table.estimator == label].merge(rival, on=with_world(table, *CASE))
                 ratios = tuple(pairs.rmse_x / pairs.rmse_y)
                 exact = bool((pairs.exact_x & pairs.exact_y).all())
-                found += [ErrorRatio(label, baseline, ratios, exact)] if ratios else []
+                found += (
+                    [ErrorRatio(label, baseline, ratios, exact)] if ratios and not {label, baseline} & unknown else []
+                )
         return found
 
     @cached_property
     def lowest(self) -> LowestRmse | None:
         """An estimator without a rival in some case wins nothing there."""
-        table = self.run.tables.get("lowest_rmse")
         rows = self.rows
-        if table is None:
-            return None
-        contested = table[table.groupby(with_world(table, *CASE)).estimator.transform("size") > 1]
+        keys = with_world(rows, *CASE)
+        contested = rows[rows.groupby(keys).estimator.transform("size") > 1]
         if contested.empty:
             return None
-        level = contested[contested.level_with_lowest]
-        wins = level.groupby(with_world(table, *CASE), sort=False).estimator.agg(tuple).value_counts().to_dict()
+        cases = contested[keys].drop_duplicates()
+        level = self.rmses[self.rmses.level_with_lowest].merge(cases)
+        wins = level.groupby(keys, sort=False).estimator.agg(tuple).value_counts().to_dict()
         told = rows.estimator.isin(level.estimator) & rows.privileges.map(lambda given: Privileges(given).gamma)
         by_point = {}
-        for point, here in level.groupby("point"):
-            times = here.estimator.value_counts(sort=False)
-            by_point[int(point)] = list(times.index[times == len(here[with_world(here, *CASE)].drop_duplicates())])
-        too_rare = tuple(rows.estimator[rows.test == "none"].unique())
-        return LowestRmse(wins, too_rare, tuple(rows.estimator[told].unique()), by_point)
+        for point, here in cases.groupby("point"):
+            times = level.estimator[level.point == point].value_counts(sort=False)
+            by_point[int(point)] = list(times.index[times == len(here)])
+        too_rare = tuple(contested.estimator[contested.test == "none"].unique())
+        withheld = len(cases) - sum(wins.values())
+        return LowestRmse(wins, too_rare, tuple(rows.estimator[told].unique()), by_point, withheld)
 
     def lowest_throughout(self, rows: pd.DataFrame) -> set[str]:
         """Return the estimators that have or share the lowest RMSE in every case of these rows, if any compete."""
-        if (table := self.run.tables.get("lowest_rmse")) is None or table.estimator.nunique() < 2:
+        if (table := self.rmses).estimator.nunique() < 2:
             return set()
         cases = rows[with_world(rows, *CASE)].drop_duplicates()
         wins = table.merge(cases).groupby("estimator").level_with_lowest.sum()
@@ -108,9 +121,11 @@ def lowest_rmse(audit: pd.DataFrame) -> pd.DataFrame:
     """For each point, prediction and loss: every estimator's RMSE, exact if possible, relative to its best rival's.
 
     `level_with_lowest` allows two Monte Carlo standard errors wherever an RMSE is simulated. A simulation that
-    missed its heaviest weights understates the RMSE, so it does not compete.
+    missed its heaviest weights has no RMSE and no row. It may be the best, so nobody is the lowest in that case.
     """
-    audit = audit[audit.test != "none"].reset_index(drop=True)
+    is_known = audit.test != "none"
+    is_decided = is_known.groupby([audit[key] for key in with_world(audit, *CASE)]).transform("all")[is_known]
+    audit = audit[is_known].reset_index(drop=True)
     table = audit[[*with_world(audit, "point"), "prediction", "loss", "estimator"]].copy()
     table["rmse"] = audit.exact_rmse.fillna(audit.rmse)
     table["exact"] = audit.exact_rmse.notna()
@@ -122,4 +137,5 @@ def lowest_rmse(audit: pd.DataFrame) -> pd.DataFrame:
     table["level_with_lowest"] = table.rmse <= least * (1 + 1e-9) + 2 * np.hypot(error, error[best])
     rival = groups.transform(lambda rmse: rmse.nsmallest(2).iloc[-1]).where(table.lowest, least)
     table["ratio_to_best_other"] = (table.rmse / rival).where(table.rmse != rival, 1.0)
+    table.loc[~is_decided.to_numpy(), ["lowest", "level_with_lowest", "ratio_to_best_other"]] = False, False, np.nan
     return table

@@ -11,6 +11,7 @@ import pandas as pd
 from testbed.core.finished import label_of
 from testbed.core.privileges import Privileges
 from testbed.metrics.names import Metric, parse_metric
+from testbed.studies.audit.verdicts.evidence import CANCELLATION, ROUNDING
 from testbed.studies.audit.verdicts.options import MAX_REPLICATIONS
 from testbed.studies.base import Result
 
@@ -25,7 +26,6 @@ Claim = Literal[
     "overstates",
     "understates",
     "misses",
-    "false_alarm",  # The test rejected zero bias, but the exact bias is zero.
     "inconclusive",
     "wrong_weights",  # No bias shows, but other predictions would show one.
     "untested",  # No bias shows, on predictions that could hardly show one.
@@ -105,21 +105,43 @@ class BiasConclusion:
         return self.replications_needed <= MAX_REPLICATIONS
 
 
+def withhold(rows: pd.DataFrame) -> pd.DataFrame:
+    """Take out the verdicts that a closed form refutes, and the figures that the draws cannot give.
+
+    Draws that miss the heaviest weights understate the spread. Their mean stays only with its exact standard error.
+    """
+    size = rows.exact_bias.abs()
+    rounding = ROUNDING * rows.ideal.abs() + CANCELLATION
+    false_alarm = (rows.verdict == "biased") & (size <= rounding)
+    missed = (rows.verdict == "unbiased") & (size > rows.margin * rows.ideal.abs() + 2 * rounding)
+    too_rare = rows.test.isin(["none", "bernstein"])
+    return rows.assign(
+        verdict=rows.verdict.mask(false_alarm | missed, "inconclusive"),
+        mc_se=rows.mc_se.mask(too_rare, np.sqrt(rows.exact_variance / rows.replications)),
+        **{name: rows[name].mask(rows.test == "none") for name in ("mc_mean", "mc_bias")},
+        **{name: rows[name].mask(too_rare) for name in ("mc_variance", "mc_variance_se", "rmse", "rmse_se")},
+    )
+
+
 def with_shares(rows: pd.DataFrame) -> pd.DataFrame:
-    """Add figures as shares of the true value: exact if possible, else simulated if the draws can be trusted."""
-    trusted = rows.test != "none"
+    """Add figures as shares of the true value: exact if possible, else simulated."""
     scale = rows.ideal.abs().where(rows.ideal.abs() > (NEGLIGIBLE_LOSS if "loss" in rows else 0))
     one_half = "loss" in rows and np.isclose(rows.ideal, rows.loss.map(LOSS_OF_ONE_HALF), rtol=TOLERANCE, atol=0)
     blind = rows.max_weight_error.isna() & one_half
     return rows.assign(
         scale=scale,
         too_rare=rows.test.isin(["none", "bernstein"]),
-        bias=rows.exact_bias.fillna(rows.mc_bias.where(trusted)) / scale,
-        deviation=np.sqrt(rows.exact_variance.fillna(rows.mc_variance.where(trusted))) / scale,
-        error=rows.exact_rmse.fillna(rows.rmse.where(trusted)) / scale,
+        bias=rows.exact_bias.fillna(rows.mc_bias) / scale,
+        deviation=np.sqrt(rows.exact_variance.fillna(rows.mc_variance)) / scale,
+        error=rows.exact_rmse.fillna(rows.rmse) / scale,
         bound=np.maximum(rows.bias_low.abs(), rows.bias_high.abs()) / scale,
         hidden=(rows.verdict == "unbiased") & ((rows.max_weight_error > TOLERANCE) | blind),
     )
+
+
+def mean_of_all(figures: pd.Series) -> float:
+    """There is no mean if a figure is withheld, since the others are the milder ones."""
+    return figures.mean(skipna=False)
 
 
 @dataclass(frozen=True)
@@ -131,7 +153,8 @@ class BiasResult(Result):
 
     @cached_property
     def rows(self) -> pd.DataFrame:
-        return with_shares(self.run.tables[self.name])
+        # Earlier releases stored what is withheld.
+        return with_shares(withhold(self.run.tables[self.name]))
 
     @cached_property
     def conclusions(self) -> list[BiasConclusion]:
@@ -207,8 +230,6 @@ def _at_one_point(rows: pd.DataFrame) -> str:
 
 def _claim(rows: pd.DataFrame, biased: pd.DataFrame) -> Claim:
     if len(biased):
-        if biased.exact_bias.notna().all() and (biased.bias.abs() < TOLERANCE).all():
-            return "false_alarm"
         if (biased.bias > TOLERANCE).all():
             return "overstates"
         return "understates" if (biased.bias < -TOLERANCE).all() else "misses"

@@ -11,7 +11,7 @@ from testbed.core.arrays import Array
 from testbed.core.finished import WORLD, Tables, with_world
 from testbed.core.intervals import holm, interval
 from testbed.studies.audit.verdicts.evidence import weigh
-from testbed.studies.audit.verdicts.result import with_shares
+from testbed.studies.audit.verdicts.result import with_shares, withhold
 from testbed.studies.base import Outputs
 
 COLUMNS = [
@@ -47,6 +47,7 @@ def summarise(
     table["exact_rmse"] = np.sqrt(table.exact_bias**2 + table.exact_variance)
     table["p_holm"] = holm(table.p_value.to_numpy())
     table["verdict"] = np.select([table.p_holm < table.alpha, table.equivalent], ["biased", "unbiased"], "inconclusive")
+    table = withhold(table)
     table["replications_needed"] = table.replications_needed.where(table.verdict == "inconclusive").astype(float)
     if "imputed_from" in table:
         table["impressions"] = table.imputed_from.notna()

@@ -66,7 +66,7 @@ class AuditPresenter(BiasPresenter[AuditResult]):
         for each in self.result.error_ratios[:1]:
             rival = f"{title(each.baseline)}, which {predicate(self.run, by_label[each.baseline])}"
             yield f"{ALL_TOLD}, the error of {title(each.estimator)} is {_times(each)} that of {rival}."
-        if not self.has_focus and (found := self.result.lowest):
+        if not self.has_focus and (found := self.result.lowest) and found.wins:
             yield f"{ALL_TOLD}, {self._smallest_error(found)}."
 
     def _smallest_error(self, found: LowestRmse) -> str:
@@ -79,7 +79,7 @@ class AuditPresenter(BiasPresenter[AuditResult]):
             wins = Counter(label for level in found.by_point.values() for label in level)
             winners = {point: name(max(level, key=wins.__getitem__)) for point, level in found.by_point.items()}
             return f"the smallest error is that of {by_condition(self.run, winners)}"
-        cases = sum(found.wins.values())
+        cases = found.cases
         shared = any(len(level) > 1 and labels[0] in level for level in found.wins)
         verb = ("has or shares" if shared else "has") if len(labels) == 1 else "each have or share"
         share = f" in {times} of {cases} cases" if times < cases else " in every case" if cases > 1 else ""
@@ -97,12 +97,12 @@ class AuditPresenter(BiasPresenter[AuditResult]):
             yield Finding(subject, f"its RMSE is {_times(each)} as large.", value=each)
         if found := self.result.lowest:
             wins = {" ≈ ".join(map(run.title, labels)): times for labels, times in found.wins.items()}
+            wins |= {"unknown": found.withheld} if found.withheld else {}
             shares = listing(f"{names} in {times}" for names, times in wins.items())
-            cases = sum(wins.values())
-            text = f"{shares} of {cases} cases." if cases > 1 else f"{listing(wins)}."
+            text = f"{shares} of {found.cases} cases." if found.cases > 1 else f"{listing(wins)}."
             for note, labels in (
                 ("Given γ or a distortion of it", found.given_relevance),
-                ("Left out where the heaviest weights were too rare to simulate", found.too_rare),
+                ("Without an RMSE where the heaviest weights were too rare to simulate", found.too_rare),
                 ("Left out where it failed", dict.fromkeys(label for _, label in self.result.unjudged)),
             ):
                 if labels:
@@ -125,14 +125,17 @@ class AuditPresenter(BiasPresenter[AuditResult]):
         def charts(make: Callable[[Run, pd.DataFrame, str], Chart]) -> list[Chart]:
             return paged(rows, "estimator", lambda page: make(run, page, words))
 
-        yield from (*charts(sampling.distributions), *self.bias_intervals(), *charts(sampling.running_means))
+        yield from (*charts(sampling.distributions), *self.bias_intervals())
+        # A mean that has yet to meet its heaviest weights would look biased.
+        if len(settled := rows[~rows.too_rare]):
+            yield from paged(settled, "estimator", lambda page: sampling.running_means(run, page, words))
         yield from self.details()
         yield Heading("What do bias and variance cost?")
         yield from (*charts(tradeoffs.bias_and_variance), *self.curves(rows, words))
         if len(run.swept) > 1:
             yield from charts(lambda run, page, words: tradeoffs.bias_map(run, self.result.rows, page, words))
         if len(run.swept) > 1 and self.result.lowest:
-            yield tradeoffs.break_even_map(run, rows)
+            yield tradeoffs.break_even_map(run, self.result.rmses, rows)
         if self._has("popularity_split"):
             with_split = rows[rows.estimator.isin(run.at_focus("popularity_split").estimator)]
             yield from paged(with_split, "estimator", lambda page: tradeoffs.popularity_split(run, page, words))

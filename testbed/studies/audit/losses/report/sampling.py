@@ -25,9 +25,11 @@ def distributions(run: Run, rows: pd.DataFrame, words: str) -> Chart:
     errors = _errors(run, rows)
 
     def plot(grid: list[Axes]) -> None:
-        for place, (label, by_draw) in enumerate(zip(rows.estimator, errors, strict=True)):
-            colour = look(run, label)["color"]
-            for axes, values in zip(grid, (by_draw, by_draw - by_draw.mean()), strict=True):
+        for place, (row, by_draw) in enumerate(zip(rows.itertuples(), errors, strict=True)):
+            colour = look(run, row.estimator)["color"]
+            # Draws that miss the heaviest weights miss the mean too. It is then the exact one, or unknown.
+            mean = row.bias if row.too_rare else by_draw.mean()
+            for axes, values, centre in zip(grid, (by_draw, by_draw - by_draw.mean()), (mean, 0), strict=True):
                 low, high = np.quantile(values, [0.001, 0.999])
                 margin = 1e-9 * max(1, abs(low), abs(high))
                 counts, edges = np.histogram(values, 30, (low - margin, high + margin))
@@ -35,8 +37,8 @@ def distributions(run: Run, rows: pd.DataFrame, words: str) -> Chart:
                 axes.stairs(
                     base - 0.75 * counts / max(counts.max(), 1), edges, baseline=base, fill=True, color=colour, lw=0
                 )
-                axes.plot([values.mean()] * 2, [base, base - 0.75], color=colour, lw=1)
-            text = f"mean {percent(by_draw.mean(), signed=True)}"
+                axes.plot([centre] * 2, [base, base - 0.75], color=colour, lw=1)
+            text = f"mean {percent(mean, signed=True)}"
             grid[0].annotate(
                 text, (1.01, place), xycoords=("axes fraction", "data"), va="center", size="small", color=INK
             )
@@ -53,7 +55,7 @@ def distributions(run: Run, rows: pd.DataFrame, words: str) -> Chart:
         "model's error under true relevance, and an unbiased estimator is centred on it."
     )
     if rare := [run.title(label) for label in rows.estimator[rows.too_rare]]:
-        caption += f" Rare, huge values that these draws miss are part of the distribution of {listing(rare)}."
+        caption += f" These draws miss the rare, huge values of {listing(rare)}, so only an exact mean is given there."
     panels = Panels(2, 2, canvas.rows_height(names, 0.42), 0.4, {"sharey": True, "width_ratios": [3, 2]})
     return Chart("distributions", caption, "A histogram of each estimator's error, one to a row.", panels, plot)
 

@@ -13,6 +13,7 @@ from testbed.display.blocks import Chart, Panels
 from testbed.display.canvas import FAINT, INK, look
 from testbed.display.numbers import number, percent
 from testbed.display.sweeps import Along
+from testbed.studies.audit.verdicts.result import mean_of_all
 
 NEGLIGIBLE = 1e-18
 
@@ -109,9 +110,9 @@ def clipping_curve(run: Run, rows: pd.DataFrame) -> Chart:
     return Chart("clipping", caption, alt, Panels(1, 1, 2.2), plot, legend)
 
 
-def break_even_map(run: Run, chosen: pd.DataFrame) -> Chart | None:
+def break_even_map(run: Run, rmses: pd.DataFrame, chosen: pd.DataFrame) -> Chart | None:
     along = Along(run, run.swept[0])
-    rows = first_world(run.tables["lowest_rmse"])
+    rows = first_world(rmses).dropna(subset="ratio_to_best_other")
     rows = rows[(rows.prediction == chosen.prediction.iloc[0]) & (rows.loss == chosen.loss.iloc[0])]
     rows = along.at_held_values(rows)
     labels = list(rows.estimator[rows.lowest].unique())
@@ -160,7 +161,11 @@ def bias_map(run: Run, audit: pd.DataFrame, chosen: pd.DataFrame, words: str) ->
     rows = along.at_held_values(audit.merge(chosen[["prediction", "loss", "estimator"]]))
     xs, ys = (_in_order(run, key) for key in keys)
     maps = {
-        label: estimator_rows.groupby(keys).bias.mean().unstack(keys[0]).reindex(index=ys, columns=xs).to_numpy(float)
+        label: estimator_rows.groupby(keys)
+        .bias.agg(mean_of_all)
+        .unstack(keys[0])
+        .reindex(index=ys, columns=xs)
+        .to_numpy(float)
         for label, estimator_rows in rows.groupby("estimator", sort=False)
     }
 

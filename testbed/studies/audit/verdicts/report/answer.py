@@ -18,7 +18,7 @@ TARGETS = {"pooled": " (pooled over users)", "normalised": " (as a share)"}
 
 def about_all(run: Run, conclusions: list[BiasConclusion], name: Naming, truth: str) -> str:
     def names(found: list[BiasConclusion]) -> list[str]:
-        return [name(each) + (TARGETS[each.target.kind] if each.target else "") for each in found]
+        return [name(each) + other_target(each) for each in found]
 
     varying = [each for each in conclusions if each.depends_on_setting]
     steady = [each for each in conclusions if not each.depends_on_setting]
@@ -49,8 +49,11 @@ def about_all(run: Run, conclusions: list[BiasConclusion], name: Naming, truth: 
 
 
 def about_one(run: Run, found: BiasConclusion, name: Naming, truth: str) -> str:
-    target = TARGETS[found.target.kind] if found.target else ""
-    return f"As an estimate of {truth} from clicks, {name(found)}{target} {predicate(run, found)}."
+    return f"As an estimate of {truth} from clicks, {name(found)}{other_target(found)} {predicate(run, found)}."
+
+
+def other_target(found: BiasConclusion) -> str:
+    return TARGETS[found.target.kind] if found.target else ""
 
 
 def predicate(run: Run, found: BiasConclusion) -> str:

@@ -16,14 +16,9 @@ from testbed.display.numbers import count, metric_title, number, percent, senten
 from testbed.display.presenter import Presenter
 from testbed.display.sweeps import Along, Side
 from testbed.studies.audit.verdicts.report import answer, wording
-from testbed.studies.audit.verdicts.result import TOLERANCE, BiasConclusion, BiasResult
+from testbed.studies.audit.verdicts.result import TOLERANCE, BiasConclusion, BiasResult, mean_of_all
 
-HIDDEN = (
-    "† No bias shows for this prediction, but others can show one: the weights are wrong on average, or the "
-    "prediction is 0.5 everywhere, which hides wrong weights."
-)
-TOO_RARE = "‡ The heaviest weights are drawn too rarely for the simulated figures and their errors to be trusted."
-OTHER_TARGET = "§ The target is not the plain metric: IPS recall pools all users, and self-normalised DCG is a share."
+LEFT_OUT = "Simulated figures that miss the heaviest weights are left out."
 PLURALS = {"prediction": "predictions", "loss": "losses", "ranker": "rankers"}
 MAX_PANELS = 6
 RMSE_COLUMN = 5
@@ -87,16 +82,15 @@ class BiasPresenter(Presenter[AnyAudit]):
         body = []
         for each in found:
             bias, *others = each.figures
-            words = [self._subject(each), wording.verdict(each), wording.given(each)]
-            body.append([*words, wording.figure(bias, signed=True), *map(wording.figure, others)])
+            words = [self._subject(each) + answer.other_target(each), wording.verdict(each), wording.given(each)]
+            figures = [wording.figure_over_cases(bias, signed=True), *map(wording.figure_over_cases, others)]
+            body.append([*words, *figures])
         *fewest, most = sorted({min(each.settings for each in found), max(each.settings for each in found)})
         notes = {
             f"Verdicts over {' to '.join([*map(str, fewest), count(most, 'case')])} each{self._cases}.": True,
             f"Figures are shares of the {self.truth}, exact unless marked (sim.) as simulated.": True,
-            "Simulated figures that miss the heaviest weights are left out.": (self.result.rows.test == "none").any(),
+            LEFT_OUT: (self.result.rows.test == "none").any(),
             f"“Here” means for these {self.audited} only.": any(each.claim == "unbiased_here" for each in found),
-            HIDDEN: any(each.claim in ("wrong_weights", "untested") for each in found),
-            OTHER_TARGET: any(each.target for each in found),
         }
         header = ["Estimator", "Verdict", "Is given", "Bias", "Std. deviation", "RMSE"]
         tones = [wording.TONES.get(each.claim, "inconclusive") for each in found]
@@ -136,11 +130,11 @@ class BiasPresenter(Presenter[AnyAudit]):
             body = [
                 [
                     self.run.title(row.estimator),
-                    sentences_if({row.verdict: True, "†": row.hidden, "‡": row.too_rare}),
+                    "within the margin here" if row.hidden else row.verdict,
                     number(row.ideal, 4),
                     percent(row.exact_bias / row.scale, signed=True),
-                    f"{percent(row.mc_bias / row.scale, signed=True)} ± {percent(row.mc_se / row.scale)}",
-                    f"{percent(row.rmse / row.scale)} ± {percent(row.rmse_se / row.scale)}",
+                    _with_error(row.mc_bias / row.scale, row.mc_se / row.scale, signed=True),
+                    _with_error(row.rmse / row.scale, row.rmse_se / row.scale),
                     number(0.0 if row.max_weight_error < TOLERANCE else row.max_weight_error, 2),
                 ][: len(header)]
                 for row in rows.itertuples()
@@ -149,8 +143,7 @@ class BiasPresenter(Presenter[AnyAudit]):
                 f"{self.result.case[0].title()} {self.case_title(*case)}{self.run.where(self.result.name)}.": True,
                 "± is one Monte Carlo standard error.": True,
                 "– marks a figure with no closed form.": rows.exact_bias.isna().any(),
-                HIDDEN: rows.hidden.any(),
-                TOO_RARE: rows.too_rare.any(),
+                LEFT_OUT: rows.too_rare.any(),
             }
             tones = list(rows.verdict.mask(rows.hidden, "inconclusive"))
             table = Table(f"{self.result.name}_{index}", sentences_if(notes), header, body, 2, tones, folded=True)
@@ -163,7 +156,8 @@ class BiasPresenter(Presenter[AnyAudit]):
             "rows of its table. It is unbiased if not, and if two one-sided tests put the bias within "
             f"{percent(row.margin)} of the true value, and otherwise inconclusive. The tests are z-tests where the "
             "exact variance is known and t-tests where it is not. If rare, heavy weights make the normal approximation "
-            "unsafe, Bernstein's bound replaces the z-test, and the t-test gives no verdict."
+            "unsafe, Bernstein's bound replaces the z-test, and the t-test gives no verdict. A verdict that the exact "
+            "bias refutes is inconclusive too."
         )
 
     def bias_intervals(self) -> list[Chart]:
@@ -209,9 +203,8 @@ class BiasPresenter(Presenter[AnyAudit]):
         """Chart bias and RMSE along each swept key, for the cases that these rows show."""
         rows = self.result.rows.merge(shown[self.result.case].drop_duplicates())
         if self.run.worlds > 1:
-            rows = rows.groupby(["point", *self.run.swept, "estimator"], sort=False, as_index=False)[
-                ["bias", "error"]
-            ].mean()
+            by_setting = rows.groupby(["point", *self.run.swept, "estimator"], sort=False, as_index=False)
+            rows = by_setting[["bias", "error"]].agg(mean_of_all)
             words += f", mean of {self.run.worlds} worlds"
         for index, key in enumerate(self.run.swept, 1):
             yield from paged(rows, "estimator", partial(self._curves, Along(self.run, key), index, words))
@@ -239,3 +232,7 @@ class BiasPresenter(Presenter[AnyAudit]):
     def _subject(self, found: BiasConclusion) -> str:
         title = self.run.title(found.estimator)
         return f"{title} {metric_title(found.metric)}" if found.metric else title
+
+
+def _with_error(share: float, error: float, signed: bool = False) -> str:
+    return percent(share) if np.isnan(share) else f"{percent(share, signed=signed)} ± {percent(error)}"

@@ -14,7 +14,12 @@ TONES = dict.fromkeys(("overstates", "understates", "misses"), "biased") | dict.
     ("unbiased", "unbiased_here"), "unbiased"
 )
 
-
+NO_BIAS_SHOWS = {
+    "unbiased": "unbiased",
+    "unbiased_here": "unbiased here",
+    "wrong_weights": "biased for other predictions",
+    "untested": "untested",
+}
 AT_A_POINT = {
     "unbiased": "unbiased",
     "unbiased_here": "unbiased for the cases tried",
@@ -44,8 +49,6 @@ def claim(found: BiasConclusion) -> str:
             size = figure(found.biased, signed=found.claim == "misses", mark="simulated")
             size = f" by {size}" if found.biased.known else ""
             return f"{found.claim} {what}{size}{_among(found.biased, found)}."
-        case "false_alarm":
-            return f"the test rejects zero bias{_among(found.biased, found)}, but by chance: the exact bias there is 0."
         case "inconclusive":
             return f"inconclusive{_undecided(found)}"
         case "wrong_weights":
@@ -105,6 +108,12 @@ def figure(shares: Shares, signed: bool = False, mark: str = "sim.") -> str:
     return f"{exact} or {simulated} ({mark})" if shares.exact else f"{simulated} ({mark})"
 
 
+def figure_over_cases(shares: Shares, signed: bool = False) -> str:
+    """A range that lacks some cases says so, since those tend to be the worst."""
+    partial = f" in {len(shares.known)} of {shares.settings}" if 0 < len(shares.known) < shares.settings else ""
+    return figure(shares, signed) + partial
+
+
 def given(found: BiasConclusion) -> str:
     known = [" or ".join(Privileges.merged(found.given)), "impressions" if found.reads_impressions else ""]
     return ", ".join(filter(None, [*known, "same-draw ĝ" if found.imputed_on_same_draw else ""])) or "clicks only"
@@ -117,5 +126,4 @@ def verdict(found: BiasConclusion) -> str:
         for verdict, times in parts.items()
         if times
     ]
-    text = ", ".join(tally) or {"unbiased": "unbiased", "unbiased_here": "unbiased here"}.get(found.claim, "unbiased †")
-    return f"{text} §" if found.target else text
+    return ", ".join(tally) or NO_BIAS_SHOWS[found.claim]
