@@ -53,7 +53,7 @@ def test_a_true_gain_from_ips_is_found():
     benchmark = scenario["benchmark"] | {"replications": 4, "models": scenario["benchmark"]["models"][:2]}
     gain = run({"world": truth, "benchmark": benchmark}).differences.query("baseline == 'naive_mf'").difference.iloc[0]
     assert gain > 0.01
-    assert reported.effect == "helps"
+    assert reported.verdict == "better"
     assert reported.range_low <= gain <= reported.range_high
 
 

@@ -6,11 +6,12 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import stats
+from statsmodels.stats.multitest import multipletests
 
 from testbed.core.finished import Run
 from testbed.studies.diagnosis.log_profile import _skew_p_value
 from testbed.studies.diagnosis.report.presenter import DiagnosisPresenter
-from testbed.studies.diagnosis.result import DiagnosisResult, Recommendation, contradicted_shares, diagnose, effect_of
+from testbed.studies.diagnosis.result import DiagnosisResult, Recommendation, diagnose
 from testbed.studies.diagnosis.scenario import BASELINE, DRAW, IDEAL, METRIC, PRACTICAL, SHARE, scenario_for
 from testbed.studies.diagnosis.study import Diagnosis
 
@@ -61,19 +62,23 @@ def said(run):
     return {finding.subject: finding.text for finding in presenter(run).findings()}
 
 
-@pytest.mark.parametrize(
-    ("gain", "margin", "effect"),
-    [
-        (0.02, 0.019, "helps"),
-        (-0.02, 0.019, "hurts"),
-        (0.02, 0.021, "no clear effect"),
-        (-0.02, 0.021, "no clear effect"),
-        (0.004, 0, "no clear effect"),
-        (0.006, 0, "helps"),
-    ],
-)
-def test_effects(gain, margin, effect):
-    assert effect_of(gain, margin) == effect
+def test_a_verdict_needs_holms_correction_over_the_floors_and_a_gain_worth_having():
+    gains = {UNCLIPPED: [0.03], LOW_FLOOR: [0.001], HIGH_FLOOR: [-0.2], IDEAL: [0.03]}
+    rows = finished([0], noise=0.01, by_model=gains).tables["diagnosis"]
+    plain = [stats.ttest_1samp(gain + 0.01 * np.arange(-1, 2), 0).pvalue for (gain,) in gains.values()]
+    assert list(rows.p_holm) == pytest.approx([*multipletests(plain[:3], method="holm")[1], plain[3]])
+    assert rows.ci_low[0] > 0
+    assert list(rows.verdict) == ["unclear", "unclear", "worse", "better"]
+    assert list(rows.effect) == ["no clear effect", "no clear effect", "hurts", "helps"]
+    sure = finished([0.004, 0.006], noise=0).tables["diagnosis"].query("model == @UNCLIPPED")
+    assert list(sure.verdict) == ["unclear", "better"]
+
+
+def test_a_run_that_has_its_verdicts_only_in_words_concludes_the_same():
+    run = finished([-0.05, 0, 0.05])
+    expected = DiagnosisResult(run).conclusions
+    run.tables["diagnosis"] = run.tables["diagnosis"].drop(columns=["verdict", "p_holm"])
+    assert DiagnosisResult(run).conclusions == expected
 
 
 @pytest.mark.parametrize(
@@ -100,7 +105,6 @@ def test_advice(gains, options, subject, text):
     assert text in said(run)[subject]
     assert set(run.tables["diagnosis"].conclusion.str.lower()) == {subject.lower()}
     assert ("What to log" in said(run)) == (subject == "The log cannot tell")
-    assert run.tables["diagnosis"].contradicted.any() == ("misfit" in options)
     assert "One world for each hypothesis" not in said(run)
 
 
@@ -129,30 +133,6 @@ def test_ranges_and_the_table_count_every_hypothesis_and_keep_apart_what_needs_t
     ]
     assert "Outdated" not in presenter(run).headline()[0].caption
     assert "deviation of 2.5. The last world drawn has 910, 41% and 2.6" in list(presenter(run).section())[3].text
-
-
-@pytest.mark.parametrize(
-    ("gaps", "contradicted"),
-    [
-        ({0: [[9, 9, 9, 9]] * 2}, [0]),
-        ({1: [[9, 9, 9, 9]] * 2, 0.5: [[2, 2, 2, 2]] * 2}, [0.5, 1]),
-        ({0: [[9, 9, 9, 9]]}, []),
-        ({0: [[1, 1, 1, 1]] * 2}, []),
-        ({0: [[20, 20, 20, 20], [-0.1] * 4]}, []),
-        ({0: [[20, 20, 20, 20], [0.1] * 4]}, [0]),
-        ({0.5: [[9, 9, 9, 9]] * 2}, []),
-        ({0: [[15, 5, 15, 5]] * 2}, []),
-        ({0: [[15, 6, 15, 6]] * 2}, [0]),
-    ],
-    ids=["low", "high", "one draw", "slight", "one chain astray", "both agree", "between", "t = 3.46", "t = 4.04"],
-)
-def test_contradiction(gaps, contradicted):
-    draws = len(next(iter(gaps.values())))
-    rows = [
-        (share, draw, group, -100 * group - (gaps[share][draw][group] if share in gaps else 0))
-        for share, draw, group in product((0, 0.5, 1), range(draws), range(4))
-    ]
-    assert contradicted_shares(pd.DataFrame(rows, columns=[SHARE, DRAW, "group", "log_likelihood"])) == contradicted
 
 
 def test_each_value_of_a_second_key_has_its_own_advice():
@@ -211,7 +191,7 @@ def test_a_log_whose_share_is_not_swept_is_told_so_and_other_runs_hear_nothing()
 def test_a_run_stored_with_the_faulty_click_model_gives_a_warning_in_place_of_advice():
     run = finished([-0.05, -0.05])
     del run.tables["log_fit"]
-    run.tables["diagnosis"] = run.tables["diagnosis"].drop(columns=["contradicted", "draws"])
+    run.tables["diagnosis"] = run.tables["diagnosis"].drop(columns=["p_holm", "verdict", "draws"])
     run.tables["log"] = run.tables["log"].drop(columns=["user_clicks_sd", "fitted_user_clicks_sd"])
     assert list(said(run)) == ["No diagnosis", "The log"]
     assert "faulty" in said(run)["No diagnosis"]

@@ -7,17 +7,18 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import stdtrit
+from scipy.special import stdtr, stdtrit
 
+from testbed.core.differences import Verdict, decide
 from testbed.core.finished import Tables
-from testbed.core.intervals import LEVEL
+from testbed.core.intervals import LEVEL, holm
 from testbed.studies.base import Result
 from testbed.studies.diagnosis.scenario import BASELINE, DRAW, IDEAL, METRIC, PRACTICAL, SHARE
 
 # In nDCG@10: a smaller difference is not worth a change, and a larger one should not be passed up.
 NEGLIGIBLE, WORTHWHILE = 0.005, 0.01
-# How far a hypothesis's held-out log-likelihood must fall behind the best one's: in standard errors, and outright.
-CONTRADICTING_ERRORS, CONTRADICTING_GAP = 3.5, 10.0
+# The words for each verdict, as the column `effect` has them.
+EFFECTS = {Verdict.BETTER: "helps", Verdict.WORSE: "hurts", Verdict.UNCLEAR: "no clear effect", Verdict.WITHHELD: ""}
 
 # The swept values of each point of the sweep.
 SweptValues = list[dict[str, Any]]
@@ -27,12 +28,6 @@ class Recommendation(StrEnum):
     USE = "use IPS"
     AVOID = "do not use IPS"
     DEPENDS = "the log cannot tell"
-
-
-class Effect(StrEnum):
-    HELPS = "helps"
-    HURTS = "hurts"
-    UNCLEAR = "no clear effect"
 
 
 class Obstacle(Enum):
@@ -61,16 +56,12 @@ class Conclusion:
     model: str
     """The floor to use, if any is."""
     standing: tuple[float, ...]
-    contradicted: tuple[float, ...]
-    """These fit held-out clicks worse. On sparse logs the true one often does, so they stand all the same."""
     helps: Shares
     """Where `model` helps."""
     hurts: Shares
     """Where every floor hurts."""
     estimated_range: tuple[float, float]
     """Of the gain, over all floors and hypotheses."""
-    range_with_contradicted: tuple[float, float]
-    """The same range, under a name that programs may read."""
     true_theta_range: tuple[float, float] | None
     single_draw: bool
 
@@ -87,8 +78,6 @@ def diagnose(tables: Tables, sweep: SweptValues) -> pd.DataFrame:
     for points in _settings(sweep):
         if _obstacle(tables, points) is None:
             rows = summarise_gains(_gains(tables["benchmark_runs"], points))
-            fits = tables["log_fit"][["point", "group", "log_likelihood"]].merge(points)
-            rows["contradicted"] = rows[SHARE].isin(contradicted_shares(fits))
             rows["point"] = rows[SHARE].map(points.groupby(SHARE).point.min())
             parts.append(rows.assign(conclusion=conclude(rows).advice.value).drop(columns=SHARE))
     return pd.concat(parts, ignore_index=True) if parts else pd.DataFrame()
@@ -101,6 +90,14 @@ class DiagnosisResult(Result):
         return "log" in self.run.tables and "log_fit" not in self.run.tables
 
     @property
+    def gains(self) -> pd.DataFrame:
+        """The `diagnosis` table. A run folder may have its verdicts only in words."""
+        rows = self.run.tables["diagnosis"]
+        if "verdict" in rows:
+            return rows
+        return rows.assign(verdict=rows.effect.map({word: verdict.value for verdict, word in EFFECTS.items()}))
+
+    @property
     def conclusions(self) -> list[Conclusion | NoConclusion]:
         """There is one conclusion for each setting of the swept keys other than the share and the draw."""
         tables = self.run.tables
@@ -111,7 +108,7 @@ class DiagnosisResult(Result):
             if obstacle:
                 found.append(NoConclusion(first, obstacle))
             else:
-                found.append(conclude(tables["diagnosis"][tables["diagnosis"].point.isin(points.point)], first))
+                found.append(conclude(self.gains[self.gains.point.isin(points.point)], first))
         return found
 
 
@@ -132,42 +129,29 @@ def summarise_gains(gains: pd.DataFrame) -> pd.DataFrame:
         error = spread / np.sqrt(size)
         of_one_world = spread * np.sqrt(1 + 1 / size)
         columns = {"model": model, "difference": mean, "ci_low": mean - error, "ci_high": mean + error}
-        columns["effect"] = list(map(effect_of, mean, error))
+        statistic = mean.abs() / np.sqrt(variance.clip(lower=1e-24) / size)
+        columns["p_value"] = 2 * stdtr(freedom, -statistic)
         columns |= {
             "practical": model in PRACTICAL,
             "range_low": mean - of_one_world,
             "range_high": mean + of_one_world,
         }
         parts.append(pd.DataFrame(columns).reset_index())
-    return pd.concat(parts).sort_values(SHARE, kind="stable", ignore_index=True).assign(draws=draws)
-
-
-def effect_of(gain: float, margin: float) -> str:
-    if abs(gain) <= max(margin, NEGLIGIBLE):
-        return Effect.UNCLEAR.value
-    return Effect.HELPS.value if gain > 0 else Effect.HURTS.value
-
-
-def contradicted_shares(fits: pd.DataFrame) -> list[float]:
-    """Hypotheses that predict held-out cells far worse than the best one, unless they lie between two that stand.
-
-    One chain can go astray, so it takes several draws, all of which must agree.
-    """
-    if fits[DRAW].nunique() < 2:
-        return []
-    scores = fits.pivot(index=[DRAW, "group"], columns=SHARE, values="log_likelihood")
-    gaps = scores.rsub(scores[scores.sum().idxmax()], axis=0)
-    by_group = gaps.groupby("group").sum()
-    needed = np.maximum(CONTRADICTING_ERRORS * by_group.std() * np.sqrt(len(by_group)), CONTRADICTING_GAP)
-    worse = (gaps.sum() > needed) & (gaps.groupby(DRAW).sum() > 0).all()
-    standing = worse.index[~worse]
-    return [share for share in worse.index if not standing.min() <= share <= standing.max()]
+    rows = pd.concat(parts).sort_values(SHARE, kind="stable", ignore_index=True)
+    # Only one hypothesis is true, and under it one floor is chosen. So its floors are a family.
+    rows["p_holm"] = (
+        rows.pop("p_value").groupby([rows[SHARE], rows.practical]).transform(lambda each: holm(each.to_numpy()))
+    )
+    verdicts = [decide(row.difference, row.p_holm, negligible=NEGLIGIBLE) for row in rows.itertuples()]
+    return rows.assign(
+        verdict=[each.value for each in verdicts], effect=[EFFECTS[each] for each in verdicts], draws=draws
+    )
 
 
 def conclude(rows: pd.DataFrame, point: int = 0) -> Conclusion:
     """Draw the conclusion from one setting's rows of the `diagnosis` table."""
     practical, ideal = rows[rows.practical], rows[~rows.practical]
-    floors = practical.assign(helps=practical.effect == Effect.HELPS).groupby("model", sort=False)
+    floors = practical.assign(helps=practical.verdict == Verdict.BETTER).groupby("model", sort=False)
     merits = floors.agg(helps=("helps", "sum"), worst=("ci_low", "min"), gain=("difference", "mean"))
     merits["advisable"] = (merits.helps > 0) & (merits.worst > -NEGLIGIBLE)
     best = merits.sort_values(["advisable", "helps", "gain"], ascending=False, kind="stable").iloc[0]
@@ -177,17 +161,15 @@ def conclude(rows: pd.DataFrame, point: int = 0) -> Conclusion:
         advice = Recommendation.AVOID
     else:
         advice = Recommendation.DEPENDS
-    effects = practical.pivot(index=SHARE, columns="model", values="effect")
+    verdicts = practical.pivot(index=SHARE, columns="model", values="verdict")
     return Conclusion(
         point=point,
         advice=advice,
         model=best.name,
-        standing=tuple(effects.index),
-        contradicted=tuple(sorted(set(rows[SHARE][rows.contradicted]))),
-        helps=_shares(effects[best.name] == Effect.HELPS),
-        hurts=_shares((effects == Effect.HURTS).all(axis=1)),
+        standing=tuple(verdicts.index),
+        helps=_shares(verdicts[best.name] == Verdict.BETTER),
+        hurts=_shares((verdicts == Verdict.WORSE).all(axis=1)),
         estimated_range=_span(practical),
-        range_with_contradicted=_span(practical),
         true_theta_range=_span(ideal) if len(ideal) else None,
         single_draw=bool((rows.draws == 1).all()),
     )

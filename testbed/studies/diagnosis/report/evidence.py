@@ -5,11 +5,12 @@ from collections.abc import Iterator
 import pandas as pd
 from matplotlib.axes import Axes
 
+from testbed.core.differences import Verdict
 from testbed.core.finished import Run
 from testbed.display import canvas
 from testbed.display.blocks import Chart, Element, Heading, Panels, Table, Text
 from testbed.display.numbers import MISSING, fixed, number, percent
-from testbed.studies.diagnosis.result import DiagnosisResult, Effect
+from testbed.studies.diagnosis.result import EFFECTS, DiagnosisResult
 from testbed.studies.diagnosis.scenario import DRAW, SHARE
 
 
@@ -19,13 +20,13 @@ def other_keys(run: Run) -> list[str]:
 
 def diagnosis_table(result: DiagnosisResult) -> Table:
     run = result.run
-    rows = run.tables["diagnosis"]
+    rows = result.gains
     others = other_keys(run)
     models = list(rows.model.unique())
 
     def cell(row: pd.Series) -> str:
         gain = fixed(row.difference, True, like=1)
-        return gain if row.effect == Effect.UNCLEAR else f"{gain} {row.effect}"
+        return f"{gain} {EFFECTS[row.verdict]}" if Verdict(row.verdict).is_clear else gain
 
     body = []
     for point, point_rows in rows.groupby("point", sort=False):
@@ -58,7 +59,7 @@ def gains_chart(run: Run) -> Chart:
         axes.set(xlabel="Exposure's share of the skew in popularity", ylabel="Gain in nDCG@10 over naive MF")
         canvas.as_percent(axes.xaxis)
 
-    caption = "What IPS gains under each hypothesis about the log, with 95% intervals. Above the dashed line it helps."
+    caption = "What IPS gains under each hypothesis about the log, with 95% intervals."
     return Chart("diagnosis", caption, "The gain from IPS along exposure's share.", Panels(1, 1, 2.4), plot, legend)
 
 
