@@ -105,11 +105,15 @@ def evaluate(learned: Learned, split: Split, scoring: Scoring, slices: dict[str,
 def require_scores(values: CellValues, candidates: Array, split: Split, rows: slice, items: Array) -> Array:
     """The scores of these users × items, which must cover the candidates among them."""
     scores = np.broadcast_to(values.grid(indices(rows), items), candidates.shape)
+    _require_finite(scores, candidates, split, rows, items)
+    return scores.astype(float, order="C")
+
+
+def _require_finite(scores: Array, candidates: Array, split: Split, rows: slice, items: Array) -> None:
     if not np.isfinite(scores).all() and len(missing := np.argwhere(candidates & ~np.isfinite(scores))):
         user = split.observed.user_ids[rows.start + missing[0, 0]]
         item = split.observed.item_ids[items[missing[0, 1]]]
         raise InputError(f"No score for user '{user}' and item '{item}'. Cover every candidate, with the data's ids.")
-    return scores.astype(float, order="C")
 
 
 @dataclass(frozen=True)
@@ -156,8 +160,10 @@ def _block_sums(
             elif why_no_value(each.metric, learned, split):
                 by_metric[each] = np.zeros((2, len(scores)))
             else:
+                cells = candidates | (split.errors_on_all_cells & in_slice[items])
+                _require_finite(scores, cells, split, rows, items)
                 errors = _errors(each.metric.measure, learned, scores, gains, split, (indices(rows), items))
-                by_metric[each] = np.array([errors.sum(axis=1, where=candidates), candidates.sum(axis=1)])
+                by_metric[each] = np.array([errors.sum(axis=1, where=cells), cells.sum(axis=1)])
         sums[part] = _Sums(np.asarray(candidates.any(axis=1)), by_metric)
     return sums
 

@@ -50,7 +50,8 @@ class HeldOutClicks:
 class Split:
     """`held_out` is set where the gains are only clicks, and `ratings` where those are to be predicted, as 0 to 1.
 
-    `catalogue` marks the items that can be ranked, if not all can.
+    `catalogue` marks the items that can be ranked, if not all can. With `errors_on_all_cells` the gains hold for
+    clicked cells too, and errors are taken over those as well as over the candidates.
     """
 
     observed: Observed
@@ -59,6 +60,7 @@ class Split:
     held_out: HeldOutClicks | None = None
     ratings: CellValues | None = None
     catalogue: Array | None = None
+    errors_on_all_cells: bool = False
 
 
 def click_weight(theta: Array, share: float) -> Array:
@@ -71,7 +73,7 @@ def world_split(world: World, observed: Observed, gain: Gain) -> Split:
         block = world.block(rows)
         return _unclicked(observed, rows, block.gamma if gain == "fresh" else block.relevance_if_unclicked())
 
-    return Split(observed, world.row_blocks, judgements)
+    return Split(observed, world.row_blocks, judgements, errors_on_all_cells=gain == "fresh")
 
 
 def split_before_clicks(shape: tuple[int, int]) -> Split:
