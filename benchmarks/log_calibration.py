@@ -9,7 +9,7 @@ from benchmarks.simulated_logs import judged
 from testbed.worlds import Synthetic
 
 # The intervals were designed on seeds below this.
-FIRST_SEED = 1000
+FIRST_SEED = 2004
 LOGS = 120
 MODELS = ["ips_popularity", {"kind": "naive_mf", "trials": 3}, {"kind": "relmf", "trials": 3}]
 REGIMES = {
@@ -38,13 +38,13 @@ def row(name, scores, gaps):
     def share(marks):
         return f"{marks.mean():.0%} of {len(marks):,}" if len(marks) else "–"
 
-    clear = gaps[gaps.p_value < 0.05]
+    clear = gaps[gaps.verdict.isin(["better", "worse"])]
     wrong = int((np.sign(clear.difference) != np.sign(clear.truth)).sum())
-    unwarned, warned = (share(holds(scores[scores.heavy_weights == flag])) for flag in (False, True))
+    light, heavy = (share(holds(scores[scores.heavy_weights == flag])) for flag in (False, True))
     return {
         "Logs": name,
-        "Scores held, no warning": unwarned,
-        "Scores held, warned": warned,
+        "Scores held, light weights": light,
+        "Scores held, heavy weights": heavy,
         "Differences held": share(holds(gaps)),
         "Clear, with the wrong sign": f"{wrong} of {len(clear):,}",
     }

@@ -1,7 +1,5 @@
 """Simulate a log, run the real-data path on it, and set each figure beside the truth that the world knows."""
 
-import warnings
-
 import numpy as np
 import pandas as pd
 
@@ -33,8 +31,7 @@ def judged(world, seed, models, replications=3, test_file=False):
     data = {"train": log_of(world, 2 * seed)} | ({"test": log_of(world, 2 * seed + 1)} if test_file else {})
     benchmark = {"models": models, "replications": replications, "metrics": ["dcg@10", "recall@10"]}
     scenario = {"data": data, "benchmark": benchmark}
-    with warnings.catch_warnings(action="ignore"):
-        results = testbed.run(scenario, jobs=1)
+    results = testbed.run(scenario, jobs=1)
     parsed, truths = load(scenario).points[0].scenario, []
     for replication in range(replications):
         stream = Seed(0, ("benchmark", replication))

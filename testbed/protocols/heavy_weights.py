@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from testbed.core.arrays import Array
-from testbed.data.cells import CellValues
+from testbed.data.cells import CellValues, Listed, cell_keys
 from testbed.metrics.ranking import rank_credit
 from testbed.protocols.scoring import UserScores
 from testbed.protocols.splits import Split, click_weight
@@ -29,6 +29,7 @@ def weight_tails(values: CellValues, split: Split, in_slice: Array, scores: User
         return []
     users = counted[:: max(1, len(counted) // max(SAMPLE_USERS, SAMPLE_CELLS // len(items)))]
     clicked = held_out.clicks[users][:, items].toarray() > 0
+    is_unlisted, spread = _unlisted(held_out.theta, users, items)
     candidates = clicked | (split.observed.clicks[users][:, items].toarray() == 0) | held_out.ranks_training_clicks
     ranked = np.where(candidates, values.grid(users, items), -np.inf)
     weights = np.broadcast_to(
@@ -44,15 +45,34 @@ def weight_tails(values: CellValues, split: Split, in_slice: Array, scores: User
             credit -= np.nanmean(scores.values[each])
         moves = candidates & (np.abs(credit) > NEGLIGIBLE)
         credit = credit[moves] / denominator
-        weight = weights[moves]
-        # A log gives θ only where it has a row, so a click also stands for the cells like it that have none.
-        mass = np.abs(credit) * np.where(clicked[moves], weight, 1) * len(counted) / len(users)
-        jump = 2 ** (np.ceil(BINS_PER_OCTAVE * np.log2(np.abs(credit) * weight)) / BINS_PER_OCTAVE)
-        binned = pd.Series(mass).groupby(np.sign(credit) * jump).sum()
+        bins = np.ceil(BINS_PER_OCTAVE * np.log2(np.abs(credit) * weights[moves]))
+        cells = pd.DataFrame({"sign": np.sign(credit), "bin": bins, "is_unlisted": is_unlisted[moves]})
+        cells["mass"] = np.abs(credit) * len(counted) / len(users)
+        cells = cells.groupby(["sign", "bin", "is_unlisted"], as_index=False).sum().merge(spread)
+        jumps = cells.sign * 2 ** ((cells.bin + cells.offset) / BINS_PER_OCTAVE)
+        binned = (cells.mass * cells.share).groupby(jumps).sum()
         rows += [
             {"metric": each.name, "jump": at, "mass": total, "share": held_out.share} for at, total in binned.items()
         ]
     return rows
+
+
+def _unlisted(theta: CellValues, users: Array, items: Array) -> tuple[Array, pd.DataFrame]:
+    """Mark the cells whose θ is only their item's average, and give the `share` of them at each `offset` in bins.
+
+    A log gives θ only where it has a row, and has few rows where θ is small. So the weights of the other cells are
+    taken to spread around their item's as those of all rows do, with each row standing for 1/θ cells.
+    """
+    spread = pd.DataFrame({"is_unlisted": [False], "offset": 0.0, "share": 1.0})
+    if not (isinstance(theta, Listed) and len(theta.keys)):
+        return np.zeros((len(users), len(items)), bool), spread
+    width = len(theta.fallback)
+    ratios = theta.fallback[theta.keys % width].clip(NEGLIGIBLE) / theta.values
+    shares = pd.Series(ratios).groupby(np.round(BINS_PER_OCTAVE * np.log2(ratios))).sum() / ratios.sum()
+    of_unlisted = pd.DataFrame({"is_unlisted": True, "offset": shares.index, "share": shares.to_numpy()})
+    keys = cell_keys(users[:, None], items, width)
+    is_listed = theta.keys[np.searchsorted(theta.keys, keys).clip(max=len(theta.keys) - 1)] == keys
+    return ~is_listed, pd.concat([spread, of_unlisted])
 
 
 def allowances(tails: pd.DataFrame, replications: int) -> tuple[float, float]:
