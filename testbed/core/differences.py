@@ -45,14 +45,17 @@ class Difference:
     gap: Interval
     p_holm: float
 
-    def row(self, *columns: str, lower_is_better: bool = False, negligible: float = 0.0) -> dict[str, Any]:
+    def row(self, *columns: str, **rules: Any) -> dict[str, Any]:
+        return {"model": self.model, "baseline": self.baseline} | self.figures(*columns, **rules)
+
+    def figures(self, *columns: str, lower_is_better: bool = False, negligible: float = 0.0) -> dict[str, Any]:
         """Give the columns that every table of differences has. The interval's `columns` go before `p_holm`."""
         gap = self.gap
         shared = {"difference": gap.mean, "ci_low": gap.ci_low, "ci_high": gap.ci_high}
         further = {column: getattr(gap, column) for column in columns}
         verdict = decide(gap.mean, self.p_holm, lower_is_better, negligible)
         decided = {"p_holm": self.p_holm, "verdict": verdict.value}
-        return {"model": self.model, "baseline": self.baseline} | shared | further | decided
+        return shared | further | decided
 
 
 def corrected(gaps: Mapping[tuple[Any, Any], Interval]) -> list[Difference]:

@@ -2,13 +2,13 @@
 
 import math
 from dataclasses import dataclass
-from enum import StrEnum
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from testbed.core.differences import Verdict
 from testbed.core.finished import label_of
 from testbed.core.intervals import LEVEL
 from testbed.core.privileges import Privileges
@@ -30,23 +30,16 @@ class TopEarner:
     has_intervals: bool
 
 
-class Standing(StrEnum):
-    AHEAD = "ahead"
-    BEHIND = "behind"
-    UNCLEAR = "unclear"
-
-
 @dataclass(frozen=True)
 class Race:
-    """A model against the baseline in clicks per round. `standing` holds in every round from `since` to the last.
+    """A model against the baseline in clicks per round. `verdict` holds in every round from `since` to the last.
 
-    Rounds are tested from the last backwards, until one fails, so that claim needs no correction.
     `was_opposite` tells whether it was clearly the other way in some earlier round. `total` is over all rounds.
     """
 
     model: str
     baseline: str
-    standing: Standing
+    verdict: Verdict
     since: int
     was_opposite: bool
     total: tuple[float, float, float]
@@ -54,17 +47,14 @@ class Race:
 
 @dataclass(frozen=True)
 class Worth:
-    """The best debiased model's clicks a user, over all rounds, minus those of the best that corrects nothing.
-
-    Both were picked from several, so `standing` is corrected for all of the model's comparisons.
-    """
+    """The best debiased model's clicks a user, over all rounds, minus those of the best that corrects nothing."""
 
     model: str
     baseline: str
     difference: float
     low: float
     high: float
-    standing: Standing
+    verdict: Verdict
 
 
 @dataclass(frozen=True)
@@ -166,7 +156,7 @@ class FeedbackResult(Result):
             return None
         best, *others = self.contestants
         gaps = {row.baseline: row for row in self.here("feedback_total_differences").itertuples() if row.model == best}
-        ahead = [label for label in others if gaps[label].p_holm < LEVEL]
+        ahead = [label for label in others if gaps[label].verdict == Verdict.BETTER]
         row = self.totals.set_index("model").loc[best]
         level = [label for label in others if label not in ahead]
         return TopEarner(best, row.clicks, ahead, level, math.isfinite(row.ci_low))
@@ -185,11 +175,9 @@ class FeedbackResult(Result):
             return None
         gaps = self.here("feedback_total_differences")
         (gap,) = gaps[(gaps.model == self.debiased[0]) & (gaps.baseline == plain[0])].itertuples()
-        if not math.isfinite(gap.ci_low):
+        if not gap.verdict:
             return None
-        standing = Standing.AHEAD if gap.difference > 0 else Standing.BEHIND
-        standing = standing if gap.p_holm < LEVEL else Standing.UNCLEAR
-        return Worth(gap.model, gap.baseline, gap.difference, gap.ci_low, gap.ci_high, standing)
+        return Worth(gap.model, gap.baseline, gap.difference, gap.ci_low, gap.ci_high, Verdict(gap.verdict))
 
     @property
     def repeated_shares(self) -> dict[str, float]:
@@ -202,7 +190,7 @@ class FeedbackResult(Result):
         """Race each model in focus against its baseline. Without a focus, race the debiased ones, the best first."""
         baselines = {label: self._baseline_for(label) for label in self.in_focus or self.debiased}
         found = [self._race(label, baseline) for label, baseline in baselines.items() if baseline and baseline != label]
-        return [race for race in found if math.isfinite(race.total[1])]
+        return [race for race in found if race.verdict]
 
     def _baseline_for(self, model: str) -> str | None:
         """Pick the baseline named, or else one that corrects nothing and has impressions just if the model does."""
@@ -220,14 +208,12 @@ class FeedbackResult(Result):
             gaps[(gaps.model == model) & (gaps.baseline == baseline)]
             for gaps in map(self.here, ("feedback_differences", "feedback_total_differences"))
         )
-        signs = (np.sign(rounds.difference) * (rounds.p_value < LEVEL)).to_numpy()
-        since = int(np.flatnonzero(np.append(True, signs != signs[-1]))[-1])
-        standing = {1: Standing.AHEAD, -1: Standing.BEHIND, 0: Standing.UNCLEAR}[int(signs[-1])]
-        earlier = rounds[:since]
-        # Any of many rounds would do, so each is held to a share of the level.
-        opposite = (earlier.difference * signs[-1] < 0) & (earlier.p_value < LEVEL / max(since, 1))
+        verdicts = rounds.verdict.to_numpy()
+        last = Verdict(verdicts[-1])
+        since = int(np.flatnonzero(np.append(True, verdicts != last))[-1])
+        was_opposite = last.is_clear and last.reversed in verdicts
         ends = total.difference.item(), total.ci_low.item(), total.ci_high.item()
-        return Race(model, baseline, standing, since + 1, bool(opposite.any()), ends)
+        return Race(model, baseline, last, since + 1, was_opposite, ends)
 
     @property
     def narrowings(self) -> list[Narrowing]:
@@ -251,7 +237,7 @@ class FeedbackResult(Result):
         for key in (key for key in self.run.swept if key != EXPLORATION):
             rows = rows[rows[key] == self.run.values_of(key)[-1]]
         return [
-            BestShare(str(model), by_share.best.iloc[0], list(by_share[EXPLORATION][~(by_share.p_holm < LEVEL)]))
+            BestShare(str(model), by_share.best.iloc[0], list(by_share[EXPLORATION][by_share.verdict != Verdict.WORSE]))
             for model, by_share in rows.groupby("model", sort=False)
             if model not in self.yardsticks
         ]

@@ -90,11 +90,11 @@ def _totals(values: pd.DataFrame, totals: pd.DataFrame) -> Rows:
 
 
 def _gaps_by_round(clicks: pd.DataFrame) -> Rows:
+    """The rounds of one pair of models are a family of comparisons."""
     for model, rival in permutations(clicks.columns.unique("model"), 2):
-        for number, gaps in (clicks[model] - clicks[rival]).items():
-            gap = _mean(gaps)
-            names = {"model": model, "baseline": rival, "round": number}
-            yield names | _columns(gap, "difference") | {"p_value": gap.p_value}
+        gaps = {(number, rival): _mean(gap) for number, gap in (clicks[model] - clicks[rival]).items()}
+        for difference in corrected(gaps):
+            yield {"model": model, "baseline": rival, "round": difference.model} | difference.figures("p_value")
 
 
 def _total_gaps(totals: pd.DataFrame) -> Rows:
@@ -134,5 +134,4 @@ def _exploration(totals_by_point: dict[int, pd.DataFrame], swept: list[dict[str,
         gaps = {(point, best): _mean(clicks[point] - clicks[best]) for point in clicks if point != best}
         for difference in corrected(gaps):
             names = {"point": difference.model, "model": model, "best": swept[best][EXPLORATION]}
-            tests = {"p_value": difference.gap.p_value, "p_holm": difference.p_holm}
-            yield names | _columns(difference.gap, "difference") | tests
+            yield names | difference.figures("p_value")

@@ -2,14 +2,16 @@
 
 from collections.abc import Iterator
 
+from testbed.core.differences import Verdict
 from testbed.core.finished import Run
 from testbed.display.blocks import Finding
 from testbed.display.numbers import count, listing, number, percent, percent_range
 from testbed.display.words import failed_in_words, given_in_words, some_of
 from testbed.studies.feedback.audit import POOLED
-from testbed.studies.feedback.result import BestShare, FeedbackResult, LogBias, Race, Standing, TopEarner, Worth
+from testbed.studies.feedback.result import BestShare, FeedbackResult, LogBias, Race, TopEarner, Worth
 
 DIRECTIONS = {-1: "narrows", 0: "shows no clear change", 1: "widens"}
+WORTH = {Verdict.BETTER: "pays", Verdict.WORSE: "loses clicks", Verdict.UNCLEAR: "makes no clear difference"}
 
 
 def answer(result: FeedbackResult) -> Iterator[str]:
@@ -93,9 +95,8 @@ def _worth(result: FeedbackResult, worth: Worth) -> str:
     if result.repeats and "first_clicks" in totals:
         lead = totals.first_clicks[worth.model] - totals.first_clicks[worth.baseline]
         first_time = f" In first-time clicks the difference is {number(lead, 2, signed=True)}."
-    verdict = {Standing.AHEAD: "pays", Standing.BEHIND: "loses clicks", Standing.UNCLEAR: "makes no clear difference"}
     return (
-        f"{verdict[worth.standing]}: {model} earns {difference} clicks a user ({low} to {high}) against {baseline}, "
+        f"{WORTH[worth.verdict]}: {model} earns {difference} clicks a user ({low} to {high}) against {baseline}, "
         f"the best model that corrects nothing.{_head_start(result, worth.model, worth.baseline)}{first_time}"
     )
 
@@ -125,13 +126,13 @@ def _top(result: FeedbackResult, top: TopEarner) -> str:
 
 
 def _standing(race: Race, rival: str) -> str:
-    if race.standing == Standing.UNCLEAR:
+    if race.verdict == Verdict.UNCLEAR:
         return f"is neither clearly ahead of {rival} nor behind it in the last round"
-    if race.standing == Standing.AHEAD and race.was_opposite:
+    if race.verdict == Verdict.BETTER and race.was_opposite:
         return f"overtakes {rival}, and is clearly ahead from round {race.since} on"
     if race.was_opposite:
         return f"loses an early lead over {rival}, and is clearly behind from round {race.since} on"
-    relation = f"ahead of {rival}" if race.standing == Standing.AHEAD else f"behind {rival}"
+    relation = f"ahead of {rival}" if race.verdict == Verdict.BETTER else f"behind {rival}"
     return f"is clearly {relation} " + ("in every round" if race.since == 1 else f"from round {race.since} on")
 
 

@@ -10,7 +10,7 @@ from testbed.display import canvas
 from testbed.display.blocks import Chart, Element, Finding, Heading, Panels, Table, Text
 from testbed.display.layout import paged
 from testbed.display.marks import marked, marks_key
-from testbed.display.numbers import count, percent, with_margin
+from testbed.display.numbers import count, percent, sentences_if, with_margin
 from testbed.display.parts import parts_table
 from testbed.display.presenter import Presenter
 from testbed.display.sweeps import Along
@@ -77,8 +77,12 @@ class FeedbackPresenter(Presenter[FeedbackResult]):
             yield Table("feedback", caption, header, body)
             return
         marks = {(labels.index(label), 1): "▽" for label in top.ahead_of}
-        key = "Bold: the most clicks. ▽: clearly fewer, by a paired test with Holm's correction."
-        yield Table("feedback", caption, header, body, bold={(labels.index(top.model), 1)}, marks=marks, key=key)
+        bold = set() if top.level_with else {(labels.index(top.model), 1)}
+        notes = {
+            "Bold: clearly the most clicks.": bold,
+            "▽: clearly fewer than the most, by a paired test with Holm's correction.": marks,
+        }
+        yield Table("feedback", caption, header, body, bold=bold, marks=marks, key=sentences_if(notes))
 
     def section(self) -> Iterator[Element]:
         run = self.run
