@@ -1,7 +1,7 @@
 """Ranking metrics from clicks alone: naive, IPS, and self-normalised IPS (Yang et al., RecSys 2018)."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, get_args
 
 import numpy as np
 
@@ -33,14 +33,17 @@ def reported(metrics: list[Metric], from_clicks: bool) -> list[Reported]:
             return [None]
         if metric.measure == "precision":
             return ["naive", "ips"]
-        return ["naive", "ips", "snips"] if metric.measure in ("ndcg", "dcg", "recall") else ["naive"]
+        if metric.measure == "ndcg":
+            return ["naive", "snips"]
+        return ["naive", "ips", "snips"] if metric.measure in ("dcg", "recall") else ["naive"]
 
     return [Reported(metric, weighting) for metric in metrics for weighting in weightings(metric)]
 
 
 def reported_by_name(metrics: list[Metric]) -> dict[str, Reported]:
     """Every form that a table can give these metrics, in their order."""
-    return {each.name: each for metric in metrics for clicks in (False, True) for each in reported([metric], clicks)}
+    forms = [Reported(metric, weighting) for metric in metrics for weighting in (None, *get_args(Weighting))]
+    return {each.name: each for each in forms}
 
 
 def from_weighted_gains(metric: Metric, weighting: Weighting, found: Array, available: Array) -> Array:

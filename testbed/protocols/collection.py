@@ -70,6 +70,11 @@ class Collection:
         return "realised" if self.judged_on == JudgedOn.HELD_OUT_CLICKS else "fresh"
 
     @property
+    def is_judged_by_clicks(self) -> bool:
+        """Whether the test has only clicks, which need weights."""
+        return self.judged_on in (JudgedOn.OTHER_CLICKS, JudgedOn.HELD_OUT_CLICKS, JudgedOn.HELD_OUT_REQUESTS)
+
+    @property
     def propensities(self) -> Literal["logged", "estimated", ""]:
         """Where the chance of an impression comes from. Random rows allow an estimate."""
         if self.logs_propensities:

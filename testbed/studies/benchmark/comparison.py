@@ -12,8 +12,10 @@ from testbed.core.finished import WORLD, Tables, with_world
 from testbed.core.intervals import Interval, interval
 from testbed.core.privileges import Privileges
 from testbed.metrics.weighted import Reported, reported_by_name
+from testbed.models import Scores
 from testbed.protocols.heavy_weights import allowances
 from testbed.studies.base import Outputs
+from testbed.studies.benchmark.withholding import OUTSIDE_SCORES, STATUS_NOTES, why_withheld, with_causes
 
 KEYS = ["point", "metric", "slice"]
 HEAVY = "heavy weights: the interval allows for clicks too rare to have been drawn"
@@ -37,9 +39,11 @@ class Sample:
 
 
 def compare(runs: pd.DataFrame, fits: pd.DataFrame, tails: pd.DataFrame | None, outputs: Outputs) -> Tables:
-    """A model with a failed fit gets no mean, since averaging the survivors would flatter it."""
+    """A model with a fit that has no score gets no mean, since averaging the others would flatter it."""
     summary = []
     differences = []
+    causes = []
+    protocols = {row["point"]: row for row in outputs.earlier.get("protocol", pd.DataFrame()).to_dict("records")}
     by_point = dict(list(fits.groupby("point")))
     tails_of = {} if tails is None else dict(list(tails.groupby([*KEYS, "model"])))
     for (point, metric, part), group in runs.groupby(KEYS, sort=False):
@@ -74,20 +78,30 @@ def compare(runs: pd.DataFrame, fits: pd.DataFrame, tails: pd.DataFrame | None, 
                 row |= {"worlds": statuses[WORLD].nunique(), "win_share": wins.get(model, np.nan)}
             row |= _circumstances(group[group.model == model], statuses)
             summary.append(row | {"note": row["note"] or _caveats(each, found)})
-        differences += [names | row for row in _differences(samples, merits if WORLD in fits else None)]
+        cause = why_withheld(each, protocols.get(point, {}))
+        outside = set() if point in protocols else {model.name for model in options.models if _is_one_file(model)}
+        for row in _differences(samples, each, merits if WORLD in fits else None):
+            differences.append(names | row)
+            causes.append(OUTSIDE_SCORES if outside & {row["model"], row["baseline"]} else cause)
     leading = ["point", "model", "metric", "slice"]
     trailing = ["heavy_weights", "gain", "impressions", "without_factors"]
     table = pd.DataFrame(summary).drop(columns="p_value")
     table["gain"] = [outputs.options[point].gain for point in table.point]
     tables = {"benchmark": table[leading + [column for column in table if column not in leading + trailing] + trailing]}
     if differences:
-        tables["differences"] = pd.DataFrame(differences)
+        tables["differences"] = with_causes(pd.DataFrame(differences), causes)
     return tables
 
 
-def _differences(samples: dict[str, Sample], merits_by_world: pd.DataFrame | None) -> Iterator[dict[str, object]]:
+def _is_one_file(model: object) -> bool:
+    return isinstance(model, Scores) and not model.is_by_draw
+
+
+def _differences(
+    samples: dict[str, Sample], metric: Reported, merits_by_world: pd.DataFrame | None
+) -> Iterator[dict[str, object]]:
     for difference in each_against_all(samples, lambda model, rival: samples[model].minus(samples[rival]).interval()):
-        row = difference.row("p_value", "heavy_weights")
+        row = difference.row("p_value", "heavy_weights", lower_is_better=metric.metric.lower_is_better)
         if merits_by_world is not None:
             row["win_share"] = _win_shares(merits_by_world[[difference.model, difference.baseline]])[difference.model]
         yield row
@@ -122,27 +136,25 @@ def _caveats(each: Reported, found: Interval) -> str:
         caveats.append("biased: not corrected for exposure")
     elif each.weighting == "snips":
         caveats.append("biased: with few clicks a user, normalising undoes most of the weighting")
-    elif each.weighting == "ips" and each.metric.measure == "ndcg":
-        caveats.append("orders models as IPS DCG does, but its level is no estimate of the true nDCG")
     return "; ".join(caveats)
 
 
 def _circumstances(runs: pd.DataFrame, fits: pd.DataFrame) -> dict[str, object]:
-    failed = int((fits.status == "failed").sum())
+    statuses = fits.status[fits.status != "ok"].value_counts()
     note = next((note for note in runs.note if note), "")
-    if failed:
-        note = f"{failed} of {len(fits)} fits failed"
+    if unsound := [f"{times} of {len(fits)} fits {STATUS_NOTES[status]}" for status, times in statuses.items()]:
+        note = "; ".join(unsound)
     elif not note and runs.value.isna().any():
         note = "no user has a relevant candidate"
     return {
         "replications": fits.replication.nunique(),
-        "diverged": int((fits.status == "diverged").sum()),
-        "failed": failed,
+        "diverged": int(statuses.get("diverged", 0)),
+        "failed": int(statuses.get("failed", 0)),
         "users": runs.users.mean(),
         "users_left_out": runs.users_left_out.mean(),
         "propensity": next((name for name in fits.propensity if name), ""),
         "privileges": next((name for name in fits.privileges if name), ""),
         "note": note,
         "impressions": bool(fits.impressions.any()),
-        "without_factors": np.nan if failed else runs.without_factors.mean(),
+        "without_factors": np.nan if unsound else runs.without_factors.mean(),
     }

@@ -3,36 +3,31 @@
 from dataclasses import dataclass
 from enum import StrEnum
 
+from testbed.core.differences import Verdict
 from testbed.core.privileges import Privileges
 from testbed.metrics.weighted import Reported
-
-
-class Direction(StrEnum):
-    BETTER = "better"
-    WORSE = "worse"
-    UNCLEAR = "no clear difference"
 
 
 @dataclass(frozen=True)
 class Gap:
     """A model's score minus a baseline's at one sweep point, with its 95% interval.
 
-    `corrected` allows for the model's comparisons with all others. `win_share` is over worlds.
+    `withheld` says why there is no `verdict`, if there is none. `win_share` is over worlds.
     """
 
     point: int
     difference: float
     low: float
     high: float
-    outcome: Direction
-    corrected: Direction
+    verdict: Verdict
+    withheld: str
     heavy_weights: bool
     win_share: float
 
 
 @dataclass(frozen=True)
 class Leader:
-    """The best model that did not see γ. `rivals` holds its lead over each other one, the runner-up first."""
+    """The model with the best mean, of those that did not see γ. `rivals` holds its leads, the least first."""
 
     metric: Reported
     slice: str
@@ -43,15 +38,19 @@ class Leader:
 
     @property
     def level_with(self) -> list[str]:
-        return [label for label, gap in self.rivals.items() if gap.corrected == Direction.UNCLEAR]
+        return [label for label, gap in self.rivals.items() if gap.verdict == Verdict.UNCLEAR]
+
+    @property
+    def withheld(self) -> str:
+        """Why it cannot be called the best, if some comparison has no verdict."""
+        return next((gap.withheld for gap in self.rivals.values() if gap.withheld), "")
 
 
 @dataclass(frozen=True)
 class Comparison:
     """A model against the baseline, at each sweep point.
 
-    `dissent` has the other weightings that reach a clear outcome which this one does not. `propensity_errors` are the
-    root mean square of log(θ̂/θ) at the points where the model had a θ̂ and lost.
+    `propensity_errors` are the root mean square of log(θ̂/θ) at the points where the model had a θ̂ and lost.
     """
 
     model: str
@@ -61,7 +60,6 @@ class Comparison:
     given: list[Privileges]
     baseline_given: list[Privileges]
     propensities: list[str]
-    dissent: dict[Reported, list[Direction]]
     propensity_errors: list[float]
 
 
@@ -135,7 +133,7 @@ class IdleFactors:
 
 @dataclass(frozen=True)
 class FailedModel:
-    """A model that the report was asked to compare, and that has no score where a fit failed."""
+    """A model that the report was asked to compare, and that has no score where a fit failed or diverged."""
 
     model: str
     failed: int

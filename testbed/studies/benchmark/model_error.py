@@ -46,13 +46,13 @@ def sampled_predictions(model: Model, learned: Learned, world: World, with_truth
 
 
 def error_tables(fits: pd.DataFrame, outputs: Outputs) -> Tables:
-    """A model with a failed fit gets no rows. Several worlds are pooled, with standard errors over worlds."""
+    """A model gets rows only if all its fits are sound. Worlds are pooled, with standard errors over worlds."""
     errors, predicted = [], []
     for (point, model), model_fits in fits.groupby(["point", "model"], sort=False):
         for tags in (
             model_fits[[key for key in (WORLD, "model") if key in model_fits]].drop_duplicates().to_dict("records")
         ):
-            if not (model_fits.status == "failed").any() and (found := _Predictions.of(outputs, point, tags)):
+            if (model_fits.status == "ok").all() and (found := _Predictions.of(outputs, point, tags)):
                 names = {"point": point, "model": model}
                 errors += [names | row for row in found.errors()]
                 predicted.append(found.by_relevance().assign(**names))

@@ -10,15 +10,14 @@ from typing import Any
 
 import pandas as pd
 
+from testbed.core.differences import Verdict
 from testbed.core.finished import label_of
-from testbed.core.intervals import LEVEL
 from testbed.core.privileges import Privileges
 from testbed.metrics.names import ERRORS, OF_ORDER, stored_metric
 from testbed.metrics.weighted import Reported, reported_by_name
 from testbed.studies.base import Result
 from testbed.studies.benchmark.conclusions import (
     Comparison,
-    Direction,
     ErrorSplit,
     FailedModel,
     Gap,
@@ -84,6 +83,14 @@ class BenchmarkResult(Result):
         """The first metric; from held-out clicks the first IPS one, since the other weightings are biased."""
         return next((each for each in self.metrics if each.weighting == "ips"), next(iter(self.metrics), None))
 
+    @cached_property
+    def withheld(self) -> dict[int, str]:
+        """By sweep point, why no difference in the leading metric has a verdict there."""
+        if self.lead is None or (rows := self.run.tables.get("differences")) is None:
+            return {}
+        causes = rows[(rows.metric == self.lead.name) & (rows["slice"] == "all")].groupby("point").withheld
+        return {int(point): here.iloc[0] for point, here in causes if (here != "").all()}
+
     @property
     def lead_weightings(self) -> list[Reported]:
         """The leading metric, then its other weightings."""
@@ -101,28 +108,29 @@ class BenchmarkResult(Result):
         rows = self._contestants(self.run.tables["benchmark"], self.lead, "all")
         return rows[rows.model == model].set_index("point")["mean"]
 
-    def best(self, rows: pd.DataFrame, metric: Reported) -> list[str]:
-        """Return the best models that did not see γ, among rows of one point and slice. It is empty if all tie."""
-        rows = self._contestants(rows, metric, rows["slice"].iloc[0])
-        tied = rows[rows["mean"] == rows["mean"].iloc[0]] if len(rows) else rows
-        return list(tied.model) if len(tied) < len(rows) else []
+    def best(self, rows: pd.DataFrame, metric: Reported) -> tuple[str | None, bool]:
+        """Among rows of one point and slice: the contestant with the best mean, and whether it beats every other."""
+        point, part = rows.point.iloc[0], rows["slice"].iloc[0]
+        labels = list(self._contestants(rows, metric, part).model)
+        if len(labels) < 2:
+            return None, False
+        verdicts = self.against(labels[0], point, metric, part)
+        return labels[0], all(verdicts[label] == Verdict.WORSE for label in labels[1:])
 
-    def against(self, baseline: str, point: int, metric: Reported, part: str) -> dict[str, Direction]:
-        """Each other model's outcome, after Holm's correction over the baseline's comparisons."""
+    def against(self, baseline: str, point: int, metric: Reported, part: str) -> dict[str, Verdict]:
+        """Each other model's verdict."""
         if (rows := self.run.tables.get("differences")) is None:
             return {}
-        rows = rows[(rows.point == point) & (rows.model == baseline)]
+        rows = rows[(rows.point == point) & (rows.baseline == baseline)]
         rows = rows[(rows.metric == metric.name) & (rows["slice"] == part)]
-        return {
-            row.baseline: _gap(row._replace(difference=-row.difference), metric).corrected for row in rows.itertuples()
-        }
+        return {row.model: Verdict(row.verdict) for row in rows.itertuples()}
 
     def gaps(self, model: str, baseline: str, metric: Reported, part: str = "all") -> list[Gap]:
         if (rows := self.run.tables.get("differences")) is None:
             return []
         rows = rows[(rows.metric == metric.name) & (rows["slice"] == part)]
         rows = rows[(rows.model == model) & (rows.baseline == baseline)]
-        return [_gap(row, metric) for row in rows.itertuples()]
+        return [_gap(row) for row in rows.itertuples()]
 
     def gap(self, model: str, baseline: str, metric: Reported, part: str) -> Gap | None:
         focus = self.run.focus("benchmark")
@@ -146,27 +154,12 @@ class BenchmarkResult(Result):
         )
 
     @property
-    def dissenting_leaders(self) -> list[Leader]:
-        """Under other weightings, the best models that are clearly ahead of the one that leads under IPS."""
-        lead = self.lead and self.leader(self.lead, "all")
-        others = [self.leader(each, "all") for each in self.lead_weightings[1:]]
-        if not lead:
-            return []
-        return [
-            other
-            for other in others
-            if other and lead.model in other.rivals and other.rivals[lead.model].corrected == Direction.BETTER
-        ]
-
-    @property
     def headrooms(self) -> list[Headroom]:
-        """The room below each ceiling whose chains have converged, for metrics that the posterior mean is best at."""
+        """The room below each ceiling, for metrics that the posterior mean is best at."""
         if self.lead is None or self.lead.metric.measure not in CAPPED:
             return []
-        fits = self.fits[self.fits.point == self.run.focus("fits")]
         ceilings = [row for row in self.scores.drop_duplicates("model").itertuples() if Privileges.of_row(row).prior]
-        converged = [row for row in ceilings if set(fits.status[fits.model == row.model]) == {"ok"}]
-        found = [self._headroom(row.model, Privileges.of_row(row).impressions, self.lead) for row in converged]
+        found = [self._headroom(row.model, Privileges.of_row(row).impressions, self.lead) for row in ceilings]
         return [room for room in found if room]
 
     @property
@@ -187,11 +180,11 @@ class BenchmarkResult(Result):
         score = leader.score + gap.difference
         least, most = sorted(end * (-1 if metric.metric.lower_is_better else 1) for end in (gap.low, gap.high))
         near = NEAR_CEILING * abs(score)
-        if most < 0:
+        if gap.verdict == Verdict.WORSE:
             limit = Limit.PASSED
-        elif most < near:
+        elif gap.verdict and most < near:
             limit = Limit.DATA
-        elif least > near:
+        elif gap.verdict == Verdict.BETTER and least > near:
             # Once it is known what was shown, θ tells nothing more.
             knew_as_much = impressions or (leader.given.theta and not leader.given.distorted)
             limit = Limit.METHOD if knew_as_much else Limit.METHOD_OR_THETA
@@ -205,6 +198,7 @@ class BenchmarkResult(Result):
         rows = self.run.tables.get("benchmark", pd.DataFrame())
         if self.lead is None or "without_factors" not in rows:
             return []
+        rows = rows[~rows.point.isin(self.withheld)]
         return find_idle_factors(self._contestants(rows, self.lead, "all").sort_index(), self.kinds)
 
     @cached_property
@@ -226,7 +220,7 @@ class BenchmarkResult(Result):
             for shifted in [label for label in labels if self.kinds[label] == "shifted_mf"][:1]:
                 for label in (label for label in labels if self.kinds[label] != "shifted_mf"):
                     gain, rest = (self.gap(label, rival, metric, "all") for rival in (plain, shifted))
-                    if gain and rest and gain.outcome == Direction.BETTER:
+                    if gain and rest and gain.verdict == Verdict.BETTER:
                         found.append(
                             ShiftShare(label, plain, shifted, metric, 1 - rest.difference / gain.difference, rest)
                         )
@@ -234,10 +228,10 @@ class BenchmarkResult(Result):
 
     @property
     def failed_models(self) -> list[FailedModel]:
-        """The models that the opening sentence would have compared, but that have a failed fit."""
+        """The models that the opening sentence would have compared, but that have a fit without a score."""
         named = self.in_focus or [label for label, kind in self.kinds.items() if kind == "relmf"][:1]
         statuses = {label: self.fits.status[self.fits.model == label] for label in [*named, self.baseline] if label}
-        found = [FailedModel(label, int((fits == "failed").sum()), len(fits)) for label, fits in statuses.items()]
+        found = [FailedModel(label, int((fits != "ok").sum()), len(fits)) for label, fits in statuses.items()]
         return [model for model in found if model.failed]
 
     @property
@@ -280,7 +274,7 @@ class BenchmarkResult(Result):
 
     @property
     def owed_to_tuning(self) -> list[Reversal]:
-        """The findings' pairs of models whose outcome differs at the best settings, at any point of the sweep."""
+        """The findings' pairs of models whose verdict differs at the best settings, at any point of the sweep."""
         if not (self.at_best and self.lead and (leader := self.leader(self.lead, "all"))):
             return []
         compared = [(each.model, each.baseline, gap) for each in self.comparisons for gap in each.gaps]
@@ -289,15 +283,16 @@ class BenchmarkResult(Result):
             Reversal(model, rival, tuned, best)
             for model, rival, tuned in compared
             for best in self.at_best.gaps(model, rival, self.lead)
-            if best.point == tuned.point and best.outcome != tuned.outcome
+            if best.point == tuned.point and best.verdict != tuned.verdict
         ]
         return list({(each.model, each.rival, each.tuned.point): each for each in found}.values())
 
     @property
     def leaders_by_point(self) -> dict[int, list[str]]:
-        """The models that have or share the best score at each point of the sweep."""
+        """The models that have or share the best score at each point of the sweep that has verdicts."""
         assert self.lead
         rows = self._contestants(self.run.tables["benchmark"], self.lead, "all")
+        rows = rows[~rows.point.isin(self.withheld)]
         best = rows[rows["mean"] == rows.groupby("point")["mean"].transform("first")]
         return {int(point): list(here.model.unique()) for point, here in best.groupby("point")}
 
@@ -323,13 +318,11 @@ class BenchmarkResult(Result):
             }
             for model, rival in permutations(labels, 2):
                 assert self.lead
-                outcomes = sorted(
-                    (along[gap.point], gap.corrected)
-                    for gap in self.gaps(model, rival, self.lead)
-                    if gap.point in along
+                verdicts = sorted(
+                    (along[gap.point], gap.verdict) for gap in self.gaps(model, rival, self.lead) if gap.point in along
                 )
-                behind = max((size for size, outcome in outcomes if outcome == Direction.WORSE), default=math.inf)
-                if ahead := [size for size, outcome in outcomes if outcome == Direction.BETTER and size > behind]:
+                behind = max((size for size, verdict in verdicts if verdict == Verdict.WORSE), default=math.inf)
+                if ahead := [size for size, verdict in verdicts if verdict == Verdict.BETTER and size > behind]:
                     found.append(Overtaking(key, model, rival, behind, ahead[0]))
         return found
 
@@ -363,30 +356,18 @@ class BenchmarkResult(Result):
         return rows.sort_values("mean", ascending=metric.metric.lower_is_better, kind="stable")
 
     def _comparison(self, model: str, baseline: str, metric: Reported) -> Comparison:
-        gaps = [gap for gap in self.gaps(model, baseline, metric) if math.isfinite(gap.low)]
-        outcomes = {gap.point: gap.outcome for gap in gaps}
-        dissent: dict[Reported, list[Direction]] = {}
-        for other in self.lead_weightings[1:]:
-            other_gaps = self.gaps(model, baseline, other)
-            clear = [gap for gap in other_gaps if gap.outcome != Direction.UNCLEAR]
-            if differing := [gap.outcome for gap in clear if gap.outcome != outcomes.get(gap.point)]:
-                dissent[other] = differing
+        gaps = [gap for gap in self.gaps(model, baseline, metric) if gap.verdict]
+        verdicts = {gap.point: gap.verdict for gap in gaps}
         fits = self.fits[(self.fits.model == model) & (self.fits.status != "failed")]
-        lost = fits[fits.point.map(outcomes) == Direction.WORSE].reindex(columns=["point", "propensity_log_rmse"])
+        lost = fits[fits.point.map(verdicts) == Verdict.WORSE].reindex(columns=["point", "propensity_log_rmse"])
         errors = lost.groupby("point").propensity_log_rmse.mean().dropna()
         given = list(dict.fromkeys(map(Privileges.of_row, fits.itertuples())))
         propensities = list(fits.propensity.unique())
         theirs = sorted(self.given[baseline])
-        return Comparison(model, baseline, metric, gaps, given, theirs, propensities, dissent, list(errors))
+        return Comparison(model, baseline, metric, gaps, given, theirs, propensities, list(errors))
 
 
-def _gap(row: Any, metric: Reported) -> Gap:
-    def outcome(p_value: float) -> Direction:
-        if not p_value < LEVEL:
-            return Direction.UNCLEAR
-        return Direction.BETTER if (row.difference < 0) == metric.metric.lower_is_better else Direction.WORSE
-
+def _gap(row: Any) -> Gap:
     # Runs of earlier versions lack the later columns.
-    outcomes = outcome(row.p_value), outcome(getattr(row, "p_holm", row.p_value))
     later = getattr(row, "heavy_weights", False), getattr(row, "win_share", math.nan)
-    return Gap(row.point, row.difference, row.ci_low, row.ci_high, *outcomes, *later)
+    return Gap(row.point, row.difference, row.ci_low, row.ci_high, Verdict(row.verdict), row.withheld, *later)

@@ -12,7 +12,9 @@ from testbed.core.costs import Cost, Size
 from testbed.core.errors import InputError
 from testbed.core.finished import Run, Tables
 from testbed.core.kinds import Distinct
-from testbed.metrics.names import ERRORS, Metric
+from testbed.estimators.needs import Needs
+from testbed.estimators.propensities import KnownPropensity
+from testbed.metrics.names import ERRORS, AnyMetric, Metric
 from testbed.models import WMF, ExpoMF, IPSPopularity, Model, NaiveMF, Popularity, Random, RelMF
 from testbed.models.selection import Rule
 from testbed.protocols.collection import JudgedOn
@@ -29,6 +31,8 @@ from testbed.studies.benchmark.model_error import error_tables
 from testbed.studies.benchmark.replication import fit
 from testbed.studies.benchmark.result import BenchmarkResult
 from testbed.studies.benchmark.shifts import with_trivial_rivals
+from testbed.studies.benchmark.withholding import without_faulty_weights, without_unsound_fits
+from testbed.studies.description.validity import fault_of_propensities
 from testbed.studies.tasks import Output, Task
 
 FAILED_FIT = {"status": "failed", "propensity": "", "privileges": "", "trials": 0, "chosen": "{}", "impressions": False}
@@ -73,6 +77,8 @@ class Benchmark(Scoring, Study):
                 self.select and self.select.needs().random_share and not source.dataset.collection.can_spare_random_rows
             ):
                 yield ("select",), NO_RANDOM_ROWS
+            elif self.select and (text := _why_not_weighted(self.select.needs(), source)):
+                yield ("select",), text
             if self.convention == "saito2020" and source.dataset.collection.judged_on != JudgedOn.TESTED_ITEMS:
                 yield ("convention",), "This convention ranks test items. Give `data.test`, or remove the key."
             if "gain" in self.model_fields_set and self.gain != (gain := source.dataset.collection.gain):
@@ -80,6 +86,7 @@ class Benchmark(Scoring, Study):
         for index, model in enumerate(self.models):
             if (
                 text := why_unusable(model, source)
+                or _why_not_weighted(model.needs(), source)
                 or why_no_scores(model, source, self)
                 or self._why_too_few(model, source)
             ):
@@ -117,7 +124,9 @@ class Benchmark(Scoring, Study):
         models = [*baselines, *self.models]
         if source.data.has_ratings and any(metric.measure in ERRORS for metric in self.named):
             models = with_trivial_rivals(models)
-        return self.model_copy(update={"models": models, "gain": source.dataset.collection.gain})
+        collection = source.dataset.collection
+        metrics = _with_dcg(self.metrics) if collection.is_judged_by_clicks else self.metrics
+        return self.model_copy(update={"models": models, "metrics": metrics, "gain": collection.gain})
 
     def tasks(self, source: Source, size: Size) -> Iterator[Task]:
         scoring = Scoring(**{name: getattr(self, name) for name in Scoring.model_fields})
@@ -144,6 +153,9 @@ class Benchmark(Scoring, Study):
     def summarise(cls, outputs: Outputs) -> Tables:
         tables = outputs.joined("benchmark_runs", "fits", "weight_tails")
         if "benchmark_runs" in tables:
+            tables["benchmark_runs"] = without_unsound_fits(tables["benchmark_runs"], tables["fits"])
+            if "protocol" in outputs.earlier:
+                tables["benchmark_runs"] = without_faulty_weights(tables["benchmark_runs"], outputs.earlier["protocol"])
             tables |= compare(tables["benchmark_runs"], tables["fits"], tables.pop("weight_tails", None), outputs)
             tables |= error_tables(tables["fits"], outputs)
             for searched in outputs.joined("runs_at_best").values():
@@ -153,3 +165,19 @@ class Benchmark(Scoring, Study):
     @classmethod
     def result(cls, run: Run) -> BenchmarkResult | None:
         return BenchmarkResult(run) if "fits" in run.tables else None
+
+
+def _why_not_weighted(needs: Needs, source: Source) -> str | None:
+    if source.data and isinstance(needs.propensity, KnownPropensity) and (fault := fault_of_propensities(source.data)):
+        return f"{source.data.train}: {fault}"
+    return None
+
+
+def _with_dcg(metrics: list[AnyMetric]) -> list[AnyMetric]:
+    """Held-out clicks cannot estimate the best order's DCG, so nDCG has no IPS form. DCG stands in for it."""
+    found = []
+    for metric in metrics:
+        if isinstance(metric, Metric) and metric.measure == "ndcg" and Metric("dcg", metric.k) not in metrics:
+            found.append(Metric("dcg", metric.k))
+        found.append(metric)
+    return found

@@ -2,20 +2,24 @@
 
 from dataclasses import dataclass, replace
 
-from testbed.estimators.propensities import KnownPropensity
 from testbed.protocols.collection import JudgedOn
 from testbed.protocols.dataset import Dataset
+from testbed.studies.description.validity import weights_are_logged, why_no_verdict
 
 
 @dataclass(frozen=True)
 class ProtocolNote:
-    """`propensity` names the θ that weights held-out clicks, if those are the test. `caption` says on what."""
+    """`propensity` names the θ that weights held-out clicks, if those are the test. `caption` says on what.
+
+    `no_verdict` says why these data cannot show which model is better, if they cannot.
+    """
 
     note: str
     propensity: str = ""
     estimated: bool = False
     caption: str = ""
     trained_on: str = "clicks"
+    no_verdict: str = ""
 
 
 CAPTIONS = {
@@ -33,6 +37,11 @@ def protocol_note(dataset: Dataset) -> ProtocolNote:
     data = dataset.options
     found = _how_judged(dataset)
     caption = CAPTIONS[dataset.collection.judged_on]
+    no_verdict = why_no_verdict(dataset)
+    if no_verdict and dataset.collection.judged_on == JudgedOn.TESTED_ITEMS:
+        caption = "each user's test items"
+    if found.estimated:
+        caption += ", with θ guessed"
     if data.test and data.keep_repeated:
         caption += ", with those that repeat a training pair"
     note = found.note
@@ -43,14 +52,14 @@ def protocol_note(dataset: Dataset) -> ProtocolNote:
         )
     elif data.has_ratings:
         note += " A rated cell counts as shown, with an outcome of 0 or 1."
-    return replace(found, note=note, caption=caption, trained_on=data.feedback)
+    return replace(found, note=note, caption=caption, trained_on=data.feedback, no_verdict=no_verdict)
 
 
 def _how_judged(dataset: Dataset) -> ProtocolNote:
     data = dataset.options
     judged_on = dataset.collection.judged_on
     if judged_on == JudgedOn.TESTED_ITEMS:
-        return ProtocolNote("Each user's test items are ranked. They are taken to have been exposed at random.")
+        return ProtocolNote("Each user's test items are ranked.")
     if dataset.complete:
         return ProtocolNote(f"The test is complete, so it needs no weights. {dataset.complete.note}")
     if judged_on == JudgedOn.LAST_REQUESTS:
@@ -68,15 +77,14 @@ def _how_judged(dataset: Dataset) -> ProtocolNote:
             f"{held} {rows if data.needs_times else 'random slates are held out, and'} ranked for each user. An item's "
             "gain is its click rate there, whatever its position. Pairs that also occur in training are kept."
         )
-    is_known = isinstance(data.propensity, KnownPropensity) and bool(dataset.test_theta or dataset.observed.theta)
+    is_known = weights_are_logged(dataset)
     theta = data.propensity.name
     if theta in ("auto", "true"):
         theta = "logged" if is_known else "popularity"
     if judged_on == JudgedOn.HELD_OUT_REQUESTS:
         note = (
             f"{held} requests are held out, and all items are ranked. Each metric comes naive, IPS-weighted and "
-            f"self-normalised (snips), with {theta} propensities. IPS weights a click by 1/θ over the user's requests, "
-            "and counts nothing for items that the policy never shows."
+            f"self-normalised (snips), with {theta} propensities. IPS weights a click by 1/θ over the user's requests."
         )
         return ProtocolNote(note, theta, estimated=not is_known)
     if judged_on == JudgedOn.OTHER_CLICKS:
@@ -94,7 +102,7 @@ def _how_judged(dataset: Dataset) -> ProtocolNote:
     note = (
         f"{clicks} held out, and all items that a user did not click in training are ranked. Held-out clicks share "
         f"the log's exposure bias, so each metric comes naive, IPS-weighted and self-normalised (snips), with {theta} "
-        f"propensities; MAP has no weighted form. IPS DCG weights a click by {weight}. IPS recall estimates pooled "
-        "recall: all users' hits over all their relevant items. Both are only as good as the propensities."
+        f"propensities; MAP has no weighted form, and nDCG no IPS form. IPS DCG weights a click by {weight}. "
+        "IPS recall estimates pooled recall: all users' hits over all their relevant items."
     )
     return ProtocolNote(note, theta, estimated=not is_known)

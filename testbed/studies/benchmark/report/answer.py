@@ -1,18 +1,18 @@
 """The sentences that open the report of a benchmark."""
 
-import math
 from collections.abc import Iterator
 
+from testbed.core.differences import Verdict
 from testbed.display.conditions import by_condition, where
 from testbed.display.numbers import fixed, metric_title
 from testbed.display.words import failed_in_words, given_in_words, some_of
 from testbed.metrics.names import OF_ORDER
-from testbed.studies.benchmark.conclusions import Comparison, Direction, Headroom, Leader, Limit
+from testbed.studies.benchmark.conclusions import Comparison, Headroom, Leader, Limit
 from testbed.studies.benchmark.report.names import shift_share
 from testbed.studies.benchmark.result import BenchmarkResult
 from testbed.studies.benchmark.without_factors import NEGLIGIBLE
 
-HOW = {Direction.BETTER: "better", Direction.WORSE: "worse", Direction.UNCLEAR: "not clearly differently"}
+HOW = {Verdict.BETTER: "better", Verdict.WORSE: "worse", Verdict.UNCLEAR: "not clearly differently"}
 
 
 def sentences(result: BenchmarkResult) -> Iterator[str]:
@@ -26,10 +26,6 @@ def sentences(result: BenchmarkResult) -> Iterator[str]:
         is_alone = result.run.swept and not leader.rivals and len(result.scores_by_point(leader.model)) > 1
         said.append(_along_the_sweep(result, leader) if is_alone else _leader(result, leader, verb))
     said += [_ceiling(result, room) for room in result.headrooms[:1] if room.limit != Limit.PASSED]
-    if said and result.lead.weighting == "naive":
-        said[0] += ", though that score is not corrected for exposure"
-    elif said and result.lead.weighting and result.protocol.get("estimated"):
-        said[0] += ", though that score rests on a guess at exposure, and favours models that make the same guess"
     credited = [model for each in result.comparisons[:1] for model in (each.model, each.baseline)]
     if said and (idle := _idle_factors(result, credited or ([leader.model] if leader else []))):
         said.insert(1, idle)
@@ -68,14 +64,14 @@ def _comparison(result: BenchmarkResult, found: Comparison, verb: str) -> str:
         rival += f" given {given_in_words(found.baseline_given)}"
     trained_on = dict.fromkeys(run.tables.get("protocol", {}).get("trained_on", ["clicks"]))
     opening = f"Trained on {' or '.join(trained_on)}, {name} {verb}"
-    outcomes = {gap.point: gap.outcome for gap in found.gaps}
-    if len(set(outcomes.values())) > 1:
-        how = {point: HOW[outcome] for point, outcome in outcomes.items()}
+    verdicts = {gap.point: gap.verdict for gap in found.gaps}
+    if len(set(verdicts.values())) > 1:
+        how = {point: HOW[verdict] for point, verdict in verdicts.items()}
         return f"Against {rival} by {metric}, {name} {verb} {by_condition(run, how)}"
-    (outcome,) = set(outcomes.values())
-    text = f"{opening} {'neither clearly better nor worse' if outcome == Direction.UNCLEAR else outcome} than {rival}"
+    (verdict,) = set(verdicts.values())
+    text = f"{opening} {'neither clearly better nor worse' if verdict == Verdict.UNCLEAR else verdict} than {rival}"
     if len(run.points) > 1:
-        return f"{text} {where(run, outcomes)}, by {metric}"
+        return f"{text} {where(run, verdicts)}, by {metric}"
     ours, theirs = (result.score(label, found.metric) for label in (found.model, found.baseline))
     return f"{text} ({metric} {fixed(ours)} against {fixed(theirs)})"
 
@@ -104,9 +100,10 @@ def _leader(result: BenchmarkResult, leader: Leader, verb: str) -> str:
         name += f", given {given_in_words([leader.given])},"
     if not leader.rivals:
         return f"{name} scores {score}{run.where('benchmark')}"
-    text = f"Of {len(leader.rivals) + 1} models{run.where('benchmark')}, {name} {verb} best ({score})"
-    if any(math.isnan(gap.low) for gap in leader.rivals.values()):
-        return f"{text}, but one replication cannot show whether that is chance"
+    models = f"{len(leader.rivals) + 1} models{run.where('benchmark')}"
+    if leader.withheld:
+        return f"None of the {models} is named the winner: {leader.withheld.removesuffix('.')}"
     if level := leader.level_with:
-        return f"{text}, but not clearly better than {some_of([run.title(label) for label in level])}"
-    return text
+        others = some_of([run.title(label) for label in level])
+        return f"Of {models}, {name} has the best mean ({score}), but is not clearly better than {others}"
+    return f"Of {models}, {name} {verb} best ({score})"

@@ -5,14 +5,15 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from testbed.core.differences import Verdict
 from testbed.core.finished import Run, value_text
 from testbed.display.blocks import Finding
 from testbed.display.conditions import by_condition, where
 from testbed.display.numbers import count, fixed, listing, metric_title, number, number_range, with_margin
 from testbed.display.words import some_of
-from testbed.metrics.names import BY_GAIN
+from testbed.metrics.names import BY_GAIN, ERRORS
 from testbed.studies.benchmark.conclusions import Comparison, Headroom, IdleFactors, Leader, Limit
-from testbed.studies.benchmark.report.names import GAINS, shift_share, slice_titles, span
+from testbed.studies.benchmark.report.names import GAINS, VERDICTS, gap_in_words, shift_share, slice_titles, span
 from testbed.studies.benchmark.result import NEAR_CEILING, BenchmarkResult
 from testbed.studies.benchmark.without_factors import NEGLIGIBLE
 
@@ -24,28 +25,31 @@ LIMITS = {
     Limit.UNCLEAR: "",
 }
 IMPUTATIONS: dict[str | None, str] = {
-    "same_draw": "was fitted on the same draw, so its loss is no longer unbiased",
-    "another_draw": "was fitted on a second draw, so that model had twice the data of the others",
+    "same_draw": "the same draw, which biases its loss",
+    "another_draw": "a second draw, so that model had twice the data",
 }
-HOLM = "A model is called best only if it beats every other after Holm's correction."
+HOLM = "Every verdict allows for the number of comparisons, by Holm's correction. Intervals do not."
 
 
 def model_findings(result: BenchmarkResult) -> Iterator[Finding]:
     run = result.run
     for label, fits in result.fits.groupby("model", sort=False):
         if diverged := int((fits.status == "diverged").sum()):
-            text = f"{diverged} of {count(len(fits), 'fit')} diverged; their scores are included."
-            yield Finding(run.title(str(label)), text, "problem")
+            text = f"{diverged} of {count(len(fits), 'fit')} diverged."
+            yield Finding(run.title(str(label)), f"{text} Raise its `l2`, or let it be tuned.", "problem")
         if unconverged := int((fits.status == "unconverged").sum()):
-            text = f"its two chains disagree in {unconverged} of {count(len(fits), 'fit')}, so it may be too low there."
+            text = f"its two chains disagree in {unconverged} of {count(len(fits), 'fit')}."
             yield Finding(run.title(str(label)), f"{text} Raise its `steps`.", "inconclusive")
     if (lead := result.lead) is None:
         return
+    for cause in dict.fromkeys(result.withheld.values()):
+        place = where(run, [point for point, own in result.withheld.items() if own == cause])
+        yield Finding(f"No verdict {place}".strip(), cause, "inconclusive", background=not run.swept)
     for each in result.comparisons:
         subject = f"{run.title(each.model)} against {run.title(each.baseline)}"
         yield Finding(subject, " ".join(_comparison_sentences(run, each)), value=each)
     for part, words in slice_titles(result).items():
-        if leader := result.leader(lead, part):
+        if (leader := result.leader(lead, part)) and not leader.withheld:
             yield Finding(
                 f"{metric_title(lead)}, {words}{run.where('benchmark')}",
                 _leader_text(run, leader),
@@ -53,7 +57,7 @@ def model_findings(result: BenchmarkResult) -> Iterator[Finding]:
                 background=True,
             )
     for shift in result.shift_shares:
-        rest = f"{shift.rest.outcome}, {fixed(shift.rest.difference, True)} ({span(shift.rest)})"
+        rest = f"{VERDICTS[shift.rest.verdict]}, {fixed(shift.rest.difference, True)} ({span(shift.rest)})"
         text = f"{shift_share(run, shift)}{run.where('benchmark')}. Against {run.title(shift.shifted)}: {rest}."
         yield Finding(f"The trivial explanation for {run.title(shift.model)}", text, value=shift)
     for idle in result.idle_factors:
@@ -66,9 +70,6 @@ def model_findings(result: BenchmarkResult) -> Iterator[Finding]:
         text = "no model here saw just what it saw, so it caps none. Change its `impressions`."
         yield Finding(run.title(label), text, "inconclusive")
     yield from _across_settings(result)
-    if others := result.dissenting_leaders:
-        picks = listing(f"{metric_title(other.metric)} puts {run.title(other.model)} first" for other in others)
-        yield Finding("The weightings disagree", f"{picks}. Only IPS removes the exposure bias.", "inconclusive")
     if result.at_best:
         yield _tuning_finding(result)
     if not result.protocol:
@@ -86,19 +87,6 @@ def model_findings(result: BenchmarkResult) -> Iterator[Finding]:
         yield Finding(
             "Scope of the model findings", f"an item is scored by {GAINS[result.gain]}. {scope}", background=True
         )
-    elif lead.weighting == "naive":
-        yield Finding(
-            "Not corrected for exposure",
-            f"{metric_title(lead.metric)} has no IPS form. Add dcg@k or recall@k.",
-            "inconclusive",
-        )
-    elif lead.weighting and result.protocol.get("estimated"):
-        text = (
-            f"the IPS metrics use the {result.protocol['propensity']} estimate of θ, so these comparisons only "
-            "restate that estimate: they favour models that assume it, right or wrong. Logged propensities or a "
-            "randomly exposed test set would decide."
-        )
-        yield Finding("Estimated propensities", text, "inconclusive")
 
 
 def _across_settings(result: BenchmarkResult) -> Iterator[Finding]:
@@ -123,40 +111,12 @@ def _across_settings(result: BenchmarkResult) -> Iterator[Finding]:
         yield Finding(f"{run.title(each.model)} overtakes {run.title(each.rival)}", text, value=each)
 
 
-def model_warnings(result: BenchmarkResult) -> Iterator[str]:
-    run = result.run
+def own_metric_warnings(result: BenchmarkResult) -> Iterator[str]:
     if result.scores.empty:
         return
-    rows = run.tables["benchmark"]
-    yield from _own_metric_warnings(result)
-    on_worlds = [point["scenario"] for point in run.points if "world" in point["scenario"]]
-    listed = [model for scenario in on_worlds for model in scenario.get("benchmark", {}).get("models", [])]
-    one_file = [model for model in listed if model["kind"] == "scores" and isinstance(model["path"], str)]
-    for label in dict.fromkeys(model.get("label", "scores") for model in one_file):
-        yield (
-            f"The scores of '{label}' are judged on a new draw of clicks. If they were fitted to another draw, the "
-            "clicks that they saw are now candidates, which inflates their metrics. For a fair comparison, make the "
-            "model a plug-in, or score each draw that `testbed export` writes."
-        )
-    for label, model in run.parts("benchmark", "models").items():
-        imputed_from = model.get("estimator", {}).get("imputed_from") if model["kind"] == "mf" else None
-        if caution := IMPUTATIONS.get(imputed_from):
-            yield f"The imputation of '{label}' {caution}. `imputed_from: cross_fit` avoids that."
-    if "heavy_weights" in rows and len(heavy := rows[rows.heavy_weights & (rows["slice"] == "all")]):
-        yield (
-            f"Heavy weights: {listing(metric_title(result.named_metrics[name]) for name in heavy.metric.unique())} of "
-            f"{listing(map(run.title, heavy.model.unique()))} may rest on rarely exposed items with few held-out "
-            "clicks or none. The mean can be far off, and the interval is widened to allow for that."
-        )
-    data = result.scenario.get("data")
-    if data and "test" not in data and "estimated" not in result.protocol:
-        yield "An earlier version stored this run, and its IPS metrics have a biased weight. Run the scenario again."
-
-
-def _own_metric_warnings(result: BenchmarkResult) -> Iterator[str]:
-    rows = result.run.tables["benchmark"]
+    rows = result.run.tables["benchmark"].query("failed == 0 and diverged == 0")
     for name, metric in result.named_metrics.items():
-        lacking = rows[(rows.metric == name) & (rows["slice"] == "all") & rows["mean"].isna() & (rows.failed == 0)]
+        lacking = rows[(rows.metric == name) & (rows["slice"] == "all") & rows["mean"].isna()]
         if metric.metric.measure == "own" and len(lacking):
             models = some_of([result.run.title(label) for label in lacking.model.unique()])
             yield f"The metric '{name}' has no value for {models}: {lacking.note.iloc[0]}. Make it return a number."
@@ -168,7 +128,7 @@ def _tuning_finding(result: BenchmarkResult) -> Finding:
     changes = []
     for each in result.owed_to_tuning[:CHANGES_NAMED]:
         place = f" at {run.setting(each.tuned.point)}" if run.swept else ""
-        before, after = (f"{gap.outcome} ({fixed(gap.difference, True)})" for gap in (each.tuned, each.at_best))
+        before, after = map(gap_in_words, (each.tuned, each.at_best))
         changes.append(
             f"{run.title(each.model)} against {run.title(each.rival)}{place} would go from {before} to {after}"
         )
@@ -211,10 +171,8 @@ def _leader_text(run: Run, leader: Leader) -> str:
     if not leader.rivals:
         return f"{name} scores {score}."
     runner_up, gap = next(iter(leader.rivals.items()))
-    if np.isnan(gap.low):
-        return f"{name} scores best ({score}), but one replication cannot show whether that is chance."
     if level := [run.title(label) for label in leader.level_with]:
-        return f"{name} scores best ({score}), with no clear difference from {some_of(level)}."
+        return f"{name} has the best mean ({score}), with no clear difference from {some_of(level)}."
     margin = with_margin(abs(gap.difference), max(gap.high - gap.difference, gap.difference - gap.low))
     return f"{name} is best ({score}), ahead of {run.title(runner_up)} by {margin}."
 
@@ -224,12 +182,15 @@ def _comparison_sentences(run: Run, comparison: Comparison) -> Iterator[str]:
     metric = metric_title(comparison.metric)
     name = run.title(comparison.model)
     if len(run.points) == 1:
-        yield f"{gaps[0].outcome} in {metric}, {fixed(gaps[0].difference, True)} (95% interval {span(gaps[0])})."
+        (gap,) = gaps
+        yield f"{VERDICTS[gap.verdict]} in {metric}, {fixed(gap.difference, True)} (95% interval {span(gap)})."
+        if gap.verdict == Verdict.UNCLEAR and not gap.low <= 0 <= gap.high:
+            yield "Among this many comparisons, that can be chance."
         if run.worlds > 1:
-            yield f"It is ahead in {number(gaps[0].win_share * run.worlds)} of {run.worlds} worlds."
+            yield f"It is ahead in {number(gap.win_share * run.worlds)} of {run.worlds} worlds."
     else:
         low, high = (fixed(extreme(gap.difference for gap in gaps), True) for extreme in (min, max))
-        yield f"{by_condition(run, {gap.point: gap.outcome for gap in gaps})} ({metric} {low} to {high})."
+        yield f"{by_condition(run, {gap.point: VERDICTS[gap.verdict] for gap in gaps})} ({metric} {low} to {high})."
     ours, theirs = (
         " or the ".join(filter(None, privileges)) for privileges in (comparison.given, comparison.baseline_given)
     )
@@ -248,12 +209,6 @@ def _comparison_sentences(run: Run, comparison: Comparison) -> Iterator[str]:
     if errors := comparison.propensity_errors:
         factors = number_range(np.exp(errors), 2)
         yield f"Where it lost, its θ was typically off by a factor of {factors} (root mean square of the log)."
-    if comparison.dissent:
-        views = listing(
-            f"{metric_title(other)} says {' or '.join(dict.fromkeys(outcomes))}"
-            for other, outcomes in comparison.dissent.items()
-        )
-        yield f"The weightings disagree: {views}."
 
 
 def protocol_text(result: BenchmarkResult) -> str:
@@ -263,19 +218,22 @@ def protocol_text(result: BenchmarkResult) -> str:
         sentences = [str(result.protocol.get("note", ""))]
     else:
         sentences = [f"Each user's unclicked items are ranked, and an item is scored by {GAINS[result.gain]}."]
-    if any(each.weighting == "ips" and each.metric.measure == "ndcg" for each in result.metrics):
-        sentences.append(
-            "IPS nDCG is IPS DCG over a constant that all models share: it orders them alike, but held-out clicks are "
-            "too few to show the best order's DCG, so its level is no estimate of the true nDCG."
-        )
+    for label, model in result.run.parts("benchmark", "models").items():
+        imputed_from = model.get("estimator", {}).get("imputed_from") if model["kind"] == "mf" else None
+        if draw := IMPUTATIONS.get(imputed_from):
+            sentences.append(f"The imputation of '{label}' was fitted on {draw}.")
     if result.protocol and any(each.random_sample for given in result.given.values() for each in given):
         sentences.append(
             "The sample that some models are given is drawn anew in each fit, and no model is scored on it."
         )
     if any(each.metric.measure in ("auc", "pooled_auc") for each in result.metrics):
         sentences.append("AUC is a mean over users, and pooled AUC compares the cells of all users.")
-    if not result.protocol and any(each.metric.measure in ("mse", "mae") for each in result.metrics):
-        sentences.append("MSE and MAE leave out the clicked cells, and so favour predictions that are too low.")
+    if (
+        not result.protocol
+        and result.gain == "realised"
+        and any(each.metric.measure in ERRORS for each in result.metrics)
+    ):
+        sentences.append("Errors of prediction are against that gain too, on the unclicked cells.")
     if options["convention"] == "saito2020":
         sentences.append(
             "Metrics follow the convention saito2020: gain 0.001 + 0.999·R, DCG and MAP not normalised, no discount at "

@@ -1,5 +1,6 @@
 """How the report names slices, gains and models."""
 
+from testbed.core.differences import Verdict
 from testbed.core.finished import Run
 from testbed.display.marks import marked, marks_key
 from testbed.display.numbers import fixed, metric_title
@@ -7,6 +8,7 @@ from testbed.studies.benchmark.conclusions import Gap, ShiftShare
 from testbed.studies.benchmark.result import BenchmarkResult
 
 SLICE_TITLES = {"all": "all items", "rare": "rare items"}
+VERDICTS = {Verdict.BETTER: "better", Verdict.WORSE: "worse", Verdict.UNCLEAR: "no clear difference"}
 GAINS = {
     "fresh": "the fresh gain: its relevance γ, as if relevance were drawn anew when the item is recommended",
     "realised": "the realised gain: the chance that it is relevant, given that the user did not click it",
@@ -36,6 +38,10 @@ def privileges_note(result: BenchmarkResult) -> str:
 
 def span(gap: Gap) -> str:
     return f"{fixed(gap.low, True)} to {fixed(gap.high, True)}"
+
+
+def gap_in_words(gap: Gap) -> str:
+    return f"{VERDICTS.get(gap.verdict, 'no verdict')} ({fixed(gap.difference, True)})"
 
 
 def shift_share(run: Run, shift: ShiftShare) -> str:

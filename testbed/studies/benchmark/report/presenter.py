@@ -27,7 +27,7 @@ class BenchmarkPresenter(Presenter[BenchmarkResult]):
         return answer.sentences(self.result)
 
     def warnings(self) -> Iterator[str]:
-        yield from findings.model_warnings(self.result)
+        yield from findings.own_metric_warnings(self.result)
 
     def findings(self) -> Iterator[Finding]:
         return findings.model_findings(self.result)

@@ -9,17 +9,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from testbed.core.differences import Verdict
 from testbed.core.finished import Run, value_text
 from testbed.display.blocks import Table
 from testbed.display.numbers import fixed, listing, metric_title, number_range, sentences_if, with_margin
-from testbed.studies.benchmark.conclusions import Direction
 from testbed.studies.benchmark.report.names import judged_on, model_name, privileges_note, slice_titles, span
 from testbed.studies.benchmark.result import BenchmarkResult
 
 METRICS_PER_TABLE = 5
 SETTINGS_PER_TABLE = 4
 SETTING_TABLES = 10
-MARKS = {Direction.BETTER: "△", Direction.WORSE: "▽"}
+MARKS = {Verdict.BETTER: "△", Verdict.WORSE: "▽"}
 HEAVY = "‡ The interval allows for heavily weighted clicks that are too rare to have been drawn."
 
 
@@ -56,7 +56,7 @@ def score_tables(result: BenchmarkResult, part: str) -> Iterator[Table]:
         if "heavy_weights" in shown and shown.heavy_weights.any():
             caption += f" {HEAVY}"
         if reasons := [note for note in shown[shown["mean"].isna()].note.unique() if note]:
-            caption += f" – No value: {'; '.join(reasons)}."
+            caption += f" – No value: {'; '.join(reason.removesuffix('.') for reason in reasons)}."
         name = f"models_{part}" + (f"_{start // width + 1}" if start else "")
         table = Table(name, caption, ["Model", *titles], body)
         yield _emphasised(result, table, shown, [metric_rows for _, metric_rows in shown.groupby("metric", sort=False)])
@@ -99,15 +99,16 @@ def _emphasised(result: BenchmarkResult, table: Table, rows: pd.DataFrame, colum
     for column, column_rows in enumerate(columns, 1):
         first = column_rows.iloc[0]
         metric = result.named_metrics[column_rows.metric.iloc[0]]
-        best = result.best(column_rows, metric)
-        bold |= {(labels.index(label), column) for label in best}
-        for baseline in [result.baseline] if result.baseline else best[:1]:
-            outcomes = result.against(baseline, first.point, metric, first["slice"])
-            marks |= {(labels.index(label), column): MARKS[each] for label, each in outcomes.items() if each in MARKS}
-    rival = result.run.title(result.baseline) if result.baseline else "the best"
+        best, beats_all = result.best(column_rows, metric)
+        if best and beats_all:
+            bold.add((labels.index(best), column))
+        if baseline := result.baseline or best:
+            verdicts = result.against(baseline, first.point, metric, first["slice"])
+            marks |= {(labels.index(label), column): MARKS[each] for label, each in verdicts.items() if each in MARKS}
+    rival = result.run.title(result.baseline) if result.baseline else "the best mean"
     yardsticks = any(each.is_reference for given in result.given.values() for each in given)
     notes = {
-        "Bold: the best, apart from those marked **." if yardsticks else "Bold: the best.": bold,
+        f"Bold: clearly better than every other{', apart from those marked **' if yardsticks else ''}.": bold,
         f"△ ▽: clearly better or worse than {rival}, by a paired test with Holm's correction.": marks,
     }
     return replace(table, bold=bold, marks=marks, key=sentences_if(notes))
@@ -115,7 +116,7 @@ def _emphasised(result: BenchmarkResult, table: Table, rows: pd.DataFrame, colum
 
 def difference_table(result: BenchmarkResult) -> Table | None:
     run = result.run
-    if result.lead is None or (best := result.leader(result.lead, "all")) is None or not best.rivals:
+    if result.lead is None or (best := result.leader(result.lead, "all")) is None or not best.rivals or best.withheld:
         return None
     body = []
     for label in best.rivals:
@@ -124,11 +125,11 @@ def difference_table(result: BenchmarkResult) -> Table | None:
             gap = result.gap(label, best.model, best.metric, part)
             cells.append("–" if gap is None else fixed(gap.difference, True))
             if gap and np.isfinite(gap.low):
-                cells[-1] += f" ({span(gap)})"
+                cells[-1] += f" ({span(gap)}) {MARKS.get(gap.verdict, '')}".rstrip()
         body.append(cells)
     caption = (
         f"Paired differences in {metric_title(best.metric)} from {run.title(best.model)}{run.where('benchmark')}, "
-        "with 95% intervals that are not corrected for multiple comparisons. differences.csv has every pair."
+        "with 95% intervals. △ ▽: clearly better or worse, after Holm's correction. differences.csv has every pair."
     )
     return Table("differences", caption, ["Model", *map(str.capitalize, slice_titles(result).values())], body)
 
