@@ -17,6 +17,7 @@ from testbed.runs.ownership import CURE, Ownership, digest
 from testbed.runs.redaction import by_name, with_inputs_by_name
 from testbed.runs.store import write_through
 from testbed.studies.registry import large_tables
+from testbed.studies.stored_runs import with_verdicts
 
 RUN_FORMAT = 1
 
@@ -103,8 +104,9 @@ class RunFolder:
                         large[name] = SpooledTable(stream)
                     else:
                         tables[name] = pd.read_parquet(stream)
-        # Earlier releases stored absolute paths.
-        return with_inputs_by_name(Run(tables, manifest, large), by_name(manifest["inputs"], manifest["scenario"]))
+        # Earlier releases stored no verdicts, and absolute paths.
+        run = with_verdicts(Run(tables, manifest, large))
+        return with_inputs_by_name(run, by_name(manifest["inputs"], manifest["scenario"]))
 
     def _damaged(self) -> InputError:
         if not self.tasks.is_dir():
