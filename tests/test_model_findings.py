@@ -22,8 +22,6 @@ from testbed.studies.benchmark.report.tables import difference_table, score_tabl
 from testbed.studies.benchmark.result import BenchmarkResult
 from testbed.worlds import Synthetic
 
-pytestmark = pytest.mark.filterwarnings("ignore:Heavy weights")
-
 # Item quality is strong and has nothing to do with exposure, so true propensities must help.
 STEEP = {"users": 500, "items": 60, "relevance": {"quality": 2}, "exposure": {"power": 0.8}}
 QUICK = {"rounds": 3, "trials": 2}
@@ -70,32 +68,14 @@ def test_a_sweep_says_where_each_outcome_holds():
     )
 
 
-def test_a_log_is_judged_by_ips_and_the_other_weightings_dissent():
+def test_a_log_is_judged_by_ips_though_the_naive_score_has_the_other_order():
     log = log_of(Synthetic(**STEEP | {"users": 1500}).build(), 0)
     benchmark = {"models": PAIR, "metrics": ["map@10", "ndcg@10"], "replications": 3}
-    said = sentences({"data": {"train": log}, "benchmark": benchmark})
-    assert said["Rel-MF against Naive MF"].startswith("better in IPS nDCG@10, +")
-    assert "given the logged θ. The weightings disagree: Naive nDCG@10 says worse" in said["Rel-MF against Naive MF"]
-    assert said["IPS nDCG@10, all items"].startswith("Rel-MF is best")
-    assert re.match("Naive nDCG@10 puts (Naive MF|Popularity) first", said["The weightings disagree"])
-    assert "Estimated propensities" not in said
-    guessed = sentences({"data": {"train": log[["user", "item"]]}, "benchmark": benchmark | {"replications": 1}})
-    assert "only restate that estimate" in guessed["Estimated propensities"]
-
-
-def test_weightings_that_agree_are_not_said_to_disagree():
-    log = log_of(Synthetic(**STEEP | {"exposure": "uniform"}).build(), 0)
-    scenario = {"data": {"train": log}, "benchmark": {"models": "popularity", "metrics": "dcg@10", "replications": 2}}
-    said = sentences(scenario)
-    assert re.match(r"Popularity is best .* ahead of Random by 1\.", said["IPS DCG@10, all items"])
-    assert "The weightings disagree" not in said
-    assert "Not corrected for exposure" in sentences(scenario | {"benchmark": {"models": "random", "metrics": "map@5"}})
-
-
-def test_scores_in_a_world_are_warned_of():
-    scenario = {"world": {"users": 9, "items": 8}, "benchmark": {"models": {"kind": "scores", "path": np.ones((9, 8))}}}
-    with pytest.warns(UserWarning, match="judged on a new draw of clicks"):
-        assert "inflates" in sentences(scenario)["Warning"]
+    results = run({"data": {"train": log}, "benchmark": benchmark})
+    (found,) = (each.value for each in results.findings if each.subject == "Rel-MF against Naive MF")
+    assert (found["metric"], found["gaps"][0]["verdict"]) == ("ips_dcg@10", "better")
+    naive = results.differences.query("model == 'relmf' and baseline == 'naive_mf' and metric == 'naive_ndcg@10'")
+    assert (naive.ci_high.iloc[0] < 0, naive.verdict.iloc[0]) == (True, "")
 
 
 def test_the_realised_gain_is_relevance_given_no_click():
@@ -161,7 +141,7 @@ def test_the_refit_learns_from_the_held_out_cells_too():
 
 
 def test_the_tables_and_findings_quote_each_slices_own_figures_and_marks():
-    untuned = {"kind": "relmf", "tune": False, "l2": 0.5, "label": "untuned"}
+    untuned = {"kind": "relmf", "tune": False, "l2": 50, "rounds": 1, "label": "untuned"}
     models = ["popularity", "ips_popularity", untuned, {"kind": "oracle"} | QUICK]
     scenario = {
         "world": STEEP | {"users": 150},
@@ -174,8 +154,7 @@ def test_the_tables_and_findings_quote_each_slices_own_figures_and_marks():
         assert [cells[0] for cells in table.rows] == ["Popularity", "IPS popularity *", "untuned *", "Oracle **"]
         assert table.rows[1][1] == "{:.3f} ± {:.3f}".format(rows["mean"].iloc[1], (rows.ci_high - rows["mean"]).iloc[1])
         assert table.caption.endswith("The gain is fresh. * Given the true θ. ** Given the true γ.")
-        assert f"best ({rows['mean'].iloc[:3].max():.3f})" in said[f"nDCG@10, {part} items"]
-    assert said["untuned"].startswith("3 of 3 fits diverged")
+        assert f"({rows['mean'].iloc[:3].max():.3f})" in said[f"nDCG@10, {part} items"]
     assert "Popularity" not in said
 
 

@@ -30,7 +30,8 @@ def without_unsound_fits(runs: pd.DataFrame, fits: pd.DataFrame) -> pd.DataFrame
 def without_faulty_weights(runs: pd.DataFrame, protocols: pd.DataFrame) -> pd.DataFrame:
     """Where logged propensities cannot weight the held-out clicks, there is no weighted score."""
     logged = protocols[(protocols.propensity != "") & ~protocols.estimated]
-    causes = runs.point.map(logged.set_index("point").no_verdict).fillna("")
+    by_point = dict(zip(logged.point, logged.no_verdict, strict=True))
+    causes = runs.point.map(lambda point: by_point.get(point, ""))
     return _emptied(runs, runs.metric.str.match("(ips|snips)_") & (causes != ""), causes)
 
 
