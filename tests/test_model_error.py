@@ -119,10 +119,11 @@ class Scattered(Model):
 
 
 @pytest.mark.parametrize(("spread", "replications", "rough"), [(0.5, 2, False), (6, 2, True), (3, 60, False)])
-def test_a_split_of_the_log_loss_is_marked_where_it_is_far_off(spread, replications, rough):
+def test_a_split_of_the_log_loss_is_right_or_withheld(spread, replications, rough):
     benchmark = {"models": Scattered(spread=spread), "replications": replications, "metrics": "log_loss"}
     results = run({"world": WORLD, "benchmark": benchmark})
     row = results.model_error.query("loss == 'log' and slice == 'all'").iloc[0]
-    assert row.rough == (abs(row.bias) > 0.2 * row.error) == rough
+    assert row.rough == rough and row.error > 0
+    assert np.isnan(row.bias) if rough else abs(row.bias) < 0.2 * row.error
     tables = [block for block in error_section(BenchmarkResult(results._run)) if isinstance(block, Table)]
-    assert ["can be far off" in table.caption for table in tables] == [False, rough]
+    assert [table.rows[0][1] == "–" for table in tables] == [False, rough]

@@ -63,6 +63,7 @@ def error_tables(fits: pd.DataFrame, outputs: Outputs) -> Tables:
     for part in PARTS:
         table[f"{part}_se"] = groups[part].sem().where(groups.size() > 1, table[f"{part}_se"])
     table["rough"] = table.rough > 0
+    table.loc[table.rough, ["bias", "variance", "bias_se", "variance_se"]] = np.nan
     curves = pd.concat(predicted).groupby(["point", "model", "slice", "bin"], sort=False).mean()
     return {"model_error": table.reset_index(), "predicted_relevance": curves.reset_index()}
 

@@ -17,14 +17,12 @@ from testbed.studies.benchmark.report.names import model_name, privileges_note
 from testbed.studies.benchmark.result import BenchmarkResult
 
 SLICES = {"all": "All items", "head": "Head: the most clicked fifth", "tail": "Tail: the other items"}
+SPLIT = ("bias", "variance")
 INTRODUCTION = (
     "Fitted again on new clicks, a model gives other predictions. Its error against γ is the error of their average, "
     "the bias, plus their scatter around that average, the variance. WMF and ExpoMF are judged on their raw scores."
 )
-ROUGH = (
-    "† Its fits scatter so widely that with these few replications the split into bias and variance can be far off. "
-    "The error is right. Raise `replications`."
-)
+ROUGH = "– The fits scatter too widely for these few replications to split their error. Raise `replications`."
 
 
 def error_section(result: BenchmarkResult) -> Iterator[Element]:
@@ -41,8 +39,9 @@ def error_section(result: BenchmarkResult) -> Iterator[Element]:
     for loss, loss_rows in rows[rows["slice"] == "all"].groupby("loss", sort=False):
         body = [
             [
-                model_name(result, row["model"]) + (" †" if row.get("rough") else ""),
-                *(_figure(row[part], row[f"{part}_se"]) for part in ("bias", "variance", "error")),
+                model_name(result, row["model"]),
+                *(_figure(row[part], row[f"{part}_se"]) if not row.get("rough") else MISSING for part in SPLIT),
+                _figure(row["error"], row["error_se"]),
             ]
             for row in loss_rows.to_dict("records")
         ]
@@ -50,7 +49,7 @@ def error_section(result: BenchmarkResult) -> Iterator[Element]:
             f"The {loss} loss against γ, above the least possible{result.run.where('model_error')}, ± one standard "
             f"error. The split needs two replications, and its errors three.{privileges_note(result)}"
         )
-        if any(row[0].endswith(" †") for row in body):
+        if any(loss_rows.get("rough", [])):
             caption += f" {ROUGH}"
         yield Table(f"model_error_{loss}", caption, ["Model", "Bias", "Variance", "Error"], body, folded=True)
 
@@ -129,7 +128,7 @@ def _along_sweep(result: BenchmarkResult) -> Iterator[Chart]:
     rows = rows[(rows.loss == "squared") & (rows["slice"] == "all")]
 
     def plot(along: Along, *sides: Side) -> None:
-        for part, side in zip(("bias", "variance"), sides, strict=True):
+        for part, side in zip(SPLIT, sides, strict=True):
             for axes, panel_rows in side:
                 bounded = panel_rows.assign(
                     low=panel_rows[part] - panel_rows[f"{part}_se"], high=panel_rows[part] + panel_rows[f"{part}_se"]
