@@ -23,9 +23,9 @@ def with_margin(mean: float, high: float, form: str = ".3f") -> str:
 
 
 def gap(row: pd.Series, form: str = "+.3f") -> str:
-    """A paired difference, in bold if its interval leaves out zero."""
+    """A paired difference, in bold if its verdict is clear."""
     text = with_margin(row.difference, row.ci_high, form)
-    return f"**{text}**" if row.ci_low > 0 or row.ci_high < 0 else text
+    return f"**{text}**" if row.verdict in ("better", "worse") else text
 
 
 def names_in(page: str) -> list[str]:

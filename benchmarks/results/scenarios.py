@@ -137,7 +137,7 @@ def real_relevance(results):
             order = list(models.sort_values("mean", ascending=False).model)
             text = title(order[0])
             for above, below in pairwise(order):
-                is_clear = difference(gaps_by_world[regime, relevance], above, below).ci_low > 0
+                is_clear = difference(gaps_by_world[regime, relevance], above, below).verdict == "better"
                 text += f" {'>' if is_clear else '≈'} {title(below)}"
             means = {title(row.model): number(row["mean"]) for _, row in models.iterrows()}
             rows.append({"Regime": regime, "γ": relevance} | means | {"Order": text})
