@@ -54,7 +54,7 @@ class CompleteTest:
         if len(test.keys) < (1 - MOST_GAPS) * cells:
             raise InputError(
                 f"{events.name} cannot be complete: it lists negatives too, yet only {len(test.keys) / cells:.1%} of "
-                f"its {size}. Use `candidates: test`. If the other pairs are negatives, list the positives alone."
+                f"its {size}. Remove `candidates`. If the other pairs are negatives, list the positives alone."
             )
         block = sparse.csr_array(users[:, None] * 1.0) @ sparse.csr_array(items[None, :] * 1.0)
         gaps = block - test.matrix(np.ones(len(test.keys), bool), observed.shape)

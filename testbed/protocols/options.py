@@ -18,7 +18,8 @@ class Data(ClickFormat):
     """Feedback on randomly exposed items. Without it, clicks are held out from `train`."""
     candidates: Literal["test", "all", "request", "complete"] | None = None
     """Rank each user's test items, all unclicked items, or those of the user's last request, which is held out; by
-    default `test` if that file has feedback values. `complete`: it has every positive among its own users × items."""
+    default `test` if that file has feedback values. To write `test` is to say that its items were exposed at random.
+    `complete`: it has every positive among its own users × items."""
     feedback: Literal["clicks", "ratings"] = "clicks"
     """With `ratings` a rated cell was shown. Its outcome is 0 or 1 by `threshold`, or else the rating itself."""
     scale: tuple[float, float] | None = None
@@ -43,7 +44,7 @@ class Data(ClickFormat):
         if self.has_ratings and (self.impressions or self.candidates in ("all", "request") or not self.test):
             raise ValueError(
                 "Users choose what they rate, so `feedback: ratings` needs a `test` file that is random or complete. "
-                "Give one, without `impressions` and with `candidates` as `test` or `complete`. Or remove `feedback`."
+                "Give one, without `impressions`, and without `candidates` unless it is `complete`. Or remove `feedback`."
             )
         return self
 
