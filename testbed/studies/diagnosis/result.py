@@ -202,7 +202,7 @@ def _obstacle(tables: Tables, points: pd.DataFrame) -> Obstacle | None:
     if "fits" not in tables:
         return Obstacle.MODEL_MISSING
     fits = tables["fits"][tables["fits"].point.isin(points.point) & tables["fits"].model.isin([BASELINE, *PRACTICAL])]
-    if (fits.status == "failed").any():
+    if (fits.status != "ok").any():
         return Obstacle.TASK_FAILED
     if fits.model.nunique() <= len(PRACTICAL):
         return Obstacle.MODEL_MISSING

@@ -16,7 +16,7 @@ OBSTACLES = {
         "Do not rely on its advice or its figures. Run `testbed diagnose` again."
     ),
     Obstacle.SHARE_NOT_SWEPT: f"it compares several values of `{SHARE}`. Sweep that key, as `testbed diagnose` does.",
-    Obstacle.TASK_FAILED: "a task that it needs failed. Mend that problem and run again.",
+    Obstacle.TASK_FAILED: "a task that it needs failed, or a fit diverged. Mend that problem and run again.",
     Obstacle.MODEL_MISSING: (
         f"it needs {METRIC} for the models labelled {listing([BASELINE, *PRACTICAL])} under every hypothesis. "
         "Put them in the `benchmark` section."
