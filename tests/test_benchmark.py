@@ -53,7 +53,7 @@ def test_a_world_ranks_unclicked_items_by_gamma():
     observed, gamma = world.observe(seed), world.gamma()
     scores, unclicked = model.fit(observed, seed).scores(), observed.clicks.toarray() == 0
     top, r = np.where(unclicked, scores, -np.inf).argmax(axis=1), 1 / (1 + np.exp(-scores))
-    log_loss = -(gamma * np.log(r) + (1 - gamma) * np.log(1 - r))[unclicked].mean()
+    log_loss = -(gamma * np.log(r) + (1 - gamma) * np.log(1 - r)).mean()
     assert list(values) == pytest.approx([gamma[np.arange(80), top].mean(), log_loss])
 
 
@@ -67,13 +67,13 @@ def test_intervals_and_differences_are_paired_t():
     assert (gap.ci_low, gap.ci_high, gap.p_value) == pytest.approx((*paired.confidence_interval(), paired.pvalue))
 
 
-def test_untuned_relmf_is_reported_as_diverged_and_kept():
+def test_untuned_relmf_is_reported_as_diverged_and_has_no_mean():
     table = benchmark(
         ["relmf", {"kind": "relmf", "tune": False, "l2": 0.5, "label": "untuned"}], metrics="log_loss"
     ).benchmark
     table = table.query("slice == 'all'").set_index("model")
     assert list(table.diverged) == [0, 3]
-    assert table["mean"]["untuned"] > 5 * table["mean"]["relmf"]
+    assert list(table["mean"].isna()) == [False, True]
 
 
 def test_a_failed_fit_is_neither_dropped_nor_redrawn():

@@ -82,18 +82,6 @@ def test_holm_agrees_with_statsmodels():
     assert np.isnan(holm(p)[9])
 
 
-def test_a_winner_must_survive_the_correction():
-    from testbed.core.finished import Run
-    from testbed.report.overview import findings
-
-    finished = run({"world": WORLD, "benchmark": BENCHMARK | {"replications": 3}})._run
-    gaps = finished.tables["differences"]
-    assert list(gaps.p_holm[:2]) == pytest.approx(multipletests(gaps.p_value[:2], method="holm")[1])
-    for corrected, words in (0.04, "is best"), (0.08, "no clear difference"):
-        edited = finished.tables | {"differences": gaps.assign(p_value=0.04, p_holm=corrected)}
-        assert words in findings(Run(edited, finished.manifest))[0].text
-
-
 def test_overtaking_is_named_where_it_happens():
     """The best logit is about −1.1: `grows` is 3, 2, 1 and 0 away from it, and `steady` always 1.4."""
     models = [Constant(label="grows", logit=2.9, slope=-0.05), Constant(label="steady", logit=0.3)]

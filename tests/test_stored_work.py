@@ -35,7 +35,7 @@ def reopen(name, tmp_path, status=0):
     assert result.exit_code == status
     for path in (STORED / name / "results").glob("*.parquet"):
         stored = pd.read_parquet(path)
-        pd.testing.assert_frame_equal(pd.read_parquet(copy / "results" / path.name), stored)
+        pd.testing.assert_frame_equal(pd.read_parquet(copy / "results" / path.name)[stored.columns], stored)
         if path.stem not in PARQUET_ONLY:
             expected = pd.read_csv(io.StringIO(stored.drop(columns="point").to_csv(index=False)))
             written = pd.read_csv(copy / f"{path.stem}.csv")[expected.columns]

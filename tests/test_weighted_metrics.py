@@ -82,7 +82,9 @@ def test_intervals_allow_for_a_weight_that_is_rarely_drawn(training):
         gap = row(results.differences, "ips_dcg@3", model="first", baseline="last")
         assert (gap.p_value < 0.05) == (not gap.ci_low < 0 < gap.ci_high)
         misled += gap.p_value < 0.05
-        assert "heavy weights" in row(results.benchmark, "ips_dcg@3", model="first").note
+        first = row(results.benchmark, "ips_dcg@3", model="first")
+        # One click on item 0 adds 2, and the spread between users then shows the weight.
+        assert first.heavy_weights == (first.mean < 2)
     assert np.mean(held) >= 0.9
     assert misled <= 1
 
