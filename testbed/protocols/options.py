@@ -44,7 +44,7 @@ class Data(ClickFormat):
         if self.has_ratings and (self.impressions or self.candidates in ("all", "request") or not self.test):
             raise ValueError(
                 "Users choose what they rate, so `feedback: ratings` needs a `test` file that is random or complete. "
-                "Give one, without `impressions`, and without `candidates` unless it is `complete`. Or remove `feedback`."
+                "Give one, and remove `impressions` and any `candidates` but `complete`. Or remove `feedback`."
             )
         return self
 
