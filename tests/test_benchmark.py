@@ -135,6 +135,8 @@ def test_tuning_is_not_misled_by_weights_that_were_never_drawn(monkeypatch):
         fits = [RelMF().fit(world.observe(seed), seed).scores() for seed in range(6)]
         return np.mean([np.logaddexp(0, scores) - world.gamma() * scores for scores in fits])
 
+    # Holding back runaways would rescue some of the misled fits.
+    monkeypatch.setattr(RelMF, "has_run_away", lambda *_: False)
     guarded = true_loss()
     monkeypatch.setattr("testbed.models.noise.GradientNoise.is_mostly_unseen", False)
     assert guarded < true_loss() - 0.01

@@ -33,6 +33,9 @@ class Drifting:
     def train(self, observed, region, value, seed):
         return (Stored(np.array([[value, number, len(region.diagonals)]])) for number in count(1))
 
+    def has_run_away(self, scores, observed, region):
+        return False
+
     def held_out_loss(self, observed, region, seed):
         return lambda scores: self.offset + (np.log2(scores.matrix[0, 0]) - 2) ** 2 + (scores.matrix[0, 1] - 3) ** 2
 
@@ -45,7 +48,9 @@ def test_any_trainer_is_searched_stopped_early_and_refitted_on_all_cells():
     best = search.best
     assert (search.trials, best.trainer.offset, best.value, best.rounds, best.loss) == (10, 1, 4, 3, 1)
     assert best.scores.matrix.tolist() == [[4, 3, 7]]
-    assert best.refit(OBSERVED, Seed(0)).matrix.tolist() == [[4, 3, 10]]
+    assert best.fitted_to(OBSERVED, Region.everything(OBSERVED.shape, Seed(0)), Seed(0)).scores.matrix.tolist() == [
+        [4, 3, 10]
+    ]
 
 
 def test_a_tuned_number_of_factors_costs_as_its_largest():

@@ -170,7 +170,8 @@ class Model(Method, family="model"):
     def fit(self, observed: Clicks, seed: int | Seed = 0) -> Fitted:
         """Learn from users × items clicks. The same seed gives the same fit.
 
-        A DataFrame or a matrix is read as by `read_log`, which also takes options.
+        A DataFrame or a matrix is read as by `read_log`, which also takes options. A fit that diverges, or does not
+        converge, raises `FitError`.
 
         >>> from testbed.data import read_log
         >>> observed = read_log(np.array([[1, 0, 0], [1, 1, 0]]))
@@ -181,7 +182,13 @@ class Model(Method, family="model"):
             observed, guesses = read_clicks(as_input(observed), ClickFormat())
             for guess in guesses:
                 warnings.warn(f"{guess} Give such keys to `read_log`.", stacklevel=2)
-        learned = until_needs_are_met(self, partial(self._learned, observed, as_seed(seed)))
+        learned = self._checked(observed, as_seed(seed))
+        learned.require_convergence(self.name)
+        return Fitted(learned, observed.clicks, observed.user_ids, observed.item_ids)
+
+    def _checked(self, observed: Observed, seed: Seed) -> Learned:
+        """Learn, and refuse scores that nothing could use."""
+        learned = until_needs_are_met(self, partial(self._learned, observed, seed))
         # Listed scores leave the cells that they do not cover as NaN, and blocks are checked as they are scored.
         arrays = arrays_of(learned.values).values() if isinstance(learned.values, Factored | Stored) else []
         if not all(np.isfinite(array).all() for array in arrays):
@@ -193,7 +200,7 @@ class Model(Method, family="model"):
             if ((scores < 0) | (scores > 1)).any():
                 raise FitError(f"'{self.name}' declares `probabilities`, but has scores outside 0 to 1. Clip them.")
             learned = replace(learned, probabilities=True)
-        return Fitted(learned, observed.clicks, observed.user_ids, observed.item_ids)
+        return learned
 
     def _learned(self, observed: Observed, seed: Seed) -> Learned:
         needs = self.needs()
@@ -204,7 +211,8 @@ class Model(Method, family="model"):
 
     def _tuned(self, observed: Observed, seed: Seed) -> Learned:
         if self._tunes_within_learn:
-            return tuning.Trial(_ThroughLearn(self), 1.0, None).refit(observed, seed)
+            everything = Region.everything(observed.shape, seed)
+            return tuning.Trial(_ThroughLearn(self), 1.0, None).fitted_to(observed, everything, seed).scores
         best, trials = self._best_trial(_ThroughLearn, observed, seed)
         learned: Learned = best.scores
         if not trials:
@@ -222,7 +230,8 @@ class Model(Method, family="model"):
         if not self._is_tuned():
             trainer = trainer_of(self)
             trial = tuning.Trial(trainer, trainer.searched_option(observed, everything).start, trainer.rounds)
-            return replace(trial, scores=trial.refit(observed, seed)), 0
+            trial = trial.fitted_to(observed, everything, seed)
+            return trial.held_back(observed, everything, seed, self._open_choices()), 0
         # A search must start cold, since the last fit saw the cells that it holds out.
         observed = replace(observed, previous=None)
         training, validation = everything.split(self._tuning_option("holdout"))
@@ -245,8 +254,11 @@ class Model(Method, family="model"):
             raise FitError(self._why_no_trial_was_finite())
         if refit:
             best = replace(best, value=best.trainer.value_for_all_cells(best.value, training))
-            best = replace(best, scores=best.refit(observed, seed))
-        return best, search.trials
+            best = best.fitted_to(observed, everything, seed)
+        return best.held_back(observed, everything if refit else training, seed, self._open_choices()), search.trials
+
+    def _open_choices(self) -> tuning.OpenChoices:
+        return tuning.OpenChoices()
 
     def _judge(self, trainer: Any, observed: Observed, validation: Region, seed: Seed) -> Judge:
         return ranking_judge(observed, validation)
@@ -262,8 +274,11 @@ class Model(Method, family="model"):
         return self
 
     def _ranking(self, observed: Observed, seed: Seed) -> Learned:
-        """Return the scores that a study ranks by. Unlike those of `fit`, they leave out no cell."""
-        return replace(self.fit(observed, seed).learned, approximate=self.scores_approximate_relevance)
+        """Return the scores that a study ranks by. Unlike those of `fit`, they leave out no cell.
+
+        A fit that diverged or did not converge is returned too, so the study must look.
+        """
+        return replace(self._checked(observed, seed), approximate=self.scores_approximate_relevance)
 
     def estimates_relevance(self, gain: str) -> bool:
         """Return False if under this gain its scores aim at something other than γ."""
@@ -313,6 +328,9 @@ class _ThroughLearn:
 
     def searched_option(self, observed: Observed, region: Region) -> tuning.SearchedOption:
         return tuning.SearchedOption(1.0, trials=1)
+
+    def has_run_away(self, scores: Learned, observed: Observed, region: Region) -> bool:
+        return scores.diverged
 
     def train(self, observed: Observed, region: Region, value: float, seed: Seed) -> Iterator[Learned]:
         if (share := len(region.diagonals) / GROUPS) < 1:

@@ -10,7 +10,7 @@ from pydantic import Field
 from testbed.core.costs import Cost, Size
 from testbed.core.kinds import Positive
 from testbed.core.seeds import Seed
-from testbed.data.cells import Factored
+from testbed.data.cells import CellValues, Factored
 from testbed.data.observed import Observed
 from testbed.models import tuning
 from testbed.models.base import Model
@@ -20,8 +20,6 @@ from testbed.models.selection import Judge, ranking_judge
 from testbed.models.space import extremes, grid_of
 
 SMALLEST_START = 0.1
-# A logit of 30 predicts relevance to within 1e-13: only a loss that is unbounded below drives scores there.
-RUNAWAY_LOGIT = 30
 
 
 class FactorModel(Model):
@@ -31,6 +29,7 @@ class FactorModel(Model):
     solver_options: ClassVar[set[str]] = {"l2", "factors", "learning_rate"}
     _tunes_within_learn = True
     _not_tunable = frozenset({"refit", "rounds"})
+    _chosen_earlier: tuning.OpenChoices = tuning.OpenChoices()
 
     factors: Annotated[int, Field(ge=1, le=2000)] = 16
     """The number of latent factors."""
@@ -63,6 +62,15 @@ class FactorModel(Model):
         """The penalty must hold back the gradient's noise, which grows with the root of the number of cells."""
         return self.l2 or value * (GROUPS / len(training.diagonals)) ** 0.5
 
+    def has_run_away(self, scores: CellValues, observed: Observed, region: Region) -> bool:
+        """A loss without negative weights cannot run away."""
+        return False
+
+    def _open_choices(self) -> tuning.OpenChoices:
+        if not self._is_tuned():
+            return self._chosen_earlier
+        return tuning.OpenChoices(value=self.l2 is None and "l2" not in self._space(), rounds=True)
+
     def held_out_loss(self, observed: Observed, region: Region, seed: Seed) -> Judge:
         return ranking_judge(observed, region)
 
@@ -88,16 +96,17 @@ class FactorModel(Model):
         return self._cost_of_one_fit(size)
 
     def _settled(self, chosen: dict[str, Any]) -> Self:
-        return super()._settled(chosen).model_copy(update={"l2": chosen["l2"], "rounds": chosen["rounds"]})
+        model = super()._settled(chosen).model_copy(update={"l2": chosen["l2"], "rounds": chosen["rounds"]})
+        # What tuning chose may run away on other clicks, and may then be changed.
+        model._chosen_earlier = self._open_choices()
+        return model
 
     def learn(self, observed: Observed, seed: Seed) -> Learned:
-        # Overflow is how a fit diverges. It is detected from the scores and reported.
+        # A fit that diverges may overflow, which its scores then show.
         with np.errstate(over="ignore", invalid="ignore"):
             best, trials = self._best_trial(lambda candidate: candidate, observed, seed, self.refit)
-        runaway_clicks = np.count_nonzero(best.scores.pairs(*observed.clicked_cells) > RUNAWAY_LOGIT)
-        diverged = bool(runaway_clicks > observed.clicks.nnz / 100)
         chosen = self._chosen_for(best.trainer) | {"l2": best.value, "rounds": best.rounds}
-        return Learned(best.scores, best.trainer.gives_logits, diverged, chosen, trials)
+        return Learned(best.scores, best.trainer.gives_logits, best.ran_away, chosen, trials)
 
     def _judge(self, trainer: "FactorModel", observed: Observed, validation: Region, seed: Seed) -> Judge:
         varied = {name for name, values in self._space().items() if len(extremes(values)) > 1}

@@ -12,7 +12,7 @@ from scipy import sparse
 from scipy.special import logit
 
 from testbed.core.arrays import Array, indices, row_blocks, sigmoid
-from testbed.core.errors import InputError
+from testbed.core.errors import FitError, InputError
 from testbed.core.seeds import Seed
 from testbed.data.cells import CellValues, Factored, Listed, Stored
 
@@ -40,6 +40,15 @@ class Learned:
     @property
     def gives_chances(self) -> bool:
         return self.logits or self.probabilities
+
+    def require_convergence(self, name: str) -> None:
+        if self.diverged:
+            raise FitError(
+                f"'{name}' diverged: negative weights let its scores run away. Leave `l2`, `learning_rate` and `tune` "
+                "unset, so that tuning can hold them back, or clip the propensities, as `clipped_relmf` does."
+            )
+        if not self.converged:
+            raise FitError(f"'{name}' did not converge: its two chains disagree. Raise `steps`.")
 
     def as_chances(self, scores: Array) -> Array:
         return sigmoid(scores.astype(float)) if self.logits else np.clip(scores, 0, 1)

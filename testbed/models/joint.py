@@ -10,7 +10,7 @@ from scipy.optimize import minimize
 
 from testbed.core.arrays import Array, sigmoid
 from testbed.core.seeds import Seed
-from testbed.data.cells import Factored, Stored
+from testbed.data.cells import CellValues, Factored, Stored
 from testbed.data.observed import Observed, item_clicks
 from testbed.models.biases import biases_for
 from testbed.models.factor_model import FactorModel
@@ -50,8 +50,14 @@ class JointMF(FactorModel, kind="joint_mf"):
         return True
 
     def noise_level(self, observed: Observed, region: Region) -> float:
+        return RelMF().noise_level(self._with_starting_theta(observed, region), region)
+
+    def has_run_away(self, scores: CellValues, observed: Observed, region: Region) -> bool:
+        return RelMF().has_run_away(scores, self._with_starting_theta(observed, region), region)
+
+    def _with_starting_theta(self, observed: Observed, region: Region) -> Observed:
         theta = ItemExposure(item_clicks(region.clicks_of(observed).clicks), self.factors).theta
-        return RelMF().noise_level(replace(observed, theta=Stored(theta[None, :])), region)
+        return replace(observed, theta=Stored(theta[None, :]))
 
     def train(self, observed: Observed, region: Region, l2: float, seed: Seed) -> Iterator[Factored]:
         diagonals = region.diagonals

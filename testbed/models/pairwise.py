@@ -13,7 +13,7 @@ from testbed.core.compiling import compiled
 from testbed.core.costs import Size
 from testbed.core.kinds import NonNegative
 from testbed.core.seeds import Seed
-from testbed.data.cells import Factored, Mapped
+from testbed.data.cells import CellValues, Factored, Mapped
 from testbed.data.observed import Observed
 from testbed.estimators import pairwise as estimators
 from testbed.estimators.base import PairwiseEstimator
@@ -147,6 +147,10 @@ class UBPR(PairwiseMF, kind="ubpr"):
 
     def objective(self, observed: Observed, region: Region) -> PairObjective:
         return PairObjective(estimators.UBPR(), observed, region, -self.beta)
+
+    def has_run_away(self, scores: CellValues, observed: Observed, region: Region) -> bool:
+        """Without a floor at 0, its negative weights are those of Rel-MF, and pull the same clicks up."""
+        return self.beta > 0 and RelMF().has_run_away(scores, replace(observed, impressions=None), region)
 
 
 class UPL(PairwiseMF, kind="upl"):

@@ -10,7 +10,7 @@ from pydantic import Field, model_validator
 
 from testbed.core.kinds import PositiveProbability
 from testbed.core.seeds import Seed
-from testbed.data.cells import Factored
+from testbed.data.cells import CellValues, Factored
 from testbed.data.observed import Observed
 from testbed.estimators import pointwise as estimators
 from testbed.estimators.base import PointwiseEstimator
@@ -22,6 +22,7 @@ from testbed.models.noise import GradientNoise
 from testbed.models.objective import PROBES, CellLoss, Link, Lookup, Objective, WeightedTerms
 from testbed.models.regions import GROUPS, Region
 from testbed.models.request_weights import RequestWeights
+from testbed.models.runaway import has_run_away
 from testbed.models.selection import Judge
 from testbed.models.solvers.adam import adam_rounds
 from testbed.models.solvers.least_squares import BiasColumns, als_sweeps
@@ -146,6 +147,9 @@ class EstimatorMF(WeightedMF):
             weights = RequestWeights.of(self.trained_on(), observed)
             return weights.objective(self.loss, self.link, region, self.by_requests)
         return super().objective(observed, region)
+
+    def has_run_away(self, scores: CellValues, observed: Observed, region: Region) -> bool:
+        return has_run_away(scores, self.objective(observed, region))
 
     def cell_loss(self, observed: Observed) -> CellLoss:
         estimator = self.trained_on()

@@ -3,7 +3,7 @@
 import math
 from collections import deque
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from typing import Any, NamedTuple, Protocol
 
@@ -24,6 +24,7 @@ TIE = 3e-4
 # Where the searched option may lie when it is sampled along with ranges. The space keeps it under a name no field has.
 OCTAVES = Range(low=-2.5, high=1.5)
 OCTAVE = "searched octave"
+MOST_DOUBLINGS = 5
 
 
 class SearchedOption(NamedTuple):
@@ -31,6 +32,13 @@ class SearchedOption(NamedTuple):
 
     start: float
     trials: int
+
+
+class OpenChoices(NamedTuple):
+    """Whether the user left the searched option's value, and the number of rounds, for tuning to choose."""
+
+    value: bool = False
+    rounds: bool = False
 
 
 class Trainer(Protocol):
@@ -47,6 +55,9 @@ class Trainer(Protocol):
     def train(self, observed: Observed, region: Region, value: float, seed: Seed, /) -> Iterator[Any]:
         """Yield the scores after each round of fitting to the region's cells, with the searched option at `value`."""
 
+    def has_run_away(self, scores: Any, observed: Observed, region: Region) -> bool:
+        """Whether a fit to the region's cells has diverged, though its scores may be finite."""
+
 
 @dataclass(frozen=True)
 class Trial:
@@ -57,18 +68,43 @@ class Trial:
     rounds: int | None
     loss: float = math.nan
     scores: Any = None
+    ran_away: bool = False
 
-    def refit(self, observed: Observed, seed: Seed) -> Any:
-        """Repeat the fit on all cells, and return its scores."""
-        rounds = self.trainer.train(observed, Region.everything(observed.shape, seed), self.value, seed)
-        if not (last := deque(islice(rounds, self.rounds), maxlen=1)):
+    def fitted_to(self, observed: Observed, region: Region, seed: Seed) -> "Trial":
+        """Repeat the fit on the region's cells, and keep its scores."""
+        if not (last := deque(self._each_round(observed, region, seed), maxlen=1)):
             raise FitError("`learn` yielded no scores. Yield them after each round.")
-        return last[0]
+        return replace(self, scores=last[0], ran_away=self.trainer.has_run_away(last[0], observed, region))
+
+    def held_back(self, observed: Observed, region: Region, seed: Seed, open_choices: OpenChoices) -> "Trial":
+        """Replace a fit that ran away by the first with a doubled penalty that does not, or else by an earlier round.
+
+        The held-out loss cannot be trusted to prevent this. It lacks a lower bound too, and a refit meets heavy
+        weights that no trial trained on.
+        """
+        if not self.ran_away:
+            return self
+        for doublings in range(1, MOST_DOUBLINGS + 1) if open_choices.value else ():
+            trial = replace(self, value=self.value * 2**doublings).fitted_to(observed, region, seed)
+            if not trial.ran_away:
+                return trial
+        return self._before_running_away(observed, region, seed) if open_choices.rounds else self
+
+    def _before_running_away(self, observed: Observed, region: Region, seed: Seed) -> "Trial":
+        trial = self
+        for number, scores in enumerate(self._each_round(observed, region, seed), 1):
+            if self.trainer.has_run_away(scores, observed, region):
+                break
+            trial = replace(self, rounds=number, scores=scores, ran_away=False)
+        return trial
+
+    def _each_round(self, observed: Observed, region: Region, seed: Seed) -> Iterator[Any]:
+        return islice(self.trainer.train(observed, region, self.value, seed), self.rounds)
 
 
 @dataclass
 class Search:
-    """Fits trainers to the `training` cells, counts the fits and remembers the best. One that diverges loses ∞."""
+    """Fits trainers to the `training` cells, counts the fits and remembers the best. One that overflows loses ∞."""
 
     observed: Observed
     training: Region
@@ -122,10 +158,14 @@ class Search:
         rounds = islice(trainer.train(self.observed, self.training, value, self.seed), trainer.rounds)
         loss, best_round, scores = _stop_early(rounds, judge)
         self.trials += 1
-        return Trial(trainer, value, best_round, loss, scores if self.keep_scores else None)
+        ran_away = loss < math.inf and trainer.has_run_away(scores, self.observed, self.training)
+        return Trial(trainer, value, best_round, loss, scores if self.keep_scores else None, ran_away)
 
     def _offer(self, trial: Trial) -> None:
-        if trial.loss < (self.best.loss if self.best else math.inf):
+        """A setting that ran away loses to any that did not, however low its loss."""
+        if trial.loss == math.inf:
+            return
+        if self.best is None or (trial.ran_away, trial.loss) < (self.best.ran_away, self.best.loss):
             self.best = trial
 
 

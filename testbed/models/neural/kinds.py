@@ -8,7 +8,7 @@ import numpy as np
 
 from testbed.core.arrays import Array, Values, sigmoid
 from testbed.core.seeds import Seed
-from testbed.data.cells import CellValues, Mapped
+from testbed.data.cells import CellValues, Mapped, Stored
 from testbed.data.impressions import Impressions
 from testbed.data.observed import Observed
 from testbed.estimators import DR, ShownIPS
@@ -67,6 +67,11 @@ class DRJL(NetworkModel, kind="dr_jl"):
             scores = predictor.round(predictor.sampler(doubly_robust))
             yield scores
             emphasis = self._stakes(scores, of_imputer)
+
+    def has_run_away(self, scores: CellValues, observed: Observed, region: Region) -> bool:
+        """The imputation changes with each round, so an even chance stands in for it."""
+        even = Stored(np.full((1, observed.shape[1]), 0.5))
+        return MF(estimator=DR()).has_run_away(scores, replace(observed, imputed=even), region)
 
     def _objective_of(self, estimator: PointwiseEstimator, observed: Observed, region: Region) -> Objective:
         model = MF(estimator=estimator, loss=self.loss, link=self.link, by_requests=self.by_requests)

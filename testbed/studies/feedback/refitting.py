@@ -1,6 +1,7 @@
 """Fit one model again and again, as its log grows."""
 
 from dataclasses import replace
+from typing import Any
 
 from testbed.core.seeds import Seed
 from testbed.data.observed import Observed
@@ -13,7 +14,7 @@ class Refitter:
 
     def __init__(self, model: Model, retune_every: int, warm_start: bool, seed: Seed) -> None:
         self.model = model
-        self.settled = model
+        self.chosen: dict[str, Any] = {}
         self.seed = seed
         self.retune_every = retune_every
         self.warm_start = warm_start
@@ -23,10 +24,17 @@ class Refitter:
     def fit(self, observed: Observed) -> Learned:
         if observed.gamma and self.model.kind == "oracle":
             return Learned(observed.gamma)
-        observed = replace(observed, previous=self.last.values if self.last and self.warm_start else None)
         retunes = self.fits % self.retune_every == 0
-        self.last = (self.model if retunes else self.settled)._ranking(observed, self.seed)
-        if retunes:
-            self.settled = self.model._settled(self.last.chosen)
+        model = self.model if retunes else self.model._settled(self.chosen)
+        previous = self.last.values if self.last and self.warm_start else None
+        learned = model._ranking(replace(observed, previous=previous), self.seed)
+        if learned.diverged and self.last:
+            # The start or the kept settings may be to blame.
+            learned = self.model._ranking(replace(observed, previous=None), self.seed)
+        # The slates of a diverged fit would spoil every later round, so its loop fails.
+        learned.require_convergence(self.model.name)
+        # A fit that was held back from running away passes its stronger penalty on.
+        self.chosen |= learned.chosen
+        self.last = learned
         self.fits += 1
-        return self.last
+        return learned
