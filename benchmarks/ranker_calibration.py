@@ -105,7 +105,7 @@ def trial(simulator: str, seed: int) -> dict:
     # A narrower answer is held to the narrower truth, and one that claims all requests to the whole.
     scope = results.logging_policy.scope.item()
     truth = pd.Series(case.truth if scope == Scope.ALL else case.truth_in_bucket).rename({"policy": POLICY})
-    gaps = results.get("ranker_differences", pd.DataFrame(columns=["ranker", "baseline", "difference", "p_holm"]))
+    gaps = results.get("ranker_differences", pd.DataFrame(columns=["ranker", "baseline", "difference", "verdict"]))
     true_gaps = (gaps.ranker.map(truth) - gaps.baseline.map(truth)).astype(float)
     is_clear = gaps.verdict.isin(["better", "worse"])
     return {

@@ -9,6 +9,7 @@ from helpers import run
 from quirky_logs import as_rows, one_row_each, shop
 
 from testbed.protocols import dataset
+from testbed.protocols.assumptions import Assumption
 from testbed.protocols.options import Data
 from testbed.readers.events import Events
 from testbed.studies.evaluate.rankers import top_lists
@@ -95,6 +96,33 @@ def test_new_items_are_not_taken_for_ones_that_few_random_rows_missed():
     rankers = {"good": good, "new items": good.assign(item=good.item + 1000 * (good.user < 30))}
     assert store.log.random.sum() < 10 * 200
     assert list(valued(store.log, rankers)["ranker_value"].withheld) == ["", "unlogged_items"]
+
+
+def test_a_figure_that_counts_on_second_clicks_needs_some():
+    sizes = {"users": 300, "items": 300, "requests": 5, "exploration": 1}
+    tired, fresh = shop(**sizes, traffic={"fatigue": 1}), shop(**sizes)
+    assert not dataset.load(Data(train=tired.log)).assumptions.failed(*Assumption)
+    assert_withheld(valued(tired.log, {"good": tired.rankers["good"]}), "few_second_clicks")
+    row = valued(fresh.log, fresh.rankers)["ranker_value"].iloc[0]
+    assert row.ci_low < fresh.truth("good") < row.ci_high
+
+
+def test_users_with_one_request_need_no_second_click_on_an_item():
+    store = shop(users=3000, requests=1, traffic={"fatigue": 1})
+    row = valued(store.log, store.rankers)["ranker_value"].iloc[0]
+    assert row.ci_low < store.truth("good") < row.ci_high
+
+
+def test_a_period_in_which_items_stay_cures_a_changing_catalogue():
+    store = shop(users=1000, requests=40, exploration=0.5, traffic={"lifetime": 0.4})
+    log = store.log.drop(columns="propensity")
+    assert_withheld(valued(log, store.rankers), "steady_catalogue")
+    period = log[log.time < 100_000]
+    on_offer = period.item.unique()
+    good = store.rankers["good"]
+    row = valued(period, {"good": good[good.item.isin(on_offer)]})["ranker_value"].iloc[0]
+    truth = (-np.sort(-store.gamma[:, on_offer])[:, :4] @ (1 / np.arange(1, 5))).mean()
+    assert row.ci_low < truth < row.ci_high
 
 
 def test_one_long_slate_costs_only_its_own_rows():

@@ -46,6 +46,7 @@ class Obstacle(StrEnum):
     NO_SUPPORT = auto()
     EXCESS_SUPPORT = auto()
     FEW_MATCHES = auto()
+    FEW_SECOND_CLICKS = auto()
 
 
 # If one of these fails, a click is not the product of a look and a fixed relevance, and no weights can mend that.

@@ -13,6 +13,7 @@ from testbed.data.impression_log import ImpressionLog
 from testbed.protocols.assumptions import FEWEST_USERS, Assumption, Assumptions, Obstacle
 from testbed.protocols.ranker_value import UNLOGGED, Jackknife, Lists, Value, tally, value_of
 from testbed.protocols.weighted_rows import WeightedRows
+from testbed.studies.evaluate.unchecked import clicks_at_stake
 
 # Of the log's requests, the least that the compared rankers must all have scores for.
 LEAST_SCORED = 0.5
@@ -87,8 +88,12 @@ def value_rankers(assumptions: Assumptions, lists: dict[str, Lists]) -> Valuatio
     for label in compared:
         if cause := obstacle or _against(values[label], weighted, unlogged[label], short_lists[label]):
             withheld[label] = cause
+        elif _rests_on_unchecked(values[label], weighted, assumptions):
+            withheld[label] = Obstacle.FEW_SECOND_CLICKS
     requests = log.requests * is_scored if scope == Scope.ALL else weighted.rows.requests
-    policy = _policy_clicks(weighted, requests, scope) if assumptions.knows_policy_clicks else None
+    # With neither positions nor a second request, a user's rows may be those of any number of requests.
+    is_known = assumptions.knows_policy_clicks and not (log.lacks_positions and log.lists_pairs_once)
+    policy = _policy_clicks(weighted, requests, scope) if is_known else None
     by_propensities = assumptions.trusts_propensities
     return Valuation(
         values, withheld, scored, short_lists, unlogged, scope, requests, is_scored, policy, by_propensities
@@ -169,6 +174,12 @@ def _against(value: Value, weighted: WeightedRows, unlogged: float, empty: float
     if support < LEAST_SUPPORT or value.matches < FEWEST_MATCHES or not (value.has_clicks and is_finite):
         return Obstacle.FEW_MATCHES
     return None
+
+
+def _rests_on_unchecked(value: Value, weighted: WeightedRows, assumptions: Assumptions) -> bool:
+    """Tell whether a breach that the rows suggest, but are too few to show, would put the truth below the interval."""
+    found = value.snips.interval()
+    return clicks_at_stake(assumptions, found.mean, weighted.slot_looks[0]) > found.mean - found.ci_low
 
 
 def _policy_clicks(weighted: WeightedRows, requests: Array, scope: Scope) -> Jackknife | None:

@@ -100,6 +100,8 @@ OBSTACLES = {
     Obstacle.EXCESS_SUPPORT: "its items were shown more often than their chances allow. Correct the propensities or "
     "the `candidate_count`, and do not make scores from this log's own random rows",
     Obstacle.FEW_MATCHES: "too few rows show its items, or none of those was clicked. Collect more random traffic",
+    Obstacle.FEW_SECOND_CLICKS: "its figure counts on second clicks, in one request or on one item, and the log has "
+    "too few to show that users make them. Collect more requests",
 }
 
 
