@@ -73,8 +73,10 @@ def test_the_weight_is_the_formula():
 
 
 def test_columns_of_impressions_are_never_ignored_in_silence():
-    with pytest.warns(UserWarning, match="'position' and 'random' went unused"):
-        assert read_log(simulated()[1].drop(columns=["request", "propensity"])).impressions is None
+    log = simulated()[1].drop(columns="request")
+    with pytest.raises(InputError, match="'position': is this the position"):
+        read_log(log)
+    assert "not used: 'time', 'position', 'random'" in read_log(log.drop(columns="propensity")).note
 
 
 @pytest.mark.parametrize(

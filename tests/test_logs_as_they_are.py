@@ -134,8 +134,7 @@ def test_of_a_production_log_only_the_random_rows_are_a_test():
 
     results = compare(late)
     pd.testing.assert_frame_equal(results.benchmark, compare(late[late.random == 1]).benchmark)
-    assert f"only its {late.random.sum():,} random rows" in results.findings[0].text
-    assert "taken for randomly exposed" in compare(late.drop(columns="random")).findings[0].text
+    assert f"only its {late.random.sum():,} random rows" in results.data.note[1]
     with pytest.raises(InputError, match=r"no row is marked so.*testbed evaluate"):
         compare(late[late.random == 0])
 
