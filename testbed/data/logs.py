@@ -71,10 +71,10 @@ def read_log(source: Any, threshold: float | None = None, **options: Any) -> Obs
     [[1.0, 0.0, 0.0], [0.0, 1.0, 1.0]]
     """
     form = validated(ClickFormat, threshold=threshold, **options)
-    return read_observed(as_input(source), form)
+    return read_clicks(as_input(source), form)
 
 
-def read_observed(file: InputFile, form: ClickFormat) -> Observed:
+def read_clicks(file: InputFile, form: ClickFormat) -> Observed:
     events = read_events(file, form, clicks=form.clicks or ())
     require_values([events], form)
     if events.context:
@@ -82,11 +82,6 @@ def read_observed(file: InputFile, form: ClickFormat) -> Observed:
         return replace(log.observed(), note=note)
     pairs = to_pairs(events, form, events.user_ids, events.item_ids)
     return replace(pairs.observed(events.user_ids, events.item_ids), note=pairs.note)
-
-
-def read_clicks(file: InputFile, form: ClickFormat) -> tuple[Observed, tuple[str, ...]]:
-    """For `Model.fit`, until it calls `read_log`."""
-    return read_observed(file, form), ()
 
 
 def require_values(sources: list[Events], form: ClickFormat) -> None:

@@ -1,7 +1,6 @@
 """What every model is: observations in, a score for each cell out."""
 
 import inspect
-import warnings
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -15,11 +14,11 @@ from pydantic import Field, model_validator
 from scipy import sparse
 
 from testbed.core.costs import Cost, Size
-from testbed.core.errors import FitError
+from testbed.core.errors import FitError, InputError
 from testbed.core.kinds import as_written
 from testbed.core.seeds import Seed, as_seed
 from testbed.data.cells import CellValues, Factored, Mapped, Stored, as_cell_values
-from testbed.data.logs import read_clicks
+from testbed.data.logs import read_log
 from testbed.data.observed import Observed
 from testbed.estimators.needs import Method
 from testbed.estimators.undeclared import until_needs_are_met
@@ -40,8 +39,6 @@ from testbed.models.space import (
     with_settings,
 )
 from testbed.models.supply import supplied
-from testbed.readers.files import as_input
-from testbed.readers.formats import ClickFormat
 
 Clicks: TypeAlias = Observed | pd.DataFrame | sparse.sparray | sparse.spmatrix | np.ndarray
 
@@ -179,9 +176,10 @@ class Model(Method, family="model"):
         (2, 3)
         """
         if not isinstance(observed, Observed):
-            observed, guesses = read_clicks(as_input(observed), ClickFormat())
-            for guess in guesses:
-                warnings.warn(f"{guess} Give such keys to `read_log`.", stacklevel=2)
+            try:
+                observed = read_log(observed)
+            except InputError as error:
+                raise InputError(f"{error} Give such keys to `read_log`.") from None
         learned = self._checked(observed, as_seed(seed))
         learned.require_convergence(self.name)
         return Fitted(learned, observed.clicks, observed.user_ids, observed.item_ids)

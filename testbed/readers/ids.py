@@ -14,7 +14,7 @@ from testbed.readers.tables import Sheet
 
 # What programs write where they have no id.
 PLACEHOLDERS = {
-    *("-1", "null", "none", "nan", "na", "n/a", "<na>", "\\n", "-", "?"),
+    *("-1", "-1.0", "null", "none", "nan", "na", "n/a", "<na>", "\\n", "-", "?"),
     *("unknown", "undefined", "anonymous", "guest", "(not set)", str(UUID(int=0))),
 }
 # With fewer rows than this, an id is not taken for a placeholder.

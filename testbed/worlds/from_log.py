@@ -11,7 +11,7 @@ from testbed.core.costs import Size
 from testbed.core.errors import InputError
 from testbed.core.kinds import Count, Probability
 from testbed.core.seeds import Seed
-from testbed.data.logs import read_observed
+from testbed.data.logs import read_clicks
 from testbed.data.observed import Observed, item_clicks
 from testbed.readers.files import File, InputFile
 from testbed.readers.formats import ClickFormat
@@ -58,7 +58,7 @@ class FromLog(Recipe, ClickFormat, kind="from_log"):
 @lru_cache(maxsize=1)
 def _read(file: InputFile, form: ClickFormat, max_users: int | None) -> tuple[Observed, tuple[str, ...]]:
     # The log's propensities are not used, so merging them changes nothing.
-    whole = read_observed(file, form.model_copy(update={"repeats": "merge", "impressions": False}))
+    whole = read_clicks(file, form.model_copy(update={"repeats": "merge", "impressions": False}))
     users = np.flatnonzero(np.diff(whole.clicks.indptr))
     notes = [whole.note]
     if max_users and len(users) > max_users:
