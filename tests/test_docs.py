@@ -16,6 +16,7 @@ from pathlib import Path
 from unittest import mock
 
 import pytest
+from examples_in_docs import RESULTS_OF_PAGE
 from helpers import ROOT, TESTBED, command, require_program, require_torch, without_workers
 from small_sizes import SMALL
 
@@ -126,6 +127,8 @@ def test_the_page_runs(page, here, stand_ins, monkeypatch, capsys):
         else:
             assert language == "sh"
             printed = run_block(code, here)
+    if assert_good := RESULTS_OF_PAGE.get(page.stem):
+        assert_good(here / "reports", namespace)
     assert page.stem != "extending" or "half corrected" in (here / "reports/mine/report.html").read_text("utf-8")
 
 

@@ -1,0 +1,48 @@
+"""What the manual's models must achieve, read from the reports and variables that running a page leaves behind."""
+
+import numpy as np
+import pandas as pd
+from scipy.special import expit
+
+
+def ndcg(table):
+    return table.query("slice == 'all' and metric == 'ndcg@10'").set_index("model")["mean"]
+
+
+def ndcg_in(report):
+    return ndcg(pd.read_csv(report / "benchmark.csv"))
+
+
+def own_model(reports, variables):
+    als, smooth, outside = (ndcg_in(reports / name) for name in ("als", "smooth", "outside"))
+    assert als["als:ALS"] > als["popularity"] + 0.25
+    assert als["als:ALS"] > als["wmf"] - 0.05
+    assert smooth["on DR"] > smooth["on IPS"] > smooth["ips_popularity"] + 0.2
+    assert outside["co-clicks"] > outside["popularity"] + 0.15
+
+    # The stand-in for Coat has tastes, which popularity cannot learn.
+    from_file = ndcg(variables["results"].benchmark)
+    assert from_file["scores"] > from_file["popularity"] + 0.05
+
+
+def extending(reports, variables):
+    mine, parts = (ndcg_in(reports / name) for name in ("mine", "parts"))
+    assert min(mine["smoothed MF"], mine["relmf"]) > mine["ips_popularity"] + 0.2
+    assert parts["ease"] > parts["popularity"] + 0.05
+
+
+def tutorial(reports, variables):
+    starter = ndcg_in(reports / "my-scenario")
+    assert starter["relmf"] > starter["naive_mf"] + 0.04
+
+    gamma = variables["world"].gamma()
+    assert np.mean((expit(variables["fitted"].scores()) - gamma) ** 2) < 0.75 * gamma.var()
+
+
+def feedback(reports, variables):
+    totals = pd.read_csv(reports / "loop/feedback_totals.csv")
+    clicks = totals.pivot(index="feedback.exploration", columns="model", values="clicks")
+    assert (clicks.click_rate > 1.1 * clicks.popularity).all()
+
+
+RESULTS_OF_PAGE = {"own-model": own_model, "extending": extending, "tutorial": tutorial, "feedback": feedback}
