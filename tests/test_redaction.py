@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-from helpers import ROOT, command, rating_matrices, run, triples, without_workers
+from helpers import ROOT, command, rating_matrices, require_torch, run, triples, without_workers
 from pypdf import PdfReader
 
 import testbed
@@ -43,6 +43,9 @@ class InDefaults(Popularity):
     key: str = "{TOKEN}"
     cache: Path = Path(__file__).parent
     depth: int = 4321
+
+def step(scores, clicks, theta):
+    return int("{TOKEN}")
 """
 
 
@@ -92,6 +95,15 @@ def test_results_keep_the_traceback_in_memory_and_save_none(home, no_figures):
         results = run(scenario)
     results.save("out")
     assert (TOKEN in results.failures.traceback[0], leaks()) == (True, set())
+
+
+def test_an_error_that_the_audit_of_steps_quotes_is_cut_too(home, no_figures):
+    require_torch()
+    Path("leaky.py").write_text(PLUGINS)
+    audit = {"replications": 5, "estimators": "naive", "steps": "leaky:step"}
+    with pytest.warns(UserWarning, match=TOKEN):
+        run({"world": {"users": 5, "items": 5}, "audit": audit}, out="out")
+    assert (TOKEN in Path("out/.testbed/failures.log").read_text("utf-8"), leaks()) == (True, set())
 
 
 def test_a_diagnosis_holds_no_folder_that_the_user_did_not_write(home, no_figures):

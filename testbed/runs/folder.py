@@ -142,9 +142,9 @@ class RunFolder:
             for name, content in files.items():
                 write_through(staging / name, [content] if isinstance(content, bytes) else content)
                 (self.path / name).parent.mkdir(exist_ok=True)
-            listing = {"tool": "mnar-testbed", "format": RUN_FORMAT} | manifest
-            listing["files"] = {name: digest(staging / name) for name in files}
-            listing["files"] |= {name: ownership.written[name] for name in kept if name in ownership.written}
+            digests = {name: digest(staging / name) for name in files}
+            digests |= {name: ownership.written[name] for name in kept if name in ownership.written}
+            listing = {"tool": "mnar-testbed", "format": RUN_FORMAT} | manifest | {"files": digests}
             write_through(staging / MANIFEST, [json.dumps(listing, indent=1, ensure_ascii=False).encode()])
             staging.replace(self.ready)
         finally:

@@ -200,9 +200,10 @@ class World:
     def _item_means(self) -> Array:
         """Each item's mean over users of the chance of a click, of γ and of γ(1−γ), as 3 × items."""
 
-        def sums(rows: slice) -> list[Array]:
+        def sums(rows: slice) -> Array:
             block = self.block(rows)
-            return [each.sum(axis=0) for each in (block.click_chance, block.gamma, block.gamma * (1 - block.gamma))]
+            by_cell = block.click_chance, block.gamma, block.gamma * (1 - block.gamma)
+            return np.array([each.sum(axis=0) for each in by_cell])
 
         return sum(ordered_map(sums, self.row_blocks), np.zeros((3, self.items))) / self.users
 
