@@ -2,7 +2,6 @@
 
 import copy
 import re
-import threading
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -13,9 +12,11 @@ from torch import Tensor, nn
 from testbed.core.arrays import Array, row_blocks
 from testbed.core.errors import FitError
 from testbed.core.parallel import ordered_map
-from testbed.core.pytorch import one_thread
+from testbed.core.pytorch import one_thread, reproducibly
+from testbed.core.seeds import Seed
 from testbed.data.cells import CellValues, Factored
 from testbed.estimators.losses import LossName
+from testbed.models.neural.building import is_beyond_deepcopy, tensors_of
 from testbed.models.neural.networks import MF
 from testbed.models.neural.sampling import Batch, Weighted
 from testbed.models.objective import Link
@@ -24,8 +25,6 @@ from testbed.models.solvers.sparse_products import add_rows
 Network = Callable[[Tensor, Tensor], Tensor]
 PAIRS_AT_ONCE = 2**16
 NO_CELL = Weighted(np.zeros(1, int), np.zeros(1, int), 0.0, 0.0)
-# A user's network may keep state between the lines of its forward pass.
-_scoring = threading.Lock()
 
 
 def batch_loss(network: Network, batch: Batch, loss: LossName, link: Link, device: torch.device) -> Tensor:
@@ -48,6 +47,18 @@ def _ends_in_a_sigmoid(scores: Tensor) -> bool:
     while operation and re.match("View|Squeeze|Select|Reshape|Unsafe", operation.name()):
         operation = operation.next_functions[0][0]
     return bool(operation and operation.name().startswith("Sigmoid"))
+
+
+def leaves_of(loss: Tensor) -> set[Tensor]:
+    """The tensors that `backward` would give a gradient."""
+    seen = set()
+    waiting = [loss.grad_fn]
+    while waiting:
+        operation = waiting.pop()
+        if operation is not None and operation not in seen:
+            seen.add(operation)
+            waiting += [earlier for earlier, _ in operation.next_functions]
+    return {operation.variable for operation in seen if hasattr(operation, "variable")}
 
 
 def backward_by_tables(network: MF, batch: Batch, loss: LossName, link: Link, device: torch.device) -> None:
@@ -123,14 +134,9 @@ def snapshot(network: nn.Module, device: torch.device) -> CellValues:
     if isinstance(network, MF):
         with torch.no_grad():
             return Factored(*(table.cpu().numpy() for table in network.tables()))
-    # Buffers and results that a forward pass has kept cannot always be copied, and training does not change them.
-    kept = [value for part in network.modules() for value in (*vars(part).values(), *part.buffers(recurse=False))]
-    shared = {id(value): value for value in kept if isinstance(value, Tensor) and (value.grad_fn or _is_sparse(value))}
+    # Training does not change these.
+    shared = {id(tensor): tensor for tensor in tensors_of(network) if is_beyond_deepcopy(tensor)}
     return NetworkScores(copy.deepcopy(network, shared).eval(), device)
-
-
-def _is_sparse(tensor: Tensor) -> bool:
-    return tensor.layout != torch.strided
 
 
 @dataclass(frozen=True, eq=False)
@@ -143,7 +149,8 @@ class NetworkScores(CellValues):
 
     def pairs(self, users: Array, items: Array) -> Array:
         scores = np.empty(len(users), np.float32)
-        with _scoring, one_thread(), torch.no_grad():
+        # One thread at a time gets in, which also protects any state that a forward pass keeps.
+        with reproducibly(Seed(0)), torch.no_grad():
             for part in row_blocks(len(users), 1, PAIRS_AT_ONCE):
                 scores[part] = _scores(self.network, users[part], items[part], self.device).cpu().numpy()
         return scores

@@ -68,8 +68,8 @@ class NetworkModel(EstimatorMF):
     """The most clicks or impressions in a step: by default 1,048,576, or 16,384 for your own network."""
     rounds: Annotated[int, Field(ge=1, le=100_000)] = 40
     """The most rounds: each draws 30% of the clicks or impressions, in at least five steps, or ten for your own."""
-    device: Literal["auto", "cpu"] = "auto"
-    """`auto` takes a CUDA GPU if there is one."""
+    device: Literal["cpu", "auto"] = "cpu"
+    """`auto` takes a CUDA GPU if there is one, which has never been tried."""
 
     @classmethod
     def options(cls) -> dict[str, Any]:

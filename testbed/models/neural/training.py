@@ -1,12 +1,8 @@
 """Adam on sampled batches, a round at a time."""
 
-import inspect
 import math
-from typing import Any
 
-import numpy as np
 import torch
-from torch import nn
 
 from testbed.core.arrays import Values
 from testbed.core.errors import FitError
@@ -15,12 +11,13 @@ from testbed.core.seeds import Seed
 from testbed.data.cells import CellValues
 from testbed.data.observed import Observed
 from testbed.models.biases import biases_for
-from testbed.models.neural.forward import backward_by_tables, batch_loss, snapshot
-from testbed.models.neural.networks import MF, NETWORKS
+from testbed.models.neural.building import built
+from testbed.models.neural.forward import backward_by_tables, batch_loss, leaves_of, snapshot
+from testbed.models.neural.networks import MF
 from testbed.models.neural.options import NetworkModel
 from testbed.models.neural.sampling import Batch, Sampler
+from testbed.models.neural.start import RandomDraws, centre_penalties, limit_norms, start_network
 from testbed.models.objective import Objective
-from testbed.models.regions import Region
 from testbed.models.solvers.adam import MEMORY, MOMENTUM
 
 # With this, 40 rounds are a dozen epochs on a log of any size.
@@ -28,7 +25,7 @@ EPOCHS_IN_A_ROUND = 0.3
 
 
 class Training:
-    """`objective` sets where a built-in network's biases start."""
+    """`objective` sets where the network's biases start."""
 
     def __init__(self, model: NetworkModel, observed: Observed, objective: Objective, l2: float, seed: Seed) -> None:
         self.model = model
@@ -36,14 +33,15 @@ class Training:
         self.rounds = 0
         self.device = torch.device("cuda" if model.device == "auto" and torch.cuda.is_available() else "cpu")
         with reproducibly(seed.child("start")):
-            self.network = _built(model, observed, objective.region).to(self.device)
-        if isinstance(self.network, MF):
-            groups = self.network.start_from(biases_for(objective, model.link, observed.theta_is_estimated), l2)
-        else:
-            groups = _penalised_by_shape(self.network, l2)
-        self.parameters = [parameter for group in groups for parameter in group["params"]]
-        self.means = [torch.zeros_like(parameter) for parameter in self.parameters]
-        self.optimiser = torch.optim.Adam(groups, betas=(MOMENTUM, MEMORY), fused=True)
+            with RandomDraws() as draws:
+                self.network = built(model, observed, objective.region, self.device)
+            if isinstance(self.network, MF):
+                groups = self.network.start_from(biases_for(objective, model.link, observed.theta_is_estimated), l2)
+            else:
+                groups = start_network(self.network, draws, observed.shape, objective.constant_score(model.link), l2)
+            self.parameters = [parameter for group in groups for parameter in group["params"]]
+            self.means = [torch.zeros_like(parameter) for parameter in self.parameters]
+            self.optimiser = torch.optim.Adam(groups, betas=(MOMENTUM, MEMORY), fused=True)
 
     def sampler(self, objective: Objective, emphasis: Values = 1.0) -> Sampler:
         pace = self.model.pace
@@ -83,13 +81,23 @@ class Training:
         for parameter in self.parameters:
             if parameter.grad is not None and parameter.grad.is_sparse:
                 parameter.grad = parameter.grad.to_dense()
+        centre_penalties(self.optimiser.param_groups)
         self.optimiser.step()
         self.optimiser.zero_grad()
+        limit_norms(self.optimiser.param_groups)
 
     def _checked(self, loss: torch.Tensor) -> torch.Tensor:
         if not loss.requires_grad:
             raise FitError("The network's logits do not depend on its parameters. Look for a `detach` or `no_grad`.")
-        if not self.optimiser.state and not loss.isfinite():
+        if self.optimiser.state:
+            return loss
+        if leaves_of(loss) - set(self.parameters):
+            raise FitError(
+                "The network's logits depend on weights that are not among its parameters, and would not be trained. "
+                "Make each layer an attribute, with `nn.ModuleList` for a list, and turn a lambda that uses `self` "
+                "into a method. `detach` what is meant to stay fixed."
+            )
+        if not loss.isfinite():
             raise FitError(
                 "The network's logits are not finite before any training. Look for a logarithm in `forward`."
             )
@@ -98,31 +106,3 @@ class Training:
     def _swap_with_means(self) -> None:
         for parameter, mean in zip(self.parameters, self.means, strict=True):
             parameter.data, mean.data = mean.data, parameter.data
-
-
-def _built(model: NetworkModel, observed: Observed, region: Region) -> nn.Module:
-    """A network gets `factors` and the training `clicks` if its constructor has arguments of those names."""
-    build = NETWORKS[model.network] if isinstance(model.network, str) else model.network.target
-    arguments = dict(model.network_options)
-    named = inspect.signature(build).parameters
-    if "factors" in named:
-        arguments["factors"] = model.factors
-    if "clicks" in named:
-        cells = torch.from_numpy(np.array(region.clicks_of(observed).clicked_cells, np.int64))
-        ones = torch.ones(cells.shape[1])
-        arguments["clicks"] = torch.sparse_coo_tensor(cells, ones, observed.shape, check_invariants=True).coalesce()
-    network = build(*observed.shape, **arguments)
-    if not isinstance(network, nn.Module):
-        raise FitError(f"'{model.network}' gave a {type(network).__name__}. It must build a torch.nn.Module.")
-    if any(map(nn.parameter.is_lazy, network.parameters())):
-        with torch.no_grad():
-            network(*torch.zeros((2, 2), dtype=torch.long))
-    return network
-
-
-def _penalised_by_shape(network: nn.Module, l2: float) -> list[dict[str, Any]]:
-    """Tables and matrices are penalised. Vectors, such as a layer's biases, are not."""
-    trained = [parameter for parameter in network.parameters() if parameter.requires_grad]
-    if not trained:
-        raise FitError("The network has no parameters to train. Unfreeze its layers, or make them its attributes.")
-    return [{"params": [parameter], "weight_decay": 2 * l2 * (parameter.ndim > 1)} for parameter in trained]
