@@ -2,7 +2,7 @@ PYTHON ?= python3
 DATA ?= data
 BIN := .venv/bin
 
-.PHONY: demo torch test lint bench results example reference
+.PHONY: demo torch test test-torch lint bench results example reference
 
 demo: .venv/.installed
 	$(BIN)/testbed run scenarios/quickstart.yaml
@@ -15,6 +15,9 @@ torch: .venv/.installed-dev
 test: .venv/.installed-dev
 	$(BIN)/python -m compileall -q testbed
 	$(BIN)/pytest -q -n auto --dist loadgroup
+
+test-torch: torch
+	$(BIN)/pytest -q -n auto --dist loadgroup -m torch
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .

@@ -1,6 +1,7 @@
 import gc
 import json
 import os
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +18,11 @@ settings.register_profile(
 settings.load_profile("seeded")
 # As the command does.
 gc.set_threshold(100_000)
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("torch") and not find_spec("torch"):
+        pytest.skip("It needs PyTorch: run `make test-torch`.")
 
 
 @pytest.fixture(autouse=True, scope="session")

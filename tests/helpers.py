@@ -1,6 +1,5 @@
 """Literal, slow formulas to test against, and small builders."""
 
-import importlib
 import os
 import re
 import shutil
@@ -116,9 +115,9 @@ def require_program(*names):
     return found
 
 
-def require_torch():
-    """As for a program: in CI its absence fails the test."""
-    return importlib.import_module("torch") if os.environ.get("CI") else pytest.importorskip("torch")
+def case(*values, needs_torch, **options):
+    """One case of a parametrised test, marked if it needs PyTorch."""
+    return pytest.param(*values, marks=[pytest.mark.torch] if needs_torch else [], **options)
 
 
 def assert_no_missing_figure(results):

@@ -17,7 +17,7 @@ from unittest import mock
 
 import pytest
 from examples_in_docs import RESULTS_OF_PAGE
-from helpers import ROOT, TESTBED, command, require_program, require_torch, without_workers
+from helpers import ROOT, TESTBED, case, command, require_program, without_workers
 from small_sizes import SMALL
 
 from benchmarks import tuning
@@ -97,14 +97,15 @@ def shell(script, folder):
 
 @pytest.mark.parametrize(
     "page",
-    [page for page in PAGES if page.stem != "api" and "```" in page.read_text("utf-8")],
-    ids=lambda page: page.stem,
+    [
+        case(page, needs_torch=page.stem in ("training-code", "networks"), id=page.stem)
+        for page in PAGES
+        if page.stem != "api" and "```" in page.read_text("utf-8")
+    ],
 )
 def test_the_page_runs(page, here, stand_ins, monkeypatch, capsys):
     if page.stem == "notebooks":
         require_program("pdflatex")
-    if page.stem in ("training-code", "networks"):
-        require_torch()
     for source, name in (ROOT / "scenarios", "scenarios"), (stand_ins, "data"):
         shutil.copytree(source, here / name)
     (here / "bin").mkdir()

@@ -136,12 +136,13 @@ def test_equal_models_have_equal_loops_whatever_runs_beside_them(tmp_path, no_fi
     assert len(list(tmp_path.glob(".testbed/tasks/*.zip"))) == 1 + 4
 
 
-def test_every_model_and_estimator_runs_in_a_loop():
+@pytest.mark.parametrize("packages", [(), pytest.param(("torch",), marks=pytest.mark.torch)])
+def test_every_model_and_estimator_runs_in_a_loop(packages):
     cheap = {"rounds": 2, "trials": 1, "steps": 10}
     models = [
         {"kind": kind} | {name: value for name, value in cheap.items() if name in part.options()}
         for kind, part in Model.kinds.items()
-        if kind not in ("ceiling", "scores")
+        if kind not in ("ceiling", "scores") and part._packages == packages
     ]
     models += [{"kind": "scores", "path": np.arange(900.0).reshape(60, 15)}]
     models += [{"kind": "mf", "estimator": "dr", "label": "DR", "link": "identity", "rounds": 2, "trials": 1}]

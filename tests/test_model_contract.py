@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from helpers import require_torch, triples
+from helpers import case, triples
 
 from testbed import InputError
 from testbed.core.parallel import use_threads
@@ -20,17 +20,19 @@ from testbed.models.regions import Region
 from testbed.scenario.meanings import meaning
 from testbed.worlds import Synthetic
 
-# Only a benchmark can fit the ceiling.
-every_model = pytest.mark.parametrize("kind", [kind for kind in Model.kinds if kind != "ceiling"])
-factor_models = pytest.mark.parametrize(
-    "kind", [kind for kind, part in Model.kinds.items() if issubclass(part, FactorModel)]
-)
+
+def every_kind_of(family):
+    # Only a benchmark can fit the ceiling.
+    parts = {kind: part for kind, part in Model.kinds.items() if issubclass(part, family) and kind != "ceiling"}
+    return pytest.mark.parametrize("kind", [case(kind, needs_torch=part._packages) for kind, part in parts.items()])
+
+
+every_model = every_kind_of(Model)
+factor_models = every_kind_of(FactorModel)
 
 
 def make(kind, shape, **options):
     part = Model.kinds[kind]
-    if part._packages:
-        require_torch()
     if kind == "scores":
         return part(path=triples(np.random.default_rng(0).uniform(1, 2, shape)))
     if kind == "bayes_mf":

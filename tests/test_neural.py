@@ -8,7 +8,7 @@ from itertools import islice
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import TESTBED, assert_same_tables, command, require_torch, run, without_workers
+from helpers import TESTBED, assert_same_tables, command, run, without_workers
 from scipy import sparse
 
 import testbed
@@ -25,7 +25,8 @@ from testbed.models.regions import Region
 from testbed.models.supply import supplied
 from testbed.worlds import Synthetic
 
-torch = require_torch()
+pytestmark = pytest.mark.torch
+torch = pytest.importorskip("torch")
 
 from testbed.models.neural import networks, training  # noqa: E402
 from testbed.models.neural.forward import backward_by_tables, batch_loss  # noqa: E402

@@ -5,7 +5,7 @@ from functools import cache
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import ROOT, audit, rating_matrices, require_torch, run, triples
+from helpers import ROOT, audit, rating_matrices, run, triples
 
 from testbed import InputError
 from testbed.core.seeds import Seed
@@ -189,8 +189,8 @@ def test_on_coat_mf_ips_matches_the_published_error(real_data):
 
 
 @pytest.mark.xfail(strict=True, raises=AssertionError, reason="DR-JL's MSE is about 0.14 above the published 0.990.")
+@pytest.mark.torch
 def test_on_coat_dr_jl_matches_the_published_error(real_data):
-    require_torch()
     scenario = ROOT / "scenarios/coat_joint.yaml"
     results = run(scenario, data_dir=real_data, overrides={"data.keep_repeated": True})
     assert means(results)["dr_jl"] < 0.990 + 0.02

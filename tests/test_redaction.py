@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-from helpers import ROOT, command, rating_matrices, require_torch, run, triples, without_workers
+from helpers import ROOT, command, rating_matrices, run, triples, without_workers
 from pypdf import PdfReader
 
 import testbed
@@ -97,8 +97,8 @@ def test_results_keep_the_traceback_in_memory_and_save_none(home, no_figures):
     assert (TOKEN in results.failures.traceback[0], leaks()) == (True, set())
 
 
+@pytest.mark.torch
 def test_an_error_that_the_audit_of_steps_quotes_is_cut_too(home, no_figures):
-    require_torch()
     Path("leaky.py").write_text(PLUGINS)
     audit = {"replications": 5, "estimators": "naive", "steps": "leaky:step"}
     with pytest.warns(UserWarning, match=TOKEN):

@@ -1,16 +1,19 @@
 """Every file in scenarios/ runs at a small size, meets its `expect`, and can be reported."""
 
 import pytest
-from helpers import ROOT, assert_no_missing_figure, require_torch, run
+from helpers import ROOT, assert_no_missing_figure, case, run
 from small_sizes import SMALL
 
 from testbed.report.terminal import summary
 
+SCENARIOS = [
+    case(path, needs_torch="needs PyTorch" in path.read_text("utf-8"), id=path.stem)
+    for path in sorted(ROOT.glob("scenarios/*.yaml"))
+]
 
-@pytest.mark.parametrize("path", sorted(ROOT.glob("scenarios/*.yaml")), ids=lambda path: path.stem)
+
+@pytest.mark.parametrize("path", SCENARIOS)
 def test_it_meets_its_expectations(path, stand_ins):
-    if "needs PyTorch" in path.read_text("utf-8"):
-        require_torch()
     results = run(path, overrides=SMALL[path.stem], data_dir=stand_ins)
     assert results.problems == []
     assert summary(results._run).startswith(results.answer[:40])

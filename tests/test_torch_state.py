@@ -5,12 +5,12 @@ from contextlib import contextmanager, nullcontext
 
 import numpy as np
 import pytest
-from helpers import require_torch
 
 from testbed.core.pytorch import reproducibly
 from testbed.core.seeds import Seed
 
-torch = require_torch()
+pytestmark = pytest.mark.torch
+torch = pytest.importorskip("torch")
 
 
 @contextmanager
