@@ -14,7 +14,6 @@ from testbed.core.seeds import Seed
 from testbed.studies.audit.steps.options import Step
 from testbed.studies.audit.steps.report import in_words, learnt_scores
 from testbed.studies.audit.steps.result import StepConclusion
-from testbed.studies.audit.steps.verdict import audit
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -25,6 +24,7 @@ except InputError as error:
     raise ModuleNotFoundError(str(error), name="torch") from None
 
 from testbed.models.neural.loss import SampledLoss
+from testbed.studies.audit.steps.training import audit
 
 __all__ = ["SampledLoss", "assert_debiased", "audit_step"]
 
@@ -34,12 +34,14 @@ class AuditedStep:
     """What `audit_step` returns. Print it for the finding in words.
 
     `table` has a row for each `gamma` and `theta`: the learnt `score` with `ci_low` and `ci_high`, and its `gap` from
-    the score at the highest θ, with `gap_low` and `gap_high`. A score without a limit is infinite. `figure()` draws it.
+    the score at the highest θ, with `gap_low` and `gap_high`. Both are means over two kinds of user. `user_gap`, with
+    `user_gap_low` and `user_gap_high`, is the first kind's score less that mean. A score without a limit is infinite.
+    `figure()` draws it.
 
     | Attribute | Values |
     |---|---|
     | `verdict` | `debiased`, `biased` or `inconclusive` |
-    | `cause`, if biased | `exposure`, `order`, `diverges` or `untrained` |
+    | `cause`, if biased | `exposure`, `mixing`, `order`, `diverges` or `untrained` |
     | `estimates`, if debiased | What makes γ of a score: `sigmoid`, `identity` or `exp`. Else `order`, or empty |
 
     >>> audited = audit_step(lambda scores, clicks, theta: ((scores - clicks) ** 2).mean())
@@ -76,10 +78,10 @@ class AuditedStep:
 def audit_step(
     step: Callable[..., Any],
     *,
-    theta: Sequence[float] = (0.05, 0.2, 1.0),
+    theta: Sequence[float] | None = None,
     items: int = 12,
     margin: float = 0.1,
-    steps: int = 12_800,
+    steps: int = 25_600,
     seed: int = 0,
 ) -> AuditedStep:
     """Say what a training step would learn from unlimited data.
@@ -87,8 +89,9 @@ def audit_step(
     `step(scores, clicks, theta)` takes users × items float tensors and returns a loss. It may sample, and it also gets
     `seen` or `imputed` if it has an argument of that name. A step that cannot be audited raises `InputError`.
 
-    `theta` lists the exposures to try, and `items` is the least size of the catalogue. `margin` is a share of the range
-    of the learnt scores. The audit stops at a firm verdict, or after `steps` calls.
+    `theta` lists the exposures to try, in place of 0.05, 0.2 and 1 and one item at 0.01. `items` is the least size of
+    the catalogue. `margin` is a share of the range of the learnt scores. The audit stops at a firm verdict, or after
+    `steps` calls.
 
     >>> def squared_ips(scores, clicks, theta):
     ...     return ((scores - clicks / theta) ** 2).mean()
@@ -98,7 +101,7 @@ def audit_step(
     """
     if not isinstance(seed, Integral) or seed < 0:
         raise InputError(f"seed: Give a whole number from 0 up, not {seed!r}.")
-    exposures = theta.tolist() if hasattr(theta, "tolist") else theta
+    exposures = theta.tolist() if theta is not None and hasattr(theta, "tolist") else theta
     options = validated(Step, kind=step, theta=exposures, items=items, margin=margin, steps=steps)
     tables = audit(options, Seed(seed))
     scores = tables["step_scores"]
@@ -114,4 +117,6 @@ def assert_debiased(step: Callable[..., Any], **options: Any) -> None:
     audited = audit_step(step, **options)
     if audited.verdict != "debiased":
         learnt = audited.table.pivot(index="gamma", columns="theta", values="score")
-        raise AssertionError(f"{audited}\nThe learnt scores:\n{learnt.to_string(float_format='{:.3g}'.format)}")
+        raise AssertionError(
+            f"{audited}\nThe learnt scores:\n{learnt.to_string(na_rep='', float_format='{:.3g}'.format)}"
+        )

@@ -147,7 +147,7 @@ def test_cost_follows_the_clicks_and_not_the_cells():
 @pytest.mark.parametrize(("estimator", "verdict"), [("ips", "debiased"), ("clipped_ips", "biased")])
 def test_the_sampler_passes_the_audit_of_steps(estimator, verdict):
     def step(scores, clicks, theta):
-        loss = SampledLoss(clicks.numpy(), estimator, theta=theta[0], batch_size=256)
+        loss = SampledLoss(clicks.numpy(), estimator, theta=theta.numpy(), batch_size=256)
         return loss(lambda users, items: scores[users, items])
 
     audited = audit_step(step)

@@ -167,6 +167,36 @@ def doubly_robust(scores, clicks, theta, seen, imputed):
     return cross_entropy(scores, imputed + (clicks - seen * imputed) / theta)
 
 
+def in_batch(scores, clicks, theta, corrected):
+    """Each click's negatives are the items of the batch's other clicks."""
+    users, items = clicks.nonzero()[torch.randint(int(clicks.sum()), (256,))].T
+    logits = scores[users][:, items]
+    if corrected:
+        logits = logits - clicks.sum(0)[items].log()
+    return -(logits.log_softmax(1).diag() / theta[users, items]).mean()
+
+
+@known("debiased", "order", lambda gamma, theta: centred(np.log(gamma)))
+def in_batch_with_its_correction(scores, clicks, theta):
+    return in_batch(scores, clicks, theta, corrected=True)
+
+
+@known("debiased", "sigmoid", logit_of_gamma)
+def ips_on_a_batch_of_users(scores, clicks, theta):
+    users = torch.randperm(len(scores))[:256]
+    return ips(scores[users], clicks[users], theta[users])
+
+
+@known("debiased", "sigmoid", logit_of_gamma)
+def ips_with_a_guard_against_zero(scores, clicks, theta):
+    return ips(scores, clicks, theta.clamp(min=1e-6))
+
+
+@known("debiased", "sigmoid", logit_of_gamma)
+def ips_added_to_a_new_total(scores, clicks, theta):
+    return torch.zeros((), requires_grad=True) + ips(scores, clicks, theta)
+
+
 @known("biased", "exposure", lambda gamma, theta: logit(gamma * theta))
 def naive(scores, clicks, theta):
     return cross_entropy(scores, clicks)
@@ -185,6 +215,16 @@ def weight_on_clicks_alone(scores, clicks, theta):
 @known("biased", "exposure", lambda gamma, theta: logit(gamma * theta / np.maximum(theta, 0.1)))
 def clipped(scores, clicks, theta):
     return cross_entropy(scores, clicks / theta.clamp(min=0.1))
+
+
+@known("biased", "exposure", lambda gamma, theta: logit(gamma * theta / np.maximum(theta, 0.05)))
+def clipped_at_a_twentieth(scores, clicks, theta):
+    return ips(scores, clicks, theta.clamp(min=0.05))
+
+
+@known("biased", "exposure", lambda gamma, theta: logit(gamma * np.minimum(100 * theta, 1)))
+def weights_capped_at_a_hundred(scores, clicks, theta):
+    return cross_entropy(scores, (clicks / theta).clamp(max=100))
 
 
 @known("biased", "exposure", lambda gamma, theta: logit(gamma * theta / (theta + 0.005)))
@@ -261,6 +301,89 @@ def labels_swapped(scores, clicks, theta):
 @known("biased", "order")
 def penalty_alone(scores, clicks, theta):
     return (scores**2).mean()
+
+
+@known("biased", "order")
+def column_against_a_row(scores, clicks, theta):
+    cells = torch.randint(scores.numel(), (256,))
+    return ((scores.reshape(-1, 1)[cells] - (clicks / theta).flatten()[cells]) ** 2).mean()
+
+
+@known("biased", "order")
+def one_target_for_all(scores, clicks, theta):
+    return ((scores - (clicks / theta).mean()) ** 2).mean()
+
+
+@known("biased", "order")
+def targets_from_another_batch(scores, clicks, theta):
+    cells, others = torch.randint(scores.numel(), (2, 1024))
+    return cross_entropy(scores.flatten()[cells], (clicks / theta).flatten()[others])
+
+
+@known("biased", "mixing")
+def in_batch_without_its_correction(scores, clicks, theta):
+    return in_batch(scores, clicks, theta, corrected=False)
+
+
+@known("biased", "mixing")
+def next_users_clicks(scores, clicks, theta):
+    return ips(scores.roll(1, 0), clicks, theta)
+
+
+@known("biased", "mixing")
+def users_shuffled(scores, clicks, theta):
+    return ips_softmax(scores[torch.randperm(len(scores))], clicks, theta)
+
+
+@known("biased", "mixing")
+def a_fifth_of_the_users_reversed(scores, clicks, theta):
+    some = len(scores) // 5
+    return ips(torch.cat([scores[:some].flip(0), scores[some:]]), clicks, theta)
+
+
+@known("biased", "mixing")
+def user_ignored(scores, clicks, theta):
+    return ips_squared(scores.mean(0), clicks, theta)
+
+
+@known("biased", "mixing")
+def softmax_over_users(scores, clicks, theta):
+    return -(clicks / theta * scores.log_softmax(0)).mean()
+
+
+@known("biased", "mixing")
+def next_items_clicks(scores, clicks, theta):
+    return ips(scores.roll(1, 1), clicks, theta)
+
+
+@known("biased", "diverges")
+def first_users_theta(scores, clicks, theta):
+    return ips(scores, clicks, theta[:1])
+
+
+@known("biased", "mixing")
+def first_users_theta_squared(scores, clicks, theta):
+    return ips_squared(scores, clicks, theta[:1])
+
+
+@known("biased", "mixing")
+def theta_by_item(scores, clicks, theta):
+    return ips_softmax(scores, clicks, theta.mean(0))
+
+
+@known("biased", "exposure", lambda gamma, theta: gamma * theta / theta.mean())
+def theta_by_user(scores, clicks, theta):
+    return ips_squared(scores, clicks, theta.mean(1, keepdim=True))
+
+
+@known("biased", "exposure")
+def theta_transposed(scores, clicks, theta):
+    return ips_squared(scores, clicks, theta.T.reshape(theta.shape))
+
+
+@known("biased", "untrained")
+def first_users_scores(scores, clicks, theta):
+    return ips_squared(scores[:1], clicks, theta)
 
 
 @known("biased", "untrained")

@@ -11,27 +11,34 @@ from testbed.core.errors import InputError
 FIRST_STAGE = 100
 START = 0.01
 # A typical move, as a share of the scores' interquartile range.
-RATE = 0.02
+RATE = 0.04
 FIRST_SPREAD = 2.0
 # The most by which moves lengthen or shorten from one stage to the next.
 CHANGE = 4.0
 # The newest gradient's share in the running mean of squares: at rest, and in a hurry.
 SLOW_FORGETTING, FAST_FORGETTING = 0.01, 0.2
-LONGEST_PULL = 20
+# On a long path the mean spans this share of it, so that a rare large gradient is not forgotten before the next.
+MEMORY = 0.15
+LONGEST_PULL = 30
 # A score is on its way somewhere if its pulls add up to this many standard errors.
 TRAVELLING = 4
 # A score that is still on its way after this many stages, with ever longer moves, has no limit.
 STRIKES = 5
 # Beyond this a sigmoid is within 5e-5 of its end, and a careless logarithm overflows.
 FAR = 10
+# Where successive pulls are correlated below this, the moves overshoot.
+OVERSHOOTING = -0.1
+# Scores are told apart once their spread is this many times that between the two kinds of user.
+DISTINCT = 3
 
 
 @dataclass(frozen=True)
 class Path:
-    """`scores` is steps × γ × θ, for the last three quarters of all `steps` so far. The other arrays are γ × θ.
+    """`scores` is steps × user kind × pair of γ and θ, for the last three quarters of all `steps` so far.
 
     `runaway` is +1 or −1 where a score has no limit, and `travelling` marks those that may yet find one. `untrained`
-    scores never had a gradient. With `free_level`, adding one number to all scores changes nothing.
+    scores never had a gradient. With `free_level`, adding one number to all scores changes nothing. With
+    `bunched`, noise hides any difference between the scores.
     """
 
     scores: Array
@@ -39,7 +46,8 @@ class Path:
     runaway: Array
     travelling: Array
     untrained: Array
-    free_level: bool
+    free_level: bool = False
+    bunched: bool = False
 
 
 def stage_lengths(most_steps: int) -> list[int]:
@@ -52,9 +60,10 @@ def stage_lengths(most_steps: int) -> list[int]:
 
 @dataclass
 class Descent:
-    """`subject` names the owner of the gradient in messages."""
+    """`may_travel` marks the scores whose drift counts so far. `subject` names the gradient's owner in messages."""
 
     gradient: Callable[[Array], Array]
+    may_travel: Callable[[], Array]
     shape: tuple[int, int]
     generator: np.random.Generator
     subject: str
@@ -67,6 +76,7 @@ class Descent:
         self.strikes = np.zeros(self.shape, int)
         self.heading = np.zeros(self.shape)
         self.trained = np.zeros(self.shape, bool)
+        self.bunched = False
 
     def stages(self, most_steps: int) -> Iterator[Path]:
         for length in stage_lengths(most_steps):
@@ -78,8 +88,7 @@ class Descent:
             if not self.trained.any():
                 raise InputError(
                     f"{self.subject} ignores its scores: their gradient is always 0. Compute the loss from `scores`, "
-                    "and look for a `detach`, `no_grad` or `numpy` on the way. A loss that only compares users "
-                    "cannot be audited, since here they share their scores."
+                    "and look for a `detach`, `no_grad` or `numpy` on the way."
                 )
             self._take_stock(pulls[length // 2 :])
             yield Path(
@@ -89,6 +98,7 @@ class Descent:
                 travelling=self.strikes > 0,
                 untrained=~self.trained,
                 free_level=_leaves_level_free(slopes),
+                bunched=self.bunched,
             )
 
     def _advance(self, length: int) -> tuple[Array, Array]:
@@ -105,7 +115,8 @@ class Descent:
             # Adam divides by a size that includes this gradient, which shrinks rare large ones and so moves the limit.
             size = np.sqrt(np.where(self.mean_square > 0, self.mean_square, slope**2))
             pull = pulls[step] = (-slope / np.where(size > 0, size, 1)).clip(-LONGEST_PULL, LONGEST_PULL)
-            forgetting: Array | float = max(SLOW_FORGETTING, 1 / (len(self.path) + 1))
+            done = len(self.path) + 1
+            forgetting: Array | float = max(min(SLOW_FORGETTING, 1 / (MEMORY * done)), 1 / done)
             if hurry.max() > 1:
                 hurry = np.where(pull * self.heading < 0, np.maximum(hurry / 2, 1), hurry)
                 forgetting = np.where(hurry > 1, FAST_FORGETTING, forgetting)
@@ -120,12 +131,15 @@ class Descent:
         # A score that has lost its gradient has run into a flat part of the loss. It gets another start.
         lost = self.trained & ~pulls.any(axis=0)
         heading = np.sign(np.where(lost, self.scores - START, total))
-        on_its_way = lost | (np.abs(total) > TRAVELLING * np.sqrt((pulls**2).sum(axis=0)))
+        drifts = np.abs(total) > TRAVELLING * np.sqrt((pulls**2).sum(axis=0))
+        on_its_way = lost | (drifts & self.may_travel())
         self.strikes = np.where(on_its_way, np.where(heading == self.heading, self.strikes + 1, 1), 0)
         self.heading = heading
-        lower, upper = np.percentile(np.mean(self.path[-len(pulls) :], axis=0), [25, 75])
-        # Scores that travel side by side have no spread yet.
-        least = self.spread if on_its_way.mean() > 0.25 else self.spread / CHANGE
+        latest = np.array(self.path[-len(pulls) :])
+        lower, upper = np.percentile(latest.mean(axis=0), [25, 75])
+        self.bunched = _are_bunched(latest, pulls)
+        # Scores that travel side by side have no spread yet. Tied ones never will, and short moves freeze them.
+        least = self.spread if on_its_way.mean() > 0.25 or self.bunched else self.spread / CHANGE
         self.spread = float(np.clip(upper - lower, least, self.spread * CHANGE))
         self.scores = np.where(lost, START, self.scores)
         self.mean_square[lost] = 0
@@ -138,7 +152,17 @@ class Descent:
                 f"to {self.scores.max():.3g}. `scores` may be negative, so apply your model's sigmoid in the step. Or "
                 "look for a division by 0, as for a user without clicks, a mean of nothing, or 1 − θ where θ = 1."
             )
-        return Path(np.array([self.scores]), len(self.path), runaway, self.strikes > 0, ~self.trained, False)
+        return Path(np.array([self.scores]), len(self.path), runaway, self.strikes > 0, ~self.trained)
+
+
+def _are_bunched(path: Array, pulls: Array) -> bool:
+    """Whether noise, and not the length of the moves, hides the differences between scores."""
+    if np.mean(pulls[1:] * pulls[:-1]) < OVERSHOOTING * np.mean(pulls**2):
+        return False
+    first, second = means = path.mean(axis=0)
+    within_own_noise = np.std(first + second) < DISTINCT * np.std(first - second)
+    within_shared_noise = np.ptp(means) < np.median(path.std(axis=0))
+    return bool(within_own_noise or within_shared_noise)
 
 
 def _leaves_level_free(slopes: Array) -> bool:

@@ -13,7 +13,7 @@ from testbed.display.layout import paged
 from testbed.display.numbers import MISSING, count, listing, number, percent, percent_at_most
 from testbed.display.presenter import Presenter
 from testbed.display.words import some_of
-from testbed.studies.audit.steps.result import Learnt, StepConclusion, StepResult
+from testbed.studies.audit.steps.result import Learnt, StepConclusion, StepResult, by_user_kind
 from testbed.studies.audit.steps.verdict import LINKS
 
 # By the column `estimates`: for a sentence, and for a table.
@@ -24,8 +24,15 @@ MEANINGS = {
     "order": ("The scores only keep the order of γ, and are no estimate of it.", "γ's order"),
     "": ("The scores keep the order of γ; the noise hides whether they also estimate it.", "γ's order at least"),
 }
-CAUSES = {"exposure": "exposure", "order": "a wrong order", "diverges": "no limit", "untrained": "only some items"}
+CAUSES = {
+    "exposure": "exposure",
+    "order": "a wrong order",
+    "diverges": "no limit",
+    "untrained": "only some items",
+    "mixing": "others' data",
+}
 TONES = {"debiased": "unbiased"}
+SECOND_KIND = {"linestyle": "--", "markerfacecolor": "white"}
 
 
 class StepPresenter(Presenter[StepResult]):
@@ -68,8 +75,8 @@ class StepPresenter(Presenter[StepResult]):
             for found in conclusions.values()
         ]
         caption = (
-            "A gap is the difference in score between equally relevant items of different exposure, as a share of the "
-            f"range of all scores{self.run.where('step_audit')}."
+            "A gap is the difference in score between equally relevant items that differ in exposure or in their "
+            f"user, as a share of the range of all scores{self.run.where('step_audit')}."
         )
         header = ["Step", "Verdict", "Learns", "Largest gap", "At most", "Margin"]
         tones = [TONES.get(found.verdict, found.verdict) for found in conclusions.values()]
@@ -77,8 +84,8 @@ class StepPresenter(Presenter[StepResult]):
 
     def methods(self) -> Iterator[Element]:
         yield Text(
-            "A training step is not run in the scenario's world. It trains one free score for each pair of γ and θ, on "
-            "new clicks at every call, until the scores settle. It is debiased if every gap is surely within the "
+            "A training step is not run in the scenario's world. It trains a table of free scores with known γ and θ, "
+            "on new clicks at every call, until the scores settle. It is debiased if every gap is surely within the "
             "margin and scores surely rise with γ. It is biased if a gap is surely over a quarter of the margin, if "
             "scores surely fail to rise, or if one has no limit. Each test is at level 0.001."
         )
@@ -110,9 +117,20 @@ def _fault(found: StepConclusion) -> str:
         way = "rises" if first.score > 0 else "falls"
         return f"It diverges: the score at {_place(first)} {way} without limit{others}."
     if found.cause == "untrained":
-        exposures = listing(dict.fromkeys(f"{each.theta:g}" for each in found.evidence))
-        return f"Items with θ = {exposures} never get a gradient, so they keep the scores that they start with."
+        exposures = listing(f"{theta:g}" for theta in sorted({each.theta for each in found.evidence}))
+        return f"Items with θ = {exposures} never get a gradient, for some users or for all, so they learn nothing."
     lower, higher = found.evidence
+    if found.cause == "mixing":
+        return (
+            f"A score depends on other users or items: at {_place(lower)}, one kind of user scores "
+            f"{number(lower.score)} and the other {number(higher.score)}. Look for rows or columns that are out of "
+            "step, a θ or a score that users share, or in-batch negatives without their correction."
+        )
+    if found.cause == "order" and math.isnan(found.largest_gap):
+        return (
+            "Its scores all tie, whatever their relevance. Look for scores that meet the targets of other cells, as "
+            "when a column of shape N × 1 is broadcast against a row of N."
+        )
     if found.cause == "order":
         return (
             f"More relevant items do not get clearly higher scores: at θ = {lower.theta:g}, γ = {lower.gamma:g} scores "
@@ -148,7 +166,10 @@ def learnt_scores(scores: pd.DataFrame, conclusions: dict[str, StepConclusion]) 
             for place, theta in enumerate(found.exposures):
                 # Side by side, so that equal scores do not hide each other.
                 nudge = 0.012 * (place - (len(found.exposures) - 1) / 2)
-                _draw_line(axes, rows[rows.theta == theta], nudge, looks[theta])
+                line = rows[rows.theta == theta]
+                lines = by_user_kind(line) if found.cause == "mixing" else [line]
+                for each, style in zip(lines, ({}, SECOND_KIND), strict=False):
+                    _draw_line(axes, each, nudge, looks[theta] | style)
             axes.set_title(wrap(f"{step}: {found.verdict}", 34))
             axes.set(xlabel="Relevance γ", ylabel="Learnt score", xticks=sorted(set(rows.gamma)), xlim=(0.05, 0.8))
 
@@ -157,6 +178,8 @@ def learnt_scores(scores: pd.DataFrame, conclusions: dict[str, StepConclusion]) 
         "marks a score without a limit, and a dotted line the scores that estimate γ."
     )
     legend = {f"exposure θ = {theta:g}": look for theta, look in looks.items()}
+    if any(conclusions[step].cause == "mixing" for step in by_step):
+        legend["second kind of user"] = {"color": FAINT, "marker": "o"} | SECOND_KIND
     alt = "Learnt score against relevance, with a line for each exposure."
     return Chart("steps", caption, alt, Panels(len(by_step), 3, 2.4), plot, legend)
 

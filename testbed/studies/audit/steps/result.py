@@ -22,8 +22,8 @@ class Learnt:
 class StepConclusion:
     """Gaps and the margin are shares of the range of the scores.
 
-    `evidence` shows the `cause`: the two items furthest apart for `exposure`, the two worst ordered for `order`, and
-    otherwise the items without a limit.
+    `evidence` shows the `cause`: the two items furthest apart for `exposure`, the two worst ordered for `order`, the
+    two kinds of user for `mixing`, and otherwise the items without a limit. Scores that all tie have no `largest_gap`.
     """
 
     step: str
@@ -45,10 +45,19 @@ class StepConclusion:
         return cls(name, row.verdict, row.cause, row.estimates, *figures, sorted(set(scores.theta)), evidence)
 
 
+def by_user_kind(scores: pd.DataFrame) -> list[pd.DataFrame]:
+    """Rows of `step_scores` as each of the two kinds of user learns them, without intervals."""
+    return [
+        scores.assign(score=scores.score + sign * scores.user_gap, ci_low=np.nan, ci_high=np.nan) for sign in (1, -1)
+    ]
+
+
 def _evidence(cause: str, scores: pd.DataFrame) -> pd.DataFrame:
     if cause == "exposure":
         surest = scores.loc[np.maximum(scores.gap_low, -scores.gap_high).idxmax()]
         return scores[(scores.gamma == surest.gamma) & scores.theta.isin([surest.theta, scores.theta.max()])]
+    if cause == "mixing":
+        return pd.concat(by_user_kind(scores.loc[[np.maximum(scores.user_gap_low, -scores.user_gap_high).idxmax()]]))
     if cause == "order":
         ordered = scores.sort_values(["theta", "gamma"], ignore_index=True)
         worst = ordered.groupby("theta").score.diff().idxmin()

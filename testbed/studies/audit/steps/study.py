@@ -9,7 +9,6 @@ from testbed.core.seeds import Seed
 from testbed.protocols.source import Source
 from testbed.studies.audit.steps.options import Step
 from testbed.studies.audit.steps.result import StepResult
-from testbed.studies.audit.steps.verdict import audit
 from testbed.studies.base import Outputs, Study
 from testbed.studies.tasks import Task
 
@@ -38,6 +37,8 @@ def step_tasks(steps: list[Step], source: Source) -> Iterator[Task]:
 
 
 def audit_one(step: Step, seed: int) -> Tables:
+    from testbed.studies.audit.steps.training import audit
+
     return audit(step, Seed(seed))
 
 

@@ -8,16 +8,13 @@ from scipy.special import logit, stdtrit
 
 from testbed.core.arrays import Array
 from testbed.core.finished import Tables
-from testbed.core.pytorch import reproducibly
-from testbed.core.seeds import Seed
-from testbed.studies.audit.steps.descent import Descent, Path, stage_lengths
-from testbed.studies.audit.steps.options import RELEVANCES, Step
+from testbed.studies.audit.steps.descent import Path
+from testbed.studies.audit.steps.design import Design
 
 ALPHA = 0.001
 BATCHES = 25
 # A path whose batches differ this much more than the steps within one do has not settled at all.
 MOST_INERTIA = 2
-FIRST_LOOK = 800
 # A loss may hold the level of its scores so weakly that it never settles.
 LAST_LOOK_FOR_LINK = 6400
 # A difference below this share of the margin may come from the length of the moves, so it proves nothing.
@@ -71,80 +68,86 @@ class Limits:
         return float((np.abs(self.value) + self.narrow).max())
 
 
-def audit(step: Step, seed: Seed) -> Tables:
-    """Train until the verdict is firm or the steps are spent."""
-    from testbed.studies.audit.steps.catalogue import Catalogue
-
-    looks = int((np.cumsum(stage_lengths(step.steps)) >= FIRST_LOOK).sum())
-    with reproducibly(seed):
-        catalogue = Catalogue(step, seed)
-        shape = len(RELEVANCES), len(step.theta)
-        for path in Descent(catalogue.gradient, shape, seed.generator("shakes"), catalogue.subject).stages(step.steps):
-            is_ripe = path.runaway.any() or (path.steps >= FIRST_LOOK and not path.travelling.any())
-            if is_ripe and _is_firm(judge(path, step, looks)["step_audit"].iloc[0]):
-                break
-    return judge(path, step, looks)
-
-
-def _is_firm(summary: pd.Series) -> bool:
+def is_firm(summary: pd.Series) -> bool:
     if summary.verdict == "debiased":
         return bool(summary.estimates) or summary.steps >= LAST_LOOK_FOR_LINK
     return summary.verdict == "biased"
 
 
-def judge(path: Path, step: Step, looks: int) -> Tables:
-    learnt = path.scores - path.scores.mean(axis=(1, 2), keepdims=True) if path.free_level else path.scores
+def judge(path: Path, design: Design, margin_share: float, looks: int) -> Tables:
+    """Scores are means over the two kinds of user, and a user gap is the first kind's score less that mean."""
+    learnt = path.scores.mean(axis=1)
+    if path.free_level:
+        learnt = learnt - learnt.mean(axis=1, keepdims=True)
+    # A level of their own does not change users' rankings. The most shown items give it, since they settle first.
+    user_gap = path.scores[:, 0] - path.scores.mean(axis=1)
+    user_gap -= user_gap[:, design.grid[:, -1]].mean(axis=1, keepdims=True)
     scores = Limits.of(learnt, looks)
-    gaps = Limits.of(learnt - learnt[:, :, -1:], looks)
-    rises = Limits.of(np.diff(learnt, axis=1), looks)
-    span = max(float(np.ptp(scores.value)), LEAST_RANGE)
-    margin = step.margin * span
+    gaps = Limits.of(learnt - learnt[:, design.most_shown], looks)
+    user_gaps = Limits.of(user_gap, looks)
+    rises = Limits.of(np.diff(learnt[:, design.grid], axis=1), looks)
+    span = max(float(np.ptp(scores.value)), float(np.ptp(user_gaps.value)), LEAST_RANGE)
+    margin = margin_share * span
     resolution = RESOLUTION * margin
 
     has_settled = not path.travelling.any()
+    is_tied = _all_tie(path, design, looks)
+    has_range = span > LEAST_RANGE and not is_tied
     causes = {
         "diverges": path.runaway.any(),
         "untrained": path.untrained.any(),
-        "exposure": has_settled and gaps.largest_at_least > resolution,
-        "order": has_settled and rises.high.min() < resolution,
+        "mixing": has_settled and has_range and user_gaps.largest_at_least > resolution,
+        "exposure": has_settled and has_range and gaps.largest_at_least > resolution,
+        "order": has_settled and (is_tied or rises.high.min() < resolution),
     }
     cause = next((name for name, holds in causes.items() if holds), "")
-    is_debiased = has_settled and gaps.largest_at_most <= margin and (rises.value - rises.narrow).min() > resolution
+    gap_at_most = max(gaps.largest_at_most, user_gaps.largest_at_most)
+    is_debiased = has_settled and gap_at_most <= margin and (rises.value - rises.narrow).min() > resolution
     verdict = "biased" if cause else "debiased" if is_debiased else "inconclusive"
-    has_limit = (path.runaway == 0) & ~path.untrained
     estimates = ""
     if verdict == "debiased":
-        estimates = "order" if path.free_level else _link_of(scores, margin, resolution)
+        estimates = "order" if path.free_level else _link_of(scores, design.gamma, margin, resolution)
+    has_limit = ((path.runaway == 0) & ~path.untrained).all(axis=0)
+    has_gaps = has_range and has_limit.all()
     summary = {
         "verdict": verdict,
         "cause": cause,
         "estimates": estimates,
-        "largest_gap": np.abs(gaps.value).max() / span if has_limit.all() else np.nan,
-        "gap_at_most": gaps.largest_at_most / span if has_limit.all() else np.nan,
-        "margin": step.margin,
+        "largest_gap": np.abs([gaps.value, user_gaps.value]).max() / span if has_gaps else np.nan,
+        "gap_at_most": gap_at_most / span if has_gaps else np.nan,
+        "margin": margin_share,
         "steps": path.steps,
     }
-    gamma, theta = np.meshgrid(RELEVANCES, step.theta, indexing="ij")
-    has_gap = has_limit & has_limit[:, -1:]
+    runaway = [(path.runaway > 0).any(axis=0), (path.runaway < 0).any(axis=0)]
     columns = {
-        "gamma": gamma,
-        "theta": theta,
-        "score": np.select([has_limit, path.runaway > 0, path.runaway < 0], [scores.value, np.inf, -np.inf], np.nan),
+        "gamma": design.gamma,
+        "theta": design.theta,
+        "score": np.select([has_limit, *runaway], [scores.value, np.inf, -np.inf], np.nan),
         "ci_low": np.where(has_limit, scores.low, np.nan),
         "ci_high": np.where(has_limit, scores.high, np.nan),
-        "gap": np.where(has_gap, gaps.value, np.nan),
-        "gap_low": np.where(has_gap, gaps.low, np.nan),
-        "gap_high": np.where(has_gap, gaps.high, np.nan),
+        **_columns("gap", gaps, has_limit & has_limit[design.most_shown]),
+        **_columns("user_gap", user_gaps, has_limit.all()),
     }
-    by_kind = pd.DataFrame({name: values.ravel() for name, values in columns.items()})
-    return {"step_audit": pd.DataFrame([summary]), "step_scores": by_kind}
+    return {"step_audit": pd.DataFrame([summary]), "step_scores": pd.DataFrame(columns)}
 
 
-def _link_of(scores: Limits, margin: float, resolution: float) -> str:
+def _all_tie(path: Path, design: Design, looks: int) -> bool:
+    """Tied scores have no range to measure by, so the whole rise with γ is set against one score's noise."""
+    most_shown = path.scores[..., design.grid[:, -1]]
+    rise = Limits.of((most_shown[..., -1:] - most_shown[..., :1]).mean(axis=1), looks)
+    return path.bunched and rise.largest_at_most < np.median(most_shown.std(axis=0))
+
+
+def _columns(name: str, limits: Limits, known: Array | np.bool_) -> dict[str, Array]:
+    columns = {name: limits.value, f"{name}_low": limits.low, f"{name}_high": limits.high}
+    return {column: np.where(known, values, np.nan) for column, values in columns.items()}
+
+
+def _link_of(scores: Limits, gamma: Array, margin: float, resolution: float) -> str:
     """Name the function that turns the scores into γ. Give `order` if surely none does, and else nothing."""
     ruled_out = 0
     for name, score_for in LINKS.items():
-        errors = replace(scores, value=scores.value - score_for(np.array(RELEVANCES))[:, None])
+        errors = replace(scores, value=scores.value - score_for(gamma))
         if errors.largest_at_least > resolution:
             ruled_out += 1
         elif errors.largest_at_most <= margin:
