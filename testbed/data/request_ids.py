@@ -62,7 +62,7 @@ def refuse_placeholder(events: Events, requests: Array, repeats_items: bool) -> 
     context = events.context or Context()
     if context.requests is None:
         return
-    sizes = np.bincount(requests)
+    sizes: Array = np.bincount(requests)
     if context.positions is not None:
         # Slates of different lengths are alike in their rows for each position.
         slots = pd.unique(requests.astype(np.int64) << 16 | context.positions) >> 16
@@ -74,7 +74,7 @@ def refuse_placeholder(events: Events, requests: Array, repeats_items: bool) -> 
         is_placeholder = repeats_items
     else:
         usual = sizes[~is_suspect].max()
-        fuller = np.count_nonzero(sizes > usual)
+        fuller = int(np.count_nonzero(sizes > usual))
         is_placeholder = fuller > 1 and sizes.max() >= 1.5 * usual and is_suspect.mean() ** fuller < PLACEHOLDER_LEVEL
     if is_placeholder:
         rows = np.flatnonzero(requests == sizes.argmax())

@@ -53,7 +53,7 @@ def are_stars(events: Events) -> bool:
         return False
     # Fives are left out, since counts may be capped there.
     ones, twos, threes, fours = (np.count_nonzero(values == stars) for stars in (1, 2, 3, 4))
-    fall_off = ones > 0 and twos >= max(threes, 1) and ones + twos > 1.5 * (threes + fours)
+    fall_off = ones > 0 and twos > 0 and twos >= threes and ones + twos > 1.5 * (threes + fours)
     return not fall_off
 
 

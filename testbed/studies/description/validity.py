@@ -90,5 +90,7 @@ def _against_weighting(dataset: Dataset) -> str:
 def _are_too_small(clicks: sparse.csr_array, theta: CellValues | None) -> bool:
     """A column of propensities may list rows without a click too, which makes the check much sharper."""
     assert theta
-    rows = click_matrix(*divmod(theta.keys, clicks.shape[1]), clicks.shape) if isinstance(theta, Listed) else clicks
-    return imply_too_much(rows, theta)
+    if not isinstance(theta, Listed):
+        return imply_too_much(clicks, theta)
+    users, items = divmod(theta.keys, clicks.shape[1])
+    return imply_too_much(click_matrix(users, items, clicks.shape), theta)
