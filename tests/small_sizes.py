@@ -11,7 +11,7 @@ SMALL = {
         "world.items": 60,
         "benchmark.replications": 1,
         "world.exposure.power": 0.5,
-        "benchmark.models.ceiling.steps": 50,
+        "benchmark.models.ceiling.steps": 400,
     },
     "clipping": {"world.users": 200},
     "wrong_propensities": {"world.users": 100, "world.items": 60, "audit.replications": 1000, "audit.margin": 0.02},
@@ -51,10 +51,10 @@ SMALL = {
     "break_even": {"sweep.world.users": [3, 100], "sweep.world.exposure.power": [0.75, 2]},
     "model_clipping": SMALL_MODELS | {"sweep.benchmark.models.clipped_relmf.floor": [0.05, 1]},
     "regimes": SMALL_MODELS
-    | {"worlds": 2, "benchmark.replications": 1, "benchmark.models": {"kind": "ceiling", "steps": 20}},
+    | {"worlds": 2, "benchmark.replications": 1, "benchmark.models": {"kind": "ceiling", "steps": 600}},
     "taste_only": SMALL_MODELS
     | ONE_TRIAL
-    | {"benchmark.models.ceiling.steps": 20, "benchmark.models.bayes_mf.steps": 20},
+    | {"benchmark.models.ceiling.steps": 600, "benchmark.models.bayes_mf.steps": 20},
     "likelihood_mf": SMALL_MODELS
     | {"worlds": 2, "report": {}, "benchmark.models": {"kind": "likelihood_mf", "trials": 1}},
     "semi_synthetic": {"benchmark.replications": 1, "sweep.world.power": [0.5, 2]},

@@ -26,7 +26,7 @@ from testbed.scenario.sweep import load
 
 pytestmark = [
     pytest.mark.usefixtures("here"),
-    pytest.mark.filterwarnings("error::UserWarning", "ignore:Heavy weights", "ignore:The scores of"),
+    pytest.mark.filterwarnings("error::UserWarning"),
 ]
 
 FIRST_AND_LAST = {("a", "x"), ("c", "y")}

@@ -33,7 +33,6 @@ def test_they_are_their_formulas():
     assert results.benchmark.query("model == 'popularity' and metric == 'mse'").note.iloc[0] == "its scores only rank"
 
 
-@pytest.mark.filterwarnings("ignore:The scores of")
 def test_in_a_world_they_are_expected_errors_and_weighted_pairs():
     gamma, scores = np.random.default_rng(0).uniform(0.1, 0.9, (2, 4, 5))
     scores = scores.round(1)

@@ -58,7 +58,7 @@ def test_repeated_pairs_may_be_kept_and_a_few_gaps_are_left_out():
 @pytest.mark.parametrize(
     ("test", "message"),
     [
-        (PAIRS.iloc[::5], "cannot be complete: it lists negatives too.*`candidates: test`"),
+        (PAIRS.iloc[::5], "cannot be complete: it lists negatives too.*Remove `candidates`"),
         (
             triples(LIKED & ~TRAIN)[["user", "item"]],
             "cannot be complete: it lacks .* training clicks.*`candidates: all`",

@@ -175,10 +175,9 @@ def test_without_a_test_file_models_are_judged_on_random_rows_that_they_did_not_
         assert len(kept_random) < 0.83 * log.random.sum()
 
 
-@pytest.mark.filterwarnings("ignore:Heavy weights")
-@pytest.mark.parametrize(("requests", "users"), [(60, 150), (1, 12_000)])
+@pytest.mark.parametrize(("requests", "users"), [(240, 150), (1, 48_000)])
 def test_without_random_rows_weighted_clicks_estimate_the_dcg(requests, users):
-    simulation = {"requests": requests, "users": users, "examination": 0, "exploration": 0.7}
+    simulation = {"requests": requests, "users": users, "k": 1, "exploration": 0.7}
     world, log = simulated(**simulation)
     data = {"train": log.drop(columns=["random", "position"])}
     results = run(
@@ -262,7 +261,7 @@ def test_diagnose_uses_the_random_rows_whatever_their_order_or_names(here):
     first = command("diagnose", "log.csv", "--out", "a", *quick)
     command("diagnose", "log.parquet", "--out", "b", "--column", "random=bucket", *quick)
     assert first.exit_code == 0
-    assert "naive training has" in first.stdout
+    assert "beats naive training" in first.stdout
     assert (here / "a/advice.csv").read_text() == (here / "b/advice.csv").read_text()
     assert first.stdout.lower().count("how to train") == 1
     assert "How much to clip" not in first.stdout

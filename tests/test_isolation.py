@@ -11,8 +11,6 @@ from testbed.testing import assert_unbiased
 from testbed.worlds import Exposure, Synthetic, World
 from testbed.worlds.predictions import Prediction
 
-pytestmark = pytest.mark.filterwarnings("ignore:Heavy weights")
-
 WORLD = {"users": 30, "items": 12}
 AUDIT = {"replications": 20, "predictions": ["noisy_truth", "popularity"]}
 EDITS = {
@@ -104,7 +102,7 @@ def log(here):
     def written(name):
         """Each run reads its own file, so that neither is served what the other has cached."""
         events = triples(rating_matrices()[0])
-        events.assign(propensity=1 / (2 + events["item"])).to_csv(name, index=False)
+        events.assign(propensity=0.2 + 0.6 * (1 + events["item"]) ** -0.5).to_csv(name, index=False)
         return {"train": name, "threshold": 4}
 
     return written

@@ -105,8 +105,8 @@ def test_declared_probabilities_get_a_log_loss_and_are_checked():
 
     with pytest.warns(UserWarning, match="outside 0 to 1"):
         table = run({"world": WORLD, "benchmark": {"models": [Clicked(), Counts()], "metrics": "log_loss"}}).benchmark
-    unclicked = np.average(-GAMMA * np.log(0.1) - (1 - GAMMA) * np.log(0.9), weights=1 - THETA * GAMMA)
-    assert table["mean"][0] == pytest.approx(unclicked, rel=0.02)
+    clicked, unclicked = (-GAMMA * np.log(r) - (1 - GAMMA) * np.log(1 - r) for r in (0.8, 0.1))
+    assert table["mean"][0] == pytest.approx(np.mean(unclicked + THETA * GAMMA * (clicked - unclicked)), rel=0.02)
 
 
 class Scattered(Model):

@@ -128,7 +128,6 @@ def test_every_model_runs_on_a_ten_by_ten_log(packages):
     assert set(results.fits.propensity) == {"", "popularity"}
 
 
-@pytest.mark.filterwarnings("ignore:Heavy weights")
 def test_held_out_clicks_are_scored_naive_ips_and_self_normalised():
     train = log(("a", "x"), ("b", "x"), ("c", "x"), ("c", "y"), ("d", "x"))
     test = log(("a", "y"), ("a", "z"), ("b", "z"))

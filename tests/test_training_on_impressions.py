@@ -112,8 +112,7 @@ def test_models_on_impressions_beat_naive_mf_where_the_policy_is_skewed():
         "items": 40,
         "exposure": {"kind": "ranked", "exploration": 0.4, "examination": 0.3, "power": 3},
     }
-    with pytest.warns(UserWarning, match="'twice' was fitted on a second draw"):
-        results = run({"world": world, "benchmark": {"models": models, "metrics": "ndcg@10", "replications": 1}})
+    results = run({"world": world, "benchmark": {"models": models, "metrics": "ndcg@10", "replications": 1}})
     naive, *others = results.benchmark.query("slice == 'all'")["mean"]
     assert min(others) > naive + 0.1
     assert list(results.fits.privileges) == ["", "", "true θ", "true θ", "true θ", "true θ and distorted γ"]

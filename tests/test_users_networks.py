@@ -227,7 +227,7 @@ def test_a_pretrained_network_starts_where_it_was():
         network.load_state_dict(trained.state_dict())
         return network
 
-    scores = Neural(network=build, learning_rate=1e-9, **BRIEFLY).fit(small_log()).scores()
+    scores = Neural(network=build, estimator="naive", learning_rate=1e-9, **BRIEFLY).fit(small_log()).scores()
     expected = trained(*torch.cartesian_prod(torch.arange(20), torch.arange(12)).T)
     assert scores.ravel() == pytest.approx(expected.detach().numpy().ravel(), abs=1e-3)
 
