@@ -28,7 +28,10 @@ def true_metrics(scores, gain, candidates):
 
 def judged(world, seed, models, replications=3, test_file=False):
     """The `benchmark` and `differences` tables' IPS rows for all items, each with a column `truth`."""
-    data = {"train": log_of(world, 2 * seed)} | ({"test": log_of(world, 2 * seed + 1)} if test_file else {})
+    data = {"train": log_of(world, 2 * seed)}
+    if test_file:
+        # In a sparse world, many who click in the test have no click in training.
+        data |= {"test": log_of(world, 2 * seed + 1), "cold_start": True}
     benchmark = {"models": models, "replications": replications, "metrics": ["dcg@10", "recall@10"]}
     scenario = {"data": data, "benchmark": benchmark}
     results = testbed.run(scenario, jobs=1)
