@@ -189,7 +189,6 @@ def feedback_details(results):
     ends = rounds[rounds["round"].isin([1, rounds["round"].max()])].groupby(["model", "metric"])["mean"].agg(list)
     audits = with_repeats(results.feedback_audit, True).query("estimator == 'ips' and form == 'pooled'")
     pooled = audits.drop_duplicates("model", keep="last").set_index("model")
-    diverged = with_repeats(results.feedback_fits, True).groupby("model").diverged.agg(["sum", "size"])
     return table(
         pd.DataFrame(
             {
@@ -197,7 +196,6 @@ def feedback_details(results):
                 "nDCG@10, first round → last": " → ".join(number(end, ".2f") for end in ends[model, "ndcg"]),
                 "Items in its own slates": " → ".join(number(end, ".1%") for end in ends[model, "own_coverage"]),
                 "Bias of pooled IPS": with_margin(pooled.relative_bias[model], pooled.ci_high[model], "+.1%"),
-                "Fits that diverged": f"{diverged['sum'][model]} of {diverged['size'][model]}",
             }
             for model in results.feedback_fits.model.unique()
         )
