@@ -1,7 +1,5 @@
 """Does the audit of training steps reach the verdicts that their known limits call for?"""
 
-import time
-
 import numpy as np
 import pandas as pd
 
@@ -16,9 +14,7 @@ def audited(name: str, seed: int) -> dict:
     from tests.training_steps import STEPS
 
     known = STEPS[name]
-    began = time.perf_counter()
     found = audit_step(known.step, seed=seed)
-    seconds = time.perf_counter() - began
     error = np.nan
     if known.limit:
         limit = known.limit(found.table.gamma.to_numpy(), found.table.theta.to_numpy())
@@ -29,7 +25,6 @@ def audited(name: str, seed: int) -> dict:
         "verdict": found.verdict,
         "wrong": (found.cause or found.estimates) not in ("", known.conclusion),
         "error": error,
-        "seconds": seconds,
     }
 
 
@@ -44,7 +39,6 @@ def markdown_table() -> str:
             | {
                 "Wrong cause or link": str(rows.wrong.sum()),
                 "Error of a score: median, largest": f"{rows.error.median():.1%}, {rows.error.max():.1%}",
-                "Seconds: median, longest": f"{rows.seconds.median():.1f}, {rows.seconds.max():.1f}",
             }
             for truth, rows in audits.groupby("truth", sort=False)
         ]
