@@ -12,7 +12,7 @@ from benchmarks.common import Row, faster, standard_clicks, timed
 from testbed.core.parallel import use_threads
 from testbed.core.seeds import Seed
 from testbed.data import Factored
-from testbed.models.regions import Region
+from testbed.models.folds import Fold
 from testbed.models.solvers.exposure_em import ExposureEM
 from testbed.models.solvers.least_squares import random_factors
 
@@ -49,7 +49,7 @@ def rows(cores: int) -> Iterator[Row]:
     observed = standard_clicks()
     y = observed.clicks.toarray()
     start = Factored(*random_factors(observed.shape, FACTORS, L2, Seed(0))), np.full(observed.shape[1], EXPOSURE)
-    solver = ExposureEM(observed, Region.everything(observed.shape, Seed(0)), L2, 1.0, (1, 1))
+    solver = ExposureEM(observed, Fold.everything(observed.shape, Seed(0)), L2, 1.0, (1, 1))
     with use_threads(cores):
         ours, state = timed(lambda: next(islice(solver.iterations(*start), ITERATIONS - 1, None)), 2)
     began, reference = time.perf_counter(), start

@@ -41,13 +41,13 @@ def write_log(folder: Path, users: int, items: int, drift: float) -> None:
 def plain_merge(folder: Path) -> list[float]:
     """IPS as an engineer would write it, with no interval and no check."""
     log = pd.read_parquet(folder / "log.parquet")
-    looks = log[log.random == 1].groupby("position").click.mean()
+    examination = log[log.random == 1].groupby("position").click.mean()
     values = []
     for name in RANKERS:
         scores = pd.read_parquet(folder / name)
         scores["rank"] = scores.groupby("user").score.rank(ascending=False, method="first")
-        hits = log.merge(scores[scores["rank"] <= len(looks)], on=["user", "item"])
-        earned = hits.click * hits["rank"].map(looks) / hits.position.map(looks) / hits.propensity
+        hits = log.merge(scores[scores["rank"] <= len(examination)], on=["user", "item"])
+        earned = hits.click * hits["rank"].map(examination) / hits.position.map(examination) / hits.propensity
         values.append(earned.sum() / log.request.nunique())
     return values
 

@@ -12,8 +12,8 @@ from testbed.core.parallel import use_threads
 from testbed.core.seeds import Seed
 from testbed.data import Factored
 from testbed.models import RelMF
+from testbed.models.folds import Fold
 from testbed.models.objective import Objective
-from testbed.models.regions import Region
 
 LEARNING_RATES = 0.03, 0.1, 0.3
 ROUNDS = 12
@@ -50,7 +50,7 @@ def curve(rounds: Iterator[Factored], held_out: Objective) -> list[tuple[float, 
 
 def rows(cores: int) -> Iterator[Row]:
     observed, model = standard_clicks(), RelMF()
-    training, validation = Region.everything(observed.shape, Seed(0)).split(0.2)
+    training, validation = Fold.everything(observed.shape, Seed(0)).split(0.2)
     held_out = Objective(model.cell_loss(observed), observed, validation)
     with use_threads(cores):
         l2 = model.fit(observed).chosen["l2"]

@@ -15,8 +15,8 @@ from testbed.core.seeds import Seed
 from testbed.data import Observed
 from testbed.models import Neural, RelMF
 from testbed.models.biases import biases_for
+from testbed.models.folds import Fold
 from testbed.models.objective import Objective
-from testbed.models.regions import Region
 from testbed.worlds import Synthetic
 
 PURE_TASTE = {"relevance": {"rank": 6, "quality": 0, "spread": 1.5, "offset": -1.5}, "exposure": {"power": 0.25}}
@@ -26,7 +26,7 @@ EPOCHS = 3
 CHECKS_IN_AN_EPOCH = 10
 
 
-def data_loader_curves(observed: Observed, training: Region, held_out: Objective, l2: float, cores: int) -> list[tuple]:
+def data_loader_curves(observed: Observed, training: Fold, held_out: Objective, l2: float, cores: int) -> list[tuple]:
     """The same network, start and penalties. Each point is the seconds of loading, those of stepping, and the loss.
 
     The step sizes share each batch, and each is charged the whole time of loading it.
@@ -67,7 +67,7 @@ def data_loader_curves(observed: Observed, training: Region, held_out: Objective
 
 def against_a_data_loader(cores: int) -> Iterator[Row]:
     observed = Synthetic(users=15_400, items=1000, **PURE_TASTE).build().observe()
-    training, validation = Region.everything(observed.shape, Seed(0)).split(0.2)
+    training, validation = Fold.everything(observed.shape, Seed(0)).split(0.2)
     held_out = RelMF().objective(observed, validation)
     with use_threads(cores):
         l2 = Neural(refit=False).fit(observed).chosen["l2"]

@@ -17,7 +17,7 @@ from testbed.metrics.names import Metric
 from testbed.metrics.ranking import Ranking
 from testbed.models import Model
 from testbed.models.factor_model import FactorModel
-from testbed.models.regions import Region
+from testbed.models.folds import Fold
 from testbed.models.selection import NaiveRule, Selection, SelfNormalisedRule
 from testbed.scenario.sweep import load
 
@@ -51,11 +51,11 @@ def remembering(part):
         def is_built_in(self):
             return True
 
-        def train(self, observed, region, l2, seed):
+        def train(self, observed, fold, l2, seed):
             settings = tuple(getattr(self, name) for name in self._tuned_by_default)
-            key = settings, region.diagonals, l2
+            key = settings, fold.diagonals, l2
             if key not in fits:
-                fits[key] = super().train(observed, region, l2, seed)
+                fits[key] = super().train(observed, fold, l2, seed)
             fits[key], copy = tee(fits[key])
             return copy
 
@@ -85,7 +85,7 @@ def scores_by_rule(kind, regime, world_seed):
     paper = SelfNormalisedRule(propensity="auto" if default.uses_propensity else "popularity")
     models["snips"] = default._selected_by(paper.selection(observed, seed))
     if world_seed < FIRST_SEED + WORLDS_BY_GAMMA:
-        by_gamma = Selection(Region.everything(world.shape, seed), lambda fit: -ndcg(fit))
+        by_gamma = Selection(Fold.everything(world.shape, seed), lambda fit: -ndcg(fit))
         models[BY_GAMMA] = default._selected_by(by_gamma)
     with use_threads(1):
         found = {rule: ndcg(model.fit(observed, seed).learned.values) for rule, model in models.items()}

@@ -162,5 +162,5 @@ class _Case:
             for cell in range(self.world.cells)
         ]
         for pattern in product(*by_cell):
-            seen, clicks, chances = np.array(pattern).T.reshape(3, *self.world.shape)
-            yield seen, clicks, float(chances.prod())
+            seen, clicks, probabilities = np.array(pattern).T.reshape(3, *self.world.shape)
+            yield seen, clicks, float(probabilities.prod())

@@ -33,17 +33,17 @@ def test_the_estimates_are_their_formulas():
     log = store.log.assign(length=store.log.groupby("request").position.transform("max"))
     random = log[log.random == 1]
     tops = random[random.position == 1].groupby("length").click.sum()
-    looks = np.array(
+    examination = np.array(
         [(rows.click.sum() + 0.5) / (tops[tops.index >= j].sum() + 0.5) for j, rows in random.groupby("position")]
     )
     earned = found = due = 0
     ranks = np.argsort(np.argsort(-store.gamma))
     for row in log.itertuples():
-        due += looks[row.position - 1]
+        due += examination[row.position - 1]
         if (rank := ranks[row.user, row.item]) < row.length:
-            found += looks[rank] / row.propensity
-            seen = looks[: row.length].mean() if row.random else looks[row.position - 1]
-            earned += row.click * looks[rank] / row.propensity / seen
+            found += examination[rank] / row.propensity
+            seen = examination[: row.length].mean() if row.random else examination[row.position - 1]
+            earned += row.click * examination[rank] / row.propensity / seen
     results = evaluate(store.log, store.rankers)
     estimates = results.ranker_estimates.query("ranker == 'good'").set_index("estimator").clicks
     ips = earned / log.request.nunique()

@@ -103,10 +103,10 @@ def test_logged_propensities_and_clicks_are_those_of_every_order_of_the_ties():
     scores, gamma, positions = np.array([2.0, 1, 1, 1, 0]), np.linspace(0.1, 0.9, 5), Positions(3, 0.3, 1)
     orders = np.array(list(permutations(range(5))))
     greedy = orders[(np.diff(scores[orders]) <= 0).all(axis=1)]
-    looks = [np.bincount(own[:, :3].ravel(), np.tile(LOOKS, len(own)), 5) / len(own) for own in (greedy, orders)]
+    examination = [np.bincount(own[:, :3].ravel(), np.tile(LOOKS, len(own)), 5) / len(own) for own in (greedy, orders)]
     block = World.from_arrays(np.ones((25_000, 5)), np.tile(gamma, (25_000, 1))).block(slice(0, 25_000))
     served = serve(block, np.tile(scores, (25_000, 1)), positions, ClickNoise(), Seed(0))
-    assert np.allclose(served.block.theta, 0.7 * looks[0] + 0.3 * looks[1])
+    assert np.allclose(served.block.theta, 0.7 * examination[0] + 0.3 * examination[1])
     drawn = np.bincount(served.shown.ravel(), served.clicks.ravel()) / 25_000
     assert drawn == pytest.approx(served.block.theta[0] * gamma, abs=0.006)
 

@@ -5,7 +5,7 @@ import pytest
 from scipy.special import expit
 
 from testbed.data.cells import Stored
-from testbed.worlds.posterior import HIDDEN, Doubt, Posterior, State, random_state
+from testbed.worlds.posterior import HIDDEN, ExposurePrior, Posterior, State, random_state
 
 
 def test_the_gradient_matches_differences_of_the_literal_likelihood():
@@ -24,7 +24,7 @@ def test_the_gradient_matches_differences_of_the_literal_likelihood():
         chance = theta * expit(logits)
         return np.log(np.where(outcomes == 1, chance, 1 - chance))[outcomes != HIDDEN].sum()
 
-    gradient = Posterior(outcomes, Stored(given), Doubt(0.4, settled)).gradient(state)
+    gradient = Posterior(outcomes, Stored(given), ExposurePrior(0.4, settled)).gradient(state)
     exact = State(*(part.astype(float) for part in state))
     for name, part in exact._asdict().items():
         nudge = 1e-6 * generator.normal(size=part.shape)

@@ -35,7 +35,7 @@ ROWS = {
     "MAX_PANELS": "Panels in a figure",
 }
 # These choose between ways to compute; they refuse nothing and leave nothing out of a report.
-NOT_LIMITS = {"MAX_HEIGHT", "MAX_STRIPS", "MAX_COPIED_CELLS"}
+NOT_LIMITS = {"MAX_HEIGHT", "MAX_TILES", "MAX_COPIED_CELLS"}
 PROBES = [
     None,
     True,

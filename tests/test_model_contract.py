@@ -16,7 +16,7 @@ from testbed.metrics.names import Metric
 from testbed.metrics.ranking import Ranking
 from testbed.models import Model, load_model
 from testbed.models.factor_model import FactorModel
-from testbed.models.regions import Region
+from testbed.models.folds import Fold
 from testbed.scenario.meanings import meaning
 from testbed.worlds import Synthetic
 
@@ -69,7 +69,7 @@ def test_scores_are_finite_in_tiny_worlds_with_more_factors_than_items(kind, opt
 
 @every_model
 def test_a_fit_follows_its_seed_alone_and_changes_nothing(kind, monkeypatch):
-    monkeypatch.setattr("testbed.models.regions.STRIP_WIDTH", 8)
+    monkeypatch.setattr("testbed.models.folds.STRIP_WIDTH", 8)
     world = Synthetic(users=40, items=25).build()
     observed, model = observe(world, kind), make(kind, world.shape, rounds=3, trials=2)
     before, first = observed.clicks.toarray(), model.fit(observed, 1).scores()
@@ -120,7 +120,7 @@ def test_training_never_sees_held_out_cells(kind):
     observed = replace(world.observe(), gamma=Stored(world.gamma()))
     if kind == "upl":
         observed = replace(world.observe(), imputed=Stored(np.full(world.shape, 0.5)))
-    training, validation = Region.everything(world.shape, Seed(0)).split(0.2)
+    training, validation = Fold.everything(world.shape, Seed(0)).split(0.2)
     clicks, held = observed.clicks.toarray() > 0, validation.contains(np.arange(30)[:, None], np.arange(20))
     # Shuffled within each item, since MF-DU's propensities count an item's clicks.
     for item in range(20):

@@ -17,7 +17,7 @@ from testbed.core.seeds import Seed
 from testbed.data.cells import Stored
 from testbed.models import Model, NaiveMF
 from testbed.models.fitted import Learned
-from testbed.models.regions import Region
+from testbed.models.folds import Fold
 from testbed.studies.benchmark.report.tables import difference_table, score_tables
 from testbed.studies.benchmark.result import BenchmarkResult
 from testbed.worlds import Synthetic
@@ -133,7 +133,7 @@ def test_the_refit_learns_from_the_held_out_cells_too():
     """An item whose only clicks are held out is ranked above one with none only if the refit saw them."""
     observed = Synthetic(users=200, items=20, exposure={"kind": "uniform", "level": 0.3}).build().observe()
     clicks = observed.clicks.toarray()
-    validation = Region.everything(clicks.shape, Seed(0)).split(0.2)[1]
+    validation = Fold.everything(clicks.shape, Seed(0)).split(0.2)[1]
     clicks[:, 0], clicks[:, 1] = validation.contains(np.arange(200), np.zeros(200, int)), 0
     log = type(observed)(type(observed.clicks)(clicks), pd.Index(observed.user_ids), pd.Index(observed.item_ids))
     leads = [np.subtract(*NaiveMF(refit=refit).fit(log).scores().mean(axis=0)[:2]) for refit in (True, False)]

@@ -20,9 +20,9 @@ from testbed.estimators import PointwiseEstimator
 from testbed.metrics.names import Metric
 from testbed.metrics.ranking import Ranking
 from testbed.models import MF, Model, Neural, RelMF, load_model
+from testbed.models.folds import Fold
+from testbed.models.inputs import model_inputs
 from testbed.models.neural import sampling
-from testbed.models.regions import Region
-from testbed.models.supply import supplied
 from testbed.worlds import Synthetic
 
 pytestmark = pytest.mark.torch
@@ -83,7 +83,7 @@ def test_batches_keep_the_dense_loss_and_its_gradient(name, loss):
     observed = world.observe(with_impressions=True)
     estimator = Undeclared() if name == "own" else name
     sampled = SampledLoss(observed, estimator, loss=loss, batch_size=16)
-    imputed = supplied(MF(estimator="dr").needs(), observed, Seed(0), "").imputed
+    imputed = model_inputs(MF(estimator="dr").needs(), observed, Seed(0), "").imputed
     seen = observed.impressions.pattern(17).toarray()
     relevant, irrelevant = dense_weights(name, observed.clicks.toarray(), seen, world.theta(), np.asarray(imputed))
 
@@ -105,7 +105,7 @@ def test_batches_keep_the_loss_of_a_region_and_the_fast_gradient_is_autograds(op
     monkeypatch.setattr(sampling, "EVENTS_IN_A_PART", 3)
     observed = Synthetic(users=23, items=17).build().observe()
     model = RelMF(**options)
-    objective = model.objective(observed, Region.everything(observed.shape, Seed(0)).split(0.3)[0])
+    objective = model.objective(observed, Fold.everything(observed.shape, Seed(0)).split(0.3)[0])
     torch.manual_seed(0)
     network = networks.MF(23, 17, 3)
     for parameter in network.parameters():
@@ -125,13 +125,13 @@ def test_batches_keep_the_loss_of_a_region_and_the_fast_gradient_is_autograds(op
 def test_a_sample_of_the_cells_stands_for_all_outside_training(monkeypatch):
     monkeypatch.setattr(sampling, "LEAST_SUMMED", 1)
     observed = Synthetic(users=900, items=400, exposure={"power": 0.7}).build().observe()
-    region = Region.everything(observed.shape, Seed(0)).split(0.2)[0]
-    whole, sampled = (model.objective(observed, region) for model in (RelMF(), Neural()))
+    fold = Fold.everything(observed.shape, Seed(0)).split(0.2)[0]
+    whole, sampled = (model.objective(observed, fold) for model in (RelMF(), Neural()))
     model = Factored(*(np.random.default_rng(0).normal(0, 0.3, (size, 4)).astype("f") for size in observed.shape))
-    assert sum(len(rows) * len(columns) for (rows, columns), _ in sampled.strips) < 5 * observed.clicks.nnz
+    assert sum(len(rows) * len(columns) for (rows, columns), _ in sampled.tiles) < 5 * observed.clicks.nnz
     assert sampled.value(model) == pytest.approx(whole.value(model), rel=0.01)
     assert sampled.constant_score("identity") == pytest.approx(whole.constant_score("identity"), rel=0.01)
-    assert Neural().noise_level(observed, region) == pytest.approx(RelMF().noise_level(observed, region), rel=0.05)
+    assert Neural().noise_level(observed, fold) == pytest.approx(RelMF().noise_level(observed, fold), rel=0.05)
     level = Factored(np.ones((900, 1), "f"), np.ones((400, 1), "f"))
     assert sampled.gradient(level)[1].sum() == pytest.approx(whole.gradient(level)[1].sum(), rel=0.01)
 
@@ -180,7 +180,7 @@ def test_a_networks_graph_has_no_held_out_click():
 
     observed = Synthetic(users=30, items=20).build().observe()
     Neural(network=build, trials=1, rounds=1).fit(observed)
-    kept = Region.everything(observed.shape, Seed(0)).split(0.2)[0].contains(np.arange(30)[:, None], np.arange(20))
+    kept = Fold.everything(observed.shape, Seed(0)).split(0.2)[0].contains(np.arange(30)[:, None], np.arange(20))
     assert np.array_equal(graphs, [kept * observed.clicks.toarray(), observed.clicks.toarray()])
 
 
@@ -213,7 +213,7 @@ def test_your_own_network_follows_its_seed_on_any_threads_and_is_saved(tmp_path)
 @pytest.mark.parametrize("network", ["mf", Towers])
 def test_later_rounds_leave_an_earlier_rounds_scores_alone(network):
     observed = Synthetic(users=20, items=10).build().observe()
-    rounds = Neural(network=network).train(observed, Region.everything((20, 10), Seed(0)), 1.0, Seed(0))
+    rounds = Neural(network=network).train(observed, Fold.everything((20, 10), Seed(0)), 1.0, Seed(0))
     first = next(rounds)
     before = first.grid(np.arange(20), np.arange(10))
     assert not np.array_equal(before, next(rounds).grid(np.arange(20), np.arange(10)))
@@ -239,7 +239,7 @@ def test_joint_learning_alternates_the_papers_two_losses(kind, monkeypatch):
         return scores
 
     monkeypatch.setattr(training.Training, "round", recorded)
-    list(islice(Model.kinds[kind]().train(observed, Region.everything((12, 9), Seed(0)), 1.0, Seed(0)), 2))
+    list(islice(Model.kinds[kind]().train(observed, Fold.everything((12, 9), Seed(0)), 1.0, Seed(0)), 2))
     (_, predicted), (of_imputer, imputed), (of_predictor, _) = turns[1:]
     clicks, seen, theta = observed.clicks.toarray(), observed.impressions.pattern(9).toarray(), world.theta()
     weight = predicted**2 * (1 / theta if kind == "dr_jl" else (1 - theta) / theta**2)

@@ -12,8 +12,8 @@ from testbed.core.seeds import Seed
 from testbed.data.cells import Factored
 from testbed.estimators.propensities import NaiveBayes
 from testbed.models import MF, ClickRate
-from testbed.models.regions import Region
-from testbed.models.supply import supplied
+from testbed.models.folds import Fold
+from testbed.models.inputs import model_inputs
 from testbed.protocols.dataset import load
 from testbed.protocols.draws import draw_name
 from testbed.protocols.log_splits import data_split
@@ -50,8 +50,8 @@ def test_the_loss_is_schnabels_up_to_a_constant():
     theta = np.random.default_rng(0).uniform(0.1, 1, TRAIN.shape)
     observed = load(Data(**DATA, propensities=theta)).observed
     model = MF(estimator="shown_ips", link="identity")
-    given = supplied(model.needs(), observed, Seed(0), "")
-    objective = model.objective(given, Region.everything(TRAIN.shape, Seed(0)))
+    given = model_inputs(model.needs(), observed, Seed(0), "")
+    objective = model.objective(given, Fold.everything(TRAIN.shape, Seed(0)))
     fits = [Factored(*(np.random.default_rng(seed).random((size, 2)) for size in TRAIN.shape)) for seed in (1, 2)]
     literal = [((np.asarray(fit) - (TRAIN - 1) / 4) ** 2 / theta)[TRAIN > 0].sum() for fit in fits]
     assert np.diff([objective.value(fit) for fit in fits]) == pytest.approx(np.diff(literal), rel=1e-4)
@@ -201,5 +201,5 @@ def test_the_search_for_l2_starts_from_the_noise_around_the_mean_rating():
     observed = load(Data(**DATA)).observed
     higher = load(Data(**DATA, scale=[-3, 5])).observed
     model = MF(estimator="shown_only", link="identity")
-    levels = [model.noise_level(each, Region.everything(TRAIN.shape, Seed(0))) for each in (observed, higher)]
+    levels = [model.noise_level(each, Fold.everything(TRAIN.shape, Seed(0))) for each in (observed, higher)]
     assert levels[1] == pytest.approx(levels[0] / 2, rel=1e-3)

@@ -228,9 +228,9 @@ def test_equal_models_show_no_clear_difference():
 
 def test_each_method_has_its_own_look():
     finished = run(AWKWARD | {"sweep": {}})._run
-    looks = {label: tuple(look(finished, label).values()) for label in finished.methods}
-    assert looks.pop("relmf") == looks["ips"]
-    assert len({colour for colour, _ in looks.values()}) == len(looks)
+    examination = {label: tuple(look(finished, label).values()) for label in finished.methods}
+    assert examination.pop("relmf") == examination["ips"]
+    assert len({colour for colour, _ in examination.values()}) == len(examination)
 
 
 @pytest.mark.parametrize(

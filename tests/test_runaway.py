@@ -14,14 +14,14 @@ from testbed.data.cells import Stored
 from testbed.estimators import DR
 from testbed.models import MF, UBPR, ClippedRelMF, JointMF, Model, NaiveMF, RelMF, tuning
 from testbed.models.fitted import Learned
-from testbed.models.regions import Region
+from testbed.models.folds import Fold
 from testbed.studies.feedback.refitting import Refitter
 from testbed.worlds import Synthetic, World
 
 STEEP = Synthetic(users=100, items=40, exposure={"power": 1})
 WORLD = Synthetic(users=200, items=60).build()
 OBSERVED = WORLD.observe()
-EVERYTHING = Region.everything(OBSERVED.shape, Seed(0))
+EVERYTHING = Fold.everything(OBSERVED.shape, Seed(0))
 UNTUNED = {"l2": 0.5, "tune": False}
 
 
@@ -60,7 +60,7 @@ def test_only_a_score_that_a_negative_weight_pulls_past_the_limit_has_run_away(m
     if isinstance(model, JointMF):
         observed = replace(observed, impressions=None)
     scores = Stored(score * (np.arange(100) == item)[None, :].astype(float))
-    assert model.has_run_away(scores, observed, Region.everything((1, 100), Seed(0))) == expected
+    assert model.has_run_away(scores, observed, Fold.everything((1, 100), Seed(0))) == expected
 
 
 @dataclass
@@ -70,13 +70,13 @@ class Climbing:
     speed: float
     rounds: int = 8
 
-    def searched_option(self, observed, region):
+    def searched_option(self, observed, fold):
         return tuning.SearchedOption(start=1, trials=1)
 
-    def train(self, observed, region, value, seed):
+    def train(self, observed, fold, value, seed):
         return (number * self.speed / value for number in count(1))
 
-    def has_run_away(self, scores, observed, region):
+    def has_run_away(self, scores, observed, fold):
         return scores > 10
 
 

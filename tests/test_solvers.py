@@ -11,21 +11,21 @@ from testbed.core.seeds import Seed
 from testbed.data.cells import Factored, Stored
 from testbed.models import BPR, MF, MFDU, UBPR, UPL, WMF, ClippedRelMF, LikelihoodMF, NaiveMF, RelMF
 from testbed.models.biases import biases_for
+from testbed.models.folds import Fold
 from testbed.models.objective import Objective
 from testbed.models.pointwise import Oracle
-from testbed.models.regions import Region
 from testbed.models.solvers.exposure_em import ExposureEM, posterior
 from testbed.worlds import Synthetic
 
 WORLD = Synthetic(users=40, items=30, exposure={"kind": "popularity_activity", "power": 0.2}).build()
 OBSERVED = replace(WORLD.observe(), gamma=Stored(WORLD.gamma()))
 Y, THETA, GAMMA = OBSERVED.clicks.toarray().astype(float), WORLD.theta(), WORLD.gamma()
-EVERYTHING = Region.everything(WORLD.shape, Seed(0))
+EVERYTHING = Fold.everything(WORLD.shape, Seed(0))
 TRAINING, VALIDATION = EVERYTHING.split(0.3)
 
 
-def mask(region):
-    return region.contains(np.arange(40)[:, None], np.arange(30))
+def mask(fold):
+    return fold.contains(np.arange(40)[:, None], np.arange(30))
 
 
 def factors(rank=3, dtype=float):
@@ -82,10 +82,10 @@ def mfdu_weights():
     ],
     ids=lambda value: getattr(value, "kind", ""),
 )
-def test_objectives_are_their_formulas_and_gradients_match_finite_differences(model, literal, region, monkeypatch):
-    monkeypatch.setattr("testbed.models.regions.STRIP_WIDTH", 8)
-    objective, point = Objective(model.cell_loss(OBSERVED), OBSERVED, region), factors()
-    assert objective.value(point) == pytest.approx(literal(product(point))[mask(region)].sum(), rel=1e-5)
+def test_objectives_are_their_formulas_and_gradients_match_finite_differences(model, literal, fold, monkeypatch):
+    monkeypatch.setattr("testbed.models.folds.STRIP_WIDTH", 8)
+    objective, point = Objective(model.cell_loss(OBSERVED), OBSERVED, fold), factors()
+    assert objective.value(point) == pytest.approx(literal(product(point))[mask(fold)].sum(), rel=1e-5)
     assert_gradient(objective.value, objective.gradient(point), point)
 
 
@@ -172,15 +172,15 @@ def test_the_posterior_of_exposure():
 
 @pytest.mark.parametrize("region", [EVERYTHING, TRAINING], ids=["all", "training"])
 @pytest.mark.parametrize("precision", [1.0, 20.0])
-def test_em_never_lowers_its_objective(region, precision):
+def test_em_never_lowers_its_objective(fold, precision):
     def objective(model, mu):
         density = stats.norm(product(model), precision**-0.5).pdf
-        cells = np.log(np.where(Y, mu * density(1), mu * density(0) + 1 - mu))[mask(region)].sum()
+        cells = np.log(np.where(Y, mu * density(1), mu * density(0) + 1 - mu))[mask(fold)].sum()
         penalty = precision * 0.5 * sum(np.square(table, dtype=float).sum() for table in vars(model).values()) / 2
         return cells + stats.beta(2, 3).logpdf(mu).sum() - penalty
 
     start = factors(dtype=np.float32), np.full(30, 0.3)
-    steps = islice(ExposureEM(OBSERVED, region, 0.5, precision, (2, 3)).iterations(*start), 25)
+    steps = islice(ExposureEM(OBSERVED, fold, 0.5, precision, (2, 3)).iterations(*start), 25)
     values = [objective(*state) for state in [start, *steps]]
     assert np.diff(values).min() > -1e-4
     assert values[-1] > values[0] + 50
@@ -190,7 +190,7 @@ def test_held_out_cells_are_a_fair_share_and_partition_the_matrix():
     assert (mask(TRAINING) ^ mask(VALIDATION)).all()
     assert mask(VALIDATION).mean() == pytest.approx(0.3)
     assert np.array_equal(VALIDATION.transposed().contains(np.arange(30)[:, None], np.arange(40)), mask(VALIDATION).T)
-    chances = np.mean([mask(Region.everything((40, 30), Seed(seed)).split(0.2)[1]) for seed in range(1000)], axis=0)
+    chances = np.mean([mask(Fold.everything((40, 30), Seed(seed)).split(0.2)[1]) for seed in range(1000)], axis=0)
     assert np.abs(chances - 0.2).max() < 0.06
 
 

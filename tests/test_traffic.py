@@ -20,8 +20,8 @@ def test_pools_and_buckets_are_in_theta_and_in_the_log():
     world = Synthetic(users=12, items=9, exposure=NARROW).build()
     log = pa.concat_tables(impression_tables(world, 4000, Seed(0))).to_pandas()
     cells = log.assign(look=1 / log.position).groupby(["user", "item"])
-    looks = cells.look.sum().unstack(fill_value=0).reindex(columns=range(9), fill_value=0) / 4000
-    assert looks.to_numpy() == pytest.approx(world.theta(), abs=0.03)
+    examination = cells.look.sum().unstack(fill_value=0).reindex(columns=range(9), fill_value=0) / 4000
+    assert examination.to_numpy() == pytest.approx(world.theta(), abs=0.03)
     assert (cells.size() / 4000).to_numpy() == pytest.approx(cells.propensity.first().to_numpy(), abs=0.03)
     assert set((world.theta() > 0).sum(axis=1)) == {2, 4}
 

@@ -15,9 +15,9 @@ from testbed.data.cells import Factored, Stored
 from testbed.data.impressions import Impressions
 from testbed.data.observed import Observed
 from testbed.models import MF, ClickRate, LikelihoodMF
+from testbed.models.folds import Fold
 from testbed.models.imputing import on_this_draw
 from testbed.models.objective import Objective
-from testbed.models.regions import Region
 from testbed.readers.events import numbered_ids
 from testbed.worlds import Synthetic
 
@@ -28,7 +28,7 @@ A = (GENERATOR.random(THETA.shape) < 0.4) * GENERATOR.choice([1, 0.5], THETA.sha
 Y = GENERATOR.random(THETA.shape) < 0.6 * A
 GUESS = Factored(*(GENERATOR.uniform(0, 0.7, (size, 2)) for size in SHAPE))
 G = (GUESS.user_factors @ GUESS.item_factors.T)[:, :, None]
-TRAINING = Region.everything(SHAPE, Seed(0)).split(0.3)[0]
+TRAINING = Fold.everything(SHAPE, Seed(0)).split(0.3)[0]
 INSIDE = TRAINING.contains(np.arange(40)[:, None], np.arange(30))
 WEIGHTS = {
     "ips": (Y / THETA, 1 - Y / THETA),

@@ -13,7 +13,7 @@ from testbed.core.kinds import as_written
 from testbed.core.seeds import Seed
 from testbed.data.cells import Stored
 from testbed.models import MFDU, WMF, ExpoMF, Model, NaiveMF, RelMF, biases, tuning
-from testbed.models.regions import Region
+from testbed.models.folds import Fold
 from testbed.report.overview import findings
 from testbed.worlds import Synthetic
 
@@ -27,28 +27,28 @@ class Drifting:
     offset: float
     rounds: int = 100
 
-    def searched_option(self, observed, region):
+    def searched_option(self, observed, fold):
         return tuning.SearchedOption(start=1, trials=5)
 
-    def train(self, observed, region, value, seed):
-        return (Stored(np.array([[value, number, len(region.diagonals)]])) for number in count(1))
+    def train(self, observed, fold, value, seed):
+        return (Stored(np.array([[value, number, len(fold.diagonals)]])) for number in count(1))
 
-    def has_run_away(self, scores, observed, region):
+    def has_run_away(self, scores, observed, fold):
         return False
 
-    def held_out_loss(self, observed, region, seed):
+    def held_out_loss(self, observed, fold, seed):
         return lambda scores: self.offset + (np.log2(scores.matrix[0, 0]) - 2) ** 2 + (scores.matrix[0, 1] - 3) ** 2
 
 
 def test_any_trainer_is_searched_stopped_early_and_refitted_on_all_cells():
-    training, validation = Region.everything(OBSERVED.shape, Seed(0)).split(0.3)
+    training, validation = Fold.everything(OBSERVED.shape, Seed(0)).split(0.3)
     search = tuning.Search(OBSERVED, training, lambda own: own.held_out_loss(OBSERVED, validation, 0), Seed(0), True)
     for trainer in Drifting(2), Drifting(1):
         search.in_octaves(trainer)
     best = search.best
     assert (search.trials, best.trainer.offset, best.value, best.rounds, best.loss) == (10, 1, 4, 3, 1)
     assert best.scores.matrix.tolist() == [[4, 3, 7]]
-    assert best.fitted_to(OBSERVED, Region.everything(OBSERVED.shape, Seed(0)), Seed(0)).scores.matrix.tolist() == [
+    assert best.fitted_to(OBSERVED, Fold.everything(OBSERVED.shape, Seed(0)), Seed(0)).scores.matrix.tolist() == [
         [4, 3, 10]
     ]
 
@@ -104,7 +104,7 @@ def test_a_model_in_rounds_loses_the_common_cells_and_is_stopped_at_its_best_rou
     fitted = Endless().fit(CLICKS, 4)
     assert fitted.chosen == {"best_round": 3}
     assert np.array_equal(fitted.scores(), WORLD.gamma())
-    training, _ = Region.everything(WORLD.shape, Seed(4)).split(0.2)
+    training, _ = Fold.everything(WORLD.shape, Seed(4)).split(0.2)
     (tuned_on, thinned), (refitted_on, theta) = seen
     assert np.array_equal(tuned_on, refitted_on * training.contains(np.arange(200)[:, None], np.arange(60)))
     assert np.array_equal(refitted_on, CLICKS.clicks.toarray())
@@ -214,7 +214,7 @@ def test_a_narrow_window_beside_a_plateau_is_found(window):
         octave = np.log2(scores.matrix[0, 0])
         return 1000 + (1000 * (octave - window) ** 2 - 50 if octave < window + 0.25 else -0.05 * octave)
 
-    search = tuning.Search(OBSERVED, Region.everything(OBSERVED.shape, Seed(0)), lambda _: loss, Seed(0))
+    search = tuning.Search(OBSERVED, Fold.everything(OBSERVED.shape, Seed(0)), lambda _: loss, Seed(0))
     search.in_octaves(Drifting(0))
     assert search.best.value == pytest.approx(2**window)
 

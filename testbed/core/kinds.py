@@ -152,7 +152,7 @@ class Part(Options):
         plugin_classes = [parent for parent in cls.__mro__ if not parent.__module__.startswith("testbed.")]
         return any(name in inspect.get_annotations(parent) for parent in plugin_classes)
 
-    def lent(self, value: Value) -> Value:
+    def own_copy(self, value: Value) -> Value:
         """An argument for this part's methods. Only built-in parts are trusted to leave theirs alone."""
         return value if self.is_built_in else lend(value)
 

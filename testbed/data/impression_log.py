@@ -15,8 +15,8 @@ from testbed.data.position_curve import PositionCounts
 from testbed.data.request_sample import RequestSample
 
 UNIFORMITY_LEVEL = 0.001
-LOTS = 100
-ROW_COLUMNS = ("users", "items", "clicks", "positions", "is_random", "is_late", "lots", "propensities", "shapes")
+FOLD_IDS = 100
+ROW_COLUMNS = ("users", "items", "clicks", "positions", "is_random", "is_late", "fold_ids", "propensities", "shapes")
 # With this many random rows an item, none goes unlisted by chance.
 ROWS_TO_LIST_ALL = 10
 
@@ -48,8 +48,8 @@ class ImpressionLog:
     time, and `late_requests` counts theirs among each user's `requests`. `shapes` has each row's entry in
     `request_shapes`. A propensity that was logged `by_slot` is held times the number of slots, and then weights alike.
 
-    The judging rows are dealt into `lots`, to be held out. A request stays together: if its other rows stayed in
-    training, the judged item alone would lack it. Only where each user has one request are single rows dealt.
+    Evaluation rows get one of 100 `fold_ids`, by request: if a request's other rows stayed in training, only the
+    held-out item would lack its impression. Where each user has one request, ids are given by row.
     """
 
     user_ids: pd.Index
@@ -62,7 +62,7 @@ class ImpressionLog:
     positions: Array
     is_random: Array
     is_late: Array
-    lots: Array
+    fold_ids: Array
     propensities: Array | None
     shapes: Array
     counts: Array
@@ -76,7 +76,7 @@ class ImpressionLog:
         return bool(self.is_random.any())
 
     @property
-    def judging_rows(self) -> Array:
+    def evaluation_rows(self) -> Array:
         """A mask of the rows that models are tested on: those of requests with random rows, if there are any."""
         if not self.has_random_rows:
             return np.ones(len(self.users), bool)
@@ -114,15 +114,17 @@ class ImpressionLog:
         kept_columns = {name: column[kept] for name, column in columns.items() if column is not None}
         return replace(self, **kept_columns, counts=counts[kept])
 
-    def without(self, lots: Array) -> Self:
-        """Hold out these lots. The judging rows that are left count for more, so that no propensity changes."""
-        upweight = LOTS / (LOTS - len(lots))
-        factors = np.where(self.judging_rows, np.isin(self.lots, lots, invert=True) * np.float32(upweight), 1)
+    def without(self, fold_ids: Array) -> Self:
+        """Hold out these folds. The evaluation rows that are left count for more, so that no propensity changes."""
+        upweight = FOLD_IDS / (FOLD_IDS - len(fold_ids))
+        factors = np.where(
+            self.evaluation_rows, np.isin(self.fold_ids, fold_ids, invert=True) * np.float32(upweight), 1
+        )
         return replace(self.with_counts(self.counts * factors), upweight=upweight)
 
-    def only(self, lots: Array) -> Self:
-        """The judging rows in these lots."""
-        return self.with_counts(self.counts * (self.judging_rows & np.isin(self.lots, lots)))
+    def only(self, fold_ids: Array) -> Self:
+        """The evaluation rows in these folds."""
+        return self.with_counts(self.counts * (self.evaluation_rows & np.isin(self.fold_ids, fold_ids)))
 
     def period(self, late: bool) -> Self:
         requests = self.late_requests if late else self.requests - self.late_requests
@@ -143,9 +145,9 @@ class ImpressionLog:
         return PositionCounts.of(lengths, self.positions[rows], weights, self.clicks[rows], size)
 
     @cached_property
-    def looks(self) -> Array:
+    def examination(self) -> Array:
         """The chance that each position is looked at, which is taken for 1 where no rows show it."""
-        return self.position_counts()[0].looks()
+        return self.position_counts()[0].examination()
 
     @property
     def share_missed_by_chance(self) -> float:
@@ -176,7 +178,7 @@ class ImpressionLog:
         is_uniform = len(shown) < 2 or chdtrc(len(shown) - 1, statistic) > UNIFORMITY_LEVEL
         return np.full(len(shown), 1 / len(shown)) if is_uniform else shown / shown.sum()
 
-    def chances(self, rows: Impressions) -> Array | None:
+    def row_propensities(self, rows: Impressions) -> Array | None:
         """Give the chance that a request shows each row's item.
 
         If it is not logged, it is how often the policy showed the item, plus what random rows add.
@@ -187,10 +189,10 @@ class ImpressionLog:
         by_policy = np.add.reduceat(rows.shares * ~self.is_random, starts)
         drawn = np.bincount(self.users[self.is_random], self.counts[self.is_random], len(self.requests))
         explored = drawn > 0 if self.sample.every_user.fails else np.ones(len(drawn), bool)
-        by_chance = (explored * drawn.sum() / self.requests[explored].sum())[self.users] * self.draw_chances()
+        by_chance = (explored * drawn.sum() / self.requests[explored].sum())[self.users] * self.draw_probabilities()
         return np.repeat(by_policy, np.diff(starts, append=len(self.users))) + by_chance
 
-    def draw_chances(self, rows: Array | slice = slice(None)) -> Array:
+    def draw_probabilities(self, rows: Array | slice = slice(None)) -> Array:
         """Give the chance that one draw from its request's candidates picks each row's item."""
         if self.request_shapes.candidates.any():
             return 1 / self.request_shapes.candidates[self.shapes[rows]]
@@ -199,9 +201,9 @@ class ImpressionLog:
         return (self.random_shares * len(self.item_ids) / self.catalogue_size())[self.items[rows]]
 
     def impressions(self) -> Impressions:
-        seen = self.looks.astype(np.float32)[self.positions]
+        seen = self.examination.astype(np.float32)[self.positions]
         rows = Impressions(self.users, self.items, self.clicks, seen, None, self.counts, np.maximum(self.requests, 1))
-        return rows if (chances := self.chances(rows)) is None else replace(rows, theta=chances * seen)
+        return rows if (shown := self.row_propensities(rows)) is None else replace(rows, theta=shown * seen)
 
     def observed(self) -> Observed:
         """A log of nothing but clicks does not say what else was shown, so it gives only its weights."""

@@ -53,7 +53,7 @@ class PositionCounts:
             here, at_top, out=np.full(self.size, np.nan), where=(self.summed(self.shown) > 0) & (at_top > 0)
         )
 
-    def looks(self) -> Array:
+    def examination(self) -> Array:
         """Scale the curve so that the best position has 1.
 
         Half a click is added, so that none has 0. A position without rows is like the one above it.

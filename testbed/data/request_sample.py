@@ -134,8 +134,8 @@ class RequestSample:
         by_policy = self.rows.loc[~self.rows.random, ["user", "item"]].drop_duplicates()
         users = self.rows.user.max() + 1
         shares = np.bincount(drawn.item, minlength=self.item_count) / max(len(drawn), 1)
-        chances = np.bincount(by_policy.user, shares[by_policy.item], users)
-        expected = np.bincount(drawn.user, minlength=users) * chances
+        probabilities = np.bincount(by_policy.user, shares[by_policy.item], users)
+        expected = np.bincount(drawn.user, minlength=users) * probabilities
         meetings = np.bincount(drawn.merge(by_policy).user, minlength=users)
         return count_check(meetings, expected, even_weights(expected), most=1.25)
 

@@ -8,7 +8,7 @@ import pandas as pd
 from testbed.core.arrays import Array
 from testbed.core.errors import InputError
 from testbed.data.cells import cell_keys
-from testbed.data.impression_log import LOTS, ROW_COLUMNS, ImpressionLog, RequestShapes
+from testbed.data.impression_log import FOLD_IDS, ROW_COLUMNS, ImpressionLog, RequestShapes
 from testbed.data.request_ids import NAME_REQUESTS, hash_requests, mixed, refuse_only_clicked, refuse_placeholder
 from testbed.data.request_sample import SAMPLED_ROWS, RequestSample
 from testbed.readers.context import Context
@@ -65,11 +65,11 @@ def gather(
         refuse_only_clicked(events, requests, clicks, positions, has_several)
     request_shapes, shape_of_request = _shapes(events, form, requests, kept)
     if has_several:
-        is_judged = (request_shapes.drawn > 0)[shape_of_request][requests]
+        is_evaluated = (request_shapes.drawn > 0)[shape_of_request][requests]
     else:
         hashes = mixed(users, items)
-        is_judged = is_random
-    lots = (hashes % np.uint64(LOTS)).astype(np.uint8) * (is_judged | ~is_random.any())
+        is_evaluated = is_random
+    fold_ids = (hashes % np.uint64(FOLD_IDS)).astype(np.uint8) * (is_evaluated | ~is_random.any())
     del hashes
     shapes = shape_of_request[requests]
     columns = {"user": users, "request": requests, "item": items, "position": positions}
@@ -81,7 +81,7 @@ def gather(
         if propensities is None or context.positions is None:
             raise InputError(f"{events.name}: `propensity_of: slot` needs `columns.propensity` and `columns.position`.")
         propensities = propensities * request_shapes.lengths[shapes]
-    by_row = [users, items, clicks, positions, is_random, is_late, lots, propensities, shapes]
+    by_row = [users, items, clicks, positions, is_random, is_late, fold_ids, propensities, shapes]
     by_row = [None if column is None else column[kept] for column in by_row]
     totals = np.bincount(user_of_request, None, len(user_ids)).astype(float)
     late_totals = np.bincount(user_of_request, request_is_late, len(user_ids)).astype(float)
@@ -197,12 +197,12 @@ def _first_of_each(keys: Array, clicks: Array, propensities: Array | None) -> Ar
 
 def _counted(by_row: list[Any], item_count: int) -> list[Any]:
     """The distinct rows in order, whatever the file's order was, and then how often each came."""
-    users, items, clicks, positions, is_random, is_late, lots, propensities, shapes = by_row
+    users, items, clicks, positions, is_random, is_late, fold_ids, propensities, shapes = by_row
     keys = cell_keys(users, items, item_count)
     keys *= int(positions.max()) + 1
     keys += positions
-    keys *= LOTS
-    keys += lots
+    keys *= FOLD_IDS
+    keys += fold_ids
     for flag in clicks, is_random, is_late:
         keys <<= 1
         keys += flag

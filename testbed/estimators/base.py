@@ -91,7 +91,7 @@ class Estimator(Method, family="estimator"):
 
     def estimate_safely(self, clicks: Array, cells: Cells, losses: LocalLosses) -> float:
         """Call `estimate` so that a plug-in cannot change arrays that are used again."""
-        return float(self.estimate(self.lent(clicks), self.lent(cells), self.lent(losses)))
+        return float(self.estimate(self.own_copy(clicks), self.own_copy(cells), self.own_copy(losses)))
 
 
 class WeightedEstimator(Estimator):

@@ -133,7 +133,9 @@ class EstimatedPropensity(Propensity):
         """
 
     def resolve(self, observed: Observed, seed: Seed) -> CellValues:
-        theta = as_cell_values(self.estimate(self.lent(observed.clicks)), observed.shape, f"Propensity '{self.name}'")
+        theta = as_cell_values(
+            self.estimate(self.own_copy(observed.clicks)), observed.shape, f"Propensity '{self.name}'"
+        )
         if isinstance(theta, Stored) and not (theta.matrix.min() > 0 and theta.matrix.max() <= 1):
             raise ValueError(f"Propensity '{self.name}' must stay above 0 and at most 1. Give it a floor.")
         return theta
@@ -217,8 +219,8 @@ class NaiveBayes(Propensity, kind="naive_bayes"):
         rates = pd.Series(sample.outcomes.round(6)).value_counts(normalize=True).reindex(levels, fill_value=0)
         if not rates.all():
             raise InputError(_missing_outcome(rates.idxmin(), len(sample.users), observed.rating_scale))
-        looks = np.maximum(counts - unseen * (levels == 0), 1)
-        theta = np.minimum(looks / math.prod(observed.shape) / rates.to_numpy(), 1)
+        views = np.maximum(counts - unseen * (levels == 0), 1)
+        theta = np.minimum(views / math.prod(observed.shape) / rates.to_numpy(), 1)
         items = observed.shape[1]
         return Listed(cell_keys(shown.users, shown.items, items), theta[places], np.full(items, theta[-1]))
 

@@ -9,12 +9,12 @@ import numpy as np
 from testbed.core.arrays import Array, softplus
 
 
-def cell_errors(measure: str, predictions: Array, outcomes: Array, are_chances: bool) -> Array:
-    """Give each cell's error. Outcomes that `are_chances` of a 1 give its expectation. The log loss takes logits."""
+def cell_errors(measure: str, predictions: Array, outcomes: Array, are_probabilities: bool) -> Array:
+    """Each cell's error, or its expectation if the outcomes `are_probabilities`. The log loss takes logits."""
     if measure == "log_loss":
         return softplus(predictions) - outcomes * predictions
     power = 2 if measure == "mse" else 1
-    if are_chances:
+    if are_probabilities:
         return outcomes * (1 - predictions) ** power + (1 - outcomes) * predictions**power
     return np.abs(predictions - outcomes) ** power
 

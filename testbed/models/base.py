@@ -24,8 +24,9 @@ from testbed.estimators.needs import Method
 from testbed.estimators.undeclared import until_needs_are_met
 from testbed.models import tuning
 from testbed.models.fitted import Fitted, Learned, arrays_of
-from testbed.models.regions import GROUPS, Region
-from testbed.models.selection import HeldOutShare, Judge, Selection, ranking_judge
+from testbed.models.folds import GROUPS, Fold
+from testbed.models.inputs import model_inputs
+from testbed.models.selection import HeldOutShare, Selection, ValidationLoss, ranking_loss
 from testbed.models.space import (
     NOT_TUNABLE,
     Space,
@@ -38,7 +39,6 @@ from testbed.models.space import (
     ranges_of,
     with_settings,
 )
-from testbed.models.supply import supplied
 
 Clicks: TypeAlias = Observed | pd.DataFrame | sparse.sparray | sparse.spmatrix | np.ndarray
 
@@ -202,14 +202,14 @@ class Model(Method, family="model"):
 
     def _learned(self, observed: Observed, seed: Seed) -> Learned:
         needs = self.needs()
-        learned = self._tuned(supplied(needs, observed, seed, self.name), seed)
+        learned = self._tuned(model_inputs(needs, observed, seed, self.name), seed)
         if source := needs.imputation_source("cross_fit"):
             return replace(learned, chosen=learned.chosen | {"imputed_from": source})
         return learned
 
     def _tuned(self, observed: Observed, seed: Seed) -> Learned:
         if self._tunes_within_learn:
-            everything = Region.everything(observed.shape, seed)
+            everything = Fold.everything(observed.shape, seed)
             return tuning.Trial(_ThroughLearn(self), 1.0, None).fitted_to(observed, everything, seed).scores
         best, trials = self._best_trial(_ThroughLearn, observed, seed)
         learned: Learned = best.scores
@@ -224,7 +224,7 @@ class Model(Method, family="model"):
         self, trainer_of: Callable[[Any], tuning.Trainer], observed: Observed, seed: Seed, refit: bool = True
     ) -> tuple[tuning.Trial, int]:
         """Tune any model. Return the best trial with its scores, and the number of fits spent on finding it."""
-        everything = Region.everything(observed.shape, seed)
+        everything = Fold.everything(observed.shape, seed)
         if not self._is_tuned():
             trainer = trainer_of(self)
             trial = tuning.Trial(trainer, trainer.searched_option(observed, everything).start, trainer.rounds)
@@ -234,14 +234,14 @@ class Model(Method, family="model"):
         observed = replace(observed, previous=None)
         training, validation = everything.split(self._tuning_option("holdout"))
 
-        def judge_of(trainer: tuning.Trainer) -> Judge:
+        def judge_of(trainer: tuning.Trainer) -> ValidationLoss:
             judge = self._selection.judge if self._selection else self._judge(trainer, observed, validation, seed)
 
             def loss(scores: Learned | CellValues) -> float:
                 if not isinstance(scores, Learned):
                     scores = Learned(scores, getattr(trainer, "gives_logits", False))
-                takes_chances = self._selection and self._selection.takes_chances
-                return judge(Mapped(scores.values, scores.as_chances) if takes_chances else scores.values)
+                takes_probabilities = self._selection and self._selection.takes_probabilities
+                return judge(Mapped(scores.values, scores.to_probabilities) if takes_probabilities else scores.values)
 
             return loss
 
@@ -258,8 +258,8 @@ class Model(Method, family="model"):
     def _open_choices(self) -> tuning.OpenChoices:
         return tuning.OpenChoices()
 
-    def _judge(self, trainer: Any, observed: Observed, validation: Region, seed: Seed) -> Judge:
-        return ranking_judge(observed, validation)
+    def _judge(self, trainer: Any, observed: Observed, validation: Fold, seed: Seed) -> ValidationLoss:
+        return ranking_loss(observed, validation)
 
     def _why_no_trial_was_finite(self) -> str:
         return f"No setting of '{self.name}' gave finite scores. Check `learn` and the values in `tune`."
@@ -321,19 +321,19 @@ class _ThroughLearn:
     def rounds(self) -> int | None:
         return self.model._last_round_wanted
 
-    def value_for_all_cells(self, value: float, training: Region) -> float:
+    def value_for_all_cells(self, value: float, training: Fold) -> float:
         return value
 
-    def searched_option(self, observed: Observed, region: Region) -> tuning.SearchedOption:
+    def searched_option(self, observed: Observed, fold: Fold) -> tuning.SearchedOption:
         return tuning.SearchedOption(1.0, trials=1)
 
-    def has_run_away(self, scores: Learned, observed: Observed, region: Region) -> bool:
+    def has_run_away(self, scores: Learned, observed: Observed, fold: Fold) -> bool:
         return scores.diverged
 
-    def train(self, observed: Observed, region: Region, value: float, seed: Seed) -> Iterator[Learned]:
-        if (share := len(region.diagonals) / GROUPS) < 1:
-            observed = region.clicks_of(observed).thinned(share)
-        result = self.model.learn(self.model.lent(observed), seed)
+    def train(self, observed: Observed, fold: Fold, value: float, seed: Seed) -> Iterator[Learned]:
+        if (share := len(fold.diagonals) / GROUPS) < 1:
+            observed = fold.clicks_of(observed).thinned(share)
+        result = self.model.learn(self.model.own_copy(observed), seed)
         source = f"Model '{self.model.name}'"
         for scores in result if isinstance(result, Iterator) else [result]:
             yield scores if isinstance(scores, Learned) else Learned(as_cell_values(scores, observed.shape, source))

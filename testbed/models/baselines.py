@@ -64,7 +64,7 @@ class IPSPopularity(Model, kind="ips_popularity"):
 
 
 class ClickRate(Model, kind="click_rate"):
-    """Each item's clicks per look, shrunk towards the overall rate. It needs impressions.
+    """Each item's clicks per view, shrunk towards the overall rate. It needs impressions.
 
     `fit` takes users × items clicks, and the scores have the same shape.
 
@@ -78,12 +78,12 @@ class ClickRate(Model, kind="click_rate"):
     uses_impressions = probabilities = True
 
     prior: Positive = 5.0
-    """How many looks at the overall rate each item starts with."""
+    """How many views at the overall rate each item starts with."""
 
     def learn(self, observed: Observed, seed: Seed) -> Array:
         rows = observed.require_impressions()
-        clicks, looks = (
+        clicks, views = (
             np.bincount(rows.items, rows.counts * per_row, observed.shape[1]) for per_row in (rows.clicks, rows.seen)
         )
-        overall = (clicks.sum() + 0.5) / (looks.sum() + 1)
-        return np.minimum((clicks + self.prior * overall) / (looks + self.prior), 1)
+        overall = (clicks.sum() + 0.5) / (views.sum() + 1)
+        return np.minimum((clicks + self.prior * overall) / (views + self.prior), 1)

@@ -10,7 +10,7 @@ from testbed.core.seeds import Seed
 from testbed.data.cells import Factored
 from testbed.data.observed import Observed
 from testbed.models.factor_model import FactorModel
-from testbed.models.regions import Region
+from testbed.models.folds import Fold
 from testbed.models.solvers.exposure_em import ExposureEM
 from testbed.models.solvers.least_squares import random_factors
 
@@ -46,10 +46,10 @@ class ExpoMF(FactorModel, kind="expomf"):
     def scores_approximate_relevance(self) -> bool:
         return True
 
-    def noise_level(self, observed: Observed, region: Region) -> float:
-        return float(np.sqrt(region.clicks_of(observed).clicks.nnz) * sum(size**-0.5 for size in observed.shape))
+    def noise_level(self, observed: Observed, fold: Fold) -> float:
+        return float(np.sqrt(fold.clicks_of(observed).clicks.nnz) * sum(size**-0.5 for size in observed.shape))
 
-    def train(self, observed: Observed, region: Region, l2: float, seed: Seed) -> Iterator[Factored]:
-        solver = ExposureEM(observed, region, l2, self.precision, (self.alpha, self.beta))
+    def train(self, observed: Observed, fold: Fold, l2: float, seed: Seed) -> Iterator[Factored]:
+        solver = ExposureEM(observed, fold, l2, self.precision, (self.alpha, self.beta))
         start = self._warm_start(observed) or Factored(*random_factors(observed.shape, self.factors, l2, seed))
         return (model for model, _ in solver.iterations(start, np.full(observed.shape[1], self.exposure)))

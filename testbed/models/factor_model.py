@@ -15,8 +15,8 @@ from testbed.data.observed import Observed
 from testbed.models import tuning
 from testbed.models.base import Model
 from testbed.models.fitted import Learned
-from testbed.models.regions import GROUPS, Region
-from testbed.models.selection import Judge, ranking_judge
+from testbed.models.folds import GROUPS, Fold
+from testbed.models.selection import ValidationLoss, ranking_loss
 from testbed.models.space import extremes, grid_of
 
 SMALLEST_START = 0.1
@@ -43,26 +43,26 @@ class FactorModel(Model):
     """Fit the chosen settings again on all cells."""
 
     @abstractmethod
-    def train(self, observed: Observed, region: Region, l2: float, seed: Seed) -> Iterator[Factored]:
-        """Yield the factors after each round of fitting to the region's cells."""
+    def train(self, observed: Observed, fold: Fold, l2: float, seed: Seed) -> Iterator[Factored]:
+        """Yield the factors after each round of fitting to the fold's cells."""
 
     @abstractmethod
-    def noise_level(self, observed: Observed, region: Region) -> float:
+    def noise_level(self, observed: Observed, fold: Fold) -> float:
         """Return the value at which the search for `l2` starts."""
 
     def _warm_start(self, observed: Observed) -> Factored | None:
         return observed.previous if isinstance(observed.previous, Factored) else None
 
-    def searched_option(self, observed: Observed, region: Region) -> tuning.SearchedOption:
+    def searched_option(self, observed: Observed, fold: Fold) -> tuning.SearchedOption:
         if self.l2:
             return tuning.SearchedOption(self.l2, trials=1)
-        return tuning.SearchedOption(max(self.noise_level(observed, region), SMALLEST_START), self.trials)
+        return tuning.SearchedOption(max(self.noise_level(observed, fold), SMALLEST_START), self.trials)
 
-    def value_for_all_cells(self, value: float, training: Region) -> float:
+    def value_for_all_cells(self, value: float, training: Fold) -> float:
         """The penalty must hold back the gradient's noise, which grows with the root of the number of cells."""
         return self.l2 or value * (GROUPS / len(training.diagonals)) ** 0.5
 
-    def has_run_away(self, scores: CellValues, observed: Observed, region: Region) -> bool:
+    def has_run_away(self, scores: CellValues, observed: Observed, fold: Fold) -> bool:
         """A loss without negative weights cannot run away."""
         return False
 
@@ -71,8 +71,8 @@ class FactorModel(Model):
             return self._chosen_earlier
         return tuning.OpenChoices(value=self.l2 is None and "l2" not in self._space(), rounds=True)
 
-    def held_out_loss(self, observed: Observed, region: Region, seed: Seed) -> Judge:
-        return ranking_judge(observed, region)
+    def held_out_loss(self, observed: Observed, fold: Fold, seed: Seed) -> ValidationLoss:
+        return ranking_loss(observed, fold)
 
     @property
     def gives_logits(self) -> bool:
@@ -108,11 +108,11 @@ class FactorModel(Model):
         chosen = self._chosen_for(best.trainer) | {"l2": best.value, "rounds": best.rounds}
         return Learned(best.scores, best.trainer.gives_logits, best.ran_away, chosen, trials)
 
-    def _judge(self, trainer: "FactorModel", observed: Observed, validation: Region, seed: Seed) -> Judge:
+    def _judge(self, trainer: "FactorModel", observed: Observed, validation: Fold, seed: Seed) -> ValidationLoss:
         varied = {name for name, values in self._space().items() if len(extremes(values)) > 1}
         if self.select == "loss" and varied <= self.solver_options:
             return trainer.held_out_loss(observed, validation, seed)
-        return ranking_judge(observed, validation)
+        return ranking_loss(observed, validation)
 
     def _why_no_trial_was_finite(self) -> str:
         return "Every candidate diverged. Raise `l2`, or clip the propensities."

@@ -38,7 +38,7 @@ class Learned:
     approximate: bool = False
 
     @property
-    def gives_chances(self) -> bool:
+    def gives_probabilities(self) -> bool:
         return self.logits or self.probabilities
 
     def require_convergence(self, name: str) -> None:
@@ -50,7 +50,7 @@ class Learned:
         if not self.converged:
             raise FitError(f"'{name}' did not converge: its two chains disagree. Raise `steps`.")
 
-    def as_chances(self, scores: Array) -> Array:
+    def to_probabilities(self, scores: Array) -> Array:
         return sigmoid(scores.astype(float)) if self.logits else np.clip(scores, 0, 1)
 
     def as_logits(self, scores: Array) -> Array:

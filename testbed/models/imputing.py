@@ -11,7 +11,7 @@ from testbed.core.seeds import Seed
 from testbed.data.cells import CellValues, Factored, Mapped, Stored
 from testbed.data.observed import Observed
 from testbed.estimators.needs import Method, Needs
-from testbed.models.regions import GROUPS, Region
+from testbed.models.folds import GROUPS, Fold
 from testbed.worlds.predictions import Prediction
 from testbed.worlds.recipes import Recipe
 from testbed.worlds.world import World
@@ -23,7 +23,7 @@ Imputer = Any
 
 @dataclass(frozen=True, eq=False)
 class ByHalf(CellValues):
-    half: Region
+    half: Fold
     inside: CellValues
     outside: CellValues
 
@@ -51,23 +51,23 @@ def on_this_draw(model: Imputer, observed: Observed, seed: Seed, cross_fit: bool
     if not cross_fit:
         values = _fitted(model, observed, seed)
         return Factored(np.ones((users, 1)), values.matrix.T.copy()) if _is_by_item(values) else values
-    first, second = Region.everything(observed.shape, seed.child("halves")).split(0.5)
+    first, second = Fold.everything(observed.shape, seed.child("halves")).split(0.5)
     inside, outside = (_fitted(model, other.clicks_of(observed).thinned(0.5), seed) for other in (second, first))
     if not (_is_by_item(inside) and _is_by_item(outside)):
         return ByHalf(first, inside, outside)
     # All users of a group share their values, and in that form sparse solvers need no dense matrix.
-    by_group = Region(np.arange(GROUPS), first.column_group, first.diagonals)
+    by_group = Fold(np.arange(GROUPS), first.column_group, first.diagonals)
     table = ByHalf(by_group, inside, outside).grid(np.arange(GROUPS), np.arange(observed.shape[1]))
     return Factored(np.eye(GROUPS, dtype=np.float32)[first.row_group], np.ascontiguousarray(table.T, np.float32))
 
 
 def _fitted(model: Imputer, observed: Observed, seed: Seed) -> CellValues:
     learned = model.fit(replace(observed, previous=None), seed).learned
-    if not (learned.gives_chances or model.scores_approximate_relevance):
+    if not (learned.gives_probabilities or model.scores_approximate_relevance):
         raise FitError(f"The scores of '{model.name}' are no estimate of relevance. Choose another `imputation`.")
     if _is_by_item(learned.values):
-        return Stored(learned.as_chances(learned.values.matrix))
-    return Mapped(learned.values, learned.as_chances)
+        return Stored(learned.to_probabilities(learned.values.matrix))
+    return Mapped(learned.values, learned.to_probabilities)
 
 
 def _is_by_item(values: CellValues) -> TypeGuard[Stored]:

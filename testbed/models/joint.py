@@ -14,9 +14,9 @@ from testbed.data.cells import CellValues, Factored, Stored
 from testbed.data.observed import Observed, item_clicks
 from testbed.models.biases import biases_for
 from testbed.models.factor_model import FactorModel
+from testbed.models.folds import Fold
 from testbed.models.objective import Objective
 from testbed.models.pointwise import LearningRate, RelMF
-from testbed.models.regions import Region
 from testbed.models.solvers.adam import adam_rounds
 
 # Both chances are held this far from 0 and 1, as in the authors' code.
@@ -49,38 +49,38 @@ class JointMF(FactorModel, kind="joint_mf"):
     def gives_logits(self) -> bool:
         return True
 
-    def noise_level(self, observed: Observed, region: Region) -> float:
-        return RelMF().noise_level(self._with_starting_theta(observed, region), region)
+    def noise_level(self, observed: Observed, fold: Fold) -> float:
+        return RelMF().noise_level(self._with_starting_theta(observed, fold), fold)
 
-    def has_run_away(self, scores: CellValues, observed: Observed, region: Region) -> bool:
-        return RelMF().has_run_away(scores, self._with_starting_theta(observed, region), region)
+    def has_run_away(self, scores: CellValues, observed: Observed, fold: Fold) -> bool:
+        return RelMF().has_run_away(scores, self._with_starting_theta(observed, fold), fold)
 
-    def _with_starting_theta(self, observed: Observed, region: Region) -> Observed:
-        theta = ItemExposure(item_clicks(region.clicks_of(observed).clicks), self.factors).theta
+    def _with_starting_theta(self, observed: Observed, fold: Fold) -> Observed:
+        theta = ItemExposure(item_clicks(fold.clicks_of(observed).clicks), self.factors).theta
         return replace(observed, theta=Stored(theta[None, :]))
 
-    def train(self, observed: Observed, region: Region, l2: float, seed: Seed) -> Iterator[Factored]:
-        diagonals = region.diagonals
+    def train(self, observed: Observed, fold: Fold, l2: float, seed: Seed) -> Iterator[Factored]:
+        diagonals = fold.diagonals
         chains = []
         for part in range(self.parts):
             kept = (
                 tuple(diagonal for place, diagonal in enumerate(diagonals) if place % self.parts != part) or diagonals
             )
-            chains.append(self._alternate(observed, region.only(kept), l2, seed.child("part", part)))
+            chains.append(self._alternate(observed, fold.only(kept), l2, seed.child("part", part)))
         for models in zip(*chains, strict=True):
             users = np.hstack([model.user_factors for model in models]) / self.parts
             yield Factored(users, np.hstack([model.item_factors for model in models]))
 
-    def _alternate(self, observed: Observed, region: Region, l2: float, seed: Seed) -> Iterator[Factored]:
-        in_region = region.clicks_of(observed)
+    def _alternate(self, observed: Observed, fold: Fold, l2: float, seed: Seed) -> Iterator[Factored]:
+        in_fold = fold.clicks_of(observed)
         cells = np.zeros(observed.shape[1])
-        for rows, columns in region.rectangles():
+        for rows, columns in fold.rectangles():
             cells[columns] += len(rows)
-        exposure = ItemExposure(item_clicks(in_region.clicks), self.factors)
+        exposure = ItemExposure(item_clicks(in_fold.clicks), self.factors)
 
         def ips() -> Objective:
-            weighted = replace(in_region, theta=Stored(exposure.theta[None, :]))
-            return Objective(RelMF().cell_loss(weighted), weighted, region)
+            weighted = replace(in_fold, theta=Stored(exposure.theta[None, :]))
+            return Objective(RelMF().cell_loss(weighted), weighted, fold)
 
         objective = ips()
         biases = biases_for(objective, "sigmoid", weights_follow_clicks=True)
@@ -88,10 +88,10 @@ class JointMF(FactorModel, kind="joint_mf"):
         def gradient(model: Factored) -> tuple[Array, Array]:
             return objective.gradient(model)
 
-        for model in adam_rounds(gradient, in_region.shape, self.factors, l2, self.learning_rate, biases, seed):
+        for model in adam_rounds(gradient, in_fold.shape, self.factors, l2, self.learning_rate, biases, seed):
             yield model
-            relevance = sigmoid(model.pairs(*in_region.clicked_cells)).clip(EDGE, 1 - EDGE)
-            seen = np.bincount(in_region.clicked_cells[1], 1 / relevance, in_region.shape[1])
+            relevance = sigmoid(model.pairs(*in_fold.clicked_cells)).clip(EDGE, 1 - EDGE)
+            seen = np.bincount(in_fold.clicked_cells[1], 1 / relevance, in_fold.shape[1])
             exposure.improve(model.item_factors[:, : self.factors], seen, cells, l2)
             objective = ips()
 

@@ -8,9 +8,9 @@ from testbed.core.arrays import Array, sigmoid, softplus
 from testbed.data.impressions import Impressions
 from testbed.data.observed import Observed
 from testbed.estimators.needs import IfLogged, Needs
+from testbed.models.folds import Fold
 from testbed.models.objective import NOTHING, CellLoss, Objective
 from testbed.models.pointwise import PointwiseMF
-from testbed.models.regions import Region
 
 
 @dataclass(frozen=True)
@@ -81,13 +81,13 @@ class LikelihoodMF(PointwiseMF, kind="likelihood_mf"):
         needs = Needs(impressions=True) if self.impressions else super().needs()
         return replace(needs, if_logged=IfLogged.USE_IN_PLACE_OF_THETA)
 
-    def objective(self, observed: Observed, region: Region) -> Objective:
+    def objective(self, observed: Observed, fold: Fold) -> Objective:
         if observed.impressions is None:
-            return super().objective(observed, region)
-        rows = region.clicks_of(observed).require_impressions()
+            return super().objective(observed, fold)
+        rows = fold.clicks_of(observed).require_impressions()
         cells = Observed(rows.pattern(observed.shape[1]), observed.user_ids, observed.item_ids)
         terms = ImpressionLikelihoodTerms(rows)
-        return Objective(lambda is_shown, _: terms if is_shown else NOTHING, cells, region)
+        return Objective(lambda is_shown, _: terms if is_shown else NOTHING, cells, fold)
 
     def cell_loss(self, observed: Observed) -> CellLoss:
         return lambda click, lookup: LikelihoodTerms(click, lookup(observed.require_theta()).astype(np.float32))

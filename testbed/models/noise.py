@@ -10,10 +10,10 @@ from testbed.core.arrays import Array
 from testbed.core.parallel import ordered_map
 from testbed.core.seeds import Seed
 from testbed.data.cells import CellValues, Factored
+from testbed.models.folds import Rectangle
 from testbed.models.objective import Objective, Terms
-from testbed.models.regions import Rectangle
 
-MAX_STRIPS = 300
+MAX_TILES = 300
 
 
 @dataclass(frozen=True)
@@ -40,10 +40,10 @@ class GradientNoise:
         calling rarely exposed cells irrelevant, just as the training loss does. This is added to it in that case.
         """
 
-        def strip_variance(strip: Rectangle, unclicked: Terms) -> float:
-            return float((self._expected(strip, unclicked) * (model.grid(*strip) - start) ** 2).sum())
+        def tile_variance(tile: Rectangle, unclicked: Terms) -> float:
+            return float((self._expected(tile, unclicked) * (model.grid(*tile) - start) ** 2).sum())
 
-        expected = self._click_rate * self._sum(strip_variance)
+        expected = self._click_rate * self._sum(tile_variance)
         drawn = self._drawn @ (model.pairs(*self.objective.observed.clicked_cells) - start) ** 2
         return max(0.0, float(np.sqrt(expected) - np.sqrt(drawn)))
 
@@ -56,12 +56,12 @@ class GradientNoise:
     def _expected_total(self) -> float:
         if self.objective.observed.theta is None:
             return float(self._drawn.sum())
-        return self._click_rate * self._sum(lambda strip, unclicked: _total(self._expected(strip, unclicked), strip))
+        return self._click_rate * self._sum(lambda tile, unclicked: _total(self._expected(tile, unclicked), tile))
 
     @cached_property
     def _click_rate(self) -> float:
         """This is the number of clicks for each unit of exposure."""
-        exposure = self._sum(lambda strip, _: _total(self._theta.grid(*strip), strip))
+        exposure = self._sum(lambda tile, _: _total(self._theta.grid(*tile), tile))
         return self.objective.observed.clicks.nnz / exposure if exposure else 0.0
 
     @property
@@ -69,21 +69,21 @@ class GradientNoise:
         return self.objective.observed.require_theta()
 
     def _sum(self, part: Callable[[Rectangle, Terms], float]) -> float:
-        """Sum `part` over the strips or, in a very large matrix, estimate that sum from a sample of them."""
-        strips = self.objective.strips
-        chosen = Seed(0).generator("strips").permutation(len(strips))[:MAX_STRIPS]
-        total = sum(ordered_map(lambda index: part(*strips[index]), list(chosen)))
-        return self.objective.strip_weight * total * len(strips) / max(len(chosen), 1)
+        """Sum `part` over the tiles or, in a very large matrix, estimate that sum from a sample of them."""
+        tiles = self.objective.tiles
+        chosen = Seed(0).generator("tiles").permutation(len(tiles))[:MAX_TILES]
+        total = sum(ordered_map(lambda index: part(*tiles[index]), list(chosen)))
+        return self.objective.tile_weight * total * len(tiles) / max(len(chosen), 1)
 
-    def _expected(self, strip: Rectangle, unclicked: Terms) -> Array:
+    def _expected(self, tile: Rectangle, unclicked: Terms) -> Array:
         """θ × (the change in slope that a click makes)². For IPS that is 1/θ, as in Theorem 4.4."""
-        theta = self._theta.grid(*strip)
+        theta = self._theta.grid(*tile)
         with np.errstate(over="ignore", invalid="ignore"):
-            clicked = self.objective.loss(1.0, lambda values: values.grid(*strip))
+            clicked = self.objective.loss(1.0, lambda values: values.grid(*tile))
             shape = np.broadcast_shapes(theta.shape, np.shape(clicked.total - clicked.relevant))
             jump = clicked.slope(np.full(shape, self.score)) - unclicked.slope(np.full(shape, self.score))
             return np.where(theta > 0, theta * jump**2, 0)
 
 
-def _total(values: Array, strip: Rectangle) -> float:
-    return float(values.mean()) * len(strip[0]) * len(strip[1])
+def _total(values: Array, tile: Rectangle) -> float:
+    return float(values.mean()) * len(tile[0]) * len(tile[1])

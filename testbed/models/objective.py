@@ -1,4 +1,4 @@
-"""A loss summed over a region's cells: as if nothing were clicked, plus a correction at each click."""
+"""A loss summed over a fold's cells: as if nothing were clicked, plus a correction at each click."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -12,7 +12,7 @@ from testbed.core.parallel import ordered_map
 from testbed.data.cells import CellValues, Factored
 from testbed.data.observed import Observed
 from testbed.estimators.losses import LossName
-from testbed.models.regions import Rectangle, Region
+from testbed.models.folds import Fold, Rectangle
 from testbed.models.solvers.sparse_products import Pattern, add_rows
 
 Link = Literal["sigmoid", "identity"]
@@ -78,13 +78,13 @@ class Objective:
     base: Factored | None = None
     # What all of each user's cells count for in plain least squares, where that is not 1.
     user_weights: Array | None = None
-    # How many cells each cell of `strips` stands for.
-    strip_weight = 1
+    # How many cells each cell of `tiles` stands for.
+    tile_weight = 1
 
-    def __init__(self, loss: CellLoss, observed: Observed, region: Region) -> None:
+    def __init__(self, loss: CellLoss, observed: Observed, fold: Fold) -> None:
         self.loss = loss
-        self.region = region
-        self.observed = region.clicks_of(observed)
+        self.fold = fold
+        self.observed = fold.clicks_of(observed)
         users, items = self.observed.clicked_cells
         self.unclicked, self.clicked = (loss(y, lambda values: values.pairs(users, items)) for y in (0.0, 1.0))
 
@@ -93,11 +93,11 @@ class Objective:
         return Pattern(self.observed.clicks)
 
     @cached_property
-    def strips(self) -> list[tuple[Rectangle, Terms]]:
-        return [] if self.unclicked is NOTHING else [(strip, self._terms_in(strip)) for strip in self.region.strips()]
+    def tiles(self) -> list[tuple[Rectangle, Terms]]:
+        return [] if self.unclicked is NOTHING else [(tile, self._terms_in(tile)) for tile in self.fold.tiles()]
 
-    def _terms_in(self, strip: Rectangle) -> Terms:
-        return self.loss(0.0, lambda values: values.grid(*strip))
+    def _terms_in(self, tile: Rectangle) -> Terms:
+        return self.loss(0.0, lambda values: values.grid(*tile))
 
     @property
     def is_plain_least_squares(self) -> bool:
@@ -107,15 +107,15 @@ class Objective:
         return bool(constant and terms.total == 1 and terms.relevant == 0)
 
     def value(self, model: Factored) -> float:
-        def strip_value(entry: tuple[Rectangle, Terms]) -> float:
-            strip, terms = entry
-            return float(terms.value(model.grid(*strip)).sum(dtype=float))
+        def tile_value(entry: tuple[Rectangle, Terms]) -> float:
+            tile, terms = entry
+            return float(terms.value(model.grid(*tile)).sum(dtype=float))
 
         scores = model.pairs(*self.observed.clicked_cells)
         correction = (self.clicked.value(scores) - self.unclicked.value(scores)).sum(dtype=float)
         if not self.is_plain_least_squares:
-            return self.strip_weight * sum(ordered_map(strip_value, self.strips)) + float(correction)
-        for rows, columns in self.region.rectangles():
+            return self.tile_weight * sum(ordered_map(tile_value, self.tiles)) + float(correction)
+        for rows, columns in self.fold.rectangles():
             users = model.user_factors[rows].astype(float)
             items = model.item_factors[columns].astype(float)
             correction += np.vdot(self._weighted(users, rows).T @ users, items.T @ items)
@@ -133,22 +133,22 @@ class Objective:
         return for_users, for_items
 
     def _add_dense_gradients(self, model: Factored, for_users: Array, for_items: Array) -> None:
-        def strip_gradient(entry: tuple[Rectangle, Terms]) -> tuple[Array, Array]:
+        def tile_gradient(entry: tuple[Rectangle, Terms]) -> tuple[Array, Array]:
             (rows, columns), terms = entry
             users = model.user_factors.take(rows, axis=0)
             items = model.item_factors.take(columns, axis=0)
             slopes = terms.slope(users @ items.T)
             return slopes @ items, slopes.T @ users
 
-        gradients = ordered_map(strip_gradient, self.strips)
-        for ((rows, columns), _), (users, items) in zip(self.strips, gradients, strict=True):
-            add_rows(for_users, rows, self.strip_weight * users)
-            add_rows(for_items, columns, self.strip_weight * items)
+        gradients = ordered_map(tile_gradient, self.tiles)
+        for ((rows, columns), _), (users, items) in zip(self.tiles, gradients, strict=True):
+            add_rows(for_users, rows, self.tile_weight * users)
+            add_rows(for_items, columns, self.tile_weight * items)
 
     def _add_square_gradients(self, model: Factored, for_users: Array, for_items: Array) -> None:
-        """Add the gradients of Σ(score − base)² over the region."""
-        for rectangle in self.region.rectangles():
-            rows, columns = self.region.as_indexers(rectangle)
+        """Add the gradients of Σ(score − base)² over the fold."""
+        for rectangle in self.fold.rectangles():
+            rows, columns = self.fold.as_indexers(rectangle)
             users = model.user_factors[rows]
             items = model.item_factors[columns]
             weighted = self._weighted(users, rows)
@@ -197,13 +197,13 @@ class Objective:
     def _unclicked_sums(self) -> Array:
         sums = np.zeros((2, self.observed.shape[1]))
         if self.is_plain_least_squares:
-            for rows, columns in self.region.rectangles():
+            for rows, columns in self.fold.rectangles():
                 sums[1, columns] += len(rows) if self.user_weights is None else self.user_weights[rows].sum()
             return sums
-        for (rows, columns), terms in self.strips:
+        for (rows, columns), terms in self.tiles:
             for side, part in zip(sums, (terms.relevant, terms.total), strict=True):
                 side[columns] += np.atleast_2d(part).mean(axis=0, dtype=float) * len(rows)
-        return self.strip_weight * sums
+        return self.tile_weight * sums
 
     def click_slopes(self, scores: Array) -> Array:
         """Return how much each click changes the slope of its cell's loss, given one score per click."""

@@ -19,9 +19,9 @@ from testbed.estimators import pairwise as estimators
 from testbed.estimators.base import PairwiseEstimator
 from testbed.models.factor_model import FactorModel
 from testbed.models.fitted import Learned
+from testbed.models.folds import Fold
 from testbed.models.pointwise import LearningRate, RelMF
-from testbed.models.regions import Region
-from testbed.models.selection import Judge
+from testbed.models.selection import ValidationLoss
 from testbed.models.solvers.adam import Biases, adam_rounds
 
 HELD_OUT_SAMPLES = 16
@@ -40,13 +40,13 @@ class Pairs(NamedTuple):
 
 
 class PairObjective:
-    """Σ over clicks of the mean loss against the user's other items in the region, estimated by sampling those."""
+    """Σ over clicks of the mean loss against the user's other items in the fold, estimated by sampling those."""
 
-    def __init__(self, estimator: PairwiseEstimator, observed: Observed, region: Region, floor: float) -> None:
+    def __init__(self, estimator: PairwiseEstimator, observed: Observed, fold: Fold, floor: float) -> None:
         self.estimator = estimator
-        self.observed = region.clicks_of(observed)
+        self.observed = fold.clicks_of(observed)
         self.floor = floor
-        rectangles = region.rectangles()
+        rectangles = fold.rectangles()
         self.choices = np.concatenate([columns for _, columns in rectangles]).astype(np.int32)
         self.start, self.count = np.zeros((2, observed.shape[0]), np.int64)
         start = 0
@@ -85,20 +85,20 @@ class PairwiseMF(FactorModel):
     """Other items drawn for each click in each step."""
 
     @abstractmethod
-    def objective(self, observed: Observed, region: Region) -> PairObjective:
-        """Return the loss over a region."""
+    def objective(self, observed: Observed, fold: Fold) -> PairObjective:
+        """Return the loss over a fold."""
 
-    def held_out_loss(self, observed: Observed, region: Region, seed: Seed) -> Judge:
-        objective = self.objective(observed, region)
+    def held_out_loss(self, observed: Observed, fold: Fold, seed: Seed) -> ValidationLoss:
+        objective = self.objective(observed, fold)
         pairs = objective.sample(HELD_OUT_SAMPLES, seed.generator("held-out pairs"))
         return lambda model: objective.value(model, pairs)
 
-    def noise_level(self, observed: Observed, region: Region) -> float:
-        pairs = self.objective(observed, region).sample(1, Seed(0).generator())
+    def noise_level(self, observed: Observed, fold: Fold) -> float:
+        pairs = self.objective(observed, fold).sample(1, Seed(0).generator())
         return float(np.linalg.norm(pairs.weight.astype(float)) * sum(size**-0.5 for size in observed.shape) / 7)
 
-    def train(self, observed: Observed, region: Region, l2: float, seed: Seed) -> Iterator[Factored]:
-        objective = self.objective(observed, region)
+    def train(self, observed: Observed, fold: Fold, l2: float, seed: Seed) -> Iterator[Factored]:
+        objective = self.objective(observed, fold)
         generator = seed.generator("pairs")
 
         def gradient(model: Factored) -> tuple[Array, Array]:
@@ -127,8 +127,8 @@ class BPR(PairwiseMF, kind="bpr"):
 
     uses_propensity = False
 
-    def objective(self, observed: Observed, region: Region) -> PairObjective:
-        return PairObjective(estimators.BPR(), observed, region, -np.inf)
+    def objective(self, observed: Observed, fold: Fold) -> PairObjective:
+        return PairObjective(estimators.BPR(), observed, fold, -np.inf)
 
 
 class UBPR(PairwiseMF, kind="ubpr"):
@@ -145,12 +145,12 @@ class UBPR(PairwiseMF, kind="ubpr"):
     beta: NonNegative = 0.0
     """How far below zero a pair's term may go; large values approach the unbiased loss."""
 
-    def objective(self, observed: Observed, region: Region) -> PairObjective:
-        return PairObjective(estimators.UBPR(), observed, region, -self.beta)
+    def objective(self, observed: Observed, fold: Fold) -> PairObjective:
+        return PairObjective(estimators.UBPR(), observed, fold, -self.beta)
 
-    def has_run_away(self, scores: CellValues, observed: Observed, region: Region) -> bool:
+    def has_run_away(self, scores: CellValues, observed: Observed, fold: Fold) -> bool:
         """Without a floor at 0, its negative weights are those of Rel-MF, and pull the same clicks up."""
-        return self.beta > 0 and RelMF().has_run_away(scores, replace(observed, impressions=None), region)
+        return self.beta > 0 and RelMF().has_run_away(scores, replace(observed, impressions=None), fold)
 
 
 class UPL(PairwiseMF, kind="upl"):
@@ -171,8 +171,8 @@ class UPL(PairwiseMF, kind="upl"):
         learned = super().learn(replace(observed, imputed=Mapped(first.values, sigmoid)), seed)
         return replace(learned, trials=learned.trials + first.trials)
 
-    def objective(self, observed: Observed, region: Region) -> PairObjective:
-        return PairObjective(estimators.UPL(), observed, region, -np.inf)
+    def objective(self, observed: Observed, fold: Fold) -> PairObjective:
+        return PairObjective(estimators.UPL(), observed, fold, -np.inf)
 
 
 @compiled()

@@ -18,12 +18,12 @@ from testbed.estimators.losses import LossName
 from testbed.estimators.needs import IfLogged, Needs
 from testbed.models.biases import biases_for
 from testbed.models.factor_model import FactorModel
+from testbed.models.folds import GROUPS, Fold
 from testbed.models.noise import GradientNoise
 from testbed.models.objective import PROBES, CellLoss, Link, Lookup, Objective, WeightedTerms
-from testbed.models.regions import GROUPS, Region
 from testbed.models.request_weights import RequestWeights
 from testbed.models.runaway import has_run_away
-from testbed.models.selection import Judge
+from testbed.models.selection import ValidationLoss
 from testbed.models.solvers.adam import adam_rounds
 from testbed.models.solvers.least_squares import BiasColumns, als_sweeps
 
@@ -38,8 +38,8 @@ class PointwiseMF(FactorModel):
     def cell_loss(self, observed: Observed) -> CellLoss:
         """Return the loss of any cells, given their click."""
 
-    def objective(self, observed: Observed, region: Region) -> Objective:
-        return Objective(self.cell_loss(observed), observed, region)
+    def objective(self, observed: Observed, fold: Fold) -> Objective:
+        return Objective(self.cell_loss(observed), observed, fold)
 
     @property
     def link_function(self) -> Link:
@@ -53,19 +53,19 @@ class PointwiseMF(FactorModel):
     def gives_logits(self) -> bool:
         return self.link_function == "sigmoid"
 
-    def held_out_loss(self, observed: Observed, region: Region, seed: Seed) -> Judge:
-        noise = self._noise(observed, region)
+    def held_out_loss(self, observed: Observed, fold: Fold, seed: Seed) -> ValidationLoss:
+        noise = self._noise(observed, fold)
         if not noise.is_mostly_unseen:
             return noise.objective.value
-        rest = region.only(tuple(diagonal for diagonal in range(GROUPS) if diagonal not in region.diagonals))
+        rest = fold.only(tuple(diagonal for diagonal in range(GROUPS) if diagonal not in fold.diagonals))
         start = self.objective(observed, rest).constant_score(self.link_function)
         return lambda model: noise.objective.value(model) + noise.unseen_error(model, start)
 
-    def noise_level(self, observed: Observed, region: Region) -> float:
-        return self._noise(observed, region).l2_level
+    def noise_level(self, observed: Observed, fold: Fold) -> float:
+        return self._noise(observed, fold).l2_level
 
-    def _noise(self, observed: Observed, region: Region) -> GradientNoise:
-        objective = self.objective(observed, region)
+    def _noise(self, observed: Observed, fold: Fold) -> GradientNoise:
+        objective = self.objective(observed, fold)
         # Without biases a fit starts from scores of 0.
         has_level = self.has_biases or self.link_function == "sigmoid"
         return GradientNoise(objective, objective.constant_score(self.link_function) if has_level else 0.0)
@@ -73,8 +73,8 @@ class PointwiseMF(FactorModel):
     def _weights_follow_clicks(self, observed: Observed) -> bool:
         return observed.theta_is_estimated
 
-    def train(self, observed: Observed, region: Region, l2: float, seed: Seed) -> Iterator[Factored]:
-        objective = self.objective(observed, region)
+    def train(self, observed: Observed, fold: Fold, l2: float, seed: Seed) -> Iterator[Factored]:
+        objective = self.objective(observed, fold)
         start = self._warm_start(observed)
         has_biases = self.has_biases or self.link_function == "sigmoid"
         follow_clicks = self._weights_follow_clicks(observed)
@@ -86,7 +86,7 @@ class PointwiseMF(FactorModel):
             extra = np.full(count, clicked.total - objective.unclicked.total, np.float32)
             if np.all(extra >= 0):
                 columns = biases and BiasColumns.of(objective.constant_score("identity"), l2, biases)
-                problem = objective.pattern, targets, extra, region, self.factors, l2, seed
+                problem = objective.pattern, targets, extra, fold, self.factors, l2, seed
                 return als_sweeps(*problem, columns, objective.base, start, objective.user_weights)
         # Scores on the scale of probabilities need shorter steps than logits do.
         rate = self.learning_rate if self.link_function == "sigmoid" else self.learning_rate / 2
@@ -142,14 +142,14 @@ class EstimatorMF(WeightedMF):
     def needs(self) -> Needs:
         return _weighting_each_click(super().needs())
 
-    def objective(self, observed: Observed, region: Region) -> Objective:
+    def objective(self, observed: Observed, fold: Fold) -> Objective:
         if observed.impressions:
             weights = RequestWeights.of(self.trained_on(), observed)
-            return weights.objective(self.loss, self.link, region, self.by_requests)
-        return super().objective(observed, region)
+            return weights.objective(self.loss, self.link, fold, self.by_requests)
+        return super().objective(observed, fold)
 
-    def has_run_away(self, scores: CellValues, observed: Observed, region: Region) -> bool:
-        return has_run_away(scores, self.objective(observed, region))
+    def has_run_away(self, scores: CellValues, observed: Observed, fold: Fold) -> bool:
+        return has_run_away(scores, self.objective(observed, fold))
 
     def cell_loss(self, observed: Observed) -> CellLoss:
         estimator = self.trained_on()

@@ -12,8 +12,8 @@ from testbed.data.impressions import Impressions
 from testbed.data.observed import Observed
 from testbed.estimators.base import Cells, PointwiseEstimator
 from testbed.estimators.losses import LossName
+from testbed.models.folds import Fold
 from testbed.models.objective import NOTHING, PROBES, CellLoss, Link, Lookup, Objective, Terms, WeightedTerms
-from testbed.models.regions import Region
 
 ROWS_AT_ONCE = 2**20
 
@@ -34,7 +34,7 @@ class RequestWeights:
             last = observed.memo["request weights"] = cls(estimator, replace(observed))
         return last
 
-    def objective(self, loss: LossName, link: Link, region: Region, by_requests: bool = False) -> Objective:
+    def objective(self, loss: LossName, link: Link, fold: Fold, by_requests: bool = False) -> Objective:
         """With `by_requests` a user counts in proportion to their requests, and the mean user still for 1."""
         cells, relevant_jump, total_jump = self._jumps
         requests = self.observed.require_impressions().requests
@@ -54,10 +54,10 @@ class RequestWeights:
 
         imputed = self.observed.imputed
         if link == "identity" and self._unshown_form == "imputed" and isinstance(imputed, Factored):
-            return LeastSquares(terms, cells, region, imputed, weights)
+            return LeastSquares(terms, cells, fold, imputed, weights)
         if link == "identity" and self._unshown_form == "irrelevant" and by_user:
-            return LeastSquares(terms, cells, region, None, weights)
-        return Objective(terms, cells, region)
+            return LeastSquares(terms, cells, fold, None, weights)
+        return Objective(terms, cells, fold)
 
     def _cells(self, theta: Array, seen: Array | float, lookup: Lookup) -> Cells:
         observed = self.observed
@@ -131,9 +131,9 @@ class LeastSquares(Objective):
     """An unshown cell's target is of low rank and its weight its user's, so Gram matrices again replace dense work."""
 
     def __init__(
-        self, loss: CellLoss, observed: Observed, region: Region, base: Factored | None, user_weights: Array | None
+        self, loss: CellLoss, observed: Observed, fold: Fold, base: Factored | None, user_weights: Array | None
     ) -> None:
-        super().__init__(loss, observed, region)
+        super().__init__(loss, observed, fold)
         self.base = base
         self.user_weights = user_weights
 
@@ -144,7 +144,7 @@ class LeastSquares(Objective):
     def value(self, model: Factored) -> float:
         total = super().value(model) + self._unclicked_sums[0].sum()
         if base := self.base:
-            for rows, columns in self.region.rectangles():
+            for rows, columns in self.fold.rectangles():
                 users = model.user_factors[rows].T.astype(float) @ self._weighted(base.user_factors[rows], rows)
                 total -= 2 * np.vdot(users, model.item_factors[columns].T.astype(float) @ base.item_factors[columns])
         return float(total)
@@ -152,7 +152,7 @@ class LeastSquares(Objective):
     @cached_property
     def _unclicked_sums(self) -> Array:
         sums = np.zeros((2, self.observed.shape[1]))
-        for rows, columns in self.region.rectangles():
+        for rows, columns in self.fold.rectangles():
             sums[1, columns] += self._weighted(np.ones((len(rows), 1)), rows).sum()
             if base := self.base:
                 sums[0, columns] += base.item_factors[columns] @ self._weighted(base.user_factors[rows], rows).sum(

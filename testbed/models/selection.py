@@ -23,14 +23,14 @@ from testbed.metrics.names import Metric, NamedMetric
 from testbed.metrics.pooled import cell_errors, pooled_auc
 from testbed.metrics.ranking import Ranking
 from testbed.metrics.weighted import Weighting, average
-from testbed.models.regions import Rectangle, Region
+from testbed.models.folds import Fold, Rectangle
 
 HELD_OUT_METRIC = Metric("dcg", 10)
 # Beyond this, an even sample of the users is ranked, so that sparse solvers stay fast on a large log.
-JUDGED_CELLS = 2**24
+MOST_RANKED_CELLS = 2**24
 
 # The loss of some scores: lower is better.
-Judge = Callable[..., float]
+ValidationLoss = Callable[..., float]
 
 
 def _in_tenths(share: float) -> float:
@@ -44,11 +44,11 @@ HeldOutShare = Annotated[float, Field(ge=0.1, le=0.9), AfterValidator(_in_tenths
 
 @dataclass(frozen=True)
 class Selection:
-    """The cells that trials train on, and what judges their scores. With `takes_chances` it gets no logits."""
+    """The cells that trials train on, and what judges their scores. With `takes_probabilities` it gets no logits."""
 
-    training: Region
-    judge: Judge
-    takes_chances: bool = False
+    training: Fold
+    judge: ValidationLoss
+    takes_probabilities: bool = False
 
 
 class Rule(Method, family="selection"):
@@ -78,9 +78,9 @@ class HeldOutRule(Rule):
 
     def selection(self, observed: Observed, seed: Seed) -> Selection:
         propensity = self.needs().propensity
-        theta = propensity.resolve(propensity.lent(observed), Seed(seed.root)) if propensity else None
-        training, validation = Region.everything(observed.shape, seed).split(self.holdout)
-        judge = ranking_judge(replace(observed, theta=theta), validation, self.metric, self.weighting)
+        theta = propensity.resolve(propensity.own_copy(observed), Seed(seed.root)) if propensity else None
+        training, validation = Fold.everything(observed.shape, seed).split(self.holdout)
+        judge = ranking_loss(replace(observed, theta=theta), validation, self.metric, self.weighting)
         return Selection(training, judge)
 
 
@@ -138,33 +138,33 @@ class RandomSampleRule(Rule, kind="random_sample"):
                 return math.nan
             if self.metric == "pooled_auc":
                 return -float(pooled_auc(np.zeros(len(scores), int), scores, liked, 1)[0])
-            return float(cell_errors(self.metric, scores.clip(0, 1), sample.outcomes, are_chances=False).mean())
+            return float(cell_errors(self.metric, scores.clip(0, 1), sample.outcomes, are_probabilities=False).mean())
 
-        return Selection(Region.everything(observed.shape, seed), judge, takes_chances=self.metric != "pooled_auc")
+        return Selection(Fold.everything(observed.shape, seed), judge, takes_probabilities=self.metric != "pooled_auc")
 
 
-def ranking_judge(
-    observed: Observed, region: Region, metric: Metric = HELD_OUT_METRIC, weighting: Weighting = "ips"
-) -> Judge:
+def ranking_loss(
+    observed: Observed, fold: Fold, metric: Metric = HELD_OUT_METRIC, weighting: Weighting = "ips"
+) -> ValidationLoss:
     """Judge by minus the metric of held-out clicks, each weighted by 1/θ if the observations have propensities."""
-    gains = region.clicks_of(replace(observed, impressions=None))
+    gains = fold.clicks_of(replace(observed, impressions=None))
     clicks = gains.clicks.astype(float)
     if observed.theta is not None:
         clicks.data = 1 / observed.theta.pairs(*gains.clicked_cells)
-    whole = region.whole_rows()
-    step = 1 + sum(len(rows) * len(columns) for rows, columns in whole) // JUDGED_CELLS
-    strips = [((rows, columns), clicks[rows][:, columns]) for rows, columns in whole[::step]]
+    whole = fold.whole_rows()
+    step = 1 + sum(len(rows) * len(columns) for rows, columns in whole) // MOST_RANKED_CELLS
+    tiles = [((rows, columns), clicks[rows][:, columns]) for rows, columns in whole[::step]]
 
     def judge(model: CellValues) -> float:
         def found_and_available(entry: tuple[Rectangle, sparse.csr_array]) -> Array:
-            strip, strip_clicks = entry
-            scores = model.grid(*strip)
+            tile, tile_clicks = entry
+            scores = model.grid(*tile)
             if not np.isfinite(scores).all():
                 return np.full((2, 1), np.nan)
-            ranking = Ranking(scores, strip_clicks.toarray(), np.ones(strip_clicks.shape, bool), metric.k)
+            ranking = Ranking(scores, tile_clicks.toarray(), np.ones(tile_clicks.shape, bool), metric.k)
             return np.array([ranking.unnormalised(metric), ranking.available(metric)])
 
-        found, available = np.hstack([np.zeros((2, 0)), *ordered_map(found_and_available, strips)])
+        found, available = np.hstack([np.zeros((2, 0)), *ordered_map(found_and_available, tiles)])
         return math.nan if np.isnan(found).any() else -average(metric, weighting, found, available)
 
     return judge

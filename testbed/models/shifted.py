@@ -43,7 +43,7 @@ class ShiftedMF(EstimatorMF, kind="shifted_mf"):
         users, items = observed.shape
         scores = factors.grid(np.arange(0, users, 1 + users * items // SAMPLED_CELLS), np.arange(items)).astype(float)
         reach = np.abs(scores).max() + 30
-        shift = brentq(lambda shift: learned.as_chances(scores + shift).mean() - mean, -reach, reach, xtol=1e-7)
+        shift = brentq(lambda shift: learned.to_probabilities(scores + shift).mean() - mean, -reach, reach, xtol=1e-7)
         shifted = Factored(
             np.pad(factors.user_factors, ((0, 0), (0, 1)), constant_values=shift),
             np.pad(factors.item_factors, ((0, 0), (0, 1)), constant_values=1),

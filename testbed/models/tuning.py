@@ -11,9 +11,9 @@ from testbed.core.errors import FitError
 from testbed.core.kinds import Options
 from testbed.core.seeds import Seed
 from testbed.data.observed import Observed
-from testbed.models.regions import Region
+from testbed.models.folds import Fold
 from testbed.models.sampler import explore
-from testbed.models.selection import Judge
+from testbed.models.selection import ValidationLoss
 from testbed.models.space import Range, Space, grid_of, is_whole, ranges_of, with_settings
 
 PATIENCE = 4
@@ -47,16 +47,16 @@ class Trainer(Protocol):
     @property
     def rounds(self) -> int | None: ...
 
-    def searched_option(self, observed: Observed, region: Region) -> SearchedOption: ...
+    def searched_option(self, observed: Observed, fold: Fold) -> SearchedOption: ...
 
-    def value_for_all_cells(self, value: float, training: Region) -> float:
+    def value_for_all_cells(self, value: float, training: Fold) -> float:
         """Return the searched option for the refit, given the `value` that was best on the `training` cells."""
 
-    def train(self, observed: Observed, region: Region, value: float, seed: Seed, /) -> Iterator[Any]:
-        """Yield the scores after each round of fitting to the region's cells, with the searched option at `value`."""
+    def train(self, observed: Observed, fold: Fold, value: float, seed: Seed, /) -> Iterator[Any]:
+        """Yield the scores after each round of fitting to the fold's cells, with the searched option at `value`."""
 
-    def has_run_away(self, scores: Any, observed: Observed, region: Region) -> bool:
-        """Whether a fit to the region's cells has diverged, though its scores may be finite."""
+    def has_run_away(self, scores: Any, observed: Observed, fold: Fold) -> bool:
+        """Whether a fit to the fold's cells has diverged, though its scores may be finite."""
 
 
 @dataclass(frozen=True)
@@ -70,13 +70,13 @@ class Trial:
     scores: Any = None
     ran_away: bool = False
 
-    def fitted_to(self, observed: Observed, region: Region, seed: Seed) -> "Trial":
-        """Repeat the fit on the region's cells, and keep its scores."""
-        if not (last := deque(self._each_round(observed, region, seed), maxlen=1)):
+    def fitted_to(self, observed: Observed, fold: Fold, seed: Seed) -> "Trial":
+        """Repeat the fit on the fold's cells, and keep its scores."""
+        if not (last := deque(self._each_round(observed, fold, seed), maxlen=1)):
             raise FitError("`learn` yielded no scores. Yield them after each round.")
-        return replace(self, scores=last[0], ran_away=self.trainer.has_run_away(last[0], observed, region))
+        return replace(self, scores=last[0], ran_away=self.trainer.has_run_away(last[0], observed, fold))
 
-    def held_back(self, observed: Observed, region: Region, seed: Seed, open_choices: OpenChoices) -> "Trial":
+    def held_back(self, observed: Observed, fold: Fold, seed: Seed, open_choices: OpenChoices) -> "Trial":
         """Replace a fit that ran away by the first with a doubled penalty that does not, or else by an earlier round.
 
         The held-out loss cannot be trusted to prevent this. It lacks a lower bound too, and a refit meets heavy
@@ -85,21 +85,21 @@ class Trial:
         if not self.ran_away:
             return self
         for doublings in range(1, MOST_DOUBLINGS + 1) if open_choices.value else ():
-            trial = replace(self, value=self.value * 2**doublings).fitted_to(observed, region, seed)
+            trial = replace(self, value=self.value * 2**doublings).fitted_to(observed, fold, seed)
             if not trial.ran_away:
                 return trial
-        return self._before_running_away(observed, region, seed) if open_choices.rounds else self
+        return self._before_running_away(observed, fold, seed) if open_choices.rounds else self
 
-    def _before_running_away(self, observed: Observed, region: Region, seed: Seed) -> "Trial":
+    def _before_running_away(self, observed: Observed, fold: Fold, seed: Seed) -> "Trial":
         trial = self
-        for number, scores in enumerate(self._each_round(observed, region, seed), 1):
-            if self.trainer.has_run_away(scores, observed, region):
+        for number, scores in enumerate(self._each_round(observed, fold, seed), 1):
+            if self.trainer.has_run_away(scores, observed, fold):
                 break
             trial = replace(self, rounds=number, scores=scores, ran_away=False)
         return trial
 
-    def _each_round(self, observed: Observed, region: Region, seed: Seed) -> Iterator[Any]:
-        return islice(self.trainer.train(observed, region, self.value, seed), self.rounds)
+    def _each_round(self, observed: Observed, fold: Fold, seed: Seed) -> Iterator[Any]:
+        return islice(self.trainer.train(observed, fold, self.value, seed), self.rounds)
 
 
 @dataclass
@@ -107,8 +107,8 @@ class Search:
     """Fits trainers to the `training` cells, counts the fits and remembers the best. One that overflows loses ∞."""
 
     observed: Observed
-    training: Region
-    judge_of: Callable[[Any], Judge]
+    training: Fold
+    judge_of: Callable[[Any], ValidationLoss]
     seed: Seed
     keep_scores: bool = False
     trials: int = field(default=0, init=False)
@@ -154,7 +154,7 @@ class Search:
         searched = {OCTAVE: OCTAVES} if lowest.searched_option(self.observed, self.training).trials > 1 else {}
         explore(ranges | searched, {name for name in ranges if is_whole(model, name)}, trials, self.seed, loss_at)
 
-    def _attempt(self, trainer: Trainer, value: float, judge: Judge) -> Trial:
+    def _attempt(self, trainer: Trainer, value: float, judge: ValidationLoss) -> Trial:
         rounds = islice(trainer.train(self.observed, self.training, value, self.seed), trainer.rounds)
         loss, best_round, scores = _stop_early(rounds, judge)
         self.trials += 1
@@ -169,7 +169,7 @@ class Search:
             self.best = trial
 
 
-def _stop_early(rounds: Iterator[Any], judge: Judge) -> tuple[float, int, Any]:
+def _stop_early(rounds: Iterator[Any], judge: ValidationLoss) -> tuple[float, int, Any]:
     best_loss = math.inf
     best_round = 0
     best_scores = None

@@ -73,9 +73,9 @@ class Assumptions:
         if log.positions.any():
             found |= self._of_slots()
         found[Assumption.CLICKS_BELOW_CLICKS] = click_checks.clicks_below_clicks(sample)
-        found[Assumption.REPEATED_CLICKS] = click_checks.repeated_clicks(sample, log.looks)
+        found[Assumption.REPEATED_CLICKS] = click_checks.repeated_clicks(sample, log.examination)
         if log.has_random_rows:
-            found[Assumption.BACKTEST] = click_checks.backtest(sample, log.looks, log.random_shares)
+            found[Assumption.BACKTEST] = click_checks.backtest(sample, log.examination, log.random_shares)
         return found
 
     def _of_slots(self) -> dict[Assumption, Check]:

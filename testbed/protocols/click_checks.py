@@ -28,28 +28,28 @@ def clicks_below_clicks(sample: RequestSample) -> Check:
     return count_check(observed, expected, least=1 - TOLERANCE)
 
 
-def repeated_clicks(sample: RequestSample, looks: Array) -> Check:
+def repeated_clicks(sample: RequestSample, examination: Array) -> Check:
     """Count the pairs of clicks by one user on one item, against what one click rate for all would give.
 
     Rates that differ between pairs can only raise the count.
     """
     rows = sample.rows
-    seen = looks[rows.position]
+    seen = examination[rows.position]
     cells = rows.groupby(["user", "item"]).ngroup().to_numpy()
-    other_looks = np.bincount(cells, seen)[cells] - seen
+    other_views = np.bincount(cells, seen)[cells] - seen
     other_clicks = np.bincount(cells, rows.click)[cells] - rows.click
-    looked_twice, clicked_once, clicked_twice = (
+    seen_twice, clicked_once, clicked_twice = (
         np.bincount(rows.user, products / 2)
-        for products in (seen * other_looks, rows.click * other_looks, rows.click * other_clicks)
+        for products in (seen * other_views, rows.click * other_views, rows.click * other_clicks)
     )
     if not clicked_once.any():
         return Check()
-    weights = even_weights(looked_twice * (clicked_once.sum() / looked_twice.sum()) ** 2)
-    rate = weights @ clicked_once / (weights @ looked_twice)
-    return count_check(clicked_twice, looked_twice * rate**2, weights, least=1 - TOLERANCE)
+    weights = even_weights(seen_twice * (clicked_once.sum() / seen_twice.sum()) ** 2)
+    rate = weights @ clicked_once / (weights @ seen_twice)
+    return count_check(clicked_twice, seen_twice * rate**2, weights, least=1 - TOLERANCE)
 
 
-def backtest(sample: RequestSample, looks: Array, draw_shares: Array) -> Check:
+def backtest(sample: RequestSample, examination: Array, draw_shares: Array) -> Check:
     """Value the logging policy by the random slates alone, and divide by its real clicks.
 
     A policy that learns from random rows flatters itself in this. So if the check fails, the earlier half of the
@@ -58,17 +58,17 @@ def backtest(sample: RequestSample, looks: Array, draw_shares: Array) -> Check:
     requests = sample.requests.reindex(sample.rows.request)
     by_policy = (requests.drawn == 0).to_numpy()
     at_random = (requests.drawn == requests.length).to_numpy()
-    check = _backtest(sample.rows[by_policy], sample.rows[at_random], looks, draw_shares)
+    check = _backtest(sample.rows[by_policy], sample.rows[at_random], examination, draw_shares)
     if not (check.fails and sample.has_times):
         return check
     is_late = (requests.time > sample.requests.time.median()).to_numpy()
-    in_order = _backtest(sample.rows[by_policy & ~is_late], sample.rows[at_random & is_late], looks, draw_shares)
+    in_order = _backtest(sample.rows[by_policy & ~is_late], sample.rows[at_random & is_late], examination, draw_shares)
     low, high = in_order.interval
     return in_order if in_order.status == "holds" and not low <= check.value <= high else check
 
 
-def _backtest(policy: pd.DataFrame, random: pd.DataFrame, looks: Array, draw_shares: Array) -> Check:
-    policy = policy.assign(seen=looks[policy.position])
+def _backtest(policy: pd.DataFrame, random: pd.DataFrame, examination: Array, draw_shares: Array) -> Check:
+    policy = policy.assign(seen=examination[policy.position])
     by_user = policy.groupby("user")[["click", "seen"]].sum()
     exposure = policy.groupby(["user", "item"]).seen.sum().div(by_user.seen, level="user")
     hits = random.join(exposure.rename("exposure"), on=["user", "item"], how="inner") if len(policy) else policy
@@ -79,7 +79,7 @@ def _backtest(policy: pd.DataFrame, random: pd.DataFrame, looks: Array, draw_sha
     credits *= credits.sum() / (credits @ credits)
     real_rates = (by_user.click / by_user.seen).reindex(hits.user).to_numpy()
     observed = np.bincount(hits.user, credits * hits.click)
-    expected = np.bincount(hits.user, credits * looks[hits.position] * real_rates)
+    expected = np.bincount(hits.user, credits * examination[hits.position] * real_rates)
     # A policy without a click is held to one, or no prediction could be wrong.
     expected = np.maximum(expected, 1 / len(expected)) if observed.any() and not expected.any() else expected
     return count_check(observed, expected, least=1 - TOLERANCE, most=1 + TOLERANCE)

@@ -8,7 +8,7 @@ from testbed.core.arrays import row_blocks
 from testbed.core.errors import InputError
 from testbed.core.seeds import Seed
 from testbed.data.cells import CellValues, Listed, cell_keys
-from testbed.data.impression_log import LOTS, ImpressionLog
+from testbed.data.impression_log import FOLD_IDS, ImpressionLog
 from testbed.data.impressions import Impressions
 from testbed.data.observed import Observed, click_matrix
 from testbed.data.ratings import RandomSample
@@ -66,7 +66,7 @@ def _with_ratings(split: Split, dataset: Dataset) -> Split:
 
 def _metric_theta(data: Data, observed: Observed, seed: Seed) -> CellValues:
     """The θ that weights the test clicks."""
-    return data.propensity.resolve(data.propensity.lent(observed), Seed(seed.root))
+    return data.propensity.resolve(data.propensity.own_copy(observed), Seed(seed.root))
 
 
 def _split_rows(log: ImpressionLog, data: Data, judged_on: JudgedOn, seed: Seed) -> Split:
@@ -100,8 +100,10 @@ def _training_and_test(log: ImpressionLog, data: Data, seed: Seed) -> tuple[Impr
     """Return the training rows, the test rows, and the test's share of the judging rows of its period."""
     if data.needs_times:
         return log.period(late=False), log.period(late=True), 1.0
-    lots = seed.generator("test rows").permutation(LOTS)[: np.clip(round(data.test_share * LOTS), 1, LOTS - 1)]
-    return log.without(lots), log.only(lots), len(lots) / LOTS
+    fold_ids = seed.generator("test rows").permutation(FOLD_IDS)[
+        : np.clip(round(data.test_share * FOLD_IDS), 1, FOLD_IDS - 1)
+    ]
+    return log.without(fold_ids), log.only(fold_ids), len(fold_ids) / FOLD_IDS
 
 
 def _by_click_rate(observed: Observed, rows: Impressions) -> Split:

@@ -56,9 +56,9 @@ def propensity_checks(log: ImpressionLog, rows: ImpressionLog) -> pd.DataFrame:
     if len(random) and not is_declared:
         counts = rows.counts[random]
         draws = log.random_shares[rows.items[random]]
-        chances = rows.propensities[random] / draws / shapes.rows[rows.shapes[random]]
+        probabilities = rows.propensities[random] / draws / shapes.rows[rows.shapes[random]]
         owners = rows.users[random]
-        checks["random_rows"] = np.bincount(owners, counts * chances, users), np.bincount(owners, counts, users)
+        checks["random_rows"] = np.bincount(owners, counts * probabilities, users), np.bincount(owners, counts, users)
     least, most = (1.0, 1 + (shapes.rows / candidates).max()) if is_declared else _share_that_can_be_shown(log)
     table = []
     for name, sums in checks.items():

@@ -136,7 +136,7 @@ def tally(
     rows = weighted.rows
     groups = weighted.groups[rows.users[hits]]
     guesses = np.zeros((2, len(rows.item_ids))) if guesses is None else guesses
-    inverses = 1 / weighted.chances[hits]
+    inverses = 1 / weighted.propensities[hits]
     weights = rows.counts[hits] * inverses
     sizes = weighted.group_count, int(ranks.max(initial=0)) + 1, weighted.divisors.shape[1]
     entries, keys = pd.factorize(np.ravel_multi_index((groups, ranks, weighted.divisor_of(hits)), sizes), sort=True)

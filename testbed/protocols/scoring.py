@@ -20,7 +20,7 @@ from testbed.metrics.pooled import cell_errors, mean_over_cells, pooled_auc
 from testbed.metrics.ranking import Convention, Ranking
 from testbed.metrics.weighted import Reported, from_weighted_gains, reported
 from testbed.models.fitted import Learned
-from testbed.models.regions import Rectangle
+from testbed.models.folds import Rectangle
 from testbed.protocols.splits import Gain, Split
 
 SAITO_RARE_CLICKS = 500
@@ -89,8 +89,8 @@ def why_no_value(metric: Metric, learned: Learned, split: Split) -> str:
     if metric.measure == "log_loss" and split.ratings:
         return "ratings have no log loss without a `threshold`"
     if metric.measure == "log_loss":
-        return "" if learned.gives_chances else "its scores are not probabilities"
-    return "" if learned.gives_chances or learned.approximate else "its scores only rank"
+        return "" if learned.gives_probabilities else "its scores are not probabilities"
+    return "" if learned.gives_probabilities or learned.approximate else "its scores only rank"
 
 
 def evaluate(learned: Learned, split: Split, scoring: Scoring, slices: dict[str, Array]) -> dict[str, UserScores]:
@@ -169,12 +169,12 @@ def _block_sums(
 
 
 def _errors(measure: str, learned: Learned, scores: Array, gains: Array, split: Split, cells: Rectangle) -> Array:
-    predictions = learned.as_logits(scores) if measure == "log_loss" else learned.as_chances(scores)
+    predictions = learned.as_logits(scores) if measure == "log_loss" else learned.to_probabilities(scores)
     if split.ratings and (scale := split.observed.rating_scale):
         return cell_errors(
-            measure, scale.span * predictions, scale.span * split.ratings.grid(*cells), are_chances=False
+            measure, scale.span * predictions, scale.span * split.ratings.grid(*cells), are_probabilities=False
         )
-    return cell_errors(measure, predictions, gains, are_chances=True)
+    return cell_errors(measure, predictions, gains, are_probabilities=True)
 
 
 def _own_values(metric: UserMetric, scores: Array, gains: Array, candidates: Array) -> Array:

@@ -22,8 +22,8 @@ class WeightedRows:
 
     log: ImpressionLog
     rows: ImpressionLog
-    chances: Array
-    # Whether a random slate's item had the same chance of every slot, as far as `chances` know.
+    propensities: Array
+    # Whether a random slate's item had the same chance of every slot, as far as `propensities` know.
     pools_slots: bool = True
 
     @classmethod
@@ -39,16 +39,16 @@ class WeightedRows:
         """
         rows = log.with_counts(log.counts * kept)
         shapes = log.request_shapes
-        draw = log.draw_chances(kept)
+        draw = log.draw_probabilities(kept)
         drawn = shapes.drawn[rows.shapes]
         if rows.has_random_rows and not log.sample.inserts_avoid_slate(draw[rows.is_random].mean()):
             return cls(log, rows, np.where(rows.is_random, np.minimum(drawn * draw, 1), np.inf)).counted()
         not_drawn = (shapes.rows - shapes.drawn)[rows.shapes]
-        chances = np.minimum(drawn * draw / np.maximum(1 - not_drawn * draw, draw), 1)
-        return cls(log, rows, np.where(rows.is_random, chances, 1.0)).counted()
+        propensities = np.minimum(drawn * draw / np.maximum(1 - not_drawn * draw, draw), 1)
+        return cls(log, rows, np.where(rows.is_random, propensities, 1.0)).counted()
 
     def counted(self) -> Self:
-        requests = self.rows.requests_among(np.ones(len(self.chances), bool))
+        requests = self.rows.requests_among(np.ones(len(self.propensities), bool))
         return replace(self, rows=replace(self.rows, requests=requests))
 
     def of_users(self, kept: Array) -> Self:
@@ -56,7 +56,7 @@ class WeightedRows:
             return self
         is_kept = kept[self.rows.users]
         rows = replace(self.rows.with_counts(self.rows.counts * is_kept), requests=self.rows.requests * kept)
-        return replace(self, rows=rows, chances=self.chances[is_kept])
+        return replace(self, rows=rows, propensities=self.propensities[is_kept])
 
     @cached_property
     def groups(self) -> Array:
@@ -74,7 +74,7 @@ class WeightedRows:
         return by_group.sum() - np.append(0, by_group)
 
     @cached_property
-    def looks(self) -> Array:
+    def examination(self) -> Array:
         """The position curve as (1 + groups) × positions: from all users, and then without each group."""
         log = self.log
         counts, entries = log.position_counts()
@@ -85,18 +85,20 @@ class WeightedRows:
             np.bincount(keys, amounts, self.group_count * size).reshape(self.group_count, size)
             for amounts in (weights, weights * log.clicks[blind])
         )
-        return np.array([log.looks, *(counts.minus(*group).looks() for group in zip(shown, clicked, strict=True))])
+        return np.array(
+            [log.examination, *(counts.minus(*group).examination() for group in zip(shown, clicked, strict=True))]
+        )
 
     @property
-    def slot_looks(self) -> Array:
+    def slot_examination(self) -> Array:
         """The same curves, by a ranker's rank."""
-        return self.looks[:, self.log.request_shapes.slots]
+        return self.examination[:, self.log.request_shapes.slots]
 
     @cached_property
     def divisors(self) -> Array:
         """The curves, and after each the mean look in a slate of each length."""
-        means = self.slot_looks.cumsum(axis=1) / np.arange(1, self.slot_looks.shape[1] + 1)
-        return np.hstack([self.looks, means])
+        means = self.slot_examination.cumsum(axis=1) / np.arange(1, self.slot_examination.shape[1] + 1)
+        return np.hstack([self.examination, means])
 
     def divisor_of(self, chosen: Array) -> Array:
         """Give the column of `divisors` that turns each chosen row's click into relevance.
@@ -106,10 +108,10 @@ class WeightedRows:
         shapes = self.log.request_shapes
         shape = self.rows.shapes[chosen]
         is_pooled = (shapes.is_random_slate & (shapes.rows == shapes.lengths) & self.pools_slots)[shape]
-        return np.where(is_pooled, self.looks.shape[1] + shapes.lengths[shape] - 1, self.rows.positions[chosen])
+        return np.where(is_pooled, self.examination.shape[1] + shapes.lengths[shape] - 1, self.rows.positions[chosen])
 
     @cached_property
     def heavy_weight(self) -> float:
         """The weight of a row that shows an item picked blindly."""
-        weights = self.rows.counts / self.chances
-        return float(weights @ (1 / self.chances) / max(weights.sum(), 1e-12))
+        weights = self.rows.counts / self.propensities
+        return float(weights @ (1 / self.propensities) / max(weights.sum(), 1e-12))

@@ -9,9 +9,9 @@ from pydantic import BeforeValidator, Field, create_model, model_validator
 from testbed.core.errors import InputError
 from testbed.core.kinds import Label, Options, mistake, refuse
 from testbed.core.seeds import Seed
+from testbed.protocols.model_inputs import NO_PROPENSITIES
 from testbed.protocols.options import Data
 from testbed.protocols.source import Source
-from testbed.protocols.supply import NO_PROPENSITIES
 from testbed.scenario.report_options import ReportOptions
 from testbed.studies.base import Mistake, Study
 from testbed.studies.registry import STUDIES, sections

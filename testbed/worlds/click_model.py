@@ -10,7 +10,7 @@ from scipy.special import logit
 from testbed.core.arrays import Array, row_blocks, sigmoid
 from testbed.core.seeds import Seed
 from testbed.data.cells import Factored, Stored
-from testbed.worlds.posterior import HIDDEN, Doubt, Posterior, State, random_state
+from testbed.worlds.posterior import HIDDEN, ExposurePrior, Posterior, State, random_state
 
 FACTORS = 12
 FOLDS = 4
@@ -52,8 +52,8 @@ def fit_click_model(clicks: sparse.csr_array, share: float, draw: int, seed: See
     states = list(islice(chain, 0, steps // 3, STEPS_PER_PREDICTION))
     whole = _posterior(outcomes, share)
     state = next(whole.draws(states[-1], steps // 6, generator))
-    assert whole.doubt
-    by_user, by_item = whole.doubt.multipliers(state)
+    assert whole.exposure_prior
+    by_user, by_item = whole.exposure_prior.multipliers(state)
     exposure = by_item * _skew(outcomes) ** share
     return ClickModel(by_user, exposure, state.logits(), _held_out_fit(partial, states, outcomes))
 
@@ -74,13 +74,13 @@ def _posterior(outcomes: Array, share: float) -> Posterior:
     """
     popularity = np.log(_skew(outcomes))
     settled = np.linalg.qr(np.column_stack([np.ones(len(popularity)), popularity]))[0]
-    doubt = Doubt(float(np.sqrt(share * (1 - share)) * popularity.std()), settled)
-    return Posterior(outcomes, Stored(np.exp(share * popularity)[None, :]), doubt)
+    exposure_prior = ExposurePrior(float(np.sqrt(share * (1 - share)) * popularity.std()), settled)
+    return Posterior(outcomes, Stored(np.exp(share * popularity)[None, :]), exposure_prior)
 
 
 def _start(posterior: Posterior, generator: np.random.Generator) -> State:
     """Item biases that expect each item's clicks, at a random level of θ: a chain leaves it only if the log objects."""
-    assert posterior.doubt
+    assert posterior.exposure_prior
     rates = _item_rates(posterior.outcomes)
     state = random_state(posterior.outcomes.shape, np.full(FACTORS + 2, 0.3), 0, generator)
     state = state._replace(user_exposure_scale=np.full(1, 0.2, np.float32))
@@ -97,10 +97,10 @@ def _held_out_fit(posterior: Posterior, states: list[State], outcomes: Array) ->
     by_user = np.zeros(len(outcomes))
     logits = [state.logits() for state in states]
     for rows in row_blocks(*outcomes.shape):
-        chances = np.zeros(outcomes[rows].shape, np.float32)
+        probabilities = np.zeros(outcomes[rows].shape, np.float32)
         for state, state_logits in zip(states, logits, strict=True):
             theta, gamma = posterior.theta_and_gamma(state, state_logits, rows)
-            chances += theta * gamma / len(states)
-        likelihood = np.where(outcomes[rows] == 1, chances, 1 - chances).clip(1e-9)
+            probabilities += theta * gamma / len(states)
+        likelihood = np.where(outcomes[rows] == 1, probabilities, 1 - probabilities).clip(1e-9)
         by_user[rows] = np.log(likelihood).sum(axis=1, where=posterior.outcomes[rows] == HIDDEN)
     return np.bincount(np.arange(len(by_user)) % USER_GROUPS, by_user)

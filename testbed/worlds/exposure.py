@@ -176,7 +176,7 @@ class Traffic(Options):
 
 
 class Ranked(Exposure, kind="ranked"):
-    """A policy shows its top k in order or, in a share of requests, a random slate. Lower positions get fewer looks."""
+    """A policy shows its top k in order or, in a share of requests, a random slate. Lower positions are seen less."""
 
     shows_slates = True
 
@@ -210,7 +210,7 @@ class Ranked(Exposure, kind="ranked"):
     def theta(self, audience: Audience) -> Values:
         view, reach = self._view(audience)
         top = np.argsort(-view, axis=1)[:, : self.k]
-        return np.minimum(self._positions.chance(top, view.shape[1], self._positions.looks, reach), 1)
+        return np.minimum(self._positions.chance(top, view.shape[1], self._positions.examination, reach), 1)
 
 
 def _noisy_view(audience: Audience, noise: float) -> Array:
@@ -228,7 +228,7 @@ def expose(relevance: Callable[[slice], Array], exposure: Exposure, seed: Seed) 
     def block(rows: slice) -> tuple[Array, Array]:
         gamma = relevance(rows)
         audience = audience_of(gamma, rows, seed)
-        theta = np.atleast_2d(np.asarray(exposure.theta(exposure.lent(audience)), dtype=float))
+        theta = np.atleast_2d(np.asarray(exposure.theta(exposure.own_copy(audience)), dtype=float))
         if not (theta.min() >= 0 and theta.max() <= 1):
             raise ValueError(f"Exposure '{exposure.name}' gave a θ outside 0 to 1.")
         return np.broadcast_to(theta, audience.item_rank.shape if len(theta) == 1 else gamma.shape), gamma

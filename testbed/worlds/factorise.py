@@ -38,10 +38,10 @@ def fit_presence(present: sparse.csr_array, rank: int, l2: float, seed: Seed) ->
         total = float((for_users * model.user_factors).sum())
         for rows in row_blocks(users, items):
             logits = model.grid(indices(rows), np.arange(items))
-            chances = sigmoid(logits)
+            probabilities = sigmoid(logits)
             total += softplus(logits).sum()
-            for_users[rows] += chances @ model.item_factors
-            for_items += chances.T @ model.user_factors[rows]
+            for_users[rows] += probabilities @ model.item_factors
+            for_items += probabilities.T @ model.user_factors[rows]
         return total, for_users, for_items
 
     share = (present.nnz + 0.5) / (users * items + 1)

@@ -35,14 +35,14 @@ class Positions:
 
     k: int
     exploration: float
-    examination: float
+    examination_power: float
     candidates: int | None = None
     bucket: float = 1.0
 
     @property
-    def looks(self) -> Array:
+    def examination(self) -> Array:
         """The chance that each position is looked at."""
-        return np.arange(1.0, self.k + 1) ** -self.examination
+        return np.arange(1.0, self.k + 1) ** -self.examination_power
 
     def reach(self, shape: tuple[int, int], generator: np.random.Generator) -> Reach | None:
         if self.candidates is None and self.bucket == 1:
@@ -53,7 +53,7 @@ class Positions:
         return Reach(pools, self.exploration * (generator.random(shape[0]) < self.bucket))
 
     def chance(self, top: Array, items: int, worth: Array, reach: Reach | None = None) -> Array:
-        """Users × items: Σⱼ πⱼ·worthⱼ, where πⱼ is the chance to be shown at position j. With `looks` that is θ."""
+        """Users × items: Σⱼ πⱼ·worthⱼ, where πⱼ is the chance to be shown at position j."""
         exploration = self.exploration if reach is None else reach.exploration[:, None]
         total = np.full((len(top), items), exploration * worth.sum() / (self.candidates or items))
         if reach:
@@ -75,7 +75,7 @@ class Positions:
                 pools = np.nonzero(reach.pools[rows])[1].reshape(len(users), -1)
                 slates = pools[np.nonzero(is_random)[0][:, None], slates]
             shown[is_random] = slates
-            clicks = generator.random(shown.shape) < self.looks * appeal[users[:, None, None], shown]
+            clicks = generator.random(shown.shape) < self.examination * appeal[users[:, None, None], shown]
             yield Requests(users, shown, clicks, is_random)
 
 

@@ -35,7 +35,7 @@ class State(NamedTuple):
     scales: Array
     """k + 2: of each factor, of the users' bias and of the items'."""
     offset: Array
-    """One number, as are the last two below. The rest matter only where θ is in doubt."""
+    """One number, as are the last two below. The rest matter only where θ is uncertain."""
     user_exposure: Array
     item_exposure: Array
     user_exposure_scale: Array
@@ -55,13 +55,13 @@ PRIOR = State(*np.array([1, 1, 1, 5, 1, 1, 0.5, 1.5], np.float32))
 
 
 @dataclass(frozen=True)
-class Doubt:
+class ExposurePrior:
     """θ is known only up to a factor for each user, one for each item, and a common level of at most 1."""
 
     item_spread: float
     """The standard deviation of the items' log factors."""
     settled: Array
-    """items × any, orthonormal: the directions in which log θ is not in doubt."""
+    """items × any, orthonormal: the directions in which log θ is known."""
 
     def free_part(self, by_item: Array) -> Array:
         return self.item_spread * (by_item - self.settled @ (self.settled.T @ by_item))
@@ -77,7 +77,7 @@ class Posterior:
     outcomes: Array
     """users × items, int8: 1 for a click, 0 for none, or HIDDEN."""
     theta: CellValues
-    doubt: Doubt | None = None
+    exposure_prior: ExposurePrior | None = None
     fixed_scales: bool = False
     """Keep the scales and the offset of the starting state."""
 
@@ -117,7 +117,7 @@ class Posterior:
         return State(
             *_through_logits(state, by_user, by_item),
             user_exposure=user_pull * state.user_exposure_scale,
-            item_exposure=self.doubt.free_part(item_pull) if self.doubt else item_pull,
+            item_exposure=self.exposure_prior.free_part(item_pull) if self.exposure_prior else item_pull,
             user_exposure_scale=user_pull @ state.user_exposure,
             level=-np.sign(state.level) * item_pull.sum(),
         )
@@ -140,7 +140,7 @@ class Posterior:
         return State(
             *_through_logits(squared, by_user, by_item),
             user_exposure=user_odds * squared.user_exposure_scale,
-            item_exposure=item_odds * (self.doubt.item_spread**2 if self.doubt else 0),
+            item_exposure=item_odds * (self.exposure_prior.item_spread**2 if self.exposure_prior else 0),
             user_exposure_scale=user_odds @ squared.user_exposure,
             level=item_odds.sum(),
         )
@@ -154,13 +154,13 @@ class Posterior:
         return self.theta.grid(indices(rows), np.arange(self.outcomes.shape[1])).astype(np.float32)
 
     def _multipliers(self, state: State) -> tuple[Array, Array]:
-        if self.doubt:
-            return self.doubt.multipliers(state)
+        if self.exposure_prior:
+            return self.exposure_prior.multipliers(state)
         return np.ones_like(state.user_exposure), np.ones_like(state.item_exposure)
 
     def _movable(self, start: State) -> Array:
         frozen = ["scales", "offset"] if self.fixed_scales else []
-        if not self.doubt:
+        if not self.exposure_prior:
             frozen += ["user_exposure", "item_exposure", "user_exposure_scale", "level"]
         return _flat(State(*(np.full(part.shape, name not in frozen) for name, part in start._asdict().items())))
 

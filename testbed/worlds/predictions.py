@@ -42,7 +42,7 @@ class Prediction(Part, family="prediction"):
 
     def of(self, world: World, block: Block, stream: str = "prediction") -> Array:
         """An imputation has a `stream` of its own, so that its errors are not those of the audited prediction."""
-        values = self.values(world, self.lent(block), world.seed.child(stream, self.kind, block.rows.start))
+        values = self.values(world, self.own_copy(block), world.seed.child(stream, self.kind, block.rows.start))
         if stream == "prediction":
             values = _towards_one_half(values, _pull(self._squared_loss(world), LEAST_LOSS))
         return np.ascontiguousarray(np.broadcast_to(values, block.gamma.shape), dtype=float)

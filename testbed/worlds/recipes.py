@@ -164,8 +164,8 @@ class Synthetic(Recipe, kind="synthetic"):
         # The first users stand for all; they are the most active, so this errs on the high side.
         sample = self.model_copy(update={"users": min(users, SAMPLE_USERS)}).build()
         block = sample.block(slice(0, max(min(2, sample.users), sample.row_blocks[0].stop)))
-        clicks, looks = (float(np.mean(chance)) * users * items for chance in (block.click_chance, block.theta))
-        shown = users * self.positions.k if self.positions else looks
+        clicks, views = (float(np.mean(chance)) * users * items for chance in (block.click_chance, block.theta))
+        shown = users * self.positions.k if self.positions else views
         return Size(users, items, clicks, resident, len(block.theta) > 1, known_impressions=shown)
 
     def source(self, seed: Seed) -> BlockMaker:

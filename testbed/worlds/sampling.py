@@ -73,11 +73,11 @@ def slate_impressions(
             yield Shown(1.0, click, _chunk(user, item[chosen], replication[chosen], items))
 
 
-def ranked_impressions(requests: Iterator[Requests], looks: Array, supported: Array) -> Iterator[Shown]:
+def ranked_impressions(requests: Iterator[Requests], examination: Array, supported: Array) -> Iterator[Shown]:
     """Each request is one replication. A cell that is not `supported` leaves its position empty."""
     for users, shown, clicks, _ in requests:
         filled = supported[users[:, None, None], shown]
-        for place, seen in enumerate(looks):
+        for place, seen in enumerate(examination):
             for click in 1.0, 0.0:
                 row, replication = np.nonzero(filled[:, :, place] & (clicks[:, :, place] == click))
                 yield Shown(

@@ -61,14 +61,16 @@ class Visits:
                 item = shown[request, slot]
                 length = period.lengths[request]
                 in_top = ((top[request] == item[:, None]) & (shown[request] >= 0)).any(axis=1)
-                chances = self._chances(rates[request], length, counts[request], in_top, top[request, slot] == item)
+                propensities = self._propensities(
+                    rates[request], length, counts[request], in_top, top[request, slot] == item
+                )
                 columns = {"request": period.ids[request], "time": period.times[request]}
                 columns |= {"user": rows.start + period.users[request], "item": item, "position": slot + 1}
                 columns |= {
                     "click": clicks[request, slot].astype(np.int8),
                     "random": drawn[request, slot].astype(np.int8),
                 }
-                yield pa.table(columns | chances | {"candidate_count": counts[request]})
+                yield pa.table(columns | propensities | {"candidate_count": counts[request]})
 
     def earnings(self, scores: Array | None, seed: Seed) -> Array:
         """Give each user's expected clicks over all requests, if the best by `scores` of what is on offer were shown.
@@ -125,7 +127,9 @@ class Visits:
             return explores & (slots == (generator.random(len(lengths)) * lengths).astype(int)[:, None])
         return explores & (slots < lengths[:, None])
 
-    def _chances(self, rate: Array, length: Array, offered: Array, in_top: Array, in_place: Array) -> dict[str, Array]:
+    def _propensities(
+        self, rate: Array, length: Array, offered: Array, in_top: Array, in_place: Array
+    ) -> dict[str, Array]:
         if self.policy.traffic.inserted:
             outside = rate / np.maximum(offered - length, 1)
             anywhere = np.where(in_top, 1 - rate / length, outside)
@@ -139,7 +143,7 @@ class Visits:
         self, shown: Array, period: Period, appeal: Array, clicked: Array, generator: np.random.Generator
     ) -> tuple[Array, Array]:
         habits = self.policy.traffic.stop, self.policy.traffic.fatigue
-        return _clicks(shown, period.users, appeal, self.policy._positions.looks, *habits, clicked, generator)
+        return _clicks(shown, period.users, appeal, self.policy._positions.examination, *habits, clicked, generator)
 
 
 def _best(scores: Array, offered: Array, k: int) -> Array:
@@ -179,7 +183,7 @@ def _clicks(
     shown: Array,
     users: Array,
     appeal: Array,
-    looks: Array,
+    examination: Array,
     stop: float,
     fatigue: float,
     clicked: Array,
@@ -196,7 +200,7 @@ def _clicks(
             item = shown[request, slot]
             if item < 0:
                 break
-            chance = looks[slot] * appeal[user, item] * (1 - fatigue * clicked[user, item])
+            chance = examination[slot] * appeal[user, item] * (1 - fatigue * clicked[user, item])
             expected[request] += still_looking * chance
             still_looking *= 1 - stop * chance
             if not has_stopped and generator.random() < chance:

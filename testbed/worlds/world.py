@@ -62,7 +62,7 @@ class Block:
         """The same clicks as `draw` gives, and the impressions without one."""
         if self.positions:
             supported = np.broadcast_to(self.theta > 0, self.gamma.shape)
-            return ranked_impressions(self.requests(replications, seed), self.positions.looks, supported)
+            return ranked_impressions(self.requests(replications, seed), self.positions.examination, supported)
         drawn = self.theta, self.click_chance, replications, seed.generator(self.rows.start)
         if self.slates:
             return slate_impressions(*drawn)
@@ -79,9 +79,9 @@ class Block:
         else:
             shown = {}
             appeal = self._appeal()
-            looks = self.positions.looks
-            for seen in np.unique(looks):
-                placed = self.positions.chance(self.top, appeal.shape[1], 1.0 * (looks == seen), self.reach)
+            examination = self.positions.examination
+            for seen in np.unique(examination):
+                placed = self.positions.chance(self.top, appeal.shape[1], 1.0 * (examination == seen), self.reach)
                 placed *= self.theta > 0
                 shown |= {(seen, 0.0): placed * (1 - seen * appeal), (seen, 1.0): placed * seen * appeal}
         hidden = 1 - sum(shown.values())

@@ -11,12 +11,12 @@ from torch import Tensor, nn
 from testbed.core.errors import FitError
 from testbed.core.kinds import walk
 from testbed.data.observed import Observed
+from testbed.models.folds import Fold
 from testbed.models.neural.networks import NETWORKS
 from testbed.models.neural.options import NetworkModel
-from testbed.models.regions import Region
 
 
-def built(model: NetworkModel, observed: Observed, region: Region, device: torch.device) -> nn.Module:
+def built(model: NetworkModel, observed: Observed, fold: Fold, device: torch.device) -> nn.Module:
     """A network gets `factors` and the training `clicks` if its constructor has arguments of those names."""
     build = NETWORKS[model.network] if isinstance(model.network, str) else model.network.target
     arguments = _copied_options(model.network_options)
@@ -24,7 +24,7 @@ def built(model: NetworkModel, observed: Observed, region: Region, device: torch
     if "factors" in named:
         arguments["factors"] = model.factors
     if "clicks" in named:
-        cells = torch.from_numpy(np.array(region.clicks_of(observed).clicked_cells, np.int64))
+        cells = torch.from_numpy(np.array(fold.clicks_of(observed).clicked_cells, np.int64))
         ones = torch.ones(cells.shape[1])
         arguments["clicks"] = torch.sparse_coo_tensor(cells, ones, observed.shape, check_invariants=True).coalesce()
     network = build(*observed.shape, **arguments)

@@ -13,11 +13,11 @@ from testbed.data.impressions import Impressions
 from testbed.data.observed import Observed
 from testbed.estimators import DR, ShownIPS
 from testbed.estimators.base import Cells, PointwiseEstimator, Weights
+from testbed.models.folds import Fold
 from testbed.models.neural.options import NetworkModel
 from testbed.models.neural.sampling import SampledObjective
 from testbed.models.objective import Objective
 from testbed.models.pointwise import MF
-from testbed.models.regions import Region
 
 
 class Neural(NetworkModel, MF, kind="neural"):
@@ -31,10 +31,10 @@ class Neural(NetworkModel, MF, kind="neural"):
     (12, 10)
     """
 
-    def train(self, observed: Observed, region: Region, l2: float, seed: Seed) -> Iterator[Any]:
+    def train(self, observed: Observed, fold: Fold, l2: float, seed: Seed) -> Iterator[Any]:
         from testbed.models.neural.training import Training
 
-        objective = self.objective(observed, region)
+        objective = self.objective(observed, fold)
         training = Training(self, observed, objective, l2, seed)
         sampler = training.sampler(objective)
         while True:
@@ -53,37 +53,37 @@ class DRJL(NetworkModel, kind="dr_jl"):
     def _imputer_trained_on(self, rows: Impressions) -> PointwiseEstimator:
         return ShownIPS()
 
-    def train(self, observed: Observed, region: Region, l2: float, seed: Seed) -> Iterator[Any]:
+    def train(self, observed: Observed, fold: Fold, l2: float, seed: Seed) -> Iterator[Any]:
         from testbed.models.neural.training import Training
 
-        shown = self.objective(observed, region)
+        shown = self.objective(observed, fold)
         predictor = Training(self, observed, shown, l2, seed)
-        of_imputer = self._objective_of(self._imputer_trained_on(observed.require_impressions()), observed, region)
+        of_imputer = self._objective_of(self._imputer_trained_on(observed.require_impressions()), observed, fold)
         imputer = Training(self, observed, of_imputer, l2, seed.child("imputer"))
         emphasis: Values = 1.0
         while True:
-            imputed = Mapped(imputer.round(imputer.sampler(of_imputer, emphasis)), self._as_chances)
-            doubly_robust = self._objective_of(DR(), replace(observed, imputed=imputed), region)
+            imputed = Mapped(imputer.round(imputer.sampler(of_imputer, emphasis)), self._to_probabilities)
+            doubly_robust = self._objective_of(DR(), replace(observed, imputed=imputed), fold)
             scores = predictor.round(predictor.sampler(doubly_robust))
             yield scores
             emphasis = self._stakes(scores, of_imputer)
 
-    def has_run_away(self, scores: CellValues, observed: Observed, region: Region) -> bool:
+    def has_run_away(self, scores: CellValues, observed: Observed, fold: Fold) -> bool:
         """The imputation changes with each round, so an even chance stands in for it."""
         even = Stored(np.full((1, observed.shape[1]), 0.5))
-        return MF(estimator=DR()).has_run_away(scores, replace(observed, imputed=even), region)
+        return MF(estimator=DR()).has_run_away(scores, replace(observed, imputed=even), fold)
 
-    def _objective_of(self, estimator: PointwiseEstimator, observed: Observed, region: Region) -> Objective:
+    def _objective_of(self, estimator: PointwiseEstimator, observed: Observed, fold: Fold) -> Objective:
         model = MF(estimator=estimator, loss=self.loss, link=self.link, by_requests=self.by_requests)
-        return SampledObjective(model.objective(observed, region))
+        return SampledObjective(model.objective(observed, fold))
 
-    def _as_chances(self, scores: Array) -> Array:
+    def _to_probabilities(self, scores: Array) -> Array:
         return sigmoid(scores) if self.link == "sigmoid" else scores.clip(0, 1)
 
     def _stakes(self, scores: CellValues, objective: Objective) -> Array:
         """An imputed error misses the true one by (ĝ − Y)(δ¹ − δ⁰). Return (δ¹ − δ⁰)² at each event, with mean 1."""
         logits = scores.pairs(*objective.observed.clicked_cells)
-        stakes = np.square(logits if self.loss == "log" else 1 - 2 * self._as_chances(logits))
+        stakes = np.square(logits if self.loss == "log" else 1 - 2 * self._to_probabilities(logits))
         return stakes / stakes.mean() if stakes.any() else stakes
 
     def _factor_copies(self) -> int:

@@ -16,13 +16,13 @@ from testbed.data.cells import Stored
 from testbed.data.observed import Observed, click_matrix
 from testbed.estimators.losses import LossName
 from testbed.estimators.undeclared import until_needs_are_met
+from testbed.models.folds import Fold
+from testbed.models.inputs import model_inputs
 from testbed.models.neural.forward import Network, batch_loss
 from testbed.models.neural.kinds import Neural
 from testbed.models.neural.options import OF_USERS
 from testbed.models.neural.sampling import Sampler
 from testbed.models.objective import Objective
-from testbed.models.regions import Region
-from testbed.models.supply import supplied
 
 
 class SampledLoss:
@@ -50,8 +50,8 @@ class SampledLoss:
             observed = _with_theta(observed, theta)
 
         def objective() -> Objective:
-            given = supplied(model.needs(), observed, Seed(0), model.estimator.name)
-            return model.objective(given, Region.everything(observed.shape, Seed(0)))
+            given = model_inputs(model.needs(), observed, Seed(0), model.estimator.name)
+            return model.objective(given, Fold.everything(observed.shape, Seed(0)))
 
         self._cells = math.prod(observed.shape)
         self._sampler = Sampler(

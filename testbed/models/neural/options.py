@@ -12,10 +12,10 @@ from testbed.core.plugins import UserCode
 from testbed.core.pytorch import TORCH_BYTES, require_torch
 from testbed.data.observed import Observed
 from testbed.models.factor_model import FactorModel
+from testbed.models.folds import Fold
 from testbed.models.neural.sampling import SampledObjective
 from testbed.models.objective import Objective
 from testbed.models.pointwise import EstimatorMF, LearningRate
-from testbed.models.regions import Region
 
 BUILT_IN = ("mf", "lightgcn")
 LAYERS = 2
@@ -108,13 +108,13 @@ class NetworkModel(EstimatorMF):
     def pace(self) -> Pace:
         return OF_BUILT_IN if isinstance(self.network, str) else OF_USERS
 
-    def objective(self, observed: Observed, region: Region) -> Objective:
-        return SampledObjective(super().objective(observed, region))
+    def objective(self, observed: Observed, fold: Fold) -> Objective:
+        return SampledObjective(super().objective(observed, fold))
 
-    def noise_level(self, observed: Observed, region: Region) -> float:
+    def noise_level(self, observed: Observed, fold: Fold) -> float:
         """LightGCN's mean over its layers shrinks the factors, so the same penalty holds them harder."""
         layers = self.network_options.get("layers", LAYERS) if self.network == "lightgcn" else 0
-        return super().noise_level(observed, region) / (layers + 1)
+        return super().noise_level(observed, fold) / (layers + 1)
 
     def _solver_memory(self, size: Size) -> float:
         batch = self.batch_size or self.pace.batch_size(size.clicks)

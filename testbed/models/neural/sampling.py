@@ -16,8 +16,8 @@ from testbed.core.arrays import Array, Values, row_blocks
 from testbed.core.compiling import compiled
 from testbed.core.seeds import Seed
 from testbed.data.cells import CellValues
+from testbed.models.folds import GROUPS, Rectangle
 from testbed.models.objective import NOTHING, Objective, Terms
-from testbed.models.regions import GROUPS, Rectangle
 
 # Outside training, the sample has this many cells for each event, and at least so many in all.
 SUMMED_PER_EVENT, LEAST_SUMMED = 4, 2**22
@@ -29,31 +29,31 @@ class SampledObjective(Objective):
 
     def __init__(self, whole: Objective) -> None:
         self.loss = whole.loss
-        self.region = whole.region
+        self.fold = whole.fold
         self.observed = whole.observed
         self.clicked = whole.clicked
         self.unclicked = whole.unclicked
-        events = whole.observed.clicks.nnz * GROUPS / len(whole.region.diagonals)
-        self.strip_weight = math.ceil(math.prod(whole.observed.shape) / max(LEAST_SUMMED, SUMMED_PER_EVENT * events))
+        events = whole.observed.clicks.nnz * GROUPS / len(whole.fold.diagonals)
+        self.tile_weight = math.ceil(math.prod(whole.observed.shape) / max(LEAST_SUMMED, SUMMED_PER_EVENT * events))
 
     @property
     def is_plain_least_squares(self) -> bool:
         return False
 
     @cached_property
-    def strips(self) -> list[tuple[Rectangle, Terms]]:
+    def tiles(self) -> list[tuple[Rectangle, Terms]]:
         """Deal the users and the items into as many hands as the weight, and pair the hands at random."""
         generator = Seed(0).generator("hands")
-        hands = self.strip_weight
-        strips = []
-        for rectangle in [] if self.unclicked is NOTHING else self.region.rectangles():
+        hands = self.tile_weight
+        tiles = []
+        for rectangle in [] if self.unclicked is NOTHING else self.fold.rectangles():
             users, items = map(generator.permutation, rectangle)
             for hand, partner in enumerate(generator.permutation(hands)):
                 rows = np.sort(users[hand::hands])
                 columns = np.sort(items[partner::hands])
                 if len(columns):
-                    strips += [(rows[block], columns) for block in row_blocks(len(rows), len(columns))]
-        return [(strip, self._terms_in(strip)) for strip in strips]
+                    tiles += [(rows[block], columns) for block in row_blocks(len(rows), len(columns))]
+        return [(tile, self._terms_in(tile)) for tile in tiles]
 
 
 @dataclass(frozen=True)
@@ -119,9 +119,9 @@ class Sampler:
         height, width = rows.shape[1], columns.shape[1]
         weight = np.float32(math.prod(shape) / (count * height * width))
         return [
-            partial(self._in_blocks, rows[blocks, strip, None], columns[blocks, None, :], weight)
+            partial(self._in_blocks, rows[blocks, tile, None], columns[blocks, None, :], weight)
             for blocks in row_blocks(count, height * width)
-            for strip in row_blocks(height, width)
+            for tile in row_blocks(height, width)
         ]
 
     def _in_blocks(self, users: Array, items: Array, weight: Any) -> Weighted:
@@ -130,11 +130,11 @@ class Sampler:
             return values.pairs(every_user.ravel(), every_item.ravel()).reshape(every_user.shape)
 
         terms = self.objective.loss(0.0, lookup)
-        region = self.objective.region
-        if len(region.diagonals) < GROUPS:
+        fold = self.objective.fold
+        if len(fold.diagonals) < GROUPS:
             # All users of a group have the same items, so a block's rows are copies of ten.
-            by_group = replace(region, row_group=np.arange(GROUPS)).contains(np.arange(GROUPS)[:, None], items)
-            weight = (weight * by_group)[np.arange(len(users))[:, None], region.row_group[users[:, :, 0]]]
+            by_group = replace(fold, row_group=np.arange(GROUPS)).contains(np.arange(GROUPS)[:, None], items)
+            weight = (weight * by_group)[np.arange(len(users))[:, None], fold.row_group[users[:, :, 0]]]
         return Weighted(users, items, weight * terms.relevant, weight * terms.total)
 
 

@@ -34,7 +34,7 @@ class Training:
         self.device = torch.device("cuda" if model.device == "auto" and torch.cuda.is_available() else "cpu")
         with reproducibly(seed.child("start")):
             with RandomDraws() as draws:
-                self.network = built(model, observed, objective.region, self.device)
+                self.network = built(model, observed, objective.fold, self.device)
             if isinstance(self.network, MF):
                 groups = self.network.start_from(biases_for(objective, model.link, observed.theta_is_estimated), l2)
             else:

@@ -14,7 +14,7 @@ from testbed.core.arrays import Array, Values
 from testbed.core.parallel import ordered_map
 from testbed.data.cells import Factored
 from testbed.data.observed import Observed, item_clicks
-from testbed.models.regions import Rectangle, Region
+from testbed.models.folds import Fold, Rectangle
 from testbed.models.solvers.least_squares import RowProblems
 from testbed.models.solvers.sparse_products import Pattern, add_rows, times
 
@@ -33,18 +33,18 @@ def posterior(scores: Array, exposure: Values, precision: float) -> Array:
 
 @dataclass
 class ExposureEM:
-    """Maximises log P(clicks | factors, μ) + log Beta(μ; prior) − precision·l2·Σfactors²/2 over a region."""
+    """Maximises log P(clicks | factors, μ) + log Beta(μ; prior) − precision·l2·Σfactors²/2 over a fold."""
 
     observed: Observed
-    region: Region
+    fold: Fold
     l2: float
     precision: float
     prior: tuple[float, float]
 
     def __post_init__(self) -> None:
-        self.observed = self.region.clicks_of(self.observed)
+        self.observed = self.fold.clicks_of(self.observed)
         self.pattern = Pattern(self.observed.clicks)
-        self.strips = self.region.strips()
+        self.tiles = self.fold.tiles()
 
     def iterations(self, model: Factored, exposure: Array) -> Iterator[tuple[Factored, Array]]:
         """Yield the factors and each item's μ after each iteration. An E-step precedes each of the three updates."""
@@ -64,10 +64,10 @@ class ExposureEM:
             excess *= scores
             return excess
 
-        def strip_pull(strip: Rectangle) -> Array:
-            left = users[strip[0]]
-            right = items[strip[1]] if len(strip[1]) < len(items) else items
-            excess = slack(left @ right.T, strip[1])
+        def tile_pull(tile: Rectangle) -> Array:
+            left = users[tile[0]]
+            right = items[tile[1]] if len(tile[1]) < len(items) else items
+            excess = slack(left @ right.T, tile[1])
             return excess @ right if for_users else excess.T @ left
 
         clicked_users, clicked_items = self.observed.clicked_cells
@@ -75,23 +75,23 @@ class ExposureEM:
         arrange = self.pattern.by_user if for_users else self.pattern.by_item
         current, other = (users, items) if for_users else (items, users)
         pull = times(arrange(targets), other)
-        for strip, part in zip(self.strips, ordered_map(strip_pull, self.strips), strict=True):
-            add_rows(pull, strip[0 if for_users else 1], part)
-        rectangles = (self.region if for_users else self.region.transposed()).rectangles()
+        for tile, part in zip(self.tiles, ordered_map(tile_pull, self.tiles), strict=True):
+            add_rows(pull, tile[0 if for_users else 1], part)
+        rectangles = (self.fold if for_users else self.fold.transposed()).rectangles()
         by_row, by_column = (None, bound) if for_users else (bound, None)
         extra = arrange(1 - bound[clicked_items])
         problems = RowProblems(rectangles, self.l2, extra, by_row, by_column, CONJUGATE_GRADIENT_STEPS)
         return problems.solve(current, other, pull)
 
     def _update_exposure(self, model: Factored, exposure: Array) -> Array:
-        def strip_sum(strip: Rectangle) -> Array:
-            return posterior(model.grid(*strip), exposure[strip[1]], self.precision).sum(axis=0, dtype=float)
+        def tile_sum(tile: Rectangle) -> Array:
+            return posterior(model.grid(*tile), exposure[tile[1]], self.precision).sum(axis=0, dtype=float)
 
         users, items = self.observed.clicked_cells
         at_clicks = posterior(model.pairs(users, items), exposure[items], self.precision)
         exposed = item_clicks(self.observed.clicks) - np.bincount(items, at_clicks, len(exposure)).astype(float)
         cells = np.zeros(len(exposure))
-        for (rows, columns), part in zip(self.strips, ordered_map(strip_sum, self.strips), strict=True):
+        for (rows, columns), part in zip(self.tiles, ordered_map(tile_sum, self.tiles), strict=True):
             exposed[columns] += part
             cells[columns] += len(rows)
         alpha, beta = self.prior

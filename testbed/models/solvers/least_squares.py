@@ -11,7 +11,7 @@ from testbed.core.compiling import compiled
 from testbed.core.parallel import for_each
 from testbed.core.seeds import Seed
 from testbed.data.cells import Factored
-from testbed.models.regions import Rectangle, Region
+from testbed.models.folds import Fold, Rectangle
 from testbed.models.solvers.adam import Biases
 from testbed.models.solvers.sparse_products import Pattern, times
 
@@ -95,7 +95,7 @@ def als_sweeps(
     pattern: Pattern,
     targets: Array,
     extra: Array,
-    region: Region,
+    fold: Fold,
     factors: int,
     l2: float,
     seed: Seed,
@@ -111,9 +111,9 @@ def als_sweeps(
     `user_weights` multiply the first sum and the `base`; `targets` and `extra` must hold them already.
     """
     weighted = bool(extra.any()) or user_weights is not None
-    for_users = RowProblems(region.rectangles(), l2, pattern.by_user(extra) if weighted else None, user_weights)
+    for_users = RowProblems(fold.rectangles(), l2, pattern.by_user(extra) if weighted else None, user_weights)
     item_extra = pattern.by_item(extra) if weighted else None
-    for_items = RowProblems(region.transposed().rectangles(), l2, item_extra, column_weights=user_weights)
+    for_items = RowProblems(fold.transposed().rectangles(), l2, item_extra, column_weights=user_weights)
     by_user, by_item = pattern.by_user(targets), pattern.by_item(targets)
     users, items = random_factors(by_user.shape, factors + (biases is not None), l2, seed)
     if biases:

@@ -12,11 +12,11 @@ from testbed.core.kinds import Distinct, PositiveProbability
 from testbed.estimators import DR
 from testbed.models import MF, ClippedRelMF, LikelihoodMF, Model, NaiveMF, RelMF
 from testbed.protocols.assumptions import FEWEST_USERS, OF_CLICKS, Assumption, Assumptions, Obstacle
+from testbed.protocols.model_inputs import why_unusable
 from testbed.protocols.propensity_checks import Fit
 from testbed.protocols.ranker_value import Jackknife
 from testbed.protocols.source import Source
-from testbed.protocols.supply import why_unusable
-from testbed.studies.advice.judging import FOLDS, cross_validate, judging_rows
+from testbed.studies.advice.cross_validation import FOLDS, cross_validate, evaluation_rows
 from testbed.studies.advice.result import FLOOR, OVERALL, TRAINING, AdviceResult, floor_label
 from testbed.studies.advice.tables import FEWEST_CLICKS, comparison_tables, exploration_table, judged_counts
 from testbed.studies.base import Estimate, Mistake, Outputs, Study
@@ -101,7 +101,7 @@ def advise(source: Source, advice: Advice) -> Tables:
         seed = source.stream("advice")
         chosen = [model.fit(observed, seed).chosen for model in models]
         settled = [model._settled(settings) for model, settings in zip(models, chosen, strict=True)]
-        dcgs = cross_validate(judging_rows(log), settled, seed)
+        dcgs = cross_validate(evaluation_rows(log), settled, seed)
     tables = comparison_tables(dcgs, questions, log)
     places = [place for candidates in questions.values() for place in candidates.values()]
     tables["advice"]["chosen"] = [json.dumps(chosen[place]) for place in places]
@@ -111,7 +111,7 @@ def advise(source: Source, advice: Advice) -> Tables:
     clicks = judged_counts(log)[1], log.counts[log.clicks & ~log.is_random].sum()
     if assumptions.knows_policy_clicks and (log.has_random_rows or not cause) and min(clicks) >= FEWEST_CLICKS:
         compared = dcgs[: len(advice.models)]
-        table = exploration_table(compared, advice.exploration, judging_rows(log), assumptions.open_to_chance)
+        table = exploration_table(compared, advice.exploration, evaluation_rows(log), assumptions.open_to_chance)
         if table is not None:
             tables["exploration"] = table
     return tables

@@ -15,7 +15,7 @@ from testbed.data.impression_log import ImpressionLog
 from testbed.metrics.ranking import discounts
 from testbed.protocols.ranker_value import Jackknife
 from testbed.protocols.weighted_rows import WeightedRows
-from testbed.studies.advice.judging import DEPTH
+from testbed.studies.advice.cross_validation import DEPTH
 
 # As a share of the best DCG, the difference that it is worth being able to see.
 WORTH_SEEING = 0.05
@@ -83,7 +83,7 @@ def exploration_table(
         errors = [(first - second).error for first, second in combinations(dcgs, 2)]
         error = max(errors) / max(dcg.estimate for dcg in dcgs) * np.sqrt(rows / all_random)
     else:
-        weights = log.counts / weighted.chances
+        weights = log.counts / weighted.propensities
         blind_rate, rate = (
             weighted.replicated(log.users, amounts * log.clicks) / weighted.replicated(log.users, amounts)
             for amounts in (weights, log.counts)
@@ -105,7 +105,7 @@ def _lost_in_random_slots(log: ImpressionLog, weighted: WeightedRows) -> Jackkni
 
     It is NaN if the policy never fills some of those.
     """
-    slots, distinct = pd.factorize(log.lengths.astype(np.int64) * len(log.looks) + log.positions)
+    slots, distinct = pd.factorize(log.lengths.astype(np.int64) * len(log.examination) + log.positions)
     keys = (weighted.groups[log.users].astype(np.int64) * len(distinct) + slots) * 2 + log.is_random
     size = weighted.group_count, len(distinct), 2
 

@@ -10,7 +10,7 @@ from testbed.data.cells import CellValues
 from testbed.metrics.names import BY_GAIN, Metric
 from testbed.models import Model
 from testbed.models.fitted import Learned
-from testbed.models.regions import Region
+from testbed.models.folds import Fold
 from testbed.models.selection import Selection
 from testbed.protocols.draws import draw_seed
 from testbed.protocols.scoring import Scoring, evaluate, item_slices
@@ -40,7 +40,7 @@ def fit_at_best(source: Source, model: Model, scoring: Scoring, replication: int
         except InputError:
             return math.nan  # Some scores are not finite.
 
-    selection = Selection(Region.everything(split.observed.shape, seed), judge)
+    selection = Selection(Fold.everything(split.observed.shape, seed), judge)
     learned = model._selected_by(selection)._ranking(split.observed, seed)
     return {"runs_at_best": metric_rows(evaluate(learned, split, scoring, slices), learned, split)}
 

@@ -29,12 +29,12 @@ PARTS = ["bias", "variance", "error"]
 
 def sampled_predictions(model: Model, learned: Learned, world: World, with_truth: bool) -> Output:
     """Record the model's predictions at one fixed sample of the cells, clicked or not."""
-    if not (learned.gives_chances or model.scores_approximate_relevance):
+    if not (learned.gives_probabilities or model.scores_approximate_relevance):
         return {}
     cells = world.seed.generator("error sample").choice(world.cells, min(world.cells, SAMPLE_CELLS), replace=False)
     users, items = np.divmod(np.sort(cells), world.items)
     scores = learned.as_logits(learned.values.pairs(users, items)).astype(np.float32)
-    output: Output = {"sampled_logits" if learned.gives_chances else "sampled_scores": scores}
+    output: Output = {"sampled_logits" if learned.gives_probabilities else "sampled_scores": scores}
     if with_truth:
         gamma = np.empty(len(users))
         for rows in world.row_blocks:
@@ -96,13 +96,13 @@ class _Predictions:
 
         return cls(replications, name == "sampled_logits", first("gamma"), slices, float(first("sampled_share")))
 
-    def chances(self) -> Iterator[Array]:
+    def probabilities(self) -> Iterator[Array]:
         return map(sigmoid, self.replications()) if self.are_logits else self.replications()
 
     def errors(self) -> Iterator[dict[str, object]]:
         gamma = self.gamma
         entropy = entr(self.gamma) + entr(1 - self.gamma)
-        for row in self._split("squared", self.chances, lambda chances: (chances - gamma) ** 2):
+        for row in self._split("squared", self.probabilities, lambda probabilities: (probabilities - gamma) ** 2):
             yield row | {"rough": False}
         if self.are_logits:
             noise = self._variance_of_mean_logit()
@@ -118,7 +118,7 @@ class _Predictions:
 
     def by_relevance(self) -> pd.DataFrame:
         """The mean prediction for the cells in each tenth of the range of γ."""
-        total, count = _sum_and_count(self.chances())
+        total, count = _sum_and_count(self.probabilities())
         cells = pd.DataFrame({"slice": np.where(self.slices["all"] & self.slices.get("head", False), "head", "tail")})
         cells = cells.assign(bin=np.minimum(self.gamma * BINS, BINS - 1).astype(int), gamma=self.gamma)
         return cells.assign(predicted=total / count).groupby(["slice", "bin"], as_index=False).mean()

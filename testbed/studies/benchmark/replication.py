@@ -18,10 +18,10 @@ from testbed.models.selection import Rule
 from testbed.protocols.draws import draw_seed
 from testbed.protocols.heavy_weights import weight_tails
 from testbed.protocols.log_splits import data_split
+from testbed.protocols.model_inputs import observe_for, with_privileges
 from testbed.protocols.scoring import Scoring, UserScores, evaluate, item_slices, why_no_value
 from testbed.protocols.source import Source
 from testbed.protocols.splits import Split, world_split
-from testbed.protocols.supply import observe_for, with_privileges
 from testbed.studies.benchmark.given_scores import require_coverage
 from testbed.studies.benchmark.model_error import sampled_predictions
 from testbed.studies.benchmark.without_factors import scores_without_factors
@@ -127,7 +127,7 @@ def _propensity_error(model: Model, observed: Observed, world: World, seed: Seed
     propensity = model.needs().propensity
     if propensity is None or propensity.kind in ("auto", "true") or propensity.random_share:
         return np.nan
-    estimate = propensity.resolve(propensity.lent(observed), Seed(seed.root))
+    estimate = propensity.resolve(propensity.own_copy(observed), Seed(seed.root))
     squares = 0.0
     cells = 0
     for block in map(world.block, world.row_blocks):

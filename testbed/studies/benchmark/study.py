@@ -20,9 +20,9 @@ from testbed.models.selection import Rule
 from testbed.protocols.collection import JudgedOn
 from testbed.protocols.draws import draw_name, draw_seed
 from testbed.protocols.log_splits import data_split
+from testbed.protocols.model_inputs import NO_RANDOM_ROWS, why_no_propensity, why_unusable
 from testbed.protocols.scoring import Scoring
 from testbed.protocols.source import Source
-from testbed.protocols.supply import NO_RANDOM_ROWS, why_no_propensity, why_unusable
 from testbed.studies.base import Estimate, Mistake, Outputs, Study
 from testbed.studies.benchmark.at_best import at_best_tables, deciding_metric, fit_at_best
 from testbed.studies.benchmark.comparison import compare

@@ -6,13 +6,13 @@ from testbed.core.arrays import Array
 from testbed.protocols.assumptions import Assumption, Assumptions
 
 
-def clicks_at_stake(assumptions: Assumptions, clicks: float, looks: Array) -> float:
-    """`clicks` is a request's, which slots share by their `looks`. A check without a figure counts as a full breach."""
-    chances = np.minimum(clicks * looks / looks.sum(), 1)
-    going_on = np.cumprod(1 - _breach(assumptions, Assumption.CLICKS_BELOW_CLICKS) * chances)
-    lost_by_stopping = chances[1:] @ (1 - going_on[:-1])
+def clicks_at_stake(assumptions: Assumptions, clicks: float, examination: Array) -> float:
+    """Slots share a request's `clicks` by their `examination`. A check without a figure counts as a full breach."""
+    probabilities = np.minimum(clicks * examination / examination.sum(), 1)
+    going_on = np.cumprod(1 - _breach(assumptions, Assumption.CLICKS_BELOW_CLICKS) * probabilities)
+    lost_by_stopping = probabilities[1:] @ (1 - going_on[:-1])
     # The ranker shows a user the same list in every request.
-    chance = chances @ chances / chances.sum()
+    chance = probabilities @ probabilities / probabilities.sum()
     requests = assumptions.log.requests
     first_clicks = (1 - (1 - chance) ** requests).sum() / (chance * requests.sum())
     lost_by_tiring = _breach(assumptions, Assumption.REPEATED_CLICKS) * clicks * (1 - first_clicks)

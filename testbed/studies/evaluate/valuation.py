@@ -22,8 +22,8 @@ SUPPORT_TOLERANCE = 0.02
 LEAST_SUPPORT = 0.5
 # Of the slots, the most that short lists may leave empty. They are the last ones, so they hold less of the value.
 MOST_EMPTY = 0.01
-# In looks: how strongly an item's imputed relevance is drawn towards the mean.
-PRIOR_LOOKS = 50
+# In expected views: how strongly an item's imputed relevance is drawn towards the mean.
+PRIOR_VIEWS = 50
 
 
 class Scope(StrEnum):
@@ -72,7 +72,7 @@ def value_rankers(assumptions: Assumptions, lists: dict[str, Lists]) -> Valuatio
     values = {}
     short_lists = {}
     unlogged = {}
-    if len(weighted.chances) and not log.clicks.all():
+    if len(weighted.propensities) and not log.clicks.all():
         slates = _requests_by_length(weighted.rows)
         slots = slates @ slates.index.get_level_values("length")
         guesses = _item_relevance(weighted)
@@ -82,7 +82,7 @@ def value_rankers(assumptions: Assumptions, lists: dict[str, Lists]) -> Valuatio
             # A row is credited only at a rank that its own request has.
             fits = ranks < log.request_shapes.lengths[weighted.rows.shapes[hits]]
             counted = tally(weighted, hits[fits], ranks[fits], lists[label], filled, guesses)
-            values[label] = value_of(counted, weighted, weighted.slot_looks)
+            values[label] = value_of(counted, weighted, weighted.slot_examination)
             short_lists[label] = abs(round(1 - filled.sum() / slots, 9))
             unlogged[label] = float(filled[lists[label].items == UNLOGGED].sum() / slots)
     for label in compared:
@@ -144,12 +144,12 @@ def _item_relevance(weighted: WeightedRows) -> Array:
     rows = np.flatnonzero(log.is_random | (not log.has_random_rows))
     items = len(log.item_ids)
     keys = (1 - weighted.groups[log.users[rows]] % 2).astype(np.int64) * items + log.items[rows]
-    clicks, looks = (
+    clicks, views = (
         np.bincount(keys, log.counts[rows] * amounts, 2 * items).reshape(2, items)
-        for amounts in (log.clicks[rows], log.looks[log.positions[rows]])
+        for amounts in (log.clicks[rows], log.examination[log.positions[rows]])
     )
-    mean = clicks.sum(axis=1, keepdims=True) / np.maximum(looks.sum(axis=1, keepdims=True), 1)
-    return (clicks + PRIOR_LOOKS * mean) / (looks + PRIOR_LOOKS)
+    mean = clicks.sum(axis=1, keepdims=True) / np.maximum(views.sum(axis=1, keepdims=True), 1)
+    return (clicks + PRIOR_VIEWS * mean) / (views + PRIOR_VIEWS)
 
 
 def _against(value: Value, weighted: WeightedRows, unlogged: float, empty: float) -> Obstacle | None:
@@ -163,8 +163,10 @@ def _against(value: Value, weighted: WeightedRows, unlogged: float, empty: float
     if empty > MOST_EMPTY:
         return Obstacle.SHORT_LISTS
     support = value.support.estimate
-    looks = weighted.slot_looks[0]
-    one_row = weighted.heavy_weight * (looks @ looks) / looks.sum() ** 2 / weighted.rows.requests.sum()
+    examination = weighted.slot_examination[0]
+    one_row = (
+        weighted.heavy_weight * (examination @ examination) / examination.sum() ** 2 / weighted.rows.requests.sum()
+    )
     error = np.sqrt(np.nan_to_num(value.support.error) ** 2 + max(1 - support, 0) * one_row)
     if support + CLEARLY * error < 1 - SUPPORT_TOLERANCE:
         return Obstacle.NO_SUPPORT
@@ -179,7 +181,7 @@ def _against(value: Value, weighted: WeightedRows, unlogged: float, empty: float
 def _rests_on_unchecked(value: Value, weighted: WeightedRows, assumptions: Assumptions) -> bool:
     """Tell whether a breach that the rows suggest, but are too few to show, would put the truth below the interval."""
     found = value.snips.interval()
-    return clicks_at_stake(assumptions, found.mean, weighted.slot_looks[0]) > found.mean - found.ci_low
+    return clicks_at_stake(assumptions, found.mean, weighted.slot_examination[0]) > found.mean - found.ci_low
 
 
 def _policy_clicks(weighted: WeightedRows, requests: Array, scope: Scope) -> Jackknife | None:

@@ -15,8 +15,8 @@ from testbed.data.cells import CellValues, cell_keys
 from testbed.data.observed import Observed
 from testbed.estimators import ShownOnly
 from testbed.models import MF, MFDU, ClickRate, ExpoMF, JointMF, Model
+from testbed.protocols.model_inputs import with_privileges
 from testbed.protocols.source import Source
-from testbed.protocols.supply import with_privileges
 from testbed.studies.feedback.audit import LoopAudit
 from testbed.studies.feedback.log import LoopLog, rows_of
 from testbed.studies.feedback.measures import RoundMeasures
@@ -79,7 +79,7 @@ def _play(
     seed: Seed,
 ) -> RoundMeasures:
     positions = options.positions
-    measures = RoundMeasures(world, positions.looks)
+    measures = RoundMeasures(world, positions.examination)
     logged = []
     audit.start_round(_mean_theta(options, clicks_so_far))
     for block in map(world.block, world.row_blocks):
@@ -92,7 +92,7 @@ def _play(
         served = serve(block, scores, positions, world.click_noise, seed, None if options.repeats else clicked_before)
         measures.add(served, scores, clicked_before, candidates=options.repeats | ~clicked_before)
         filled = served.is_filled
-        seen = positions.looks * filled
+        seen = positions.examination * filled
         theta = np.take_along_axis(served.block.theta, served.shown, 1)
         audit.add(served.block, *(_spread(values, served.shown, world.items) for values in (served.clicks, seen)))
         cells = cell_keys(users[:, None], served.shown, world.items)
@@ -103,12 +103,12 @@ def _play(
 
 def _mean_theta(options: FeedbackOptions, clicks_so_far: sparse.csr_array) -> float:
     """Return the coming round's mean θ over all cells. A user with few items left gets a shorter slate."""
-    looks = options.positions.looks
+    examination = options.positions.examination
     items = clicks_so_far.shape[1]
     if options.repeats:
-        return looks.sum() / items
-    lengths = np.minimum(items - np.diff(clicks_so_far.indptr), len(looks))
-    return np.append(0, np.cumsum(looks))[lengths].mean() / items
+        return examination.sum() / items
+    lengths = np.minimum(items - np.diff(clicks_so_far.indptr), len(examination))
+    return np.append(0, np.cumsum(examination))[lengths].mean() / items
 
 
 def _spread(by_position: Array, shown: Array, items: int) -> Array:

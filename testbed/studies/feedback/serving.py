@@ -68,22 +68,22 @@ def propensities(scores: Array, chosen: Array, positions: Positions, barred: Arr
     `chosen` is users × positions. The other arrays and the result are users × items.
     """
     candidates = np.maximum((~barred).sum(axis=1, keepdims=True), 1)
-    looks = np.cumsum(positions.looks)[np.minimum(candidates, positions.k) - 1]
-    by_choice = (1 - positions.exploration) * _shared_looks(scores, chosen, positions.looks)
-    return np.where(barred, 0, np.minimum(by_choice + positions.exploration * looks / candidates, 1))
+    examination = np.cumsum(positions.examination)[np.minimum(candidates, positions.k) - 1]
+    by_choice = (1 - positions.exploration) * _shared_examination(scores, chosen, positions.examination)
+    return np.where(barred, 0, np.minimum(by_choice + positions.exploration * examination / candidates, 1))
 
 
 @compiled()
-def _shared_looks(scores: Array, chosen: Array, looks: Array) -> Array:
+def _shared_examination(scores: Array, chosen: Array, examination: Array) -> Array:
     """Items with the same score share the looks of the positions that any of them fills."""
     shared = np.zeros(scores.shape)
     for user in range(len(scores)):
         row = scores[user]
         total = 0.0
-        for place in range(len(looks)):
+        for place in range(len(examination)):
             level = row[chosen[user, place]]
-            total = total + looks[place]
-            if place + 1 == len(looks) or row[chosen[user, place + 1]] != level:
+            total = total + examination[place]
+            if place + 1 == len(examination) or row[chosen[user, place + 1]] != level:
                 tied = np.flatnonzero(row == level)
                 shared[user][tied] = total / len(tied)
                 total = 0.0

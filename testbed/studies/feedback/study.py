@@ -10,9 +10,9 @@ from testbed.core.finished import Run, Tables
 from testbed.estimators.propensities import KnownPropensity
 from testbed.models import Model, Scores
 from testbed.models.imputing import why_no_imputation, with_matched_imputation
+from testbed.protocols.model_inputs import why_unusable
 from testbed.protocols.scoring import Scoring
 from testbed.protocols.source import Source
-from testbed.protocols.supply import why_unusable
 from testbed.studies.audit.simulation.replay import is_imputed_anew
 from testbed.studies.base import Estimate, Mistake, Outputs
 from testbed.studies.benchmark.given_scores import why_no_scores

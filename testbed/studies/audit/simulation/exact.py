@@ -54,9 +54,9 @@ def _moments(jump: Array, chance: Array) -> tuple[Array, Array, Array, Array]:
     users, items = chance.shape
     gain, variance, third, max_jump = np.zeros(items), np.zeros(items), np.zeros(items), np.zeros(items)
     for user in range(users):
-        jumps, chances = jump[user], chance[user]
+        jumps, probabilities = jump[user], chance[user]
         for item in range(items):
-            p = chances[item]
+            p = probabilities[item]
             size = abs(jumps[item])
             spread = p * (1 - p) * size * size
             gain[item] += p * jumps[item]
@@ -75,9 +75,9 @@ def _weight_errors(
     for user in range(users):
         a0, b0 = relevant_0[user % len(relevant_0)], irrelevant_0[user % len(irrelevant_0)]
         a1, b1 = relevant_1[user % len(relevant_1)], irrelevant_1[user % len(irrelevant_1)]
-        chances, truth = chance[user], gamma[user]
+        probabilities, truth = chance[user], gamma[user]
         for item in range(items):
-            p = chances[item]
+            p = probabilities[item]
             a_0, b_0, a_1, b_1 = (1 - p) * a0[item], (1 - p) * b0[item], p * a1[item], p * b1[item]
             relevant = (a_1 if p > 0 else 0.0) + (a_0 if p < 1 else 0.0)
             irrelevant = (b_1 if p > 0 else 0.0) + (b_0 if p < 1 else 0.0)

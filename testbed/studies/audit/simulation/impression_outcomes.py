@@ -14,10 +14,10 @@ from testbed.worlds.world import Block
 
 @dataclass(frozen=True)
 class ImpressionOutcomes:
-    """`chances` is outcomes × users × items, unshown first. `places` finds an outcome by its (seen, click)."""
+    """`probabilities` is outcomes × users × items, unshown first. `places` finds an outcome by its (seen, click)."""
 
     places: dict[tuple[float, float], int]
-    chances: Array
+    probabilities: Array
 
     @classmethod
     def of(cls, block: Block) -> "ImpressionOutcomes":
@@ -26,32 +26,32 @@ class ImpressionOutcomes:
 
     def weights(self, estimator: WeightedEstimator, cells: Cells) -> tuple[Array, Array]:
         """Return w¹ and w⁰, each as outcomes × users × items. They are 0 in an outcome that cannot happen."""
-        weights = np.zeros((2, *self.chances.shape))
+        weights = np.zeros((2, *self.probabilities.shape))
         for (seen, click), place in self.places.items():
-            possible = self.chances[place] > 0
+            possible = self.probabilities[place] > 0
             for side, weight in zip(weights, weights_if(estimator, click, replace(cells, seen=seen)), strict=True):
                 np.copyto(side[place], weight, where=possible)
         return weights[0], weights[1]
 
     def expected(self, values: Array) -> Array:
-        return np.einsum("oui,oui->ui", self.chances, values)
+        return np.einsum("oui,oui->ui", self.probabilities, values)
 
     def moments(self, values: Array) -> Moments:
-        return Moments(*_moments(values, self.chances))
+        return Moments(*_moments(values, self.probabilities))
 
 
 @compiled()
-def _moments(values: Array, chances: Array) -> tuple[Array, Array, Array, Array]:
-    outcomes, users, items = chances.shape
+def _moments(values: Array, probabilities: Array) -> tuple[Array, Array, Array, Array]:
+    outcomes, users, items = probabilities.shape
     total, variance, third, max_jump = np.zeros(items), np.zeros(items), np.zeros(items), np.zeros(items)
     for user in range(users):
         mean = np.zeros(items)
         for outcome in range(outcomes):
-            mean += chances[outcome, user] * values[outcome, user]
+            mean += probabilities[outcome, user] * values[outcome, user]
         total += mean
         for outcome in range(outcomes):
             for item in range(items):
-                chance = chances[outcome, user, item]
+                chance = probabilities[outcome, user, item]
                 size = abs(values[outcome, user, item] - mean[item])
                 variance[item] += chance * size * size
                 third[item] += chance * size * size * size

@@ -20,7 +20,7 @@ from testbed.worlds.world import Block, World
 def weights_if(estimator: WeightedEstimator, click: float, cells: Cells) -> Weights:
     # An outcome that cannot happen may have any weight. What is left is checked for being finite.
     with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
-        pair = estimator.weights(click, estimator.lent(cells))
+        pair = estimator.weights(click, estimator.own_copy(cells))
     if not (isinstance(pair, tuple | list) and len(pair) == 2):
         raise TypeError(f"`weights` of '{estimator.name}' must return two values, w¹ and w⁰.")
     return pair
@@ -113,11 +113,11 @@ class EstimatorInputs:
         observed = world.observe(seed.child("pilot"), with_theta=False)
         share = max(each.random_share for each in estimated)
         observed = replace(observed, random_sample=world.random_sample(share, seed.child("pilot")))
-        return cls(world, {each: each.resolve(each.lent(observed), seed) for each in estimated})
+        return cls(world, {each: each.resolve(each.own_copy(observed), seed) for each in estimated})
 
     def theta(self, propensity: Propensity, block: Block) -> Array:
         if isinstance(propensity, KnownPropensity):
-            return propensity.distort(propensity.lent(block.theta), block.rows, Seed(self.world.seed.root))
+            return propensity.distort(propensity.own_copy(block.theta), block.rows, Seed(self.world.seed.root))
         return self.pilot[propensity].grid(indices(block.rows), np.arange(self.world.items))
 
     def cells(self, estimator: Estimator, block: Block) -> Cells:
@@ -143,10 +143,10 @@ def _expected(unclicked: Array, clicked: Array, chance: Array) -> Array:
     means = np.empty(chance.shape)
     for user in range(len(chance)):
         without, with_click = unclicked[user % len(unclicked)], clicked[user % len(clicked)]
-        chances = chance[user]
+        probabilities = chance[user]
         out = means[user]
         for item in range(len(out)):
-            p = chances[item]
+            p = probabilities[item]
             mean = without[item] + p * (with_click[item] - without[item])
             out[item] = with_click[item] if p >= 1 else mean if p > 0 else without[item]
     return means

@@ -23,7 +23,7 @@ LONGEST_PULL = 30
 # A score is on its way somewhere if its pulls add up to this many standard errors.
 TRAVELLING = 4
 # A score that is still on its way after this many stages, with ever longer moves, has no limit.
-STRIKES = 5
+MOST_DRIFTS = 5
 # Beyond this a sigmoid is within 5e-5 of its end, and a careless logarithm overflows.
 FAR = 10
 # Where successive pulls are correlated below this, the moves overshoot.
@@ -73,7 +73,7 @@ class Descent:
     def __post_init__(self) -> None:
         self.scores = np.full(self.shape, START)
         self.mean_square = np.zeros(self.shape)
-        self.strikes = np.zeros(self.shape, int)
+        self.drift_count = np.zeros(self.shape, int)
         self.heading = np.zeros(self.shape)
         self.trained = np.zeros(self.shape, bool)
         self.bunched = False
@@ -94,8 +94,8 @@ class Descent:
             yield Path(
                 scores=np.array(self.path[len(self.path) // 4 :]),
                 steps=len(self.path),
-                runaway=self.heading * (self.strikes >= STRIKES),
-                travelling=self.strikes > 0,
+                runaway=self.heading * (self.drift_count >= MOST_DRIFTS),
+                travelling=self.drift_count > 0,
                 untrained=~self.trained,
                 free_level=_leaves_level_free(slopes),
                 bunched=self.bunched,
@@ -104,7 +104,7 @@ class Descent:
     def _advance(self, length: int) -> tuple[Array, Array]:
         """Return each step's gradient and its pull, which is that over its usual size. Stop where one is not finite."""
         move = RATE * self.spread
-        hurry = CHANGE**self.strikes
+        step_multiplier = CHANGE**self.drift_count
         slopes, pulls = np.empty((2, length, *self.shape))
         # With a shake, a gradient of exactly 0 means a flat loss, and never a bull's eye.
         shakes = self.generator.uniform(-move / 2, move / 2, slopes.shape)
@@ -117,11 +117,11 @@ class Descent:
             pull = pulls[step] = (-slope / np.where(size > 0, size, 1)).clip(-LONGEST_PULL, LONGEST_PULL)
             done = len(self.path) + 1
             forgetting: Array | float = max(min(SLOW_FORGETTING, 1 / (MEMORY * done)), 1 / done)
-            if hurry.max() > 1:
-                hurry = np.where(pull * self.heading < 0, np.maximum(hurry / 2, 1), hurry)
-                forgetting = np.where(hurry > 1, FAST_FORGETTING, forgetting)
+            if step_multiplier.max() > 1:
+                step_multiplier = np.where(pull * self.heading < 0, np.maximum(step_multiplier / 2, 1), step_multiplier)
+                forgetting = np.where(step_multiplier > 1, FAST_FORGETTING, forgetting)
             self.mean_square += forgetting * (slope**2 - self.mean_square)
-            self.scores = self.scores + move * hurry * pull
+            self.scores = self.scores + move * step_multiplier * pull
             self.path.append(self.scores)
         return slopes, pulls
 
@@ -133,7 +133,7 @@ class Descent:
         heading = np.sign(np.where(lost, self.scores - START, total))
         drifts = np.abs(total) > TRAVELLING * np.sqrt((pulls**2).sum(axis=0))
         on_its_way = lost | (drifts & self.may_travel())
-        self.strikes = np.where(on_its_way, np.where(heading == self.heading, self.strikes + 1, 1), 0)
+        self.drift_count = np.where(on_its_way, np.where(heading == self.heading, self.drift_count + 1, 1), 0)
         self.heading = heading
         latest = np.array(self.path[-len(pulls) :])
         lower, upper = np.percentile(latest.mean(axis=0), [25, 75])
@@ -145,14 +145,14 @@ class Descent:
         self.mean_square[lost] = 0
 
     def _overflowed(self) -> Path:
-        runaway = np.sign(self.scores) * (np.abs(self.scores) > FAR) * (self.strikes > 0)
+        runaway = np.sign(self.scores) * (np.abs(self.scores) > FAR) * (self.drift_count > 0)
         if not runaway.any():
             raise InputError(
                 f"{self.subject} has a loss or a gradient that is not finite, at scores from {self.scores.min():.3g} "
                 f"to {self.scores.max():.3g}. `scores` may be negative, so apply your model's sigmoid in the step. Or "
                 "look for a division by 0, as for a user without clicks, a mean of nothing, or 1 − θ where θ = 1."
             )
-        return Path(np.array([self.scores]), len(self.path), runaway, self.strikes > 0, ~self.trained)
+        return Path(np.array([self.scores]), len(self.path), runaway, self.drift_count > 0, ~self.trained)
 
 
 def _are_bunched(path: Array, pulls: Array) -> bool:

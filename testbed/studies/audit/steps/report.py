@@ -151,7 +151,7 @@ def _place(learnt: Learnt) -> str:
 def learnt_scores(scores: pd.DataFrame, conclusions: dict[str, StepConclusion]) -> Chart:
     """Draw a panel for each step in the `step` column."""
     exposures = sorted(set(scores.theta), reverse=True)
-    looks = {
+    styles = {
         theta: {"color": COLOURS[place % len(COLOURS)], "marker": MARKERS[place % len(MARKERS)]}
         for place, theta in enumerate(exposures)
     }
@@ -169,7 +169,7 @@ def learnt_scores(scores: pd.DataFrame, conclusions: dict[str, StepConclusion]) 
                 line = rows[rows.theta == theta]
                 lines = by_user_kind(line) if found.cause == "mixing" else [line]
                 for each, style in zip(lines, ({}, SECOND_KIND), strict=False):
-                    _draw_line(axes, each, nudge, looks[theta] | style)
+                    _draw_line(axes, each, nudge, styles[theta] | style)
             axes.set_title(wrap(f"{step}: {found.verdict}", 34))
             axes.set(xlabel="Relevance γ", ylabel="Learnt score", xticks=sorted(set(rows.gamma)), xlim=(0.05, 0.8))
 
@@ -177,7 +177,7 @@ def learnt_scores(scores: pd.DataFrame, conclusions: dict[str, StepConclusion]) 
         "The score that each step learns from unlimited data. A debiased step's lines coincide and rise. An arrow "
         "marks a score without a limit, and a dotted line the scores that estimate γ."
     )
-    legend = {f"exposure θ = {theta:g}": look for theta, look in looks.items()}
+    legend = {f"exposure θ = {theta:g}": look for theta, look in styles.items()}
     if any(conclusions[step].cause == "mixing" for step in by_step):
         legend["second kind of user"] = {"color": FAINT, "marker": "o"} | SECOND_KIND
     alt = "Learnt score against relevance, with a line for each exposure."

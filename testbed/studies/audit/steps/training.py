@@ -19,7 +19,7 @@ from testbed.studies.audit.steps.design import EXPOSURES, RARE_THETA, Design
 from testbed.studies.audit.steps.options import LEAST_THETA, Step
 from testbed.studies.audit.steps.verdict import is_firm, judge
 
-FIRST_LOOK = 800
+FIRST_TEST = 800
 
 
 def audit(step: Step, seed: Seed) -> Tables:
@@ -36,13 +36,13 @@ def _trained(step: Step, design: Design, seed: Seed) -> Tables:
     def gradient(table: Array) -> Array:
         return catalogue.summed(caller.gradient(catalogue.by_cell(table), catalogue.draw(caller.asked_for)))
 
-    looks = int((np.cumsum(stage_lengths(step.steps)) >= FIRST_LOOK).sum())
+    tests = int((np.cumsum(stage_lengths(step.steps)) >= FIRST_TEST).sum())
     with _fresh_start(step, design, seed) as (caller, catalogue):
         shakes = seed.generator("shakes")
         descent = Descent(gradient, catalogue.has_enough_clicks, catalogue.table_shape, shakes, caller.subject)
         for path in descent.stages(step.steps):
-            tables = judge(path, design, step.margin, looks)
-            is_ripe = path.runaway.any() or (path.steps >= FIRST_LOOK and not path.travelling.any())
+            tables = judge(path, design, step.margin, tests)
+            is_ripe = path.runaway.any() or (path.steps >= FIRST_TEST and not path.travelling.any())
             if is_ripe and is_firm(tables["step_audit"].iloc[0]):
                 break
     return tables

@@ -16,7 +16,7 @@ BATCHES = 25
 # A path whose batches differ this much more than the steps within one do has not settled at all.
 MOST_INERTIA = 2
 # A loss may hold the level of its scores so weakly that it never settles.
-LAST_LOOK_FOR_LINK = 6400
+LAST_TEST_OF_LINK = 6400
 # A difference below this share of the margin may come from the length of the moves, so it proves nothing.
 RESOLUTION = 0.25
 # Scores that span less than this are all the same.
@@ -38,7 +38,7 @@ class Limits:
     narrow: Array
 
     @classmethod
-    def of(cls, path: Array, looks: int) -> "Limits":
+    def of(cls, path: Array, tests: int) -> "Limits":
         """Take batch means. The less of the path's variance lies within batches, the less it has settled."""
         if len(path) < BATCHES:
             return cls(path[-1], *np.full((2, *path.shape[1:]), np.inf))
@@ -48,7 +48,7 @@ class Limits:
         within = batches.var(axis=1).mean(axis=0)
         inertia = between / np.maximum(within, np.finfo(float).eps * between + np.finfo(float).tiny)
         error = np.where(inertia < MOST_INERTIA, np.sqrt(between * (1 + inertia) / (BATCHES - 1)), np.inf)
-        wide, narrow = -stdtrit(BATCHES - 1, [ALPHA / looks / (2 * error.size), ALPHA / looks])
+        wide, narrow = -stdtrit(BATCHES - 1, [ALPHA / tests / (2 * error.size), ALPHA / tests])
         return cls(means.mean(axis=0), wide * error, narrow * error)
 
     @property
@@ -70,11 +70,11 @@ class Limits:
 
 def is_firm(summary: pd.Series) -> bool:
     if summary.verdict == "debiased":
-        return bool(summary.estimates) or summary.steps >= LAST_LOOK_FOR_LINK
+        return bool(summary.estimates) or summary.steps >= LAST_TEST_OF_LINK
     return summary.verdict == "biased"
 
 
-def judge(path: Path, design: Design, margin_share: float, looks: int) -> Tables:
+def judge(path: Path, design: Design, margin_share: float, tests: int) -> Tables:
     """Scores are means over the two kinds of user, and a user gap is the first kind's score less that mean."""
     learnt = path.scores.mean(axis=1)
     if path.free_level:
@@ -82,16 +82,16 @@ def judge(path: Path, design: Design, margin_share: float, looks: int) -> Tables
     # A level of their own does not change users' rankings. The most shown items give it, since they settle first.
     user_gap = path.scores[:, 0] - path.scores.mean(axis=1)
     user_gap -= user_gap[:, design.grid[:, -1]].mean(axis=1, keepdims=True)
-    scores = Limits.of(learnt, looks)
-    gaps = Limits.of(learnt - learnt[:, design.most_shown], looks)
-    user_gaps = Limits.of(user_gap, looks)
-    rises = Limits.of(np.diff(learnt[:, design.grid], axis=1), looks)
+    scores = Limits.of(learnt, tests)
+    gaps = Limits.of(learnt - learnt[:, design.most_shown], tests)
+    user_gaps = Limits.of(user_gap, tests)
+    rises = Limits.of(np.diff(learnt[:, design.grid], axis=1), tests)
     span = max(float(np.ptp(scores.value)), float(np.ptp(user_gaps.value)), LEAST_RANGE)
     margin = margin_share * span
     resolution = RESOLUTION * margin
 
     has_settled = not path.travelling.any()
-    is_tied = _all_tie(path, design, looks)
+    is_tied = _all_tie(path, design, tests)
     has_range = span > LEAST_RANGE and not is_tied
     causes = {
         "diverges": path.runaway.any(),
@@ -131,10 +131,10 @@ def judge(path: Path, design: Design, margin_share: float, looks: int) -> Tables
     return {"step_audit": pd.DataFrame([summary]), "step_scores": pd.DataFrame(columns)}
 
 
-def _all_tie(path: Path, design: Design, looks: int) -> bool:
+def _all_tie(path: Path, design: Design, tests: int) -> bool:
     """Tied scores have no range to measure by, so the whole rise with γ is set against one score's noise."""
     most_shown = path.scores[..., design.grid[:, -1]]
-    rise = Limits.of((most_shown[..., -1:] - most_shown[..., :1]).mean(axis=1), looks)
+    rise = Limits.of((most_shown[..., -1:] - most_shown[..., :1]).mean(axis=1), tests)
     return path.bunched and rise.largest_at_most < np.median(most_shown.std(axis=0))
 
 

@@ -98,12 +98,12 @@ class FeedbackPresenter(Presenter[FeedbackResult]):
 
     def methods(self) -> Iterator[Element]:
         options = self.result.options
-        looks = f"chance j^−{options['examination']:g}" if options["examination"] else "certainty"
+        seen = f"chance j^−{options['examination']:g}" if options["examination"] else "certainty"
         start = ", starting from its last fit if it can" if options["warm_start"] else ""
         yield Text(
             "A loop's first log is one draw under the world's exposure. In each round the model is fitted to its log "
             f"so far and shows each user its top {options['slate']}, with ties broken at random, or with chance "
-            f"{percent(options['exploration'])} a random slate. Position j is looked at with {looks}, and relevance is "
+            f"{percent(options['exploration'])} a random slate. Position j is looked at with {seen}, and relevance is "
             f"drawn anew. A clicked item is {'' if self.result.repeats else 'not '}shown again if it ranks high. "
             "Models that use propensities weight each round by its own, those that use impressions get every row, "
             "and the others see whether a cell was "

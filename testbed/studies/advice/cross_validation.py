@@ -1,6 +1,6 @@
 """Estimate each model's DCG@10 by cross-validation, with the estimator that values rankers.
 
-The requests with random rows judge. Without any, every request does, weighted by its propensities.
+It evaluates on the requests with random rows or, without any, on all requests, weighted by their propensities.
 """
 
 from dataclasses import replace
@@ -12,7 +12,7 @@ from testbed.core.arrays import Array, row_blocks
 from testbed.core.parallel import ordered_map
 from testbed.core.seeds import Seed
 from testbed.data.cells import CellValues
-from testbed.data.impression_log import LOTS, ImpressionLog
+from testbed.data.impression_log import FOLD_IDS, ImpressionLog
 from testbed.metrics.lists import top_items_by_order
 from testbed.metrics.ranking import discounts
 from testbed.models import Model
@@ -28,10 +28,10 @@ PRIOR_ROWS = 5
 EXTRAPOLATION = (FOLDS - 2) / FOLDS
 
 
-def judging_rows(log: ImpressionLog) -> WeightedRows:
+def evaluation_rows(log: ImpressionLog) -> WeightedRows:
     if not log.has_random_rows:
         return WeightedRows.by_propensities(log, log)
-    weighted = WeightedRows.by_random_rows(log, log.judging_rows)
+    weighted = WeightedRows.by_random_rows(log, log.evaluation_rows)
     if log.lists_pairs_once:
         return replace(weighted, rows=replace(weighted.rows, requests=1.0 * (weighted.rows.requests > 0)))
     return weighted
@@ -41,16 +41,18 @@ def cross_validate(weighted: WeightedRows, models: list[Model], seed: Seed) -> l
     """Estimate each model's DCG on held-out folds. The models' settings are already chosen."""
     log = weighted.log
     rows = weighted.rows
-    folds = seed.generator("folds").permutation(LOTS).reshape(FOLDS // 2, 2, -1)
+    folds = seed.generator("folds").permutation(FOLD_IDS).reshape(FOLDS // 2, 2, -1)
     catalogue = seed.generator("ties").permutation(np.flatnonzero(log.random_shares)).astype(np.int32)
-    judges = _given_absence(weighted) if log.lists_pairs_once else weighted
+    evaluated = _given_absence(weighted) if log.lists_pairs_once else weighted
     is_listed = log.impressions().pattern(len(log.item_ids)) if log.lists_pairs_once else None
 
-    def tallies_without(lots: Array, start: Seed) -> list[Tally]:
-        training = log.without(lots)
+    def tallies_without(fold_ids: Array, start: Seed) -> list[Tally]:
+        training = log.without(fold_ids)
         observed = training.observed()
-        is_held_out = np.isin(rows.lots, lots)
-        requests = rows.requests * len(lots) / LOTS if log.lists_pairs_once else rows.requests_among(is_held_out)
+        is_held_out = np.isin(rows.fold_ids, fold_ids)
+        requests = (
+            rows.requests * len(fold_ids) / FOLD_IDS if log.lists_pairs_once else rows.requests_among(is_held_out)
+        )
         users = np.flatnonzero(requests)
         shown = is_listed
         if log.sample.pool_size and not log.lists_pairs_once:
@@ -68,13 +70,13 @@ def cross_validate(weighted: WeightedRows, models: list[Model], seed: Seed) -> l
             else:
                 hits, ranks = lists.matches(rows)
             counts = is_held_out[hits] & (ranks < DEPTH)
-            found.append(tally(judges, hits[counts], ranks[counts], lists, requests[lists.users]))
+            found.append(tally(evaluated, hits[counts], ranks[counts], lists, requests[lists.users]))
         return found
 
     totals: list[Tally] = []
     for number, pair in enumerate(folds):
         start = seed.child("fit", number)
-        fits = [tallies_without(lots, start) for lots in (*pair, pair.ravel())]
+        fits = [tallies_without(fold_ids, start) for fold_ids in (*pair, pair.ravel())]
         parts = [
             (one + other) * (1 + EXTRAPOLATION) + both * -EXTRAPOLATION for one, other, both in zip(*fits, strict=True)
         ]
@@ -93,7 +95,7 @@ def _given_absence(weighted: WeightedRows) -> WeightedRows:
     log, rows = weighted.log, weighted.rows
     shapes = log.request_shapes
     if not log.has_random_rows or shapes.candidates.any() or log.sample.pool_size:
-        stands_for = np.maximum(1 / weighted.chances - 1, 0)
+        stands_for = np.maximum(1 / weighted.propensities - 1, 0)
     else:
         items = len(log.item_ids)
         stands_for = (log.catalogue_size() - shapes.rows[rows.shapes]) / shapes.drawn[rows.shapes]
@@ -101,7 +103,7 @@ def _given_absence(weighted: WeightedRows) -> WeightedRows:
         prior = PRIOR_ROWS * stands_for.mean() + 1e-9
         stands_for *= ((lacking + prior) / (np.bincount(rows.items, stands_for, items) + prior))[rows.items]
     with np.errstate(divide="ignore"):
-        return replace(weighted, chances=1 / stands_for)
+        return replace(weighted, propensities=1 / stands_for)
 
 
 def _ranks_among(top: Array, scores: CellValues, users: Array, items: Array, catalogue: Array) -> Array:

@@ -16,12 +16,12 @@ NAME_THEM = (
 )
 
 
-def supplied(needs: Needs, observed: Observed, seed: Seed, name: str) -> Observed:
+def model_inputs(needs: Needs, observed: Observed, seed: Seed, name: str) -> Observed:
     """Work out θ and ĝ, and take away whatever the model called `name` did not ask for."""
     _require(needs, observed, name)
     source = needs.propensity
     share = needs.random_share
-    theta = source.resolve(source.lent(observed), Seed(seed.root)) if source else None
+    theta = source.resolve(source.own_copy(observed), Seed(seed.root)) if source else None
     observed = replace(
         observed,
         theta=theta,

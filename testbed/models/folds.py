@@ -15,33 +15,33 @@ from testbed.core.seeds import Seed
 from testbed.data.observed import Observed
 
 GROUPS = 10
-STRIP_WIDTH = 1024
+TILE_WIDTH = 1024
 
 Rectangle = tuple[Array, Array]
 
 
 @dataclass(frozen=True)
-class Region:
+class Fold:
     row_group: Array
     column_group: Array
     diagonals: tuple[int, ...] = tuple(range(GROUPS))
 
     @classmethod
-    def everything(cls, shape: tuple[int, int], seed: Seed) -> "Region":
+    def everything(cls, shape: tuple[int, int], seed: Seed) -> "Fold":
         generator = seed.generator("groups")
         rows, columns = (((generator.permutation(size) + generator.integers(GROUPS)) % GROUPS) for size in shape)
         return cls(rows.astype(np.int8), columns.astype(np.int8))
 
-    def only(self, diagonals: tuple[int, ...]) -> "Region":
+    def only(self, diagonals: tuple[int, ...]) -> "Fold":
         return replace(self, diagonals=diagonals)
 
-    def split(self, held_out_share: float) -> tuple["Region", "Region"]:
-        """Return the training region and the validation region."""
+    def split(self, held_out_share: float) -> tuple["Fold", "Fold"]:
+        """Return the training fold and the validation fold."""
         held = round(held_out_share * GROUPS)
         return self.only(self.diagonals[held:]), self.only(self.diagonals[:held])
 
-    def transposed(self) -> "Region":
-        return Region(self.column_group, self.row_group, tuple(-diagonal % GROUPS for diagonal in self.diagonals))
+    def transposed(self) -> "Fold":
+        return Fold(self.column_group, self.row_group, tuple(-diagonal % GROUPS for diagonal in self.diagonals))
 
     def contains(self, rows: Array, columns: Array) -> Array:
         inside = np.isin(np.arange(GROUPS), self.diagonals)
@@ -59,13 +59,13 @@ class Region:
         """Index the whole matrix by slices, which copy nothing, and any other rectangle by its arrays."""
         return (slice(None), slice(None)) if len(self.diagonals) == GROUPS else rectangle
 
-    def strips(self) -> list[Rectangle]:
+    def tiles(self) -> list[Rectangle]:
         """Cut the rectangles into pieces that fit in the processor's cache."""
         return [
-            (rows[block], columns[start : start + STRIP_WIDTH])
+            (rows[block], columns[start : start + TILE_WIDTH])
             for rows, columns in self.rectangles()
-            for start in range(0, len(columns), STRIP_WIDTH)
-            for block in row_blocks(len(rows), min(len(columns), STRIP_WIDTH))
+            for start in range(0, len(columns), TILE_WIDTH)
+            for block in row_blocks(len(rows), min(len(columns), TILE_WIDTH))
         ]
 
     def whole_rows(self) -> list[Rectangle]:

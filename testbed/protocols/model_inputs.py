@@ -11,7 +11,7 @@ from testbed.estimators.propensities import KnownPropensity, Propensity
 from testbed.models import Model
 from testbed.models.ceiling import Prior
 from testbed.models.imputing import on_another_draw, why_no_imputation
-from testbed.models.supply import NAME_THEM
+from testbed.models.inputs import NAME_THEM
 from testbed.protocols.dataset import Dataset
 from testbed.protocols.source import Source
 from testbed.protocols.splits import Gain
