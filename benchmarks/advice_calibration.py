@@ -15,7 +15,8 @@ from testbed.core.parallel import use_threads
 from testbed.core.seeds import Seed
 from testbed.metrics.names import Metric
 from testbed.metrics.ranking import Ranking
-from testbed.models import ClippedRelMF, Model, RelMF
+from testbed.models import ClippedRelMF, RelMF
+from testbed.models.tuning import tune
 from testbed.protocols import dataset
 from testbed.protocols.options import Data
 from testbed.protocols.propensity_checks import Fit
@@ -64,35 +65,32 @@ def trial(seed: int, kind: str) -> dict:
     observed, everything = dataset.load(data).observed, np.ones(world.shape, bool)
 
     @cache
-    def truth(model: Model, measure: str = "ndcg") -> float:
-        """Of a new fit to the whole log."""
+    def truth(label: str, measure: str = "ndcg") -> float:
+        """Of a new fit to the whole log, at the advised settings."""
         with use_threads(1):
-            scores = model.fit(observed, seed + 1).scores()
+            learned = tune(models[label], observed, Seed(seed + 1), chosen=advised[label])
+        scores = learned.values.grid(*map(np.arange, world.shape))
         return Ranking(scores, world.gamma(), everything, 10).per_user(Metric(measure, 10)).mean()
 
     if results.advice.withheld.any():
         return {"log": kind, "withheld": True, "gain": np.nan} | dict.fromkeys(("large", "decides", "wrong"), False)
-    advised = {row.model: models[row.model]._settled(json.loads(row.chosen)) for row in results.advice.itertuples()}
+    advised = {row.model: json.loads(row.chosen) for row in results.advice.itertuples()}
     gaps, advice = results.advice_differences.query("question == 'overall'"), AdviceResult(results._run)
     training, check = advice.answer(), ImpressionsResult(results._run).check
 
-    def gain(fitted: dict[str, Model]) -> float:
-        return max(truth(fitted[label]) for label in gaps.model) - truth(fitted[training.baseline])
-
-    def is_wrong(fitted: dict[str, Model]) -> bool:
-        """Any lead that is called clear but is not one, or a large gain that is said not to be there."""
-        pairs = [(training.leader, rival) for rival, lead in training.leads.items() if lead.is_clear]
-        hidden = training.outcome == Decision.LEVEL and gain(fitted) > LARGE
-        return hidden or any(truth(fitted[leader]) <= truth(fitted[rival]) for leader, rival in pairs)
-
-    dcg = {label: truth(model, "dcg") for label, model in advised.items()}
+    gain = max(map(truth, gaps.model)) - truth(training.baseline)
+    # Advice is wrong if a lead that it calls clear is none, or if it denies a large gain.
+    beaten = [rival for rival, lead in training.leads.items() if lead.is_clear]
+    is_hidden = training.outcome == Decision.LEVEL and gain > LARGE
+    is_wrong = is_hidden or any(truth(training.leader) <= truth(rival) for rival in beaten)
+    dcg = {label: truth(label, "dcg") for label in advised}
     return {
         "log": kind,
         "withheld": False,
-        "gain": gain(advised),
-        "large": abs(gain(advised)) > LARGE,
+        "gain": gain,
+        "large": abs(gain) > LARGE,
         "decides": training.outcome in (Decision.BEATEN, Decision.BEST),
-        "wrong": is_wrong(advised),
+        "wrong": is_wrong,
         "intervals hold": (gaps.model.map(dcg) - gaps.baseline.map(dcg)).between(gaps.ci_low, gaps.ci_high).mean(),
         "false alarm": bool(check and check.fit != Fit.CONSISTENT),
     }

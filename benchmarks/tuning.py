@@ -19,6 +19,7 @@ from testbed.models import Model
 from testbed.models.factor_model import FactorModel
 from testbed.models.folds import Fold
 from testbed.models.selection import NaiveRule, Selection, SelfNormalisedRule
+from testbed.models.tuning import tune
 from testbed.scenario.sweep import load
 
 # The search was designed on seeds below this.
@@ -76,19 +77,19 @@ def scores_by_rule(kind, regime, world_seed):
         return np.nanmean(Ranking(values, gamma, unclicked, 10).per_user(Metric("ndcg", 10)))
 
     default = part()
-    models = {"default": default}
+    rules = {"default": (default, None)}
     if default.select == "loss":
-        models["ranking"] = part(select="ranking")
+        rules["ranking"] = part(select="ranking"), None
     # Without θ these rules are `ranking` again, but for the guess at θ that the paper's rule makes.
     if default.uses_propensity:
-        models["naive"] = default._selected_by(NaiveRule().selection(observed, seed))
+        rules["naive"] = default, NaiveRule().selection(observed, seed)
     paper = SelfNormalisedRule(propensity="auto" if default.uses_propensity else "popularity")
-    models["snips"] = default._selected_by(paper.selection(observed, seed))
+    rules["snips"] = default, paper.selection(observed, seed)
     if world_seed < FIRST_SEED + WORLDS_BY_GAMMA:
         by_gamma = Selection(Fold.everything(world.shape, seed), lambda fit: -ndcg(fit))
-        models[BY_GAMMA] = default._selected_by(by_gamma)
+        rules[BY_GAMMA] = default, by_gamma
     with use_threads(1):
-        found = {rule: ndcg(model.fit(observed, seed).learned.values) for rule, model in models.items()}
+        found = {rule: ndcg(tune(model, observed, seed, by).values) for rule, (model, by) in rules.items()}
     return [{"model": kind, "regime": regime, "world": world_seed, "rule": rule, "ndcg": found[rule]} for rule in found]
 
 

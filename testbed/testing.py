@@ -12,7 +12,6 @@ from hypothesis.errors import NoSuchExample
 from testbed.core.arrays import Array
 from testbed.estimators.base import Estimator, PairwiseEstimator
 from testbed.estimators.losses import LossName, local_losses
-from testbed.estimators.undeclared import until_needs_are_met
 from testbed.studies.audit.losses.pairwise import ideal_pair_loss
 from testbed.studies.audit.simulation.outcomes import EstimatorInputs
 from testbed.studies.audit.simulation.replay import DenseCells, is_imputed_anew
@@ -61,7 +60,7 @@ def assert_unbiased(
     >>> assert_unbiased(IPS, examples=5)
     """
     instance = estimator() if isinstance(estimator, type) else estimator
-    if smallest := until_needs_are_met(instance, lambda: _smallest_biased_case(instance, worlds, examples)):
+    if smallest := _smallest_biased_case(instance, worlds, examples):
         raise AssertionError(smallest.describe())
 
 
@@ -79,17 +78,6 @@ def _smallest_biased_case(
         imputed = guesses if needs.imputer and not is_imputed_anew(estimator) else st.none()
         return st.builds(_Case, st.just(estimator), st.just(world), guesses, st.sampled_from(losses), imputed)
 
-    def is_biased(case: _Case) -> bool:
-        # Once the estimator has asked for more, this search is void. An error would only be shrunk, to no purpose.
-        if estimator.needs() != needs:
-            return True
-        try:
-            return case.is_biased()
-        except Exception:
-            if estimator.needs() == needs:
-                raise
-            return True
-
     search = settings(
         max_examples=examples,
         derandomize=True,
@@ -99,7 +87,7 @@ def _smallest_biased_case(
         suppress_health_check=list(HealthCheck),
     )
     try:
-        return find(chosen.flatmap(cases), is_biased, settings=search)
+        return find(chosen.flatmap(cases), _Case.is_biased, settings=search)
     except NoSuchExample:
         return None
 

@@ -19,7 +19,6 @@ import testbed
 from testbed.cli import app
 from testbed.core.seeds import Seed
 from testbed.display.numbers import MISSING
-from testbed.estimators.undeclared import until_needs_are_met
 from testbed.studies.audit.losses.routes import audit_losses
 from testbed.studies.audit.losses.study import Audit
 from testbed.studies.audit.verdicts.summary import summarise
@@ -65,7 +64,7 @@ def audit(world, estimators, prediction="random", seed=0, **options):
     """The audit table, indexed by estimator, and the raw draws."""
     prediction = {"kind": "file", "path": prediction} if isinstance(prediction, np.ndarray) else prediction
     options = Audit(estimators=estimators, predictions=prediction, **{"replications": 2, "losses": "log"} | options)
-    found = until_needs_are_met(options, lambda: audit_losses(world, options, Seed(seed)))
+    found = audit_losses(world, options, Seed(seed))
     tables = {name: table.assign(point=0) for name, table in found.items()}
     table = summarise(
         [(tables["audit_facts"], tables["audit_draws"])], ["prediction", "loss", "estimator"], {0: options}

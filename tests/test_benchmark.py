@@ -8,7 +8,7 @@ from scipy import stats
 from testbed import FitError, InputError
 from testbed.core.seeds import Seed
 from testbed.models import Model, RelMF, load_model
-from testbed.models.tuning import _next_octave
+from testbed.models.search import next_octave
 from testbed.worlds import Synthetic
 
 WORLD = {"users": 80, "items": 40}
@@ -122,7 +122,7 @@ FAR_ABOVE = pytest.mark.xfail(
 def test_the_search_closes_in_on_the_best_l2(best):
     losses = {}
     for _ in range(7):
-        octave = _next_octave(losses)
+        octave = next_octave(losses)
         losses[octave] = (octave - best) ** 2
     assert len(losses) == 7
     assert abs(min(losses, key=losses.get) - best) <= 0.3

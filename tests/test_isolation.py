@@ -167,7 +167,7 @@ def test_assert_unbiased_is_not_misled_by_an_estimator_that_edits_its_input():
 
 
 def test_what_is_too_large_to_copy_is_read_only(monkeypatch):
-    monkeypatch.setattr("testbed.core.lending.MAX_COPIED_CELLS", 5)
+    monkeypatch.setattr("testbed.core.plugins.MAX_COPIED_CELLS", 5)
     observed = Synthetic(**WORLD, exposure="log_uniform").build().observe()
     with pytest.raises(ValueError, match="read-only"):
         Editor(edit="theta").fit(observed)

@@ -1,8 +1,6 @@
-"""A method gets what it declares, and an estimator that declares nothing gets what it uses."""
+"""A method gets what it declares, and no more."""
 
-from contextlib import suppress
 from dataclasses import replace
-from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -12,7 +10,7 @@ from helpers import run
 from testbed import InputError
 from testbed.data import read_log
 from testbed.data.cells import Stored
-from testbed.estimators import IPS, Estimator, PairwiseEstimator, PointwiseEstimator, ShownIPS
+from testbed.estimators import Estimator, PairwiseEstimator, PointwiseEstimator
 from testbed.models import MF, Model
 from testbed.testing import assert_unbiased
 from testbed.worlds import Synthetic
@@ -21,54 +19,31 @@ SMALL = {"users": 30, "items": 12}
 WORLD = Synthetic(**SMALL).build()
 
 
-class Decorated(PointwiseEstimator):
-    @np.errstate(divide="ignore")
+class Shown(PointwiseEstimator):
+    uses_impressions = True
+
     def weights(self, click, cells):
         return click / cells.theta, (cells.seen - click) / cells.theta
 
 
-class Delegating(PointwiseEstimator):
-    def weights(self, click, cells):
-        return ShownIPS().weights(click, cells)
-
-
-class Forgiving(PointwiseEstimator):
-    def weights(self, click, cells):
-        with suppress(Exception):
-            return ShownIPS().weights(click, cells)
-        return click, 1 - click
-
-
-class Unrelated(PointwiseEstimator):
-    def weights(self, click, cells):
-        return IPS().weights(click + SimpleNamespace(imputed=0).imputed, cells)
-
-
 class MeanFirst(PointwiseEstimator):
     uses_propensity = False
+    uses_impressions = True
 
     def weights(self, click, cells):
         return click / cells.mean_theta, (cells.seen - click) / cells.mean_theta
 
 
 class Doubly(PointwiseEstimator):
+    uses_imputation = True
+
     def weights(self, click, cells):
         relevant = cells.imputed + (click - cells.seen * cells.imputed) / cells.theta
         return relevant, 1 - relevant
 
 
-@pytest.mark.parametrize(
-    ("plugin", "twin"),
-    [
-        (Decorated, "shown_ips"),
-        (Delegating, "shown_ips"),
-        (Forgiving, "shown_ips"),
-        (Unrelated, "ips"),
-        (MeanFirst, "shown_only"),
-        (Doubly, "dr"),
-    ],
-)
-def test_an_estimator_that_declares_nothing_equals_its_built_in_twin(plugin, twin):
+@pytest.mark.parametrize(("plugin", "twin"), [(Shown, "shown_ips"), (MeanFirst, "shown_only"), (Doubly, "dr")])
+def test_an_estimator_that_declares_its_needs_equals_its_built_in_twin(plugin, twin):
     def tables(estimator):
         model = {"kind": "mf", "estimator": estimator(), "rounds": 2, "trials": 1}
         sections = {
@@ -84,23 +59,40 @@ def test_an_estimator_that_declares_nothing_equals_its_built_in_twin(plugin, twi
     assert (ours, our_marks) == (pytest.approx(theirs), their_marks)
 
 
-def test_needs_are_also_found_outside_a_run():
-    assert_unbiased(Decorated, examples=10)
+@pytest.mark.parametrize(
+    ("field", "flag"),
+    [("seen", "uses_impressions"), ("mean_theta", "uses_impressions"), ("imputed", "uses_imputation")],
+)
+def test_an_estimator_that_reads_what_it_did_not_declare_is_told_the_flag(field, flag):
+    class Undeclared(PointwiseEstimator):
+        def weights(self, click, cells):
+            return click, getattr(cells, field) - click
+
+    with pytest.warns(UserWarning, match=f"{flag} = True"):
+        assert "audit" not in run({"world": SMALL, "audit": {"estimators": Undeclared(), "replications": 5}})
+    with pytest.raises(InputError, match=f"{flag} = True"):
+        MF(estimator=Undeclared()).fit(WORLD.observe(with_impressions=True))
+    with pytest.raises(InputError, match=f"{flag} = True"):
+        assert_unbiased(Undeclared)
+
+
+def test_declared_needs_are_met_or_refused_outside_a_run():
     options, observed = {"rounds": 2, "trials": 1}, WORLD.observe(with_impressions=True)
     fits = (MF(estimator=estimator, **options).fit(observed).scores() for estimator in (Doubly(), "dr"))
     assert np.array_equal(*fits)
-    assert MF(estimator=Unrelated(), **options).fit(WORLD.observe()).scores().shape == WORLD.shape
     with pytest.raises(InputError, match="needs impressions"):
-        MF(estimator=Decorated(), **options).fit(WORLD.observe())
+        MF(estimator=Shown(), **options).fit(WORLD.observe())
 
 
-def test_a_pairwise_estimator_that_uses_impressions_is_told_that_it_cannot():
+def test_a_pairwise_estimator_that_declares_impressions_is_told_that_it_cannot():
     class Pairs(PairwiseEstimator):
+        uses_impressions = True
+
         def weights(self, click, cells):
             return click, cells.seen - click
 
-    with pytest.warns(UserWarning, match="Write a pointwise one"):
-        run({"world": SMALL, "audit": {"estimators": [Pairs()], "replications": 5}})
+    with pytest.raises(ValueError, match="Write a pointwise one"):
+        Pairs()
 
 
 class Guess(Model):
@@ -122,19 +114,14 @@ def test_any_model_may_ask_for_an_imputation():
         run({"benchmark": {"models": {"kind": "relmf", "imputation": "click_rate"}}})
 
 
-def test_a_model_keeps_its_own_meaning_for_imputation_and_gets_nothing_that_it_did_not_ask_for():
-    class Filling(Model):
-        imputation: str = "median"
-
-        def imputed_from(self):
-            return 1
-
+def test_a_model_gets_nothing_that_it_did_not_ask_for():
+    class Asking(Model):
         def learn(self, observed, seed):
-            assert (observed.gamma, observed.impressions, observed.imputed) == (None, None, None)
-            return np.full(observed.shape[1], len(self.imputation) + self.imputed_from())
+            given = observed.gamma, observed.impressions, observed.imputed
+            return np.full(observed.shape[1], sum(each is not None for each in given))
 
     observed = replace(WORLD.observe(with_impressions=True), gamma=Stored(WORLD.gamma()))
-    assert Filling(imputation="mean").fit(observed).scores()[0, 0] == 5
+    assert not Asking().fit(observed).scores().any()
 
 
 @pytest.mark.parametrize("propensity", ["true", "popularity", "user_item"])

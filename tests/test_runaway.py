@@ -1,6 +1,6 @@
 """Tuned fits do not follow negative weights to absurd scores, and a fit that does is never passed on."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import count
 
 import numpy as np
@@ -12,9 +12,12 @@ from testbed.core.errors import FitError
 from testbed.core.seeds import Seed
 from testbed.data.cells import Stored
 from testbed.estimators import DR
-from testbed.models import MF, UBPR, ClippedRelMF, JointMF, Model, NaiveMF, RelMF, tuning
+from testbed.models import MF, UBPR, ClippedRelMF, JointMF, Model, NaiveMF, RelMF
+from testbed.models.factor_model import FactorModel
 from testbed.models.fitted import Learned
 from testbed.models.folds import Fold
+from testbed.models.selection import Selection
+from testbed.models.tuning import tune
 from testbed.studies.feedback.refitting import Refitter
 from testbed.worlds import Synthetic, World
 
@@ -63,48 +66,47 @@ def test_only_a_score_that_a_negative_weight_pulls_past_the_limit_has_run_away(m
     assert model.has_run_away(scores, observed, Fold.everything((1, 100), Seed(0))) == expected
 
 
-@dataclass
-class Climbing:
-    """Its score is round × speed / value, and has run away above 10."""
+class Climbing(FactorModel):
+    """Its score is round × speed / l2, and has run away above 10."""
 
-    speed: float
-    rounds: int = 8
+    uses_propensity = False
+    speed: float = 1
 
-    def searched_option(self, observed, fold):
-        return tuning.SearchedOption(start=1, trials=1)
+    def noise_level(self, observed, fold):
+        return 1
 
-    def train(self, observed, fold, value, seed):
-        return (number * self.speed / value for number in count(1))
+    def train(self, observed, fold, l2, seed):
+        return (Stored(np.full((1, observed.shape[1]), number * self.speed / l2)) for number in count(1))
 
     def has_run_away(self, scores, observed, fold):
-        return scores > 10
+        return scores.matrix.max() > 10
+
+
+PREFERS_HIGH_SCORES = Selection(EVERYTHING, lambda scores: -scores.matrix.max())
 
 
 @pytest.mark.parametrize(
-    ("speed", "may_change", "value", "rounds", "ran_away"),
+    ("speed", "fixed", "l2", "rounds", "ran_away"),
     [
-        (1, (True, True), 1, 8, False),
-        (3, (True, True), 4, 8, False),
-        (3, (False, True), 1, 3, False),
-        (3, (False, False), 1, 8, True),
-        (1000, (True, True), 1, 8, True),
+        (1, {}, 1, 8, False),
+        (3, {}, 4, 8, False),
+        (3, {"l2": 1}, 1, 3, False),
+        (3, {"tune": False}, 1, 8, True),
+        (1000, {}, 1, 8, True),
     ],
 )
 def test_a_runaway_gets_a_stronger_penalty_or_fewer_rounds_but_keeps_what_the_user_fixed(
-    speed, may_change, value, rounds, ran_away
+    speed, fixed, l2, rounds, ran_away
 ):
-    trial = tuning.Trial(Climbing(speed), 1, 8).fitted_to(OBSERVED, EVERYTHING, Seed(0))
-    found = trial.held_back(OBSERVED, EVERYTHING, Seed(0), tuning.OpenChoices(*may_change))
-    assert (found.value, found.rounds, found.ran_away) == (value, rounds, ran_away)
-    assert found.scores == rounds * speed / value
+    found = tune(Climbing(speed=speed, rounds=8, trials=1, **fixed), OBSERVED, Seed(0), PREFERS_HIGH_SCORES)
+    assert (found.chosen, found.diverged) == ({"l2": l2, "rounds": rounds}, ran_away)
+    assert found.values.matrix.max() == rounds * speed / l2
 
 
-@pytest.mark.parametrize("speeds", [(1, 3), (3, 1)])
-def test_a_setting_that_ran_away_loses_though_the_judge_prefers_it(speeds):
-    search = tuning.Search(OBSERVED, EVERYTHING, lambda _: np.negative, Seed(0))
-    for speed in speeds:
-        search.in_octaves(Climbing(speed))
-    assert search.best.trainer.speed == 1
+@pytest.mark.parametrize("speeds", [[1.1, 3], [3, 1.1]])
+def test_a_setting_that_ran_away_loses_though_its_loss_is_lower(speeds):
+    model = Climbing(rounds=8, trials=1, tune={"speed": speeds})
+    assert tune(model, OBSERVED, Seed(0), PREFERS_HIGH_SCORES).chosen["speed"] == 1.1
 
 
 @pytest.mark.parametrize("model", [RelMF(), RelMF(refit=False)], ids=["refit", "no refit"])

@@ -12,7 +12,6 @@ from testbed.core.seeds import Seed
 from testbed.estimators import (
     DR,
     SNIPS,
-    Cells,
     Estimator,
     Imputed,
     PointwiseEstimator,
@@ -101,6 +100,7 @@ def test_the_variance_of_dr():
 
 
 class Whole(Estimator):
+    uses_impressions = True
     kind_of: str
 
     def estimate(self, clicks, cells, losses):
@@ -119,21 +119,16 @@ def test_each_draw_is_the_formula_on_that_draw_and_other_rows_are_unchanged(kind
 
 
 class MyDR(PointwiseEstimator):
+    uses_imputation = True
+
     def weights(self, click, cells):
         relevant = cells.imputed + (click - cells.seen * cells.imputed) / cells.theta
         return relevant, 1 - relevant
 
 
-class Delegating(PointwiseEstimator):
-    def weights(self, click, cells):
-        return ShownIPS().weights(click, cells)
-
-
 def test_a_users_estimator_is_written_as_its_two_weights():
     table = audit(World.from_arrays(THETA, GAMMA), [DR(**GUESSED), MyDR(**GUESSED)], R)[0]
     assert table.mc_mean.nunique() == table.exact_variance.nunique() == 1
-    with pytest.raises(ValueError, match="uses_impressions = True"):
-        Delegating().weights(1.0, Cells(THETA))
 
 
 @pytest.mark.parametrize("estimator", [ShownIPS, MyDR])

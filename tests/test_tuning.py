@@ -1,6 +1,5 @@
-"""The search, for any trainer and any model."""
+"""The search, for any model."""
 
-from dataclasses import dataclass
 from itertools import count
 
 import numpy as np
@@ -12,52 +11,53 @@ from testbed.core.costs import Size
 from testbed.core.kinds import as_written
 from testbed.core.seeds import Seed
 from testbed.data.cells import Stored
-from testbed.models import MFDU, WMF, ExpoMF, Model, NaiveMF, RelMF, biases, tuning
+from testbed.models import MFDU, WMF, ExpoMF, Model, NaiveMF, RelMF, biases
+from testbed.models.costs import fitting_cost
+from testbed.models.factor_model import FactorModel
 from testbed.models.folds import Fold
+from testbed.models.selection import Selection
+from testbed.models.tuning import tune
 from testbed.report.overview import findings
 from testbed.worlds import Synthetic
 
 OBSERVED = Synthetic(users=30, items=20).build().observe()
 
 
-@dataclass
-class Drifting:
-    """Its loss is offset + (log₂ value − 2)² + (round − 3)²."""
+class Drifting(FactorModel):
+    """Its scores are l2, the round and the share of cells. Its loss is offset + (log₂ l2 − 2)² + (round − 3)²."""
 
-    offset: float
-    rounds: int = 100
+    uses_propensity = False
+    solver_options = {"offset"}
+    offset: float = 0
 
-    def searched_option(self, observed, fold):
-        return tuning.SearchedOption(start=1, trials=5)
+    def noise_level(self, observed, fold):
+        return 1
 
-    def train(self, observed, fold, value, seed):
-        return (Stored(np.array([[value, number, len(fold.diagonals)]])) for number in count(1))
-
-    def has_run_away(self, scores, observed, fold):
-        return False
+    def train(self, observed, fold, l2, seed):
+        return (Stored(np.array([[l2, number, fold.share]])) for number in count(1))
 
     def held_out_loss(self, observed, fold, seed):
         return lambda scores: self.offset + (np.log2(scores.matrix[0, 0]) - 2) ** 2 + (scores.matrix[0, 1] - 3) ** 2
 
 
-def test_any_trainer_is_searched_stopped_early_and_refitted_on_all_cells():
-    training, validation = Fold.everything(OBSERVED.shape, Seed(0)).split(0.3)
-    search = tuning.Search(OBSERVED, training, lambda own: own.held_out_loss(OBSERVED, validation, 0), Seed(0), True)
-    for trainer in Drifting(2), Drifting(1):
-        search.in_octaves(trainer)
-    best = search.best
-    assert (search.trials, best.trainer.offset, best.value, best.rounds, best.loss) == (10, 1, 4, 3, 1)
-    assert best.scores.matrix.tolist() == [[4, 3, 7]]
-    assert best.fitted_to(OBSERVED, Fold.everything(OBSERVED.shape, Seed(0)), Seed(0)).scores.matrix.tolist() == [
-        [4, 3, 10]
-    ]
+@pytest.mark.parametrize(("refit", "l2", "share"), [(False, 4, 0.7), (True, 4 / 0.7**0.5, 1)])
+def test_a_model_is_searched_stopped_early_and_refitted_on_all_cells(refit, l2, share):
+    learned = tune(Drifting(tune={"offset": [2, 1]}, trials=5, holdout=0.3, refit=refit), OBSERVED, Seed(0))
+    assert (learned.trials, learned.chosen) == (10, pytest.approx({"offset": 1, "l2": l2, "rounds": 3}))
+    assert learned.values.matrix[0] == pytest.approx([l2, 3, share])
+
+
+def test_settings_that_were_chosen_earlier_replace_the_search():
+    chosen = {"offset": 2, "l2": 9, "rounds": 7}
+    learned = tune(Drifting(tune={"offset": [2, 1]}), OBSERVED, Seed(0), chosen=chosen)
+    assert (learned.trials, learned.chosen, learned.values.matrix.tolist()) == (0, chosen, [[9, 7, 1]])
 
 
 def test_a_tuned_number_of_factors_costs_as_its_largest():
     size = Size(1000, 300, 5000, 0, theta_by_cell=False)
-    tuned = RelMF(tune={"factors": [4, 500, 8]}).fitting_cost(size).memory
-    assert tuned == pytest.approx(RelMF(factors=500).fitting_cost(size).memory)
-    assert tuned > RelMF().fitting_cost(size).memory
+    tuned = fitting_cost(RelMF(tune={"factors": [4, 500, 8]}), size).memory
+    assert tuned == pytest.approx(fitting_cost(RelMF(factors=500), size).memory)
+    assert tuned > fitting_cost(RelMF(), size).memory
 
 
 WORLD = Synthetic(users=200, items=60, relevance={"quality": 0, "spread": 3}, exposure={"power": 0}).build()
@@ -111,35 +111,12 @@ def test_a_model_in_rounds_loses_the_common_cells_and_is_stopped_at_its_best_rou
     assert thinned == pytest.approx(0.8 * theta)
 
 
-def test_a_plug_in_keeps_its_own_meaning_for_the_names_of_tuning():
-    class Fields(Model):
-        tune: str = "waltz"
-        trials: int = 0
-        rounds: float = 0.5
-        select: str = "loss"
-        holdout: float = 7
-
-        def learn(self, observed, seed):
-            return np.full(observed.shape[1], len(self.tune) + self.trials + self.rounds + self.holdout)
-
-    class Methods(Model):
-        def tune(self):
-            return 2
-
-        @property
-        def select(self):
-            return 3
-
-        def learn(self, observed, seed):
-            return np.full(observed.shape[1], self.tune() + self.select)
-
-    class OwnTrials(Blurred):
-        trials: int = 1000
-
-    assert Fields(tune="jig", trials=500).fit(OBSERVED).scores()[0, 0] == 510.5
-    assert Methods().fit(OBSERVED).scores()[0, 0] == 5
-    assert Fields().fitting_cost(Size(9, 9, 9, 0, False)) == Methods().fitting_cost(Size(9, 9, 9, 0, False))
-    assert OwnTrials(tune={"shrink": {"low": 1, "high": 20}}).fit(CLICKS).learned.trials == 6
+@pytest.mark.parametrize("name", ["tune", "trials", "holdout", "select", "imputation", "imputed_from"])
+@pytest.mark.parametrize("as_field", [True, False])
+def test_a_plug_in_may_not_take_the_name_of_a_shared_option(name, as_field):
+    body = {"__annotations__": {name: int}} if as_field else {name: lambda self: 1}
+    with pytest.raises(TypeError, match=f"`{name}` is an option that every model has"):
+        type("Own", (Model,), body | {"__module__": __name__})
 
 
 @pytest.mark.parametrize(("part", "name", "default"), [(WMF, "weight", 5), (ExpoMF, "precision", 1)])
@@ -214,9 +191,8 @@ def test_a_narrow_window_beside_a_plateau_is_found(window):
         octave = np.log2(scores.matrix[0, 0])
         return 1000 + (1000 * (octave - window) ** 2 - 50 if octave < window + 0.25 else -0.05 * octave)
 
-    search = tuning.Search(OBSERVED, Fold.everything(OBSERVED.shape, Seed(0)), lambda _: loss, Seed(0))
-    search.in_octaves(Drifting(0))
-    assert search.best.value == pytest.approx(2**window)
+    selection = Selection(Fold.everything(OBSERVED.shape, Seed(0)), loss)
+    assert tune(Drifting(trials=5), OBSERVED, Seed(0), selection).chosen["l2"] == pytest.approx(2**window)
 
 
 @pytest.mark.parametrize("link", ["sigmoid", "identity"])

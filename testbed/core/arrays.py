@@ -31,3 +31,9 @@ def sigmoid(logits: Array) -> Array:
 
 def softplus(logits: Array) -> Array:
     return np.maximum(logits, 0) + np.log1p(np.exp(-np.abs(logits)))
+
+
+def read_only(array: Array) -> Array:
+    view = array.view()
+    view.flags.writeable = False
+    return view

@@ -21,7 +21,6 @@ from pydantic_core import InitErrorDetails, PydanticCustomError
 
 from testbed.core import plugins
 from testbed.core.errors import InputError, suggest
-from testbed.core.lending import lend
 
 MAX_LIST = 100
 
@@ -146,15 +145,9 @@ class Part(Options):
     def is_built_in(self) -> bool:
         return type(self).__module__.startswith("testbed.")
 
-    @classmethod
-    def _redefines(cls, name: str) -> bool:
-        """Whether a plug-in declares this name itself. It then means what the plug-in makes of it."""
-        plugin_classes = [parent for parent in cls.__mro__ if not parent.__module__.startswith("testbed.")]
-        return any(name in inspect.get_annotations(parent) for parent in plugin_classes)
-
     def own_copy(self, value: Value) -> Value:
-        """An argument for this part's methods. Only built-in parts are trusted to leave theirs alone."""
-        return value if self.is_built_in else lend(value)
+        """Copy an argument for a plug-in's method, which may edit it. Built-in parts edit none."""
+        return value if self.is_built_in else plugins.copy_for_plugin(value)
 
     def __hash__(self) -> int:
         """Options are left to equality, since a plug-in's may be lists."""

@@ -9,14 +9,20 @@ import tempfile
 import threading
 import traceback
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, is_dataclass, replace
 from functools import cache
 from pathlib import Path
 from types import FunctionType, ModuleType
 from typing import Any
 
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from testbed.core.arrays import read_only
 from testbed.core.errors import InputError, suggest
 
+MAX_COPIED_CELLS = 2**22
 # Module name -> digest of the source that is in memory.
 _loaded: dict[str, str] = {}
 _importing = threading.Lock()
@@ -24,7 +30,10 @@ _importing = threading.Lock()
 
 @dataclass(frozen=True)
 class Plugin:
-    """A module with the source files it depends on, by path below `root`. It travels with each task that needs it."""
+    """A module with the source files it depends on, by path below `root`. It travels with each task that needs it.
+
+    cloudpickle alone would lose the modules that its functions import when they run. Resuming needs the digest too.
+    """
 
     module: str
     root: Path
@@ -111,6 +120,25 @@ def load(reference: str, folder: Path) -> tuple[object, Plugin | None]:
         defined = [key for key, value in vars(module).items() if isinstance(value, type | FunctionType)]
         raise InputError(f"Module '{name}' has no '{attribute}'. {suggest(attribute, defined)}")
     return getattr(module, attribute), plugin
+
+
+def copy_for_plugin(value: Any) -> Any:
+    """Copy every array in the value. Unlike `deepcopy`, give a read-only view of a large one, to spare the memory.
+
+    Sparse matrices are always copied: `setdiag` and the like replace their arrays, which no flag prevents.
+    """
+    if isinstance(value, np.ndarray):
+        return value.copy() if value.size <= MAX_COPIED_CELLS else read_only(value)
+    if sparse.issparse(value):
+        return value.copy()
+    if isinstance(value, pd.Index):
+        return value.copy(deep=True)
+    if is_dataclass(value) and not isinstance(value, type):
+        names = [part.name for part in fields(value) if part.init]
+        return replace(value, **{name: copy_for_plugin(vars(value)[name]) for name in names})
+    if isinstance(value, tuple) and hasattr(value, "_make"):
+        return value._make(map(copy_for_plugin, value))
+    return value
 
 
 def _local_files(name: str, folder: Path) -> list[Path]:

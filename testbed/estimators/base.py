@@ -1,18 +1,17 @@
 """The forms an estimator can take."""
 
 from abc import abstractmethod
-from dataclasses import dataclass, field, replace
-from functools import cached_property
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 import numpy as np
 from pydantic import model_validator
 
 from testbed.core.arrays import Array, Values
+from testbed.core.errors import InputError
 from testbed.data.observed import ClickNoise
 from testbed.estimators.losses import LocalLosses
-from testbed.estimators.needs import IMPUTATION_OPTIONS, Method, Needs
-from testbed.estimators.undeclared import NotAskedFor
+from testbed.estimators.needs import Method
 
 # Stands in for θ = 0, where no click can happen, so that 0/θ counts as 0 in any estimator.
 NEVER_EXPOSED = 1e-100
@@ -20,13 +19,35 @@ NEVER_EXPOSED = 1e-100
 Weights = tuple[Values, Values]
 
 
-@dataclass(frozen=True)
+class Declared:
+    """A field of `Cells` that is filled in only if the estimator's class sets `flag`. Otherwise it cannot be read."""
+
+    def __init__(self, flag: str) -> None:
+        self.flag = flag
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self.name = name
+
+    def __set__(self, cells: object, value: Any) -> None:
+        vars(cells)[self.name] = value
+
+    def __get__(self, cells: object, owner: type) -> Any:
+        if cells is None:
+            # The dataclass asks for the default.
+            return None
+        if (value := vars(cells)[self.name]) is None:
+            raise InputError(f"`cells.{self.name}` was not given. Set `{self.flag} = True` on the estimator's class.")
+        return value
+
+
+@dataclass(frozen=True, repr=False, eq=False)
 class Cells:
     """What an estimator knows of some cells. `theta` comes from its `propensity` option.
 
     `seen` is the chance that the user looked at the cell in this draw: 0 if it was not shown, and otherwise 1, or less
     further down a ranked list. `imputed` is a guess at γ, from the `imputation` option. All broadcast to the cells'
-    shape, such as users × items. `mean_theta` is over all cells, for an estimator that reads `seen`.
+    shape, such as users × items. `mean_theta` is over all cells. It and `seen` need `uses_impressions = True` on the
+    estimator's class, and `imputed` needs `uses_imputation = True`.
 
     >>> Cells(np.array([[0.5, 1.0]]), revealed_gamma=np.array([[0.2, 0.8]])).gamma.tolist()
     [[0.2, 0.8]]
@@ -35,14 +56,17 @@ class Cells:
     theta: Array
     click_noise: ClickNoise = field(default_factory=ClickNoise)
     revealed_gamma: Array | None = None
-    seen: Any = field(default_factory=NotAskedFor)
-    imputed: Any = field(default_factory=NotAskedFor)
-    mean_theta: float | None = None
+    seen: Declared = Declared("uses_impressions")
+    imputed: Declared = Declared("uses_imputation")
+    mean_theta: Declared = Declared("uses_impressions")
+
+    def with_values(self, **values: Any) -> "Cells":
+        return Cells(**vars(self) | values)
 
     @property
     def gamma(self) -> Array:
         if self.revealed_gamma is None:
-            raise ValueError("γ is privileged. Set `uses_relevance = True` on the estimator; reports then mark it.")
+            raise InputError("γ is privileged. Set `uses_relevance = True` on the estimator; reports then mark it.")
         return self.revealed_gamma
 
 
@@ -56,29 +80,9 @@ class Estimator(Method, family="estimator"):
     0.5
     """
 
-    @classmethod
-    def _may_impute(cls) -> bool:
-        """Whether it may use an imputation. A plug-in need not declare that."""
-        return cls.uses_imputation or not cls.__module__.startswith("testbed.")
-
-    @cached_property
-    def fields_asked_for(self) -> set[str]:
-        """The fields of `Cells` that it was found to use without declaring them."""
-        return set()
-
-    def needs(self) -> Needs:
-        needs = super().needs()
-        names_an_imputation = any(getattr(self, name) and not self._redefines(name) for name in IMPUTATION_OPTIONS)
-        if names_an_imputation or "imputed" in self.fields_asked_for:
-            return self._with_imputation(needs)
-        return replace(needs, impressions=True) if self.fields_asked_for else needs
-
     def cells(self, theta: Array, gamma: Array | None, click_noise: ClickNoise) -> Cells:
         """The caller fills in whatever else `needs` asks for."""
-        seen: Any = NotAskedFor("seen", self.fields_asked_for)
-        imputed = NotAskedFor("imputed", self.fields_asked_for)
-        revealed = gamma if self.uses_relevance else None
-        return Cells(np.maximum(theta, NEVER_EXPOSED), click_noise, revealed, seen, imputed, mean_theta=seen)
+        return Cells(np.maximum(theta, NEVER_EXPOSED), click_noise, gamma if self.uses_relevance else None)
 
     @abstractmethod
     def estimate(self, clicks: Array, cells: Cells, losses: LocalLosses) -> float:
@@ -173,13 +177,9 @@ class PairwiseEstimator(WeightedEstimator):
 
     @model_validator(mode="after")
     def _on_clicks_alone(self) -> Self:
-        self.needs()
-        return self
-
-    def needs(self) -> Needs:
-        if (needs := super().needs()).impressions:
+        if self.needs().impressions:
             raise ValueError("Pairwise estimators get no `cells.seen` or `cells.imputed`. Write a pointwise one.")
-        return needs
+        return self
 
     def estimate(self, clicks: Array, cells: Cells, losses: LocalLosses) -> float:
         """`losses` are log losses, which determine the scores: s = δ⁰ − δ¹.

@@ -28,7 +28,7 @@ def as_imputation(given: Any, context: dict[str, Any] | None = None) -> Part:
         except InputError:
             family = model
     chosen: Any = family.model_validate(given, context=context)
-    if family is model and (chosen.needs().relevance or chosen.needs().prior or not chosen._is_fitted):
+    if family is model and (chosen.needs().relevance or chosen.needs().prior or chosen.kind == "scores"):
         raise ValueError(f"'{chosen.name}' cannot impute. Use a model that is fitted to clicks, or `kind: file`.")
     return chosen
 

@@ -80,8 +80,7 @@ class Method(Part):
     uses_relevance: ClassVar[bool] = False
     uses_impressions: ClassVar[bool] = False
     uses_imputation: ClassVar[bool] = False
-    # Options that came after the first release, whose names a plug-in may already use for something else.
-    _later_options: ClassVar[tuple[str, ...]] = IMPUTATION_OPTIONS
+    _reserved: ClassVar[tuple[str, ...]] = IMPUTATION_OPTIONS
 
     propensity: Propensity = Auto()
     """Where θ comes from."""
@@ -92,20 +91,15 @@ class Method(Part):
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
-        # Pydantic would take a plug-in's method or property of such a name for the option's default.
-        for name in cls._later_options:
-            if hasattr(cls, name) and name not in inspect.get_annotations(cls):
-                cls.__annotations__[name] = ClassVar[Any]
+        own_names = vars(cls).keys() | inspect.get_annotations(cls).keys()
+        if not cls.__module__.startswith("testbed.") and (taken := own_names & set(cls._reserved)):
+            raise TypeError(f"`{min(taken)}` is an option that every {cls.family} has. Give yours another name.")
 
     @classmethod
     def options(cls) -> dict[str, Any]:
         hidden = [] if cls.uses_propensity else ["propensity"]
-        hidden += [name for name in IMPUTATION_OPTIONS if not (cls._may_impute() or cls._redefines(name))]
+        hidden += [] if cls.uses_imputation else IMPUTATION_OPTIONS
         return {name: field for name, field in super().options().items() if name not in hidden}
-
-    @classmethod
-    def _may_impute(cls) -> bool:
-        return cls.uses_imputation
 
     @model_validator(mode="after")
     def _only_a_model_is_fitted(self) -> Self:
@@ -115,8 +109,7 @@ class Method(Part):
 
     def needs(self) -> Needs:
         needs = Needs(self.propensity if self.uses_propensity else None, self.uses_relevance, self.uses_impressions)
-        return self._with_imputation(needs) if self.uses_imputation else needs
-
-    def _with_imputation(self, needs: Needs) -> Needs:
+        if not self.uses_imputation:
+            return needs
         imputer = self.imputation or as_imputation("click_rate")
         return replace(needs, impressions=True, imputer=imputer, imputed_from=self.imputed_from)

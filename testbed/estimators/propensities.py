@@ -11,7 +11,6 @@ from pydantic import Field
 from scipy import sparse
 
 from testbed.core.arrays import Array, indices, row_blocks
-from testbed.core.costs import Size
 from testbed.core.errors import InputError
 from testbed.core.kinds import Part, Positive, PositiveProbability, Power, Probability
 from testbed.core.seeds import Seed
@@ -37,10 +36,6 @@ class Propensity(Part, family="propensity"):
     def _reads_clicks(self, observed: Observed) -> bool:
         return not isinstance(self, KnownPropensity) or observed.theta is None
 
-    def memory_needed(self, size: Size, copies: int) -> float:
-        """Count the bytes for a model that keeps this many copies of a θ that differs from cell to cell."""
-        return 0
-
 
 class KnownPropensity(Propensity):
     """A function of the true θ, and so independent of the clicks."""
@@ -54,9 +49,6 @@ class KnownPropensity(Propensity):
         if observed.theta is None:
             raise InputError("The true propensities are not known for this data. Use `propensity: popularity`.")
         return observed.theta
-
-    def memory_needed(self, size: Size, copies: int) -> float:
-        return 8 * size.cells * copies if size.theta_by_cell else 0
 
 
 class Auto(KnownPropensity, kind="auto"):
@@ -98,10 +90,6 @@ class Distorted(KnownPropensity, kind="distorted"):
         for rows in row_blocks(*observed.shape):
             distorted[rows] = self.distort(truth.grid(indices(rows), items), rows, seed)
         return Stored(distorted)
-
-    def memory_needed(self, size: Size, copies: int) -> float:
-        distorted = 8 * size.cells if self.noise or size.theta_by_cell else 0
-        return super().memory_needed(size, copies) + distorted
 
 
 class EstimatedPropensity(Propensity):

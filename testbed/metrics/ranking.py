@@ -6,9 +6,8 @@ from typing import Literal
 
 import numpy as np
 
-from testbed.core.arrays import Array
+from testbed.core.arrays import Array, read_only
 from testbed.core.compiling import compiled
-from testbed.core.lending import read_only
 from testbed.metrics.names import Metric
 
 Convention = Literal["standard", "saito2020"]

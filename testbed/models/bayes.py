@@ -10,7 +10,6 @@ from pydantic import Field
 from scipy.special import logit
 
 from testbed.core.arrays import Array, indices, row_blocks, sigmoid
-from testbed.core.costs import Size
 from testbed.core.seeds import Seed
 from testbed.data.cells import Stored
 from testbed.data.observed import Observed
@@ -59,12 +58,6 @@ class BayesMF(Model, kind="bayes_mf"):
         start = random_state(observed.shape, np.full(self.factors + 2, STARTING_SCALE), 0, generator)
         _match_item_clicks(start, posterior)
         return mean_and_variance(relevance_draws(posterior, start, self.steps, self.steps // 3, generator))[0]
-
-    def _fitting_memory(self, size: Size) -> float:
-        return super()._fitting_memory(size) + 40 * size.cells + 60 * self.factors * (size.users + size.items)
-
-    def _passes_over_cells(self) -> int:
-        return self.steps
 
 
 def relevance_draws(

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from testbed.core.arrays import Array
-from testbed.core.costs import Size
 from testbed.core.seeds import Seed
 from testbed.data.cells import Stored
 from testbed.data.observed import Observed
@@ -48,9 +47,6 @@ class Ceiling(Model, kind="ceiling"):
     def needs(self) -> Needs:
         return replace(super().needs(), impressions=self.impressions, prior=True)
 
-    def estimates_relevance(self, gain: str) -> bool:
-        return gain == "fresh"
-
     def learn(self, observed: Observed, seed: Seed) -> Learned:
         prior: Prior = observed.prior
         users, items = map(np.arange, observed.shape)
@@ -77,12 +73,6 @@ class Ceiling(Model, kind="ceiling"):
         # Two chains in equilibrium share their squared distance in inverse proportion to their lengths.
         error = disagreement * checking_steps / (checking_steps + self.steps - burn_in)
         return Learned(Stored(mean), chosen={"sampling_error": error}, converged=error <= TOLERATED_ERROR)
-
-    def _fitting_memory(self, size: Size) -> float:
-        return super()._fitting_memory(size) + 80 * size.cells + 8 * size.resident
-
-    def _passes_over_cells(self) -> int:
-        return self.steps * 3 // 2
 
 
 def _realised(gamma: Array, theta: Array, clicks: Array) -> Array:

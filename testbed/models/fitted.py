@@ -25,7 +25,7 @@ STORAGE: dict[str, type[CellValues]] = {"factored": Factored, "stored": Stored, 
 class Learned:
     """What fitting found. With `logits`, σ(score) is the chance of relevance; with `probabilities`, the score.
 
-    `approximate` scores estimate it too, but may stray beyond 0 and 1. Only studies set that, and it is not saved.
+    `approximate` scores estimate it too, but may stray beyond 0 and 1. That mark is not saved.
     """
 
     values: CellValues

@@ -1,6 +1,6 @@
 """Cells for training and for validation.
 
-Users and items are each dealt at random into ten groups, and a cell lies on diagonal (user's group − item's group)
+Users and items are each put at random into ten groups, and a cell lies on diagonal (user's group − item's group)
 mod 10. Holding out diagonals ignores the clicks, so a held-out IPS loss is unbiased. And all users of a group keep
 the same items, so sparse solvers still share one Gram matrix per group.
 """
@@ -31,6 +31,10 @@ class Fold:
         generator = seed.generator("groups")
         rows, columns = (((generator.permutation(size) + generator.integers(GROUPS)) % GROUPS) for size in shape)
         return cls(rows.astype(np.int8), columns.astype(np.int8))
+
+    @property
+    def share(self) -> float:
+        return len(self.diagonals) / GROUPS
 
     def only(self, diagonals: tuple[int, ...]) -> "Fold":
         return replace(self, diagonals=diagonals)

@@ -1,7 +1,7 @@
 """Fit the model that imputes relevance."""
 
 from dataclasses import dataclass, replace
-from typing import Any, TypeGuard, TypeVar
+from typing import TypeGuard, TypeVar
 
 import numpy as np
 
@@ -11,14 +11,13 @@ from testbed.core.seeds import Seed
 from testbed.data.cells import CellValues, Factored, Mapped, Stored
 from testbed.data.observed import Observed
 from testbed.estimators.needs import Method, Needs
+from testbed.models.base import Model
 from testbed.models.folds import GROUPS, Fold
 from testbed.worlds.predictions import Prediction
 from testbed.worlds.recipes import Recipe
 from testbed.worlds.world import World
 
 AnyMethod = TypeVar("AnyMethod", bound=Method)
-# A `Model`, whose own `fit` calls this module.
-Imputer = Any
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,7 +35,7 @@ class ByHalf(CellValues):
         return np.where(inside, self.inside.pairs(users, items), self.outside.pairs(users, items))
 
 
-def on_another_draw(model: Imputer, world: World) -> CellValues:
+def on_another_draw(model: Model, world: World) -> CellValues:
     """Fit the model to one draw for the whole run, which no replication shares."""
     seed = world.seed.child("imputation")
     needs = model.needs()
@@ -44,7 +43,7 @@ def on_another_draw(model: Imputer, world: World) -> CellValues:
     return _fitted(model, replace(observed, random_sample=world.random_sample(needs.random_share, seed)), seed)
 
 
-def on_this_draw(model: Imputer, observed: Observed, seed: Seed, cross_fit: bool) -> CellValues:
+def on_this_draw(model: Model, observed: Observed, seed: Seed, cross_fit: bool) -> CellValues:
     """Cross-fitting imputes each half of the cells from the other half."""
     seed = seed.child("imputation")
     users = observed.shape[0]
@@ -61,9 +60,9 @@ def on_this_draw(model: Imputer, observed: Observed, seed: Seed, cross_fit: bool
     return Factored(np.eye(GROUPS, dtype=np.float32)[first.row_group], np.ascontiguousarray(table.T, np.float32))
 
 
-def _fitted(model: Imputer, observed: Observed, seed: Seed) -> CellValues:
+def _fitted(model: Model, observed: Observed, seed: Seed) -> CellValues:
     learned = model.fit(replace(observed, previous=None), seed).learned
-    if not (learned.gives_probabilities or model.scores_approximate_relevance):
+    if not (learned.gives_probabilities or learned.approximate):
         raise FitError(f"The scores of '{model.name}' are no estimate of relevance. Choose another `imputation`.")
     if _is_by_item(learned.values):
         return Stored(learned.to_probabilities(learned.values.matrix))

@@ -95,12 +95,6 @@ class JointMF(FactorModel, kind="joint_mf"):
             exposure.improve(model.item_factors[:, : self.factors], seen, cells, l2)
             objective = ips()
 
-    def _factor_copies(self) -> int:
-        return 10 * self.parts
-
-    def _passes_over_cells(self) -> int:
-        return self.parts * super()._passes_over_cells()
-
 
 class ItemExposure:
     """θ = (w·a + (1 − w)·popularity)^e, where w, a and e are each logistic in the item's factors."""

@@ -72,8 +72,6 @@ class LikelihoodMF(PointwiseMF, kind="likelihood_mf"):
     (12, 10)
     """
 
-    _theta_copies = 2
-
     impressions: bool = False
     """Use what was shown, so that P(click) = a·σ(score) and no θ is needed. On a log of impressions it always does."""
 

@@ -8,7 +8,6 @@ from pydantic import Field
 from scipy import linalg, sparse
 
 from testbed.core.arrays import Array, indices, row_blocks
-from testbed.core.costs import Size
 from testbed.core.kinds import NonNegative, Positive
 from testbed.core.seeds import Seed
 from testbed.data.observed import Observed, item_clicks
@@ -39,9 +38,6 @@ class EASE(Model, kind="ease"):
         np.fill_diagonal(weights, 0)
         weights = np.ascontiguousarray(weights)
         return lambda users: observed.clicks[users] @ weights
-
-    def _fitting_memory(self, size: Size) -> float:
-        return super()._fitting_memory(size) + 32 * size.items**2
 
 
 class ItemKNN(Model, kind="item_knn"):
@@ -76,6 +72,3 @@ class ItemKNN(Model, kind="item_knn"):
             parts.append(sparse.csr_array(np.where(similarity >= least, similarity, 0)))
         weights = sparse.vstack(parts).T.tocsr()
         return lambda users: (clicks[users] @ weights).toarray()
-
-    def _fitting_memory(self, size: Size) -> float:
-        return super()._fitting_memory(size) + 40 * size.items * min(self.neighbours, size.items)

@@ -1,7 +1,7 @@
 """Matrix factorisation on pairs: a clicked item against another of the same user."""
 
 from abc import abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Annotated, NamedTuple
 
@@ -10,7 +10,6 @@ from pydantic import Field
 
 from testbed.core.arrays import Array, sigmoid, softplus
 from testbed.core.compiling import compiled
-from testbed.core.costs import Size
 from testbed.core.kinds import NonNegative
 from testbed.core.seeds import Seed
 from testbed.data.cells import CellValues, Factored, Mapped
@@ -23,6 +22,7 @@ from testbed.models.folds import Fold
 from testbed.models.pointwise import LearningRate, RelMF
 from testbed.models.selection import ValidationLoss
 from testbed.models.solvers.adam import Biases, adam_rounds
+from testbed.models.tuning import best_fit
 
 HELD_OUT_SAMPLES = 16
 # An item's bias is one number fitted to all its pairs, so it needs only this share of the factors' penalty.
@@ -110,9 +110,6 @@ class PairwiseMF(FactorModel):
         biases = Biases(item_scores=0.0, item_l2=ITEM_BIAS_SHARE * penalty)
         return adam_rounds(gradient, observed.shape, self.factors, penalty, self.learning_rate, biases, seed, start)
 
-    def _fitting_memory(self, size: Size) -> float:
-        return super()._fitting_memory(size) + 60 * size.clicks * max(self.samples, HELD_OUT_SAMPLES * self.holdout)
-
 
 class BPR(PairwiseMF, kind="bpr"):
     """Bayesian personalised ranking (Rendle et al. 2009).
@@ -164,11 +161,11 @@ class UPL(PairwiseMF, kind="upl"):
     (12, 10)
     """
 
-    def learn(self, observed: Observed, seed: Seed) -> Learned:
+    def in_stages(self, observed: Observed, seed: Seed, tuned_fit: Callable[[Observed], Learned]) -> Learned:
         shared = {name: getattr(self, name) for name in ("factors", "rounds", "trials", "holdout")}
-        # Without a refit the first model never trains on the cells that judge the second.
-        first = RelMF(**shared, refit=False).learn(observed, seed)
-        learned = super().learn(replace(observed, imputed=Mapped(first.values, sigmoid)), seed)
+        # Without a refit the first model never trains on the second's validation cells.
+        first = best_fit(RelMF(**shared, refit=False), observed, seed)
+        learned = tuned_fit(replace(observed, imputed=Mapped(first.values, sigmoid)))
         return replace(learned, trials=learned.trials + first.trials)
 
     def objective(self, observed: Observed, fold: Fold) -> PairObjective:

@@ -178,7 +178,6 @@ class MF(EstimatorMF, kind="mf"):
     """
 
     uses_propensity = False
-    _theta_copies = 2
 
     estimator: PointwiseEstimator = estimators.IPS()
     """The estimator to minimise, with its own `propensity`."""
@@ -232,10 +231,6 @@ class WMF(EstimatorMF, kind="wmf"):
 
     def trained_on(self) -> PointwiseEstimator:
         return estimators.WMF(weight=self.weight)
-
-    def _factor_copies(self) -> int:
-        """Alternating least squares keeps no gradients or moments."""
-        return 5 if self.link == "identity" else super()._factor_copies()
 
 
 class RelMF(EstimatorMF, kind="relmf"):

@@ -64,8 +64,8 @@ class RequestWeights:
         cells = self.estimator.cells(theta, lookup(observed.gamma) if observed.gamma else None, observed.click_noise)
         if not self.estimator.needs().impressions:
             return cells
-        cells = replace(cells, seen=seen, mean_theta=self._mean_seen)
-        return replace(cells, imputed=lookup(observed.imputed)) if observed.imputed else cells
+        cells = cells.with_values(seen=seen, mean_theta=self._mean_seen)
+        return cells.with_values(imputed=lookup(observed.imputed)) if observed.imputed else cells
 
     @cached_property
     def _mean_seen(self) -> float:
@@ -79,10 +79,10 @@ class RequestWeights:
             return "any"
         theta = PROBES[:, None]
         guess = np.linspace(0, 1, 11)
-        cells = replace(self.estimator.cells(theta, None, self.observed.click_noise), seen=0.0)
+        cells = self.estimator.cells(theta, None, self.observed.click_noise).with_values(seen=0.0)
         if self.observed.imputed:
-            cells = replace(cells, imputed=guess)
-        relevant, irrelevant = self.estimator.weights(0.0, replace(cells, mean_theta=self._mean_seen))
+            cells = cells.with_values(imputed=guess)
+        relevant, irrelevant = self.estimator.weights(0.0, cells.with_values(mean_theta=self._mean_seen))
         forms = {"nothing": (0, 0), "irrelevant": (0, 1), "imputed": (guess, 1 - guess)}
         for name, weights in forms.items():
             if np.all(relevant == weights[0]) and np.all(irrelevant == weights[1]):

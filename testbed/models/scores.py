@@ -1,6 +1,5 @@
 """Scores made by any other library."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from typing import Self
 
@@ -13,6 +12,8 @@ from testbed.data.cells import Listed, cell_keys
 from testbed.data.observed import Observed
 from testbed.models.base import Clicks, Model
 from testbed.models.fitted import Fitted, Learned
+from testbed.models.selection import Selection
+from testbed.models.tuning import Settings, tune
 from testbed.readers.files import FileByDraw
 from testbed.readers.formats import LogFormat
 from testbed.readers.scores import read_scores
@@ -31,7 +32,7 @@ class Scores(Model, LogFormat, kind="scores"):
     """
 
     uses_propensity = False
-    _takes_tuning = _is_fitted = False
+    _takes_tuning = False
 
     path: FileByDraw
     """The file of scores, with the data's ids. `{draw}` in it stands for each folder that `testbed export` wrote."""
@@ -54,10 +55,8 @@ class Scores(Model, LogFormat, kind="scores"):
     def is_by_draw(self) -> bool:
         return isinstance(self.path, dict)
 
-    def _for_draw(self, draw_name: Callable[[], str]) -> Self:
-        if not self.is_by_draw:
-            return self
-        if (name := draw_name()) not in self.path:
+    def for_draw(self, name: str) -> Self:
+        if name not in self.path:
             raise InputError(
                 f"'{self.name}' has no scores for {name}. If the scenario's clicks have changed, run `testbed export` "
                 "again. Then write a file for each draw, and check `path`."
@@ -75,7 +74,7 @@ class Scores(Model, LogFormat, kind="scores"):
             raise InputError("`{draw}` in a path works only in a benchmark. Name one file.")
         return super().fit(observed, seed)
 
-    def _ranking(self, observed: Observed, seed: Seed) -> Learned:
+    def completed(self, observed: Observed) -> Learned:
         """The cells that the file omits come last, but no rating may be omitted."""
         scores = self.listed(observed)
         read = {"read": f"{self.path}: {read_scores(self.path, self.log_format()).description}."}
@@ -107,3 +106,10 @@ class Scores(Model, LogFormat, kind="scores"):
             raise InputError(f"{self.path} has ids counted from 0, unlike the data. Give `user,item,score` rows.")
         unlisted = np.full(observed.shape[1], 0.0 if events.is_matrix else np.nan)
         return Listed(keys, np.asarray(events.values)[known][first], unlisted)
+
+
+def scores_to_rank(
+    model: Model, observed: Observed, seed: Seed, selection: Selection | None = None, chosen: Settings | None = None
+) -> Learned:
+    """As `tune`, but a file of scores leaves out no cell."""
+    return model.completed(observed) if isinstance(model, Scores) else tune(model, observed, seed, selection, chosen)

@@ -44,10 +44,10 @@ HeldOutShare = Annotated[float, Field(ge=0.1, le=0.9), AfterValidator(_in_tenths
 
 @dataclass(frozen=True)
 class Selection:
-    """The cells that trials train on, and what judges their scores. With `takes_probabilities` it gets no logits."""
+    """The cells that trials train on, and the loss of their scores. With `takes_probabilities` it gets no logits."""
 
     training: Fold
-    judge: ValidationLoss
+    loss: ValidationLoss
     takes_probabilities: bool = False
 
 
@@ -80,8 +80,8 @@ class HeldOutRule(Rule):
         propensity = self.needs().propensity
         theta = propensity.resolve(propensity.own_copy(observed), Seed(seed.root)) if propensity else None
         training, validation = Fold.everything(observed.shape, seed).split(self.holdout)
-        judge = ranking_loss(replace(observed, theta=theta), validation, self.metric, self.weighting)
-        return Selection(training, judge)
+        loss = ranking_loss(replace(observed, theta=theta), validation, self.metric, self.weighting)
+        return Selection(training, loss)
 
 
 class NaiveRule(HeldOutRule, kind="naive"):
@@ -132,7 +132,7 @@ class RandomSampleRule(Rule, kind="random_sample"):
                 f"The {len(liked):,} random cells that are to choose settings are all alike. Raise `share`."
             )
 
-        def judge(model: CellValues) -> float:
+        def loss(model: CellValues) -> float:
             scores = model.pairs(sample.users, sample.items)
             if not np.isfinite(scores).all():
                 return math.nan
@@ -140,13 +140,13 @@ class RandomSampleRule(Rule, kind="random_sample"):
                 return -float(pooled_auc(np.zeros(len(scores), int), scores, liked, 1)[0])
             return float(cell_errors(self.metric, scores.clip(0, 1), sample.outcomes, are_probabilities=False).mean())
 
-        return Selection(Fold.everything(observed.shape, seed), judge, takes_probabilities=self.metric != "pooled_auc")
+        return Selection(Fold.everything(observed.shape, seed), loss, takes_probabilities=self.metric != "pooled_auc")
 
 
 def ranking_loss(
     observed: Observed, fold: Fold, metric: Metric = HELD_OUT_METRIC, weighting: Weighting = "ips"
 ) -> ValidationLoss:
-    """Judge by minus the metric of held-out clicks, each weighted by 1/θ if the observations have propensities."""
+    """Minus the metric of held-out clicks, each weighted by 1/θ if the observations have propensities."""
     gains = fold.clicks_of(replace(observed, impressions=None))
     clicks = gains.clicks.astype(float)
     if observed.theta is not None:
@@ -155,7 +155,7 @@ def ranking_loss(
     step = 1 + sum(len(rows) * len(columns) for rows, columns in whole) // MOST_RANKED_CELLS
     tiles = [((rows, columns), clicks[rows][:, columns]) for rows, columns in whole[::step]]
 
-    def judge(model: CellValues) -> float:
+    def loss(model: CellValues) -> float:
         def found_and_available(entry: tuple[Rectangle, sparse.csr_array]) -> Array:
             tile, tile_clicks = entry
             scores = model.grid(*tile)
@@ -167,4 +167,4 @@ def ranking_loss(
         found, available = np.hstack([np.zeros((2, 0)), *ordered_map(found_and_available, tiles)])
         return math.nan if np.isnan(found).any() else -average(metric, weighting, found, available)
 
-    return judge
+    return loss

@@ -1,5 +1,6 @@
 """The trivial explanation of a gain from debiasing: that plain MF merely predicts too high."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -31,10 +32,10 @@ class ShiftedMF(EstimatorMF, kind="shifted_mf"):
     def trained_on(self) -> PointwiseEstimator:
         return ShownOnly()
 
-    def learn(self, observed: Observed, seed: Seed) -> Learned:
+    def in_stages(self, observed: Observed, seed: Seed, tuned_fit: Callable[[Observed], Learned]) -> Learned:
         rows = observed.require_impressions()
         plain = replace(observed, theta=None, theta_is_estimated=False, impressions=replace(rows, theta=None))
-        learned = super().learn(plain, seed)
+        learned = tuned_fit(plain)
         factors = learned.values
         assert isinstance(factors, Factored) and rows.theta is not None
         weights = rows.shares / rows.theta

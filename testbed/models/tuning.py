@@ -1,165 +1,153 @@
-"""Tuning and early stopping on held-out cells, with the same budget for anything that is a `Trainer`."""
+"""Choose a model's settings on held-out cells, and fit it. Every model gets the same cells and the same budget."""
 
+import inspect
 import math
-from collections import deque
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field, replace
-from itertools import islice
-from typing import Any, NamedTuple, Protocol
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
 
 from testbed.core.errors import FitError
-from testbed.core.kinds import Options
+from testbed.core.kinds import as_written
 from testbed.core.seeds import Seed
+from testbed.data.cells import Factored, Mapped, Stored
 from testbed.data.observed import Observed
+from testbed.models.base import Model
+from testbed.models.factor_model import FactorModel
+from testbed.models.fitted import Learned, arrays_of
 from testbed.models.folds import Fold
-from testbed.models.sampler import explore
-from testbed.models.selection import ValidationLoss
-from testbed.models.space import Range, Space, grid_of, is_whole, ranges_of, with_settings
+from testbed.models.inputs import model_inputs
+from testbed.models.search import best_octave, explore, next_octave, tied_up_to
+from testbed.models.selection import Selection, ranking_loss
+from testbed.models.space import Range, Space, extremes, grid_of, is_whole, ranges_of, with_settings
+from testbed.models.trials import Trial
 
-PATIENCE = 4
-# In octaves. The penalties that learn factors without overfitting can span less than one.
-STEP = 0.5
-# Losses within this share of the lowest are tied.
-TIE = 3e-4
-# Where the searched option may lie when it is sampled along with ranges. The space keeps it under a name no field has.
+# How far `l2` may lie from its start when it is sampled along with ranges. No field has this name.
+OCTAVE = "octave of l2"
 OCTAVES = Range(low=-2.5, high=1.5)
-OCTAVE = "searched octave"
-MOST_DOUBLINGS = 5
+
+Settings = dict[str, Any]
 
 
-class SearchedOption(NamedTuple):
-    """A positive option, searched for in octaves around `start`. With one trial it stays there."""
+def tune(
+    model: Model, observed: Observed, seed: Seed, selection: Selection | None = None, chosen: Settings | None = None
+) -> Learned:
+    """Give the model what it needs, tune it and fit it. A fit that diverged is returned too, so the caller must check.
 
-    start: float
-    trials: int
-
-
-class OpenChoices(NamedTuple):
-    """Whether the user left the searched option's value, and the number of rounds, for tuning to choose."""
-
-    value: bool = False
-    rounds: bool = False
-
-
-class Trainer(Protocol):
-    """A model with all its options set but the searched one."""
-
-    @property
-    def rounds(self) -> int | None: ...
-
-    def searched_option(self, observed: Observed, fold: Fold) -> SearchedOption: ...
-
-    def value_for_all_cells(self, value: float, training: Fold) -> float:
-        """Return the searched option for the refit, given the `value` that was best on the `training` cells."""
-
-    def train(self, observed: Observed, fold: Fold, value: float, seed: Seed, /) -> Iterator[Any]:
-        """Yield the scores after each round of fitting to the fold's cells, with the searched option at `value`."""
-
-    def has_run_away(self, scores: Any, observed: Observed, fold: Fold) -> bool:
-        """Whether a fit to the fold's cells has diverged, though its scores may be finite."""
+    `selection` replaces the model's own rule for choosing. `chosen`, from an earlier fit, replaces the search.
+    """
+    needs = model.needs()
+    observed = model_inputs(needs, observed, seed, model.name)
+    fit = partial(best_fit, model, seed=seed, selection=selection, chosen=chosen)
+    learned = model.in_stages(observed, seed, fit) if isinstance(model, FactorModel) else fit(observed)
+    if source := needs.imputation_source("cross_fit"):
+        learned = replace(learned, chosen=learned.chosen | {"imputed_from": source})
+    return _checked(learned, model, observed.shape)
 
 
-@dataclass(frozen=True)
-class Trial:
-    """A trainer at one value of its searched option, stopped at its best round."""
+def search_space(model: Model) -> Space:
+    """The search covers `tune`, or else the options that matter for this model and were not given."""
+    return model.tune or {
+        name: values for name, values in model._tuned_by_default.items() if name in model._left_open()
+    }
 
-    trainer: Any
-    value: float
-    rounds: int | None
-    loss: float = math.nan
-    scores: Any = None
-    ran_away: bool = False
 
-    def fitted_to(self, observed: Observed, fold: Fold, seed: Seed) -> "Trial":
-        """Repeat the fit on the fold's cells, and keep its scores."""
-        if not (last := deque(self._each_round(observed, fold, seed), maxlen=1)):
-            raise FitError("`learn` yielded no scores. Yield them after each round.")
-        return replace(self, scores=last[0], ran_away=self.trainer.has_run_away(last[0], observed, fold))
+def is_tuned(model: Model) -> bool:
+    return model.tune is not False and bool(search_space(model) or _trains_in_rounds(model))
 
-    def held_back(self, observed: Observed, fold: Fold, seed: Seed, open_choices: OpenChoices) -> "Trial":
-        """Replace a fit that ran away by the first with a doubled penalty that does not, or else by an earlier round.
 
-        The held-out loss cannot be trusted to prevent this. It lacks a lower bound too, and a refit meets heavy
-        weights that no trial trained on.
-        """
-        if not self.ran_away:
-            return self
-        for doublings in range(1, MOST_DOUBLINGS + 1) if open_choices.value else ():
-            trial = replace(self, value=self.value * 2**doublings).fitted_to(observed, fold, seed)
-            if not trial.ran_away:
-                return trial
-        return self._before_running_away(observed, fold, seed) if open_choices.rounds else self
-
-    def _before_running_away(self, observed: Observed, fold: Fold, seed: Seed) -> "Trial":
-        trial = self
-        for number, scores in enumerate(self._each_round(observed, fold, seed), 1):
-            if self.trainer.has_run_away(scores, observed, fold):
-                break
-            trial = replace(self, rounds=number, scores=scores, ran_away=False)
-        return trial
-
-    def _each_round(self, observed: Observed, fold: Fold, seed: Seed) -> Iterator[Any]:
-        return islice(self.trainer.train(observed, fold, self.value, seed), self.rounds)
+# A fit that diverges may overflow, which its scores then show.
+@np.errstate(over="ignore", invalid="ignore")
+def best_fit(
+    model: Model, observed: Observed, seed: Seed, selection: Selection | None = None, chosen: Settings | None = None
+) -> Learned:
+    """As `tune`, on observations that already have what the model needs."""
+    everything = Fold.everything(observed.shape, seed)
+    if not is_tuned(model):
+        return _reported(_first_trial(model, observed, everything, seed).fitted(), {}, 0)
+    space = search_space(model)
+    if chosen is None:
+        # A search must start cold, since the last fit saw the cells that it holds out.
+        search = Search(model, replace(observed, previous=None), seed, selection)
+        best = search.run()
+        trials = search.trials
+    else:
+        best = _as_chosen(with_settings(model, {name: chosen[name] for name in space}), observed, seed, chosen)
+        trials = 0
+    best = best.held_back(may_raise_l2=_searches_l2(model))
+    settings = {name: as_written(getattr(best.model, name)) for name in space}
+    if _trains_in_rounds(model) and not isinstance(model, FactorModel):
+        settings["best_round"] = best.rounds
+    return _reported(best, settings, trials)
 
 
 @dataclass
 class Search:
-    """Fits trainers to the `training` cells, counts the fits and remembers the best. One that overflows loses ∞."""
+    """Fits candidates to the training cells, counts the fits and keeps the best."""
 
+    model: Model
     observed: Observed
-    training: Fold
-    judge_of: Callable[[Any], ValidationLoss]
     seed: Seed
-    keep_scores: bool = False
-    trials: int = field(default=0, init=False)
-    best: Trial | None = field(default=None, init=False)
+    selection: Selection | None
+    trials: int = 0
+    best: Trial | None = None
 
-    def over(self, model: Options, space: Space, trials: int, trainer_of: Callable[[Any], Trainer]) -> None:
-        """Every combination of the listed values gets `trials` fits for the ranges and the searched option."""
-        for point in grid_of(space):
-            if ranges := ranges_of(space):
-                self._in_ranges(model, point, ranges, trials, trainer_of)
+    def __post_init__(self) -> None:
+        self.space = search_space(self.model)
+        self.everything = Fold.everything(self.observed.shape, self.seed)
+        training, self.validation = self.everything.split(self.model.holdout)
+        self.training = self.selection.training if self.selection else training
+        self.refits = self.model.refit if isinstance(self.model, FactorModel) else True
+
+    def run(self) -> Trial:
+        """Every combination of the listed values gets `trials` fits for the ranges and for `l2`."""
+        for point in grid_of(self.space):
+            if ranges := ranges_of(self.space):
+                self._in_ranges(point, ranges)
             else:
-                self.in_octaves(trainer_of(with_settings(model, point)))
+                self._in_octaves(with_settings(self.model, point))
+        if (best := self.best) is None:
+            raise FitError(_why_no_trial_was_finite(self.model))
+        if not self.refits:
+            return best
+        if isinstance(best.model, FactorModel) and best.model.l2 and _searches_l2(self.model):
+            # The penalty must hold back the gradient's noise, which grows with the root of the number of cells.
+            best = best.with_l2(best.model.l2 * (1 / self.training.share) ** 0.5)
+        return replace(best, fold=self.everything).fitted()
 
-    def in_octaves(self, trainer: Trainer) -> None:
-        option = trainer.searched_option(self.observed, self.training)
-        judge = self.judge_of(trainer)
+    def _in_octaves(self, candidate: Model) -> None:
+        start = _first_trial(candidate, self.observed, self.training, self.seed)
+        loss_of = self._loss_for(candidate)
         losses = dict[float, float]()
         trials = dict[float, Trial]()
-        for _ in range(option.trials):
-            octave = _next_octave(losses)
-            trials[octave] = self._attempt(trainer, option.start * 2**octave, judge)
+        for _ in range(self.model.trials if _searches_l2(self.model) else 1):
+            octave = next_octave(losses)
+            trials[octave] = self._attempt(start, octave, loss_of)
             losses[octave] = trials[octave].loss
             # Only the best trials' scores are worth their memory.
-            trials = {kept: trial for kept, trial in trials.items() if trial.loss <= _tied_up_to(losses)}
-        self._offer(trials[_best_octave(losses)])
+            trials = {kept: trial for kept, trial in trials.items() if trial.loss <= tied_up_to(losses)}
+        self._offer(trials[best_octave(losses)])
 
-    def _in_ranges(
-        self,
-        model: Options,
-        point: dict[str, Any],
-        ranges: dict[str, Range],
-        trials: int,
-        trainer_of: Callable[[Any], Trainer],
-    ) -> None:
+    def _in_ranges(self, point: Settings, ranges: dict[str, Range]) -> None:
         def loss_at(sampled: dict[str, float]) -> float:
-            trainer = trainer_of(with_settings(model, point | {name: sampled[name] for name in ranges}))
-            start = trainer.searched_option(self.observed, self.training).start
-            trial = self._attempt(trainer, start * 2 ** sampled.get(OCTAVE, 0), self.judge_of(trainer))
+            candidate = with_settings(self.model, point | {name: sampled[name] for name in ranges})
+            start = _first_trial(candidate, self.observed, self.training, self.seed)
+            trial = self._attempt(start, sampled.get(OCTAVE, 0), self._loss_for(candidate))
             self._offer(trial)
             return trial.loss
 
-        lowest = trainer_of(with_settings(model, point | {name: span.low for name, span in ranges.items()}))
-        searched = {OCTAVE: OCTAVES} if lowest.searched_option(self.observed, self.training).trials > 1 else {}
-        explore(ranges | searched, {name for name in ranges if is_whole(model, name)}, trials, self.seed, loss_at)
+        of_l2 = {OCTAVE: OCTAVES} if _searches_l2(self.model) and self.model.trials > 1 else {}
+        whole = {name for name in ranges if is_whole(self.model, name)}
+        explore(ranges | of_l2, whole, self.model.trials, self.seed, loss_at)
 
-    def _attempt(self, trainer: Trainer, value: float, judge: ValidationLoss) -> Trial:
-        rounds = islice(trainer.train(self.observed, self.training, value, self.seed), trainer.rounds)
-        loss, best_round, scores = _stop_early(rounds, judge)
+    def _attempt(self, trial: Trial, octave: float, loss_of: Callable[[Learned], float]) -> Trial:
+        if isinstance(trial.model, FactorModel) and trial.model.l2:
+            trial = trial.with_l2(trial.model.l2 * 2**octave)
         self.trials += 1
-        ran_away = loss < math.inf and trainer.has_run_away(scores, self.observed, self.training)
-        return Trial(trainer, value, best_round, loss, scores if self.keep_scores else None, ran_away)
+        trial = trial.stopped_early(loss_of)
+        return replace(trial, learned=None) if self.refits else trial
 
     def _offer(self, trial: Trial) -> None:
         """A setting that ran away loses to any that did not, however low its loss."""
@@ -168,49 +156,65 @@ class Search:
         if self.best is None or (trial.ran_away, trial.loss) < (self.best.ran_away, self.best.loss):
             self.best = trial
 
-
-def _stop_early(rounds: Iterator[Any], judge: ValidationLoss) -> tuple[float, int, Any]:
-    best_loss = math.inf
-    best_round = 0
-    best_scores = None
-    last_gain = 0
-    for number, scores in enumerate(rounds, 1):
-        loss = judge(scores)
-        if not math.isfinite(loss):
-            break
-        if loss < best_loss - 1e-5 * abs(loss):
-            last_gain = number
-        if loss < best_loss:
-            best_loss = loss
-            best_round = number
-            best_scores = scores
-        if number - last_gain >= PATIENCE:
-            break
-    return best_loss, best_round, best_scores
+    def _loss_for(self, candidate: Model) -> Callable[[Learned], float]:
+        """A model's own loss can choose only between candidates that share it."""
+        varied = {name for name, values in self.space.items() if len(extremes(values)) > 1}
+        if self.selection:
+            loss = self.selection.loss
+        elif isinstance(candidate, FactorModel) and self.model.select == "loss" and varied <= candidate.solver_options:
+            loss = candidate.held_out_loss(self.observed, self.validation, self.seed)
+        else:
+            loss = ranking_loss(self.observed, self.validation)
+        if self.selection and self.selection.takes_probabilities:
+            return lambda learned: loss(Mapped(learned.values, learned.to_probabilities))
+        return lambda learned: loss(learned.values)
 
 
-def _tied_up_to(losses: dict[float, float]) -> float:
-    lowest = min(losses.values())
-    return lowest + TIE * abs(lowest)
+def _trains_in_rounds(model: Model) -> bool:
+    return isinstance(model, FactorModel) or inspect.isgeneratorfunction(model.learn)
 
 
-def _best_octave(losses: dict[float, float]) -> float:
-    """All penalties that remove the factors tie. The least of them is nearest to those that might do better."""
-    return min(octave for octave, loss in losses.items() if loss <= _tied_up_to(losses))
+def _searches_l2(model: Model) -> bool:
+    return isinstance(model, FactorModel) and model.l2 is None and "l2" not in search_space(model)
 
 
-def _next_octave(losses: dict[float, float]) -> float:
-    """Go down or up in growing steps while that helps, then close in on the best from both sides."""
-    if not losses:
-        return 0.0
-    octaves = sorted(losses)
-    best = _best_octave(losses)
-    if losses[best] == math.inf:
-        return octaves[-1] + 2
-    if best == octaves[0]:
-        return best - max(STEP, -best / 2)
-    if best == octaves[-1]:
-        return best + max(STEP, best)
-    place = octaves.index(best)
-    below, above = octaves[place - 1], octaves[place + 1]
-    return (best + (below if best - below >= above - best else above)) / 2
+def _first_trial(model: Model, observed: Observed, fold: Fold, seed: Seed) -> Trial:
+    if isinstance(model, FactorModel):
+        return Trial(model, observed, fold, seed, model.rounds).with_l2(model.starting_l2(observed, fold))
+    return Trial(model, observed, fold, seed)
+
+
+def _as_chosen(model: Model, observed: Observed, seed: Seed, chosen: Settings) -> Trial:
+    everything = Fold.everything(observed.shape, seed)
+    if isinstance(model, FactorModel):
+        return Trial(model, observed, everything, seed, chosen["rounds"]).with_l2(chosen["l2"]).fitted()
+    return Trial(model, observed, everything, seed, chosen.get("best_round")).fitted()
+
+
+def _reported(trial: Trial, settings: Settings, trials: int) -> Learned:
+    if isinstance(trial.model, FactorModel):
+        settings = settings | {"l2": trial.model.l2, "rounds": trial.rounds}
+    learned: Learned = trial.learned
+    return replace(learned, diverged=trial.ran_away, chosen=learned.chosen | settings, trials=learned.trials + trials)
+
+
+def _why_no_trial_was_finite(model: Model) -> str:
+    if isinstance(model, FactorModel):
+        return "Every candidate diverged. Raise `l2`, or clip the propensities."
+    return f"No setting of '{model.name}' gave finite scores. Check `learn` and the values in `tune`."
+
+
+def _checked(learned: Learned, model: Model, shape: tuple[int, int]) -> Learned:
+    """Refuse scores that nothing could use."""
+    # Listed scores leave the cells that they do not cover as NaN, and blocks are checked as they are scored.
+    arrays = arrays_of(learned.values).values() if isinstance(learned.values, Factored | Stored) else []
+    if not all(np.isfinite(array).all() for array in arrays):
+        raise FitError("The fit diverged: some scores are not finite.")
+    if not model.probabilities or learned.logits:
+        return learned
+    # Scores that come in blocks are too many to check, so a spread of users stands for them.
+    users = np.unique(np.linspace(0, shape[0] - 1, 64).astype(int))
+    scores = learned.values.grid(users, np.arange(shape[1]))
+    if ((scores < 0) | (scores > 1)).any():
+        raise FitError(f"'{model.name}' declares `probabilities`, but has scores outside 0 to 1. Clip them.")
+    return replace(learned, probabilities=True)

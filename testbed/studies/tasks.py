@@ -3,7 +3,6 @@
 import traceback
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Any
 
 import pandas as pd
@@ -11,7 +10,6 @@ import pandas as pd
 from testbed.core.arrays import Array
 from testbed.core.costs import Cost
 from testbed.core.errors import FitError, InputError
-from testbed.estimators.undeclared import until_needs_are_met
 
 Output = dict[str, pd.DataFrame | Array]
 
@@ -47,7 +45,7 @@ class Task:
 
 def attempt(function: Callable[..., Any], *arguments: object) -> Output | Incomplete:
     try:
-        return until_needs_are_met(arguments, partial(function, *arguments))
+        return function(*arguments)
     except (FitError, InputError) as error:
         return Incomplete({}, [Failure(str(error))])
     except (Exception, SystemExit) as error:

@@ -8,9 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from testbed.core.arrays import Array, row_blocks
+from testbed.core.arrays import Array, read_only, row_blocks
 from testbed.core.errors import InputError
-from testbed.core.lending import read_only
 from testbed.core.parallel import ordered_map
 from testbed.core.seeds import Seed, as_seed
 from testbed.data.cells import Stored

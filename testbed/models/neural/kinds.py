@@ -86,9 +86,6 @@ class DRJL(NetworkModel, kind="dr_jl"):
         stakes = np.square(logits if self.loss == "log" else 1 - 2 * self._to_probabilities(logits))
         return stakes / stakes.mean() if stakes.any() else stakes
 
-    def _factor_copies(self) -> int:
-        return 2 * super()._factor_copies()
-
 
 class _VarianceOfDR(PointwiseEstimator):
     """Weights an impression by `scale` × (1 − θ)/θ²."""

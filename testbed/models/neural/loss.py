@@ -15,14 +15,12 @@ from testbed.core.seeds import Seed
 from testbed.data.cells import Stored
 from testbed.data.observed import Observed, click_matrix
 from testbed.estimators.losses import LossName
-from testbed.estimators.undeclared import until_needs_are_met
 from testbed.models.folds import Fold
 from testbed.models.inputs import model_inputs
 from testbed.models.neural.forward import Network, batch_loss
 from testbed.models.neural.kinds import Neural
 from testbed.models.neural.options import OF_USERS
 from testbed.models.neural.sampling import Sampler
-from testbed.models.objective import Objective
 
 
 class SampledLoss:
@@ -48,15 +46,10 @@ class SampledLoss:
         observed = clicks if isinstance(clicks, Observed) else _from_matrix(clicks)
         if theta is not None:
             observed = _with_theta(observed, theta)
-
-        def objective() -> Objective:
-            given = model_inputs(model.needs(), observed, Seed(0), model.estimator.name)
-            return model.objective(given, Fold.everything(observed.shape, Seed(0)))
-
+        given = model_inputs(model.needs(), observed, Seed(0), model.estimator.name)
+        objective = model.objective(given, Fold.everything(observed.shape, Seed(0)))
         self._cells = math.prod(observed.shape)
-        self._sampler = Sampler(
-            until_needs_are_met(model, objective), batch_size, OF_USERS.cells_per_event * batch_size
-        )
+        self._sampler = Sampler(objective, batch_size, OF_USERS.cells_per_event * batch_size)
 
     def __call__(self, network: Network) -> torch.Tensor:
         if not callable(network):

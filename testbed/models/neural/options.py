@@ -5,11 +5,10 @@ from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
 
 from pydantic import Field, PlainValidator, ValidationInfo, model_validator
 
-from testbed.core.costs import Size
 from testbed.core.errors import suggest
 from testbed.core.kinds import as_user_code
 from testbed.core.plugins import UserCode
-from testbed.core.pytorch import TORCH_BYTES, require_torch
+from testbed.core.pytorch import require_torch
 from testbed.data.observed import Observed
 from testbed.models.factor_model import FactorModel
 from testbed.models.folds import Fold
@@ -115,9 +114,3 @@ class NetworkModel(EstimatorMF):
         """LightGCN's mean over its layers shrinks the factors, so the same penalty holds them harder."""
         layers = self.network_options.get("layers", LAYERS) if self.network == "lightgcn" else 0
         return super().noise_level(observed, fold) / (layers + 1)
-
-    def _solver_memory(self, size: Size) -> float:
-        batch = self.batch_size or self.pace.batch_size(size.clicks)
-        of_event = 30 if isinstance(self.network, str) else 5000
-        graph = 80 * size.clicks * (self.network != "mf")
-        return super()._solver_memory(size) + 20 * size.clicks + TORCH_BYTES + of_event * batch + graph

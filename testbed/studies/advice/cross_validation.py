@@ -16,6 +16,7 @@ from testbed.data.impression_log import FOLD_IDS, ImpressionLog
 from testbed.metrics.lists import top_items_by_order
 from testbed.metrics.ranking import discounts
 from testbed.models import Model
+from testbed.models.tuning import Settings, tune
 from testbed.protocols.ranker_value import NO_ITEM, Jackknife, Lists, Tally, tally, value_of
 from testbed.protocols.weighted_rows import WeightedRows
 
@@ -37,8 +38,8 @@ def evaluation_rows(log: ImpressionLog) -> WeightedRows:
     return weighted
 
 
-def cross_validate(weighted: WeightedRows, models: list[Model], seed: Seed) -> list[Jackknife]:
-    """Estimate each model's DCG on held-out folds. The models' settings are already chosen."""
+def cross_validate(weighted: WeightedRows, models: list[Model], chosen: list[Settings], seed: Seed) -> list[Jackknife]:
+    """Estimate each model's DCG on held-out folds, at the settings that were chosen for it."""
     log = weighted.log
     rows = weighted.rows
     folds = seed.generator("folds").permutation(FOLD_IDS).reshape(FOLDS // 2, 2, -1)
@@ -58,8 +59,10 @@ def cross_validate(weighted: WeightedRows, models: list[Model], seed: Seed) -> l
         if log.sample.pool_size and not log.lists_pairs_once:
             shown = training.impressions().pattern(len(log.item_ids))
         found = []
-        for model in models:
-            scores = model.fit(observed, start).learned.values
+        for model, settings in zip(models, chosen, strict=True):
+            learned = tune(model, observed, start, chosen=settings)
+            learned.require_convergence(model.name)
+            scores = learned.values
             top = np.full((len(requests), min(DEPTH, len(catalogue))), NO_ITEM, np.int32)
             if len(users):
                 top[users] = _lists(scores, users, catalogue, shown, log)

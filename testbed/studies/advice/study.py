@@ -11,6 +11,8 @@ from testbed.core.finished import Run, Tables
 from testbed.core.kinds import Distinct, PositiveProbability
 from testbed.estimators import DR
 from testbed.models import MF, ClippedRelMF, LikelihoodMF, Model, NaiveMF, RelMF
+from testbed.models.costs import fitting_cost
+from testbed.models.scores import Scores
 from testbed.protocols.assumptions import FEWEST_USERS, OF_CLICKS, Assumption, Assumptions, Obstacle
 from testbed.protocols.model_inputs import why_unusable
 from testbed.protocols.propensity_checks import Fit
@@ -53,7 +55,7 @@ class Advice(Study):
         if len(self.models) < 2:
             yield ("models",), "List at least two, or remove the key."
         for index, model in enumerate(self.models if "models" in self.model_fields_set else []):
-            if not model._is_fitted:
+            if isinstance(model, Scores):
                 yield ("models", index), "Fixed scores cannot be cross-validated. Remove them."
             elif text := why_unusable(model, source):
                 yield ("models", index), text
@@ -63,7 +65,7 @@ class Advice(Study):
         return self.model_copy(update={"models": [model for model in self.models if not why_unusable(model, source)]})
 
     def tasks(self, source: Source, size: Size) -> Iterator[Task]:
-        costs = [model.fitting_cost(size) for model in self.models]
+        costs = [fitting_cost(model, size) for model in self.models]
         work = FOLDS * (len(costs) + len(self.floors)) * max(cost.work for cost in costs)
         yield Task(advise, (source, self), Cost(max(cost.memory for cost in costs), work), "advice")
 
@@ -100,8 +102,7 @@ def advise(source: Source, advice: Advice) -> Tables:
     else:
         seed = source.stream("advice")
         chosen = [model.fit(observed, seed).chosen for model in models]
-        settled = [model._settled(settings) for model, settings in zip(models, chosen, strict=True)]
-        dcgs = cross_validate(evaluation_rows(log), settled, seed)
+        dcgs = cross_validate(evaluation_rows(log), models, chosen, seed)
     tables = comparison_tables(dcgs, questions, log)
     places = [place for candidates in questions.values() for place in candidates.values()]
     tables["advice"]["chosen"] = [json.dumps(chosen[place]) for place in places]

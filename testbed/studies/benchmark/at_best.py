@@ -12,6 +12,7 @@ from testbed.models import Model
 from testbed.models.fitted import Learned
 from testbed.models.folds import Fold
 from testbed.models.selection import Selection
+from testbed.models.tuning import tune
 from testbed.protocols.draws import draw_seed
 from testbed.protocols.scoring import Scoring, evaluate, item_slices
 from testbed.protocols.source import Source
@@ -34,14 +35,14 @@ def fit_at_best(source: Source, model: Model, scoring: Scoring, replication: int
     slices = item_slices(split, scoring.convention)
     deciding = scoring.model_copy(update={"metrics": [deciding_metric(scoring)]})
 
-    def judge(scores: CellValues) -> float:
+    def loss(scores: CellValues) -> float:
         try:
             return -evaluate(Learned(scores), split, deciding, {"all": slices["all"]})["all"].means().value[0]
         except InputError:
             return math.nan  # Some scores are not finite.
 
-    selection = Selection(Fold.everything(split.observed.shape, seed), judge)
-    learned = model._selected_by(selection)._ranking(split.observed, seed)
+    selection = Selection(Fold.everything(split.observed.shape, seed), loss)
+    learned = tune(model, split.observed, seed, selection)
     return {"runs_at_best": metric_rows(evaluate(learned, split, scoring, slices), learned, split)}
 
 

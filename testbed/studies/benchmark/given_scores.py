@@ -33,7 +33,7 @@ def why_no_scores(model: Model, source: Source, scoring: Scoring) -> str | None:
         split = data_split(source.dataset, source.stream()) if source.data else split_before_clicks(source.shape())
         require_coverage(model, source, scoring, split)
         if model.as_ratings:
-            model._ranking(source.dataset.observed, source.stream())
+            model.completed(source.dataset.observed)
     except InputError as error:
         return str(error)
     return None

@@ -13,7 +13,6 @@ from scipy.special import entr
 
 from testbed.core.arrays import Array, sigmoid, softplus
 from testbed.core.finished import WORLD, Tables
-from testbed.models import Model
 from testbed.models.fitted import Learned
 from testbed.studies.base import Outputs
 from testbed.studies.tasks import Output
@@ -27,9 +26,9 @@ ROUGH_VARIANCE = 0.25
 PARTS = ["bias", "variance", "error"]
 
 
-def sampled_predictions(model: Model, learned: Learned, world: World, with_truth: bool) -> Output:
+def sampled_predictions(learned: Learned, world: World, with_truth: bool) -> Output:
     """Record the model's predictions at one fixed sample of the cells, clicked or not."""
-    if not (learned.gives_probabilities or model.scores_approximate_relevance):
+    if not (learned.gives_probabilities or learned.approximate):
         return {}
     cells = world.seed.generator("error sample").choice(world.cells, min(world.cells, SAMPLE_CELLS), replace=False)
     users, items = np.divmod(np.sort(cells), world.items)

@@ -14,6 +14,7 @@ from testbed.estimators.needs import Needs
 from testbed.estimators.propensities import Auto, KnownPropensity, Propensity
 from testbed.models import Model
 from testbed.models.fitted import Learned
+from testbed.models.scores import scores_to_rank
 from testbed.models.selection import Rule
 from testbed.protocols.draws import draw_seed
 from testbed.protocols.heavy_weights import weight_tails
@@ -37,8 +38,7 @@ def fit(
     seed = draw_seed(source, replication)
     world, split = draw(source, model, scoring, seed, rule, set_aside)
     require_coverage(model, source, scoring, split)
-    chooser = model._selected_by(rule.selection(split.observed, seed)) if rule else model
-    learned = chooser._ranking(split.observed, seed)
+    learned = scores_to_rank(model, split.observed, seed, rule.selection(split.observed, seed) if rule else None)
     slices = item_slices(split, scoring.convention)
     scores = evaluate(learned, split, scoring, slices)
     given = model.needs().met_by(split.observed)
@@ -55,8 +55,9 @@ def fit(
     alike = scores_without_factors(learned, split, scoring)
     runs["without_factors"] = runs.metric.map(alike).where(runs["slice"] == "all").astype(float)
     output: Output = {"benchmark_runs": runs, "fits": pd.DataFrame([facts])}
-    if world and model.estimates_relevance(scoring.gain):
-        output |= sampled_predictions(model, learned, world, with_truth=replication == 0)
+    # The ceiling estimates the gain, which is γ only if that is fresh.
+    if world and (scoring.gain == "fresh" or not given.prior):
+        output |= sampled_predictions(learned, world, with_truth=replication == 0)
     if not world:
         # Real users are a sample, so intervals need each user's value.
         output |= {

@@ -1,22 +1,22 @@
 """The `benchmark` section: its options, checks and tasks."""
 
-import math
 from collections.abc import Iterator
-from functools import partial
 from typing import Annotated, Self
 
 import pandas as pd
 from pydantic import Field
 
-from testbed.core.costs import Cost, Size
+from testbed.core.costs import Size
 from testbed.core.errors import InputError
 from testbed.core.finished import Run, Tables
 from testbed.core.kinds import Distinct
 from testbed.estimators.needs import Needs
 from testbed.estimators.propensities import KnownPropensity
 from testbed.metrics.names import ERRORS, AnyMetric, Metric
-from testbed.models import WMF, ExpoMF, IPSPopularity, Model, NaiveMF, Popularity, Random, RelMF
+from testbed.models import WMF, ExpoMF, IPSPopularity, Model, NaiveMF, Popularity, Random, RelMF, Scores
+from testbed.models.costs import fitting_cost
 from testbed.models.selection import Rule
+from testbed.models.tuning import is_tuned
 from testbed.protocols.collection import JudgedOn
 from testbed.protocols.draws import draw_name, draw_seed
 from testbed.protocols.log_splits import data_split
@@ -131,23 +131,21 @@ class Benchmark(Scoring, Study):
     def tasks(self, source: Source, size: Size) -> Iterator[Task]:
         scoring = Scoring(**{name: getattr(self, name) for name in Scoring.model_fields})
         set_aside = self._set_aside if source.data else 0.0
+        pooled = 0
+        if Metric("pooled_auc") in self.named:
+            pooled = source.dataset.most_candidates if source.data else size.cells
         for model in self.models:
-            cost = model.fitting_cost(size)
-            cost = Cost(cost.memory + self._memory_for_pooling(source), cost.work)
-            rule = self.select if model._is_tuned() else None
+            cost = fitting_cost(model, size, pooled)
+            rule = self.select if is_tuned(model) else None
             for replication in range(self.replications):
                 title = f"model {model.name}, replication {replication}"
                 tags = {"model": model.name, "replication": replication}
-                entrant = model._for_draw(partial(draw_name, source, replication))
+                entrant = model
+                if isinstance(model, Scores) and model.is_by_draw:
+                    entrant = model.for_draw(draw_name(source, replication))
                 yield Task(fit, (source, entrant, scoring, replication, rule, set_aside), cost, title, tags, FAILED)
-                if self.best_by_gamma and model._is_tuned() and not model.needs().relevance:
+                if self.best_by_gamma and is_tuned(model) and not model.needs().relevance:
                     yield Task(fit_at_best, (source, model, scoring, replication), cost, f"{title}, at its best", tags)
-
-    def _memory_for_pooling(self, source: Source) -> float:
-        """Pooled AUC sorts all candidates at once."""
-        if Metric("pooled_auc") not in self.named:
-            return 0
-        return 140 * (source.dataset.most_candidates if source.data else math.prod(source.shape()))
 
     @classmethod
     def summarise(cls, outputs: Outputs) -> Tables:

@@ -78,7 +78,7 @@ class LoopAudit:
     def _weights(self, estimator: PointwiseEstimator, block: Block, seen: Array, mean_theta: float) -> OutcomeWeights:
         cells = self.inputs.cells(estimator, block)
         if estimator.needs().impressions:
-            cells = replace(cells, seen=seen, mean_theta=mean_theta)
+            cells = cells.with_values(seen=seen, mean_theta=mean_theta)
         return OutcomeWeights.of(estimator, cells, block.gamma.shape)
 
 

@@ -7,6 +7,7 @@ from testbed.core.seeds import Seed
 from testbed.data.observed import Observed
 from testbed.models import Model
 from testbed.models.fitted import Learned
+from testbed.models.scores import scores_to_rank
 
 
 class Refitter:
@@ -25,12 +26,12 @@ class Refitter:
         if observed.gamma and self.model.kind == "oracle":
             return Learned(observed.gamma)
         retunes = self.fits % self.retune_every == 0
-        model = self.model if retunes else self.model._settled(self.chosen)
+        chosen = None if retunes else self.chosen
         previous = self.last.values if self.last and self.warm_start else None
-        learned = model._ranking(replace(observed, previous=previous), self.seed)
+        learned = scores_to_rank(self.model, replace(observed, previous=previous), self.seed, chosen=chosen)
         if learned.diverged and self.last:
             # The start or the kept settings may be to blame.
-            learned = self.model._ranking(replace(observed, previous=None), self.seed)
+            learned = scores_to_rank(self.model, replace(observed, previous=None), self.seed)
         # The slates of a diverged fit would spoil every later round, so its loop fails.
         learned.require_convergence(self.model.name)
         # A fit that was held back from running away passes its stronger penalty on.

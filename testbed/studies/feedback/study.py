@@ -9,6 +9,7 @@ from testbed.core.errors import InputError
 from testbed.core.finished import Run, Tables
 from testbed.estimators.propensities import KnownPropensity
 from testbed.models import Model, Scores
+from testbed.models.costs import fitting_cost
 from testbed.models.imputing import why_no_imputation, with_matched_imputation
 from testbed.protocols.model_inputs import why_unusable
 from testbed.protocols.scoring import Scoring
@@ -75,7 +76,7 @@ class Feedback(FeedbackOptions):
             size, clicks=min(size.cells, size.clicks + rows / 2), known_impressions=rows, theta_by_cell=True
         )
         for model in self.models:
-            fit = model.fitting_cost(logged)
+            fit = fitting_cost(model, logged)
             work = self.rounds * (20 * size.cells + fit.work * (0.2 + 1 / self.retune_every))
             cost = Cost(fit.memory + 64 * size.cells + 120 * rows + 20_000 * self.rounds, work)
             for replication in range(self.replications):

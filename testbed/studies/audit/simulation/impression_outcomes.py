@@ -1,6 +1,6 @@
 """With impressions a cell has more outcomes than two: not shown, or shown at some position, with a click or without."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -29,7 +29,7 @@ class ImpressionOutcomes:
         weights = np.zeros((2, *self.probabilities.shape))
         for (seen, click), place in self.places.items():
             possible = self.probabilities[place] > 0
-            for side, weight in zip(weights, weights_if(estimator, click, replace(cells, seen=seen)), strict=True):
+            for side, weight in zip(weights, weights_if(estimator, click, cells.with_values(seen=seen)), strict=True):
                 np.copyto(side[place], weight, where=possible)
         return weights[0], weights[1]
 

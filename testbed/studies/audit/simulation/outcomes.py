@@ -125,8 +125,8 @@ class EstimatorInputs:
         cells = estimator.cells(self.theta(estimator.propensity, block), block.gamma, self.world.click_noise)
         if not estimator.needs().impressions:
             return cells
-        cells = replace(cells, seen=block.theta, mean_theta=self.world.mean_theta)
-        return replace(cells, imputed=self.imputed(estimator, block)) if estimator.needs().imputer else cells
+        cells = cells.with_values(seen=block.theta, mean_theta=self.world.mean_theta)
+        return cells.with_values(imputed=self.imputed(estimator, block)) if estimator.needs().imputer else cells
 
     def imputed(self, estimator: Estimator, block: Block) -> Array:
         if isinstance(imputer := estimator.needs().imputer, Model):

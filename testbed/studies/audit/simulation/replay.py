@@ -87,12 +87,12 @@ class DenseCells:
         cells = estimator.cells(theta, self.gamma, world.click_noise)
         if seen is None:
             return cells
-        cells = replace(cells, seen=seen, mean_theta=world.mean_theta)
+        cells = cells.with_values(seen=seen, mean_theta=world.mean_theta)
         if observed and is_imputed_anew(estimator):
             cross_fit = estimator.imputed_from == "cross_fit"
             values = on_this_draw(needs.imputer, observed, world.seed, cross_fit)
-            return replace(cells, imputed=values.grid(np.arange(world.users), np.arange(world.items)))
-        return replace(cells, imputed=self.imputed[estimator.name]) if estimator.needs().imputer else cells
+            return cells.with_values(imputed=values.grid(np.arange(world.users), np.arange(world.items)))
+        return cells.with_values(imputed=self.imputed[estimator.name]) if estimator.needs().imputer else cells
 
     def _observed(self, clicks: Array, seen: Array | None, sample: RandomSample | None) -> Observed:
         observed = replace(_clicks_alone(clicks), random_sample=sample)

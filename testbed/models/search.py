@@ -1,11 +1,43 @@
-"""Search ranges of several options with Optuna."""
+"""Which values to try next: half octaves for a penalty, and Optuna for ranges of several options."""
 
+import math
 from collections.abc import Callable
 
 from testbed.core.seeds import Seed
 from testbed.models.space import Range
 
+# In octaves. The penalties that learn factors without overfitting can span less than one.
+STEP = 0.5
+# Losses within this share of the lowest are tied.
+TIE = 3e-4
 SPREAD_TRIALS = 10
+
+
+def tied_up_to(losses: dict[float, float]) -> float:
+    lowest = min(losses.values())
+    return lowest + TIE * abs(lowest)
+
+
+def best_octave(losses: dict[float, float]) -> float:
+    """All penalties that remove the factors tie. The least of them is nearest to those that might do better."""
+    return min(octave for octave, loss in losses.items() if loss <= tied_up_to(losses))
+
+
+def next_octave(losses: dict[float, float]) -> float:
+    """Go down or up in growing steps while that helps, then close in on the best from both sides."""
+    if not losses:
+        return 0.0
+    octaves = sorted(losses)
+    best = best_octave(losses)
+    if losses[best] == math.inf:
+        return octaves[-1] + 2
+    if best == octaves[0]:
+        return best - max(STEP, -best / 2)
+    if best == octaves[-1]:
+        return best + max(STEP, best)
+    place = octaves.index(best)
+    below, above = octaves[place - 1], octaves[place + 1]
+    return (best + (below if best - below >= above - best else above)) / 2
 
 
 def explore(
