@@ -9,7 +9,7 @@ from helpers import ROOT, run
 from test_reports import sentences
 
 from testbed.core.finished import Run
-from testbed.core.privileges import Privileges
+from testbed.core.given import Given, alternatives
 from testbed.display.conditions import by_condition, where
 from testbed.estimators import DR
 
@@ -72,13 +72,13 @@ def test_elsewhere_is_said_only_if_every_point_has_an_outcome():
 
 def test_an_imputation_that_is_shifted_is_not_called_the_true_relevance():
     def privileges(**options):
-        return DR(imputation={"kind": "noisy_truth"} | options).needs().privileges
+        return str(DR(imputation={"kind": "noisy_truth"} | options).needs().given.privileges)
 
     both = [privileges(noise=0), privileges(noise=0, shift=1)]
     assert both == ["true θ and true γ", "true θ and distorted γ"]
     assert privileges() == both[1]
-    assert all(Privileges(each).is_reference for each in both)
-    assert Privileges.merged([*both, ""]) == ["true θ and true or distorted γ"]
+    assert all(Given(each).is_reference for each in both)
+    assert alternatives([*both, ""]) == ["true θ and true or distorted γ"]
 
 
 @pytest.mark.parametrize(("scale", "condition"), [(1, "DR propensity scale = 1 or "), (1.4, "")])

@@ -14,6 +14,8 @@ Tables = dict[str, pd.DataFrame]
 Value = TypeVar("Value")
 WORLD = "world_index"
 MANIFEST = "manifest.json"
+# Stored, but not shown to users: other columns have the same in words.
+INTERNAL_COLUMNS = ["point", "given"]
 
 
 @dataclass(frozen=True)

@@ -1,38 +1,41 @@
 """The marks that tables and figures put on a model that knew more than the clicks."""
 
 from collections.abc import Collection
+from functools import reduce
 
-from testbed.core.privileges import DISTORTED_GAMMA, TRUE_GAMMA, Privileges
+from testbed.core.given import Given
+
+OF_YARDSTICKS = {
+    Given.TRUE_GAMMA: "the true γ",
+    Given.DISTORTED_GAMMA: "a distorted γ",
+    Given.PRIOR: "the world's own prior",
+}
 
 
-def marked(title: str, given: Collection[Privileges]) -> str:
+def marked(title: str, given: Collection[Given]) -> str:
     """Add * for θ, ¶ for impressions, § for a random sample, and ** for a model that is only a yardstick."""
-    if any(each.is_reference for each in given):
-        stars = "**"
-    elif any(each.theta for each in given):
-        stars = "*"
-    else:
-        stars = ""
-    pilcrow = "¶" if any(each.impressions for each in given) else ""
-    section = "§" if any(each.random_sample for each in given) else ""
+    everything = _together(given)
+    stars = "**" if everything.is_reference else "*" if everything & Given.THETA else ""
+    pilcrow = "¶" if everything.impressions else ""
+    section = "§" if Given.RANDOM_SAMPLE in everything else ""
     return f"{title} {stars}{pilcrow}{section}".rstrip()
 
 
-def marks_key(given: Collection[Privileges]) -> str:
+def marks_key(given: Collection[Given]) -> str:
     """Explain those marks, in sentences that follow a caption."""
+    everything = _together(given)
     key = ""
-    if any(each.distorted for each in given):
+    if Given.DISTORTED_THETA in everything:
         key += " * Given the true θ, or a distortion of it."
-    elif any(each.theta for each in given):
+    elif Given.TRUE_THETA in everything:
         key += " * Given the true θ."
-    if any(each.impressions for each in given):
+    if everything.impressions:
         key += " ¶ Given the impressions: what was shown and not clicked."
-    if any(each.random_sample for each in given):
+    if Given.RANDOM_SAMPLE in everything:
         key += " § Given the outcomes of a random sample."
-    secrets = {
-        "the true γ": any(TRUE_GAMMA in each for each in given),
-        "a distorted γ": any(DISTORTED_GAMMA in each for each in given),
-        "the world's own prior": any(each.prior for each in given),
-    }
-    told = " or ".join(secret for secret, is_told in secrets.items() if is_told)
+    told = " or ".join(words for flag, words in OF_YARDSTICKS.items() if flag in everything)
     return f"{key} ** Given {told}." if told else key
+
+
+def _together(given: Collection[Given]) -> Given:
+    return reduce(Given.__or__, given, Given.NOTHING)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from testbed.core.privileges import Privileges
+from testbed.core.given import Given, alternatives
 from testbed.display.numbers import count, listing
 
 NAMED = 4
@@ -14,9 +14,9 @@ def some_of(names: list[str]) -> str:
     return listing(names if len(names) <= NAMED else [*names[: NAMED - 1], f"{len(names) - NAMED + 1} others"])
 
 
-def given_in_words(privileges: Iterable[str]) -> str:
+def given_in_words(given: Iterable[Given]) -> str:
     """Turn `true θ` into `the true chance of exposure`."""
-    text = " or the ".join(Privileges.merged(privileges))
+    text = " or the ".join(alternatives(given))
     return f"the {text}".replace("θ", "chance of exposure").replace("γ", "relevance")
 
 

@@ -7,8 +7,8 @@ from typing import Any, ClassVar, Self
 
 from pydantic import model_validator
 
+from testbed.core.given import Given
 from testbed.core.kinds import Part
-from testbed.core.privileges import RANDOM_SAMPLE, TRUE_GAMMA, TRUE_PRIOR, Privileges
 from testbed.data.observed import Observed
 from testbed.estimators.imputations import Imputation, ImputedFrom, as_imputation
 from testbed.estimators.propensities import Auto, Propensity
@@ -63,14 +63,17 @@ class Needs:
         return self
 
     @property
-    def privileges(self) -> str:
-        """The value of the tables' `privileges` column. What its imputation knows, the method knows."""
-        sources = [self.propensity, self.imputer.needs().propensity if isinstance(self.imputer, Method) else None]
-        theta = next((source.privilege for source in sources if source and source.privilege), "")
-        of_imputer = self.imputer.privilege if isinstance(self.imputer, Prediction) else ""
-        gamma = TRUE_GAMMA if self.relevance else of_imputer
-        known = {TRUE_PRIOR: self.prior, RANDOM_SAMPLE: self.random_share}
-        return str(Privileges.of(theta, gamma, *(name for name, is_known in known.items() if is_known)))
+    def given(self) -> Given:
+        """What its imputation knows, the method knows."""
+        given = self.propensity.given if self.propensity else Given.NOTHING
+        if isinstance(self.imputer, Method) and not given:
+            given = self.imputer.needs().given & Given.THETA
+        if self.relevance:
+            given |= Given.TRUE_GAMMA
+        elif isinstance(self.imputer, Prediction):
+            given |= self.imputer.given
+        others = {Given.PRIOR: self.prior, Given.RANDOM_SAMPLE: self.random_share, Given.IMPRESSIONS: self.impressions}
+        return Given(given | sum(flag for flag, is_needed in others.items() if is_needed))
 
 
 class Method(Part):

@@ -12,6 +12,7 @@ from scipy import sparse
 
 from testbed.core.arrays import Array, indices, row_blocks
 from testbed.core.errors import InputError
+from testbed.core.given import Given
 from testbed.core.kinds import Part, Positive, PositiveProbability, Power, Probability
 from testbed.core.seeds import Seed
 from testbed.data.cells import CellValues, Factored, Listed, Mapped, Stored, as_cell_values, cell_keys
@@ -22,7 +23,7 @@ SampleShare = Annotated[float, Field(gt=0, le=0.9)]
 
 
 class Propensity(Part, family="propensity"):
-    privilege: ClassVar[str] = ""
+    given: ClassVar[Given] = Given.NOTHING
 
     @abstractmethod
     def resolve(self, observed: Observed, seed: Seed) -> CellValues:
@@ -40,7 +41,7 @@ class Propensity(Part, family="propensity"):
 class KnownPropensity(Propensity):
     """A function of the true θ, and so independent of the clicks."""
 
-    privilege = "true θ"
+    given = Given.TRUE_THETA
 
     def distort(self, theta: Array, rows: slice, seed: Seed) -> Array:
         return theta
@@ -65,7 +66,7 @@ class Truth(KnownPropensity, kind="true"):
 class Distorted(KnownPropensity, kind="distorted"):
     """θ̂ = min(1, scale × θ^power × exp(noise·z)), with one standard normal z per cell for the whole run."""
 
-    privilege = "distorted θ"
+    given = Given.DISTORTED_THETA
 
     noise: Annotated[float, Field(ge=0, le=10)] = 0.0
     """The standard deviation of the error in log θ."""

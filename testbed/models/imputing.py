@@ -39,7 +39,7 @@ def on_another_draw(model: Model, world: World) -> CellValues:
     """Fit the model to one draw for the whole run, which no replication shares."""
     seed = world.seed.child("imputation")
     needs = model.needs()
-    observed = world.observe(seed, bool(needs.privileges), needs.impressions)
+    observed = world.observe(seed, bool(needs.given.privileges), needs.impressions)
     return _fitted(model, replace(observed, random_sample=world.random_sample(needs.random_share, seed)), seed)
 
 

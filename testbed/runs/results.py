@@ -10,7 +10,8 @@ import numpy as np
 import pandas as pd
 
 from testbed.core.errors import InputError, suggest
-from testbed.core.finished import Run
+from testbed.core.finished import INTERNAL_COLUMNS, Run
+from testbed.core.given import Given
 from testbed.display.blocks import Finding
 from testbed.metrics.names import Metric
 from testbed.metrics.weighted import Reported
@@ -125,7 +126,7 @@ class Results(Mapping[str, pd.DataFrame]):
             raise KeyError(name)
         if name not in self._read:
             table = self._run.large[name].read() if name in self._run.large else self._run.tables[name]
-            self._read[name] = table.drop(columns="point")
+            self._read[name] = table.drop(columns=INTERNAL_COLUMNS, errors="ignore")
         return self._read[name]
 
     def __contains__(self, name: object) -> bool:
@@ -150,6 +151,8 @@ def _plain(value: Any) -> Any:
     """Convert to plain values, so that no class of ours becomes public by being part of a finding."""
     if isinstance(value, Metric | Reported):
         return getattr(value, "name", None) or str(value)
+    if isinstance(value, Given):
+        return str(value)
     if isinstance(value, Enum):
         return value.value if isinstance(value.value, str) else value.name.lower()
     if is_dataclass(value):

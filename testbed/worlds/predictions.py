@@ -9,8 +9,8 @@ from pydantic import Field
 
 from testbed.core.arrays import Array, Values
 from testbed.core.errors import InputError
+from testbed.core.given import Given
 from testbed.core.kinds import Part
-from testbed.core.privileges import DISTORTED_GAMMA, TRUE_GAMMA
 from testbed.core.seeds import Seed
 from testbed.readers.files import File
 from testbed.readers.matrices import in_order_of, read_probabilities, require_shape
@@ -52,9 +52,9 @@ class Prediction(Part, family="prediction"):
         return math.inf
 
     @property
-    def privilege(self) -> str:
+    def given(self) -> Given:
         """What a method that imputes with it is told of γ."""
-        return DISTORTED_GAMMA if self.follows_relevance else ""
+        return Given.DISTORTED_GAMMA if self.follows_relevance else Given.NOTHING
 
     def whole(self, world: World) -> Array:
         return world.stack(lambda block: self.of(world, block))
@@ -71,8 +71,8 @@ class NoisyTruth(Prediction, kind="noisy_truth"):
     """An error in the logit that all cells share."""
 
     @property
-    def privilege(self) -> str:
-        return DISTORTED_GAMMA if self.noise or self.shift else TRUE_GAMMA
+    def given(self) -> Given:
+        return Given.DISTORTED_GAMMA if self.noise or self.shift else Given.TRUE_GAMMA
 
     def values(self, world: World, block: Block, seed: Seed) -> Values:
         # Errors of different sizes are independent, so that two such rankers differ as real ones do.

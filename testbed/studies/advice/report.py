@@ -1,11 +1,10 @@
 """The advice, with its evidence."""
 
 from collections.abc import Iterator
-from typing import Any
 
 from matplotlib.axes import Axes
 
-from testbed.core.privileges import IMPRESSIONS, Privileges
+from testbed.core.given import Given
 from testbed.display import canvas
 from testbed.display.blocks import Chart, Element, Finding, Heading, Panels, Table, Text
 from testbed.display.marks import marked, marks_key
@@ -65,14 +64,14 @@ class AdvicePresenter(Presenter[AdviceResult]):
         }
         body = [
             [
-                marked(self.run.title(row.model), [self._given(row)]),
+                marked(self.run.title(row.model), [Given(row.given)]),
                 with_margin(row.dcg, row.ci_high - row.dcg),
                 against.get(row.model, "–"),
             ]
             for row in rows.itertuples()
         ]
         caption = f"DCG@10 {self._among}, with 95% intervals. It is estimated from {self._rows}."
-        caption += marks_key([self._given(row) for row in rows.itertuples()])
+        caption += marks_key([Given(row.given) for row in rows.itertuples()])
         yield Table("advice", caption, ["Training", "DCG@10", f"Against {self.run.title(baseline)}"], body)
 
     def section(self) -> Iterator[Element]:
@@ -111,10 +110,6 @@ class AdvicePresenter(Presenter[AdviceResult]):
         )
         yield parts_table(self.run, "advice", "models", Model, "advice_models")
 
-    def _given(self, row: Any) -> Privileges:
-        return Privileges.of(IMPRESSIONS if getattr(row, "impressions", False) else "")
-
-    @property
     def _among(self) -> str:
         if self.result.ranks_unshown:
             return "among the items that each user was not shown"
@@ -165,7 +160,7 @@ class AdvicePresenter(Presenter[AdviceResult]):
 
     def _chart(self) -> Chart:
         rows = self.result.scores
-        names = [marked(self.run.title(row.model), [self._given(row)]) for row in rows.itertuples()]
+        names = [marked(self.run.title(row.model), [Given(row.given)]) for row in rows.itertuples()]
 
         def plot(grid: list[Axes]) -> None:
             (axes,) = grid
@@ -179,7 +174,7 @@ class AdvicePresenter(Presenter[AdviceResult]):
 
         caption = (
             f"How well each way to train ranks{self.run.where('advice')}, with 95% intervals. "
-            f"It is estimated from {self._rows}.{marks_key([self._given(row) for row in rows.itertuples()])}"
+            f"It is estimated from {self._rows}.{marks_key([Given(row.given) for row in rows.itertuples()])}"
         )
         panels = Panels(1, 1, canvas.rows_height(names, 0.25))
         return Chart("advice", caption, "Each model's estimated DCG.", panels, plot)

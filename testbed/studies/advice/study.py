@@ -8,6 +8,7 @@ import numpy as np
 
 from testbed.core.costs import Cost, Size
 from testbed.core.finished import Run, Tables
+from testbed.core.given import Given
 from testbed.core.kinds import Distinct, PositiveProbability
 from testbed.estimators import DR
 from testbed.models import MF, ClippedRelMF, LikelihoodMF, Model, NaiveMF, RelMF
@@ -106,7 +107,10 @@ def advise(source: Source, advice: Advice) -> Tables:
     tables = comparison_tables(dcgs, questions, log)
     places = [place for candidates in questions.values() for place in candidates.values()]
     tables["advice"]["chosen"] = [json.dumps(chosen[place]) for place in places]
-    tables["advice"]["impressions"] = [models[place].needs().met_by(observed).impressions for place in places]
+    # A log's propensities are no secret, so only the impressions are marked.
+    given = [models[place].needs().met_by(observed).given & Given.IMPRESSIONS for place in places]
+    tables["advice"]["given"] = list(map(int, given))
+    tables["advice"]["impressions"] = list(map(bool, given))
     tables["advice"]["withheld"] = cause or ""
     tables["advice"]["ranks_unshown"] = log.lists_pairs_once
     clicks = judged_counts(log)[1], log.counts[log.clicks & ~log.is_random].sum()

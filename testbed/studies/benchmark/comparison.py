@@ -9,8 +9,8 @@ import pandas as pd
 from testbed.core.arrays import Array
 from testbed.core.differences import each_against_all
 from testbed.core.finished import WORLD, Tables, with_world
+from testbed.core.given import Given
 from testbed.core.intervals import Interval, interval
-from testbed.core.privileges import Privileges
 from testbed.metrics.weighted import Reported, reported_by_name
 from testbed.models import Scores
 from testbed.protocols.heavy_weights import allowances
@@ -60,7 +60,7 @@ def compare(runs: pd.DataFrame, fits: pd.DataFrame, tails: pd.DataFrame | None, 
             # Real users are a sample; a world's are not, and it has no such arrays.
             by_user = [] if WORLD in fits else list(outputs.each(f"{metric} {part}", point, model=model))
             samples[model] = Sample(values[model].to_numpy(), np.array(by_user) if by_user else None, *unseen)
-        rivals = point_fits.model[[not Privileges(given).is_reference for given in point_fits.privileges]].unique()
+        rivals = point_fits.model[[not Given(given).is_reference for given in point_fits.given]].unique()
         merits = values[list(samples)] * (-1 if each.metric.lower_is_better else 1)
         wins = _win_shares(merits[[model for model in samples if model in rivals]]) if WORLD in fits else {}
         oracle = next((model for model in samples if model in oracles), None)
@@ -153,8 +153,7 @@ def _circumstances(runs: pd.DataFrame, fits: pd.DataFrame) -> dict[str, object]:
         "users": runs.users.mean(),
         "users_left_out": runs.users_left_out.mean(),
         "propensity": next((name for name in fits.propensity if name), ""),
-        "privileges": next((name for name in fits.privileges if name), ""),
+        **Given(int(fits.given.max())).columns(),
         "note": note,
-        "impressions": bool(fits.impressions.any()),
         "without_factors": np.nan if unsound else runs.without_factors.mean(),
     }

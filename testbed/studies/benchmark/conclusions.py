@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from testbed.core.differences import Verdict
-from testbed.core.privileges import Privileges
+from testbed.core.given import Given
 from testbed.metrics.weighted import Reported
 
 
@@ -33,7 +33,7 @@ class Leader:
     slice: str
     model: str
     score: float
-    given: Privileges
+    given: Given
     rivals: dict[str, Gap]
 
     @property
@@ -57,8 +57,8 @@ class Comparison:
     baseline: str
     metric: Reported
     gaps: list[Gap]
-    given: list[Privileges]
-    baseline_given: list[Privileges]
+    given: list[Given]
+    baseline_given: list[Given]
     propensities: list[str]
     propensity_errors: list[float]
 

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from testbed.core.arrays import indices
-from testbed.core.privileges import RANDOM_SAMPLE, Privileges
+from testbed.core.given import Given
 from testbed.core.seeds import Seed
 from testbed.data.observed import Observed
 from testbed.estimators.needs import Needs
@@ -41,22 +41,21 @@ def fit(
     learned = scores_to_rank(model, split.observed, seed, rule.selection(split.observed, seed) if rule else None)
     slices = item_slices(split, scoring.convention)
     scores = evaluate(learned, split, scoring, slices)
-    given = model.needs().met_by(split.observed)
+    needs = model.needs().met_by(split.observed)
     facts = {
         "status": _status(learned),
-        "propensity": _propensity_used(given.propensity, split.observed, real_data=world is None),
-        "privileges": _privileges(given, rule, real_data=world is None),
+        "propensity": _propensity_used(needs.propensity, split.observed, real_data=world is None),
+        **_given(needs, rule, real_data=world is None).columns(),
         "trials": learned.trials,
         "chosen": json.dumps(learned.chosen),
         "propensity_log_rmse": _propensity_error(model, split.observed, world, seed) if world else np.nan,
-        "impressions": given.impressions,
     }
     runs = metric_rows(scores, learned, split)
     alike = scores_without_factors(learned, split, scoring)
     runs["without_factors"] = runs.metric.map(alike).where(runs["slice"] == "all").astype(float)
     output: Output = {"benchmark_runs": runs, "fits": pd.DataFrame([facts])}
     # The ceiling estimates the gain, which is γ only if that is fresh.
-    if world and (scoring.gain == "fresh" or not given.prior):
+    if world and (scoring.gain == "fresh" or not needs.prior):
         output |= sampled_predictions(learned, world, with_truth=replication == 0)
     if not world:
         # Real users are a sample, so intervals need each user's value.
@@ -80,7 +79,7 @@ def draw(
         return None, data_split(source.dataset, seed, set_aside)
     world = source.world()
     of_rule = rule.needs() if rule else Needs()
-    observed = observe_for(model.needs(), world, seed, with_theta=bool(of_rule.privileges))
+    observed = observe_for(model.needs(), world, seed, with_theta=bool(of_rule.given))
     sample = world.random_sample(max(model.needs().random_share, of_rule.random_share), seed)
     observed = replace(observed, random_sample=sample)
     observed = with_privileges(observed, model.needs(), source, world, scoring.gain)
@@ -99,12 +98,11 @@ def metric_rows(scores: dict[str, UserScores], learned: Learned, split: Split) -
     return rows[["metric", "slice", "value", "users", "users_left_out", "note"]]
 
 
-def _privileges(given: Needs, rule: Rule | None, real_data: bool) -> str:
-    """On real data a θ is logged, and no secret."""
-    of_rule = rule.needs() if rule else Needs()
-    sample = RANDOM_SAMPLE if given.random_share or of_rule.random_share else ""
-    secrets = "" if real_data else given.privileges or of_rule.privileges
-    return secrets if sample in secrets else str(Privileges.of(secrets, sample))
+def _given(needs: Needs, rule: Rule | None, real_data: bool) -> Given:
+    """What the rule of selection knew, the model knew. On real data a θ is logged, and no secret."""
+    of_rule = rule.needs().given if rule else Given.NOTHING
+    given = needs.given | (of_rule & ~Given.THETA if needs.given & Given.THETA else of_rule)
+    return given & ~Given.THETA if real_data else given
 
 
 def _status(learned: Learned) -> str:

@@ -12,7 +12,7 @@ import pandas as pd
 
 from testbed.core.differences import Verdict
 from testbed.core.finished import label_of
-from testbed.core.privileges import Privileges
+from testbed.core.given import Given
 from testbed.metrics.names import ERRORS, OF_ORDER, stored_metric
 from testbed.metrics.weighted import Reported, reported_by_name
 from testbed.studies.base import Result
@@ -63,9 +63,9 @@ class BenchmarkResult(Result):
         return dict(self.run.at_focus("protocol").iloc[0]) if "data" in self.scenario else {}
 
     @cached_property
-    def given(self) -> dict[str, set[Privileges]]:
+    def given(self) -> dict[str, set[Given]]:
         by_model = self.fits.groupby("model", sort=False)
-        return {str(label): set(map(Privileges.of_row, fits.itertuples())) for label, fits in by_model}
+        return {str(label): set(map(Given, fits.given)) for label, fits in by_model}
 
     @cached_property
     def named_metrics(self) -> dict[str, Reported]:
@@ -149,7 +149,7 @@ class BenchmarkResult(Result):
             part,
             best.model,
             best.mean,
-            Privileges.of_row(best),
+            Given(best.given),
             {label: gap for label, gap in rivals.items() if gap},
         )
 
@@ -158,22 +158,22 @@ class BenchmarkResult(Result):
         """The room below each ceiling, for metrics that the posterior mean is best at."""
         if self.lead is None or self.lead.metric.measure not in CAPPED:
             return []
-        ceilings = [row for row in self.scores.drop_duplicates("model").itertuples() if Privileges.of_row(row).prior]
-        found = [self._headroom(row.model, Privileges.of_row(row).impressions, self.lead) for row in ceilings]
+        ceilings = [row for row in self.scores.drop_duplicates("model").itertuples() if Given.PRIOR & row.given]
+        found = [self._headroom(row.model, Given(row.given).impressions, self.lead) for row in ceilings]
         return [room for room in found if room]
 
     @property
     def unmatched_ceilings(self) -> list[str]:
         """The ceilings that saw impressions where no contestant did, or the other way round."""
-        given = {row.model: Privileges.of_row(row) for row in self.scores.itertuples()}
+        given = {row.model: Given(row.given) for row in self.scores.itertuples()}
         seen = {each.impressions for each in given.values() if not each.is_reference}
-        return [label for label, each in given.items() if seen and each.prior and each.impressions not in seen]
+        return [label for label, each in given.items() if seen and Given.PRIOR in each and each.impressions not in seen]
 
     def _headroom(self, ceiling: str, impressions: bool, metric: Reported) -> Headroom | None:
         # An imputation that was not fitted to this very draw knows more than the ceiling does.
         imputed_from = self.fits.chosen.map(lambda text: json.loads(text).get("imputed_from"))
         knew_more = set(self.fits.model[imputed_from.isin(["another_draw", "prediction"])])
-        alike = [row.model for row in self.scores.itertuples() if Privileges.of_row(row).impressions == impressions]
+        alike = [row.model for row in self.scores.itertuples() if Given(row.given).impressions == impressions]
         leader = self.leader(metric, "all", among=set(alike) - knew_more)
         if leader is None or (gap := self.gap(ceiling, leader.model, metric, "all")) is None:
             return None
@@ -186,7 +186,7 @@ class BenchmarkResult(Result):
             limit = Limit.DATA
         elif gap.verdict == Verdict.BETTER and least > near:
             # Once it is known what was shown, θ tells nothing more.
-            knew_as_much = impressions or (leader.given.theta and not leader.given.distorted)
+            knew_as_much = impressions or Given.TRUE_THETA in leader.given
             limit = Limit.METHOD if knew_as_much else Limit.METHOD_OR_THETA
         else:
             limit = Limit.UNCLEAR
@@ -352,7 +352,7 @@ class BenchmarkResult(Result):
     def _contestants(self, rows: pd.DataFrame, metric: Reported, part: str) -> pd.DataFrame:
         """Return the rows of the models that did not see γ, the best first."""
         rows = rows[(rows.metric == metric.name) & (rows["slice"] == part)].dropna(subset="mean")
-        rows = rows.loc[[not Privileges(given).is_reference for given in rows.privileges]]
+        rows = rows.loc[[not Given(given).is_reference for given in rows.given]]
         return rows.sort_values("mean", ascending=metric.metric.lower_is_better, kind="stable")
 
     def _comparison(self, model: str, baseline: str, metric: Reported) -> Comparison:
@@ -361,9 +361,9 @@ class BenchmarkResult(Result):
         fits = self.fits[(self.fits.model == model) & (self.fits.status != "failed")]
         lost = fits[fits.point.map(verdicts) == Verdict.WORSE].reindex(columns=["point", "propensity_log_rmse"])
         errors = lost.groupby("point").propensity_log_rmse.mean().dropna()
-        given = list(dict.fromkeys(map(Privileges.of_row, fits.itertuples())))
+        given = list(dict.fromkeys(map(Given, fits.given)))
         propensities = list(fits.propensity.unique())
-        theirs = sorted(self.given[baseline])
+        theirs = sorted(self.given[baseline], key=str)
         return Comparison(model, baseline, metric, gaps, given, theirs, propensities, list(errors))
 
 

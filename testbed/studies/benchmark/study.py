@@ -9,6 +9,7 @@ from pydantic import Field
 from testbed.core.costs import Size
 from testbed.core.errors import InputError
 from testbed.core.finished import Run, Tables
+from testbed.core.given import Given
 from testbed.core.kinds import Distinct
 from testbed.estimators.needs import Needs
 from testbed.estimators.propensities import KnownPropensity
@@ -35,7 +36,7 @@ from testbed.studies.benchmark.withholding import without_faulty_weights, withou
 from testbed.studies.description.validity import fault_of_propensities
 from testbed.studies.tasks import Output, Task
 
-FAILED_FIT = {"status": "failed", "propensity": "", "privileges": "", "trials": 0, "chosen": "{}", "impressions": False}
+FAILED_FIT = {"status": "failed", "propensity": "", **Given.NOTHING.columns(), "trials": 0, "chosen": "{}"}
 FAILED: Output = {"fits": pd.DataFrame([FAILED_FIT])}
 
 

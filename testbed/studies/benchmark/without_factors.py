@@ -37,7 +37,7 @@ def find_idle_factors(rows: pd.DataFrame, kinds: dict[str, str]) -> list[IdleFac
     A model's twins are any listed model without factors that was given the same, and its own average ranking.
     """
     found: dict[str, IdleFactors] = {}
-    for _, alike in rows.groupby(["point", "propensity", "privileges", "impressions"]):
+    for _, alike in rows.groupby(["point", "propensity", "given"]):
         listed = alike[alike.model.map(kinds).isin(TWINS)].set_index("model")["mean"]
         for row in alike.dropna(subset="without_factors").itertuples():
             twins = listed.to_dict() | {None: row.without_factors}

@@ -49,13 +49,12 @@ def rounds(source: Source, model: Model, options: FeedbackOptions, replication: 
         observed = log.observed()
         learned = refitter.fit(observed)
         measures = _play(world, learned.values, options, observed.clicks, log, audit, seed.child("round", number))
-        given = model.needs().met_by(observed)
-        fit = {"privileges": given.privileges, "debiased": is_debiased(model)}
+        fit = model.needs().met_by(observed).given.columns() | {"debiased": is_debiased(model)}
         fit |= {"diverged": learned.diverged, "trials": learned.trials, "chosen": json.dumps(learned.chosen)}
         yield {
             "feedback_runs": [{"metric": name, "value": value} for name, value in measures.values().items()],
             "feedback_audit_runs": audit.rows(),
-            "feedback_fits": [fit | {"impressions": given.impressions}],
+            "feedback_fits": [fit],
         }
 
 

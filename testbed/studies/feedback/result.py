@@ -10,8 +10,8 @@ import pandas as pd
 
 from testbed.core.differences import Verdict
 from testbed.core.finished import label_of
+from testbed.core.given import Given
 from testbed.core.intervals import LEVEL
-from testbed.core.privileges import Privileges
 from testbed.studies.base import Result
 from testbed.studies.feedback.tables import EXPLORATION
 
@@ -108,9 +108,9 @@ class FeedbackResult(Result):
         return rows[rows.point == self.run.focus("feedback")]
 
     @cached_property
-    def given(self) -> dict[str, Privileges]:
+    def given(self) -> dict[str, Given]:
         fits = pd.concat([self.run.tables["feedback_fits"], self.here("feedback_fits")])
-        return {row.model: Privileges.of_row(row) for row in fits.drop_duplicates("model", keep="last").itertuples()}
+        return {row.model: Given(row.given) for row in fits.drop_duplicates("model", keep="last").itertuples()}
 
     @cached_property
     def kinds(self) -> dict[str, str]:

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from testbed.core.finished import with_world
-from testbed.core.privileges import Privileges
+from testbed.core.given import Given
 from testbed.studies.audit.verdicts.result import BiasResult
 
 CASE = ["point", "prediction", "loss"]
@@ -90,7 +90,7 @@ class AuditResult(BiasResult):
         cases = contested[keys].drop_duplicates()
         level = self.rmses[self.rmses.level_with_lowest].merge(cases)
         wins = level.groupby(keys, sort=False).estimator.agg(tuple).value_counts().to_dict()
-        told = rows.estimator.isin(level.estimator) & rows.privileges.map(lambda given: Privileges(given).gamma)
+        told = rows.estimator.isin(level.estimator) & (rows.given & Given.GAMMA.value > 0)
         by_point = {}
         for point, here in cases.groupby("point"):
             times = level.estimator[level.point == point].value_counts(sort=False)

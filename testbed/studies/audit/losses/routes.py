@@ -1,7 +1,6 @@
 """The audit of one world: send each estimator down the fastest route that is exact for it."""
 
 from functools import partial
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -73,9 +72,9 @@ def _pointwise_rows(
         facts = moments.facts(world.cells, exact, exact and not world.slates)
         facts |= {"ideal": ideal.sum() / world.cells}
         facts |= {"max_weight_error": sums.weight_error[estimator.name] if exact else np.nan}
-        given: dict[str, Any] = {"privileges": estimator.needs().privileges}
+        given = estimator.needs().given.columns()
         if estimator.needs().impressions:
-            given["imputed_from"] = estimator.needs().imputation_source("another_draw") or "none"
+            given["imputed_from"] = estimator.needs().imputation_source("another_draw")
         rows.append(Row(names, {**facts, **given}, draws[target, estimator.name]))
         if exact:
             by_popularity.append(_split_by_popularity(world, sums.expected_clicks, moments, ideal).assign(**names))
@@ -103,7 +102,7 @@ def _pairwise_rows(inputs: EstimatorInputs, audit: AuditOptions, drawn: list[Bat
             facts = moments.facts(pairs, exact, exact) | {"ideal": ideal}
             facts["max_weight_error"] = pair_weight_error(inputs, estimator) if exact else np.nan
             names = {"prediction": prediction.name, "loss": "pairwise", "estimator": estimator.name}
-            rows.append(Row(names, {**facts, "privileges": estimator.needs().privileges}, draws))
+            rows.append(Row(names, {**facts, **estimator.needs().given.columns()}, draws))
     return rows
 
 

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 
 from testbed.core.arrays import Array
+from testbed.core.given import Given
 from testbed.core.parallel import ordered_map
 from testbed.estimators.base import NEVER_EXPOSED
 from testbed.estimators.propensities import KnownPropensity
@@ -70,9 +71,9 @@ def audit_metrics(source: Source, audit: MetricAuditOptions) -> dict[str, pd.Dat
                 "lyapunov"
             ]
         facts |= {"ideal": ideal, "true_metric": true_metric}
-        privileges = "" if weighting == "naive" else audit.propensity.privilege
+        given = Given.NOTHING if weighting == "naive" else audit.propensity.given
         names = {"ranker": ranker, "metric": str(metric), "estimator": weighting}
-        rows.append(Row(names, {**facts, "privileges": privileges}, values))
+        rows.append(Row(names, {**facts, **given.columns()}, values))
     tables = row_tables(rows, "metric_audit")
     return tables | ({"ranker_choice": _choices(rows)} if len(audit.rankers) > 1 else {})
 

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from testbed.core.finished import label_of
-from testbed.core.privileges import Privileges
+from testbed.core.given import Given
 from testbed.metrics.names import Metric, parse_metric
 from testbed.studies.audit.verdicts.evidence import CANCELLATION, ROUNDING
 from testbed.studies.audit.verdicts.options import MAX_REPLICATIONS
@@ -79,7 +79,7 @@ class BiasConclusion:
     weight_error: float
     replications_needed: float
     rankers: tuple[str, ...]
-    given: tuple[Privileges, ...]
+    given: tuple[Given, ...]
     target: OtherTarget | None
     reads_impressions: bool
     imputed_on_same_draw: bool
@@ -210,9 +210,9 @@ class BiasResult(Result):
             weight_error=weight_error if weight_error > TOLERANCE else 0.0,
             replications_needed=undecided.replications_needed.max(),
             rankers=tuple(rows.ranker.unique()) if metric else (),
-            given=tuple(map(Privileges, filter(None, rows.privileges.unique()))),
+            given=tuple(dict.fromkeys(filter(None, (Given(each).privileges for each in rows.given)))),
             target=_other_target(rows, metric) if metric else None,
-            reads_impressions="impressions" in rows and bool(rows.impressions.any()),
+            reads_impressions=any(Given(each).impressions for each in rows.given),
             imputed_on_same_draw="imputed_from" in rows and bool((rows.imputed_from == "same_draw").any()),
             by_point={int(point): _at_one_point(here) for point, here in rows.groupby("point")},
         )

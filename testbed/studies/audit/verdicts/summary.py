@@ -18,7 +18,7 @@ COLUMNS = [
     *("ideal", "exact_mean", "exact_bias", "exact_variance", "exact_rmse"),
     *("mc_mean", "mc_bias", "mc_se", "mc_variance", "mc_variance_se", "rmse", "rmse_se"),
     *("bias_low", "bias_high", "max_weight_error", "verdict", "expected"),
-    *("test", "p_value", "p_holm", "alpha", "margin", "replications", "replications_needed", "privileges"),
+    *("test", "p_value", "p_holm", "alpha", "margin", "replications", "replications_needed", "privileges", "given"),
 ]
 
 
@@ -49,10 +49,10 @@ def summarise(
     table["verdict"] = np.select([table.p_holm < table.alpha, table.equivalent], ["biased", "unbiased"], "inconclusive")
     table = withhold(table)
     table["replications_needed"] = table.replications_needed.where(table.verdict == "inconclusive").astype(float)
-    if "imputed_from" in table:
-        table["impressions"] = table.imputed_from.notna()
-        table["imputed_from"] = table.imputed_from.fillna("").replace("none", "")
-    optional = [column for column in ("true_metric", "impressions", "imputed_from") if column in table]
+    optional = ["true_metric"] if "true_metric" in table else []
+    if table.impressions.any():
+        table["imputed_from"] = table.imputed_from.fillna("")
+        optional += ["impressions", "imputed_from"]
     return table.reindex(columns=with_world(table, "point") + names + COLUMNS + optional)
 
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from testbed.core.differences import Verdict
 from testbed.core.finished import Run, value_text
+from testbed.core.given import Given, alternatives
 from testbed.display.blocks import Finding
 from testbed.display.conditions import by_condition, where
 from testbed.display.numbers import count, fixed, listing, metric_title, number, number_range, with_margin
@@ -191,9 +192,7 @@ def _comparison_sentences(run: Run, comparison: Comparison) -> Iterator[str]:
     else:
         low, high = (fixed(extreme(gap.difference for gap in gaps), True) for extreme in (min, max))
         yield f"{by_condition(run, {gap.point: VERDICTS[gap.verdict] for gap in gaps})} ({metric} {low} to {high})."
-    ours, theirs = (
-        " or the ".join(filter(None, privileges)) for privileges in (comparison.given, comparison.baseline_given)
-    )
+    ours, theirs = (" or the ".join(alternatives(given)) for given in (comparison.given, comparison.baseline_given))
     rival = run.title(comparison.baseline)
     if ours and ours == theirs:
         yield f"Both were given the {ours}."
@@ -202,7 +201,7 @@ def _comparison_sentences(run: Run, comparison: Comparison) -> Iterator[str]:
     from_clicks = [name for name in comparison.propensities if name not in ("", "logged", "naive_bayes")]
     if comparison.propensities == ["logged"]:
         yield f"{name} was given the logged θ."
-    elif from_clicks and not any(given.theta for given in comparison.given):
+    elif from_clicks and not any(given & Given.THETA for given in comparison.given):
         yield f"Its θ was estimated from the clicks ({listing(from_clicks)})."
     if theirs and theirs != ours:
         yield f"{rival} was given the {theirs}."
@@ -222,7 +221,7 @@ def protocol_text(result: BenchmarkResult) -> str:
         imputed_from = model.get("estimator", {}).get("imputed_from") if model["kind"] == "mf" else None
         if draw := IMPUTATIONS.get(imputed_from):
             sentences.append(f"The imputation of '{label}' was fitted on {draw}.")
-    if result.protocol and any(each.random_sample for given in result.given.values() for each in given):
+    if result.protocol and any(Given.RANDOM_SAMPLE in each for given in result.given.values() for each in given):
         sentences.append(
             "The sample that some models are given is drawn anew in each fit, and no model is scored on it."
         )

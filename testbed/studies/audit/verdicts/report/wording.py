@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from testbed.core.finished import Run
-from testbed.core.privileges import Privileges
+from testbed.core.given import alternatives
 from testbed.display.conditions import by_condition
 from testbed.display.numbers import count, listing, metric_title, number, number_range, percent_at_most, percent_range
 from testbed.studies.audit.verdicts.options import MAX_REPLICATIONS
@@ -43,7 +43,7 @@ def claim(found: BiasConclusion) -> str:
     else:
         what = "the loss"
     within = f" within ±{percent_at_most(found.bound)}" if found.bound > 0 else ""
-    told = f", given {' or '.join(Privileges.merged(found.given))}" if found.given else ""
+    told = f", given {' or '.join(alternatives(found.given))}" if found.given else ""
     match found.claim:
         case "overstates" | "understates" | "misses":
             size = figure(found.biased, signed=found.claim == "misses", mark="simulated")
@@ -115,7 +115,7 @@ def figure_over_cases(shares: Shares, signed: bool = False) -> str:
 
 
 def given(found: BiasConclusion) -> str:
-    known = [" or ".join(Privileges.merged(found.given)), "impressions" if found.reads_impressions else ""]
+    known = [" or ".join(alternatives(found.given)), "impressions" if found.reads_impressions else ""]
     return ", ".join(filter(None, [*known, "same-draw ĝ" if found.imputed_on_same_draw else ""])) or "clicks only"
 
 
