@@ -6,7 +6,7 @@ import pandas as pd
 import testbed
 from testbed.core.seeds import Seed
 from testbed.protocols import dataset
-from testbed.protocols.log_splits import data_split
+from testbed.protocols.log_protocols import protocol_of
 from testbed.scenario.sweep import load
 
 
@@ -38,7 +38,7 @@ def judged(world, seed, models, replications=3, test_file=False):
     parsed, truths = load(scenario).points[0].scenario, []
     for replication in range(replications):
         stream = Seed(0, ("benchmark", replication))
-        training = data_split(dataset.load(parsed.data), stream).observed
+        training = protocol_of(dataset.load(parsed.data)).split(stream).observed
         cells = np.ix_(training.user_ids.astype(int), training.item_ids.astype(int))
         gain, candidates = world.gamma()[cells], training.clicks.toarray() == 0
         users = ~candidates.all(axis=1)

@@ -16,7 +16,7 @@ from testbed.models.folds import Fold
 from testbed.models.inputs import model_inputs
 from testbed.protocols.dataset import load
 from testbed.protocols.draws import draw_name
-from testbed.protocols.log_splits import data_split
+from testbed.protocols.log_protocols import protocol_of
 from testbed.protocols.options import Data
 from testbed.protocols.source import Source
 from testbed.worlds import Synthetic
@@ -75,7 +75,7 @@ def test_errors_are_in_the_ratings_own_units_and_predictions_are_held_to_the_sca
 
 
 def test_naive_bayes_is_its_formula_and_its_sample_is_never_scored():
-    split = data_split(load(Data(**DATA, keep_repeated=True)), Seed(0), 0.3)
+    split = protocol_of(load(Data(**DATA, keep_repeated=True))).split(Seed(0), 0.3)
     sample = split.observed.random_sample.ratings
     assert len(sample.users) == round(0.3 * np.count_nonzero(TEST))
     items, _, candidates = split.judgements(split.blocks[0])

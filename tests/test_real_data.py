@@ -9,7 +9,7 @@ from testbed import InputError
 from testbed.core.seeds import Seed
 from testbed.models import Model
 from testbed.protocols import dataset
-from testbed.protocols.log_splits import data_split
+from testbed.protocols.log_protocols import protocol_of
 from testbed.protocols.options import Data
 from testbed.scenario.sweep import load
 
@@ -141,7 +141,7 @@ def test_held_out_clicks_are_scored_naive_ips_and_self_normalised():
 def test_a_log_alone_is_split_and_its_logged_propensities_are_thinned():
     data = Data(train=triples(rating_matrices()[0]).assign(propensity=0.5), test_share=0.25)
     loaded = dataset.load(data)
-    split = data_split(loaded, Seed(0))
+    split = protocol_of(loaded).split(Seed(0))
     _, held, candidates = split.judgements(split.blocks[0])
     training = split.observed.clicks.toarray()
     assert np.array_equal(held + training, loaded.observed.clicks.toarray())
@@ -180,7 +180,7 @@ def test_what_cannot_be_evaluated_is_refused_before_any_work(train, test, model,
 def test_logged_propensities_do_not_give_away_the_held_out_clicks():
     table = triples(rating_matrices()[0])
     data = Data(train=table.assign(propensity=np.random.default_rng(0).uniform(0.1, 1, len(table))))
-    split = data_split(dataset.load(data), Seed(0))
+    split = protocol_of(dataset.load(data)).split(Seed(0))
     users, items = np.nonzero(split.judgements(split.blocks[0]).gains)
     assert np.array_equal(split.observed.theta.pairs(users, items), split.observed.theta.fallback[items])
 

@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
+from typing import Literal
 
 import numpy as np
 import pandas as pd
@@ -19,7 +20,6 @@ from testbed.data.requests import Late, later_rows
 from testbed.data.thresholds import NO_CLICK, STAR_THRESHOLD, is_yes_or_no, shares_stars
 from testbed.estimators.propensities import Auto, KnownPropensity, Propensity
 from testbed.protocols.assumptions import Assumptions
-from testbed.protocols.collection import Collection
 from testbed.protocols.complete_test import CompleteTest
 from testbed.protocols.options import Data
 from testbed.protocols.random_test import has_slates, is_marked_random, read_test
@@ -32,6 +32,9 @@ from testbed.readers.matrices import names_of, read_probabilities, require_same_
 @dataclass(frozen=True)
 class Dataset:
     """`tested` marks the test pairs, if those are the candidates; `relevant` marks the test clicks, if given.
+
+    With a `log`, each training row is an impression in some request, and a propensity is that request's. Without one,
+    rows that repeat a pair were merged, and a propensity is the pair's over the whole log.
 
     `weighted_users` marks those that weighted metrics count. A user who is listed only thanks to a test click would
     inflate them, since the users like them who had none are missing. `test_rows` has every pair of a random test or
@@ -52,12 +55,21 @@ class Dataset:
     test_has_slates: bool = False
     test_is_marked_random: bool = False
 
-    @cached_property
-    def collection(self) -> Collection:
-        test_is_random = self.tested is not None
-        if self.log:
-            return Collection.of_impressions(self.options, test_is_random, self.log)
-        return Collection.of_clicks(self.options, test_is_random, self.observed.theta is not None)
+    @property
+    def has_unclicked_rows(self) -> bool:
+        return bool(self.log and not self.log.clicks.all())
+
+    @property
+    def propensities(self) -> Literal["logged", "estimated", ""]:
+        """Where the chance of an impression comes from. Random rows allow an estimate."""
+        if (self.log.propensities if self.log else self.observed.theta) is not None:
+            return "logged"
+        return "estimated" if self.log and self.log.has_random_rows else ""
+
+    @property
+    def can_spare_random_rows(self) -> bool:
+        """Whether some of the test can show how often each outcome occurs among all cells."""
+        return self.tested is not None and not self.log
 
     @cached_property
     def assumptions(self) -> Assumptions:
@@ -73,7 +85,7 @@ class Dataset:
 
     def lacks(self, propensity: Propensity | None) -> bool:
         if propensity and propensity.random_share:
-            return not self.collection.can_spare_random_rows
+            return not self.can_spare_random_rows
         needs_truth = isinstance(propensity, KnownPropensity) and not isinstance(propensity, Auto)
         return needs_truth and self.observed.theta is None
 

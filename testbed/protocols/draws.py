@@ -8,7 +8,6 @@ import numpy as np
 from testbed.core.seeds import Seed
 from testbed.data.observed import Observed
 from testbed.data.ratings import Ratings
-from testbed.protocols.log_splits import data_split
 from testbed.protocols.source import Source
 
 
@@ -20,7 +19,7 @@ def draw_seed(source: Source, replication: int) -> Seed:
 def training_clicks(source: Source, replication: int) -> Observed:
     seed = draw_seed(source, replication)
     if source.data:
-        return data_split(source.dataset, seed).observed
+        return source.protocol.split(seed).observed
     return source.world().observe(seed, with_theta=False)
 
 

@@ -4,6 +4,7 @@ from testbed.core.costs import Size
 from testbed.core.kinds import Options
 from testbed.core.seeds import Seed
 from testbed.protocols.dataset import Dataset, load
+from testbed.protocols.log_protocols import Protocol, protocol_of
 from testbed.protocols.options import Data
 from testbed.worlds.recipes import Recipe
 from testbed.worlds.world import World
@@ -29,6 +30,10 @@ class Source(Options):
     def dataset(self) -> Dataset:
         assert isinstance(self.origin, Data)
         return load(self.origin)
+
+    @property
+    def protocol(self) -> Protocol:
+        return protocol_of(self.dataset)
 
     def world(self) -> World:
         return self.recipe.build(self.world_seed)

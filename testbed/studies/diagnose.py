@@ -87,7 +87,7 @@ def _roles(log: str, form: dict[str, Any]) -> list[str]:
 def _has_unclicked_requests(log: str, form: dict[str, Any]) -> bool:
     try:
         data = Data.model_validate({"train": log} | form | {"impressions": True, "candidates": "request"})
-        return dataset.load(data).collection.has_unclicked_rows
+        return dataset.load(data).has_unclicked_rows
     except (InputError, ValidationError):
         # The diagnosis of clicks reads the file too, and reports any fault that matters to it.
         return False

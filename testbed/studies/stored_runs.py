@@ -11,8 +11,8 @@ from testbed.core.finished import Run
 from testbed.core.intervals import holm
 from testbed.metrics.names import ERRORS, stored_metric
 from testbed.metrics.weighted import reported_by_name
+from testbed.protocols.validity import GUESSED_THETA
 from testbed.studies.benchmark.withholding import why_withheld, with_causes
-from testbed.studies.description.validity import GUESSED_THETA
 
 AGAIN = "Run the scenario again."
 BIASED_WEIGHT = f"an earlier version stored this run, and gave held-out clicks a biased weight. {AGAIN}"

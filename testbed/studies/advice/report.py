@@ -13,10 +13,10 @@ from testbed.display.parts import parts_table
 from testbed.display.presenter import Presenter
 from testbed.models import Model
 from testbed.protocols.assumptions import Assumption, Obstacle
+from testbed.protocols.causes import cause
 from testbed.studies.advice.cross_validation import FOLDS
 from testbed.studies.advice.result import MARGIN_NEEDED, AdviceResult, Answer, Decision
 from testbed.studies.advice.tables import NEGLIGIBLE, WORTH_SEEING
-from testbed.studies.impressions.wording import cause
 
 TONES = {Decision.BEATEN: "unbiased", Decision.BEST: "unbiased", Decision.LEVEL: ""}
 

@@ -50,7 +50,7 @@ class Advice(Study):
     """Shares of random traffic to put a price on."""
 
     def mistakes(self, source: Source) -> Iterator[Mistake]:
-        if not (source.data and source.dataset.collection.can_compare_training):
+        if not (source.data and source.dataset.log and source.dataset.propensities):
             yield (), "Advice needs `data` with `impressions: true`, and with random rows or propensities."
             return
         if len(self.models) < 2:

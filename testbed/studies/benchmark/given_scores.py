@@ -7,7 +7,6 @@ from testbed.core.errors import InputError
 from testbed.data.cells import Listed
 from testbed.metrics.names import BY_GAIN, ERRORS
 from testbed.models import Model, Scores
-from testbed.protocols.log_splits import data_split
 from testbed.protocols.scoring import Scoring
 from testbed.protocols.source import Source
 from testbed.protocols.splits import Split, split_before_clicks
@@ -30,7 +29,7 @@ def why_no_scores(model: Model, source: Source, scoring: Scoring) -> str | None:
             "evaluate`. Otherwise give a randomly exposed `data.test`, or use `testbed export`."
         )
     try:
-        split = data_split(source.dataset, source.stream()) if source.data else split_before_clicks(source.shape())
+        split = source.protocol.split(source.stream()) if source.data else split_before_clicks(source.shape())
         require_coverage(model, source, scoring, split)
         if model.as_ratings:
             model.completed(source.dataset.observed)

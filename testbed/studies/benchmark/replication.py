@@ -18,7 +18,6 @@ from testbed.models.scores import scores_to_rank
 from testbed.models.selection import Rule
 from testbed.protocols.draws import draw_seed
 from testbed.protocols.heavy_weights import weight_tails
-from testbed.protocols.log_splits import data_split
 from testbed.protocols.model_inputs import observe_for, with_privileges
 from testbed.protocols.scoring import Scoring, UserScores, evaluate, item_slices, why_no_value
 from testbed.protocols.source import Source
@@ -76,7 +75,7 @@ def draw(
     source: Source, model: Model, scoring: Scoring, seed: Seed, rule: Rule | None = None, set_aside: float = 0.0
 ) -> tuple[World | None, Split]:
     if source.data:
-        return None, data_split(source.dataset, seed, set_aside)
+        return None, source.protocol.split(seed, set_aside)
     world = source.world()
     of_rule = rule.needs() if rule else Needs()
     observed = observe_for(model.needs(), world, seed, with_theta=bool(of_rule.given))

@@ -18,12 +18,12 @@ from testbed.models import WMF, ExpoMF, IPSPopularity, Model, NaiveMF, Popularit
 from testbed.models.costs import fitting_cost
 from testbed.models.selection import Rule
 from testbed.models.tuning import is_tuned
-from testbed.protocols.collection import JudgedOn
 from testbed.protocols.draws import draw_name, draw_seed
-from testbed.protocols.log_splits import data_split
+from testbed.protocols.log_protocols import TestedItems, WeightedClicks
 from testbed.protocols.model_inputs import NO_RANDOM_ROWS, why_no_propensity, why_unusable
 from testbed.protocols.scoring import Scoring
 from testbed.protocols.source import Source
+from testbed.protocols.validity import fault_of_propensities
 from testbed.studies.base import Estimate, Mistake, Outputs, Study
 from testbed.studies.benchmark.at_best import at_best_tables, deciding_metric, fit_at_best
 from testbed.studies.benchmark.comparison import compare
@@ -33,7 +33,6 @@ from testbed.studies.benchmark.replication import fit
 from testbed.studies.benchmark.result import BenchmarkResult
 from testbed.studies.benchmark.shifts import with_trivial_rivals
 from testbed.studies.benchmark.withholding import without_faulty_weights, without_unsound_fits
-from testbed.studies.description.validity import fault_of_propensities
 from testbed.studies.tasks import Output, Task
 
 FAILED_FIT = {"status": "failed", "propensity": "", **Given.NOTHING.columns(), "trials": 0, "chosen": "{}"}
@@ -74,15 +73,13 @@ class Benchmark(Scoring, Study):
         if source.data:
             if self.select and (text := why_no_propensity(self.select.needs().propensity, source.dataset)):
                 yield ("select",), text
-            elif (
-                self.select and self.select.needs().random_share and not source.dataset.collection.can_spare_random_rows
-            ):
+            elif self.select and self.select.needs().random_share and not source.dataset.can_spare_random_rows:
                 yield ("select",), NO_RANDOM_ROWS
             elif self.select and (text := _why_not_weighted(self.select.needs(), source)):
                 yield ("select",), text
-            if self.convention == "saito2020" and source.dataset.collection.judged_on != JudgedOn.TESTED_ITEMS:
+            if self.convention == "saito2020" and not isinstance(source.protocol, TestedItems):
                 yield ("convention",), "This convention ranks test items. Give `data.test`, or remove the key."
-            if "gain" in self.model_fields_set and self.gain != (gain := source.dataset.collection.gain):
+            if "gain" in self.model_fields_set and self.gain != (gain := source.protocol.gain):
                 yield ("gain",), f"On these data the protocol sets the gain, to `{gain}`. Remove the key."
         for index, model in enumerate(self.models):
             if (
@@ -105,7 +102,7 @@ class Benchmark(Scoring, Study):
             return None
         try:
             for seed in (draw_seed(source, replication) for replication in range(self.replications)):
-                propensity.resolve(data_split(source.dataset, seed, self._set_aside).observed, seed)
+                propensity.resolve(source.protocol.split(seed, self._set_aside).observed, seed)
         except InputError as error:
             return f"{source.data.test}: {error}"
         return None
@@ -125,9 +122,8 @@ class Benchmark(Scoring, Study):
         models = [*baselines, *self.models]
         if source.data.has_ratings and any(metric.measure in ERRORS for metric in self.named):
             models = with_trivial_rivals(models)
-        collection = source.dataset.collection
-        metrics = _with_dcg(self.metrics) if collection.is_judged_by_clicks else self.metrics
-        return self.model_copy(update={"models": models, "metrics": metrics, "gain": collection.gain})
+        metrics = _with_dcg(self.metrics) if isinstance(source.protocol, WeightedClicks) else self.metrics
+        return self.model_copy(update={"models": models, "metrics": metrics, "gain": source.protocol.gain})
 
     def tasks(self, source: Source, size: Size) -> Iterator[Task]:
         scoring = Scoring(**{name: getattr(self, name) for name in Scoring.model_fields})

@@ -53,7 +53,7 @@ class Evaluate(Study):
     """In a world, how many logs are drawn."""
 
     def mistakes(self, source: Source) -> Iterator[Mistake]:
-        if source.data and not source.dataset.collection.has_requests:
+        if source.data and not source.dataset.log:
             yield (), "Rankers are valued on a log of impressions. Set `data.impressions: true`."
         elif source.data and "rankers" not in self.model_fields_set:
             yield ("rankers",), "List the files of scores."

@@ -9,9 +9,9 @@ from testbed.display.blocks import Chart, Element, Finding, Heading, Panels, Tab
 from testbed.display.numbers import number, percent
 from testbed.display.presenter import Presenter
 from testbed.protocols.assumptions import Assumption
+from testbed.protocols.causes import ASSUMPTIONS
 from testbed.protocols.propensity_checks import Fit
 from testbed.studies.impressions.result import ImpressionsResult
-from testbed.studies.impressions.wording import ASSUMPTIONS
 
 FAULTS = {
     Fit.TOO_SMALL: "are too small: weighted by them, a request stands for {} of the catalogue. If each is the chance "

@@ -21,7 +21,7 @@ class ImpressionChecks(Study):
 
     @classmethod
     def applies_to(cls, source: Source) -> bool:
-        return bool(source.data and source.dataset.collection.has_requests)
+        return bool(source.data and source.dataset.log)
 
     def tasks(self, source: Source, size: Size) -> Iterator[Task]:
         yield Task(check_log, (source,), size.one_pass, "checks of the log")
@@ -37,7 +37,6 @@ class ImpressionChecks(Study):
 
 def check_log(source: Source) -> Tables:
     log = source.dataset.log
-    collection = source.dataset.collection
     assumptions = source.dataset.assumptions
     assert log
     summary = {
@@ -46,11 +45,11 @@ def check_log(source: Source) -> Tables:
         "clicks": int(log.counts[log.clicks].sum(dtype=float)),
         "random_rows": int(log.counts[log.is_random].sum(dtype=float)),
         "share_never_random": assumptions.share_never_random,
-        "propensities": collection.propensities,
+        "propensities": source.dataset.propensities,
         "pool_size": log.sample.pool_size or float("nan"),
     }
     tables = {"impressions": pd.DataFrame([summary])}
-    if collection.has_random_rows and log.positions.any():
+    if log.has_random_rows and log.positions.any():
         tables["position_bias"] = position_bias(log)
     if assumptions.propensity_table is not None:
         tables["propensity_checks"] = assumptions.propensity_table

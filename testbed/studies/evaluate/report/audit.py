@@ -8,9 +8,9 @@ from testbed.core.finished import Run
 from testbed.display import canvas
 from testbed.display.blocks import Chart, Element, Finding, Heading, Panels, Table
 from testbed.display.numbers import percent, percent_range
+from testbed.protocols.causes import cause
 from testbed.studies.evaluate.audit import ALPHA, MARGIN
 from testbed.studies.evaluate.valuation import Scope
-from testbed.studies.impressions.wording import cause
 
 ESTIMATORS = {"snips": "Self-normalised IPS", "ips": "IPS", "dr": "DR"}
 

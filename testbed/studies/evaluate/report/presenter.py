@@ -14,12 +14,12 @@ from testbed.display.numbers import MISSING, fixed, listing, number, percent
 from testbed.display.presenter import Presenter
 from testbed.display.words import some_of
 from testbed.protocols.assumptions import Obstacle
+from testbed.protocols.causes import cause
 from testbed.studies.evaluate.report import audit
 from testbed.studies.evaluate.report.audit import ESTIMATORS
 from testbed.studies.evaluate.result import EvaluateResult, Gain
 from testbed.studies.evaluate.tables import POLICY
 from testbed.studies.evaluate.valuation import Scope
-from testbed.studies.impressions.wording import cause
 
 TONES = {Verdict.BETTER: "unbiased", Verdict.WORSE: "biased"}
 
