@@ -3,12 +3,10 @@
 import io
 import warnings
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from typing import Any
-from unittest import mock
 
 import matplotlib
-from fontTools import subset
 from matplotlib import font_manager
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
@@ -59,13 +57,6 @@ def house_style(width: float) -> Iterator[None]:
         yield
 
 
-def _without_shaping_tables() -> AbstractContextManager[object]:
-    """A PDF has its glyphs placed already, and to trim these tables of its fonts takes longer than to draw it."""
-    dropped = [*subset.Options().drop_tables, "GSUB", "GPOS", "GDEF", "MATH", "kern"]
-    # Matplotlib has no setting for this. Should fontTools rename its default, the figures are merely slower.
-    return mock.patch.object(subset.Options, "_drop_tables_default", dropped, create=True)
-
-
 class StyledFigure(Figure):
     """It keeps its style when a user saves it, and shows in a notebook without pyplot."""
 
@@ -75,8 +66,7 @@ class StyledFigure(Figure):
 
     def as_bytes(self, kind: str) -> bytes:
         buffer = io.BytesIO()
-        with _without_shaping_tables():
-            self.savefig(buffer, format=kind, dpi=150, metadata=METADATA[kind])
+        self.savefig(buffer, format=kind, dpi=150, metadata=METADATA[kind])
         return buffer.getvalue()
 
     def _repr_png_(self) -> tuple[bytes, dict[str, int]]:

@@ -30,8 +30,10 @@ LONG_SECONDS = 3
 
 
 class _Bar(tqdm):
-    # tqdm's own lock is one for processes, and making it fixes the caller's start method.
-    _lock = threading.RLock()
+    """tqdm's own lock is one for processes, and making it fixes the caller's start method."""
+
+
+_Bar.set_lock(threading.RLock())
 
 
 def default_folder(name: str) -> Path:

@@ -23,9 +23,9 @@ def buffers_copied(step: object) -> Iterator[None]:
     copies: dict[int, Tensor] = {}
     with ExitStack() as stack:
         for value, put in list(_reachable(step)):
-            if isinstance(value, nn.Module):
+            if put and value is None:
                 # A buffer may start as None.
-                stack.callback(value._buffers.update, dict(value._buffers))
+                stack.callback(put, None)
             elif put and isinstance(value, Tensor) and not value.requires_grad and not nn.parameter.is_lazy(value):
                 stack.callback(put, value)
                 put(copies.setdefault(id(value), value.clone()))
