@@ -1,9 +1,14 @@
-"""Tables that fit an article, in one column or two, with no package but booktabs."""
+"""Tables that fit an article, in one column or two, with no package but booktabs.
+
+pandas writes the float. It neither fits a table to a width nor spells out θ for pdflatex, so that is done here.
+"""
 
 import math
 import re
 from dataclasses import dataclass
 from functools import partial
+
+import pandas as pd
 
 from testbed.display.blocks import Table
 from testbed.report.latex_text import as_latex
@@ -40,34 +45,39 @@ def latex_bytes(table: Table, run_name: str) -> bytes:
     rows = table.cells
     layout = _layout(list(zip(header, *rows, strict=True)), table.text_columns)
 
-    def line(cells: list[tuple[str, bool]]) -> str:
+    def set_cells(cells: list[tuple[str, bool]]) -> list[str]:
         sides = ["right"] * table.text_columns + ["left"] * (len(cells) - table.text_columns)
-        return " & ".join(map(partial(_cell, layout), cells, layout.widths, sides)) + r" \\"
+        return list(map(partial(_cell, layout), cells, layout.widths, sides))
 
-    pages = [list[str]()]
+    pages = [list[list[str]]()]
     used = 0
     for row in rows:
         lines = max(_lines(_width(*cell), width) for cell, width in zip(row, layout.widths, strict=True))
         if pages[-1] and used + lines > LINES_PER_PAGE:
             pages = [*pages, []]
             used = 0
-        pages[-1].append(line(row))
+        pages[-1].append(set_cells(row))
         used += lines
     label = f"tab:{re.sub('[^a-z0-9]+', '-', run_name.lower()).strip('-')}:{table.name}"
     columns = "l" * table.text_columns + "r" * (len(header) - table.text_columns)
-    text = []
+    commands = [
+        {"selector": "smallskip", "props": rf":\{layout.size}"},
+        {"selector": "setlength", "props": rf":{{\tabcolsep}}{{{PADDING // 2}pt}}"},
+    ]
+    floats = []
     for number, body in enumerate(pages):
-        text += [
-            rf"\begin{{{layout.environment}}}",
-            r"\centering",
-            r"\caption{Continued.}" if number else rf"\caption{{{_breakable(table.full_caption)}}}\label{{{label}}}",
-            rf"\smallskip\{layout.size}\setlength{{\tabcolsep}}{{{PADDING // 2}pt}}",
-            rf"\begin{{tabular}}{{@{{}}{columns}@{{}}}}",
-            *(r"\toprule", line(header), r"\midrule", *body, r"\bottomrule"),
-            r"\end{tabular}",
-            rf"\end{{{layout.environment}}}",
-        ]
-    return "\n".join([*text, ""]).encode()
+        styled = pd.DataFrame(body, columns=set_cells(header)).style.hide()
+        floats.append(
+            styled.set_table_styles(commands).to_latex(
+                environment=layout.environment,
+                position_float="centering",
+                caption="Continued." if number else _breakable(table.full_caption),
+                label=None if number else label,
+                column_format=f"@{{}}{columns}@{{}}",
+                hrules=True,
+            )
+        )
+    return "".join(floats).encode()
 
 
 def _layout(columns: list[tuple[tuple[str, bool], ...]], text_columns: int) -> Layout:
