@@ -1,4 +1,7 @@
-"""Run tasks on a dask.distributed cluster. Input files and plug-ins travel with the tasks."""
+"""Run tasks on a dask.distributed cluster. Input files and plug-ins travel with the tasks.
+
+joblib's Dask back end would cancel all other tasks when one kills its workers, so futures are used directly.
+"""
 
 import uuid
 from concurrent.futures import CancelledError

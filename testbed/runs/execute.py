@@ -83,7 +83,11 @@ def in_this_process(tasks: list[Planned], threads: int) -> Finished:
 
 
 def in_workers(tasks: list[Planned], allocation: Allocation) -> Finished:
-    """Each worker is a pool of its own, because one death fails everything in a pool and would hide the culprit."""
+    """Each worker is a pool of its own.
+
+    Under `joblib.Parallel` one death fails every running task and hides which was to blame. With one job it also runs
+    in this process, where a plug-in that crashes would end the run.
+    """
     # Importing PyTorch looks like a leak to loky, which then swaps the worker between two tasks and loses nothing.
     warnings.filterwarnings("ignore", "A worker stopped while some jobs", module="joblib")
     waiting = deque(tasks)
