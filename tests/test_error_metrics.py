@@ -61,10 +61,11 @@ def test_the_interval_of_pooled_auc_is_as_wide_as_its_spread_over_samples_of_use
     assert np.mean(margins) == pytest.approx(1.98 * np.std([each.mean for each in found]), rel=0.1)
 
 
-def test_a_metric_of_your_own_may_still_be_labelled_mse():
+def test_a_metric_of_your_own_may_not_be_labelled_mse():
     class One(UserMetric):
         def of_user(self, scores, gains):
             return 1.0
 
     benchmark = {"models": "popularity", "metrics": [One(label="mse")], "replications": 1}
-    assert set(run({"world": {"users": 9, "items": 9}, "benchmark": benchmark}).benchmark["mean"]) == {1}
+    with pytest.raises(InputError, match="names a built-in metric"):
+        run({"world": {"users": 9, "items": 9}, "benchmark": benchmark})

@@ -20,8 +20,7 @@ OF_ORDER = (*BY_GAIN, "auc", "pooled_auc")
 ERRORS = ("log_loss", "mse", "mae")
 WITHOUT_CUTOFF = ("auc", "pooled_auc", *ERRORS)
 LOWER_IS_BETTER = (*ERRORS, "gini", "popularity")
-# The other names are newer than metrics of users' own, which may bear them.
-RESERVED = r"((naive|ips|snips)_)?(ndcg|dcg|recall|map|precision|coverage|gini|popularity|auc|log_loss)(@\d+)?"
+RESERVED = rf"((naive|ips|snips)_)?({'|'.join((*BY_GAIN, *OF_LISTS, *WITHOUT_CUTOFF))})(@\d+)?"
 MAX_CUTOFF = 100_000
 
 
