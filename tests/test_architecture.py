@@ -62,8 +62,10 @@ def test_a_toy_study_runs_on_a_cluster(scenario):
 
 def test_the_frame_names_no_study():
     for path in (path for floor in ("scenario", "runs", "report") for path in (ROOT / "testbed" / floor).glob("*.py")):
+        if path.name == "migration.py":
+            continue
         text = path.read_text("utf-8")
-        assert set(re.findall(r"testbed\.studies\.(\w+)", text)) <= {"base", "registry", "stored_runs", "tasks"}, path
+        assert set(re.findall(r"testbed\.studies\.(\w+)", text)) <= {"base", "registry", "tasks"}, path
         assert not {node.value for node in ast.walk(ast.parse(text)) if isinstance(node, ast.Constant)} & (
             set(STUDIES) - {"description"}
         ), path

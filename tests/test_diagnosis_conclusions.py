@@ -188,21 +188,6 @@ def test_a_log_whose_share_is_not_swept_is_told_so_and_other_runs_hear_nothing()
     assert Diagnosis.result(Run({}, {"points": [{"scenario": {"world": {"kind": "synthetic"}}}]})) is None
 
 
-def test_a_run_stored_with_the_faulty_click_model_gives_a_warning_in_place_of_advice():
-    run = finished([-0.05, -0.05])
-    del run.tables["log_fit"]
-    run.tables["diagnosis"] = run.tables["diagnosis"].drop(columns=["p_holm", "verdict", "draws"])
-    run.tables["log"] = run.tables["log"].drop(columns=["user_clicks_sd", "fitted_user_clicks_sd"])
-    assert list(said(run)) == ["No diagnosis", "The log"]
-    assert "faulty" in said(run)["No diagnosis"]
-    assert presenter(run).headline()[0].caption.startswith("Outdated")
-    assert list(presenter(run).section())[-1].rows == [["0.5", "none", "2", "7", "600 (67%)"]]
-
-
-@pytest.mark.parametrize(
-    ("gains", "opening"),
-    [([0, 0.03, 0.05], "Use IPS"), ([-0.05, -0.02, 0], "Do not use IPS"), ([-0.05, 0, 0.05], "This log cannot tell")],
-)
 def test_the_answer_opens_with_the_advice(gains, opening):
     assert next(presenter(finished(gains)).answer()).startswith(opening)
 

@@ -11,9 +11,9 @@ from statsmodels.stats.multitest import multipletests
 import testbed
 from testbed.core.differences import Verdict, decide, each_against_all
 from testbed.core.intervals import interval
+from testbed.runs.migration import BIASED_WEIGHT, with_verdicts
 from testbed.studies.benchmark.report.tables import MARKS, score_tables
 from testbed.studies.benchmark.result import BenchmarkResult
-from testbed.studies.stored_runs import BIASED_WEIGHT, with_verdicts
 
 
 @pytest.mark.parametrize(

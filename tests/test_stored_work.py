@@ -5,12 +5,17 @@ import io
 import json
 import runpy
 import shutil
+import zipfile
 
 import pandas as pd
 import pytest
-from helpers import ROOT, command
+from helpers import ROOT, assert_no_missing_figure, assert_same_tables, command
 
+import testbed
+from testbed.core.given import Given
 from testbed.models import load_model
+from testbed.report.outline import outline
+from testbed.runs.folder import RUN_FORMAT
 
 STORED = ROOT / "tests/stored"
 PROGRAM = STORED / "public_names_1.py"
@@ -65,6 +70,39 @@ def test_a_diagnosis_of_format_1(tmp_path, svg_only):
     assert "Run `testbed diagnose` again" in printed
 
 
+def folders_by_release():
+    """`python -m tools.store_runs COMMIT` adds a release."""
+    for archive in sorted(STORED.glob("*.zip")):
+        for folder in zipfile.Path(archive).iterdir():
+            yield pytest.param(archive, folder.name, id=f"{archive.stem}-{folder.name}")
+
+
+@pytest.mark.parametrize(("archive", "study"), list(folders_by_release()))
+def test_each_study_as_each_release_wrote_it_opens_whole(archive, study, tmp_path):
+    with zipfile.ZipFile(archive) as files:
+        files.extractall(tmp_path, [name for name in files.namelist() if name.startswith(f"{study}/")])
+    results = testbed.load(tmp_path / study)
+    for name in results:
+        stored = pd.read_parquet(tmp_path / study / f"results/{name}.parquet").drop(columns="point")
+        pd.testing.assert_frame_equal(results[name][stored.columns], stored, obj=name)
+    assert {path.stem for path in (tmp_path / study).glob("results/*")} - set(results) <= PARQUET_ONLY
+    for name, rows in results._run.tables.items():
+        assert "verdict" in rows or "differences" not in name
+        if "privileges" in rows:
+            assert [str(Given(given).privileges) for given in rows.given] == list(rows.privileges)
+    assert outline(results._run)
+    assert_no_missing_figure(results)
+
+
+def test_a_lifted_run_is_saved_in_the_present_format_and_reads_the_same(tmp_path, no_figures):
+    lifted = testbed.load(STORED / "run-1-diagnosis")
+    lifted.save(tmp_path)
+    assert json.loads((tmp_path / "manifest.json").read_text("utf-8"))["format"] == RUN_FORMAT
+    saved = testbed.load(tmp_path)
+    assert_same_tables(saved, lifted)
+    assert [each.text for each in saved.findings] == [each.text for each in lifted.findings]
+
+
 @pytest.mark.parametrize(
     ("name", "items", "scores"),
     [
@@ -92,7 +130,7 @@ def test_that_program_uses_every_name_of_the_first_release():
 
 def test_a_newer_format_is_refused_and_left_alone(tmp_path):
     copy = shutil.copytree(STORED / "run-1", tmp_path / "run")
-    newer = json.dumps(json.loads((copy / "manifest.json").read_text("utf-8")) | {"format": 2})
+    newer = json.dumps(json.loads((copy / "manifest.json").read_text("utf-8")) | {"format": RUN_FORMAT + 1})
     (copy / "manifest.json").write_text(newer)
     result = command("report", copy)
     assert (result.exit_code, "newer" in result.stderr, (copy / "manifest.json").read_text()) == (2, True, newer)

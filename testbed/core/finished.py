@@ -67,7 +67,7 @@ class Run:
 
     @property
     def worlds(self) -> int:
-        return self.points[-1]["scenario"].get("worlds", 1)
+        return self.points[-1]["scenario"]["worlds"]
 
     def scenario(self, table: str) -> dict[str, Any]:
         return self.points[self.focus(table)]["scenario"]
@@ -109,8 +109,7 @@ class Run:
         )
 
     def report_option(self, name: str, default: Any = None) -> Any:
-        """Look up an option of the report. A manifest may have none."""
-        return self.manifest.get("report", {}).get(name, default)
+        return self.manifest["report"].get(name, default)
 
     def named(self, role: str, labels: Collection[str]) -> list[str]:
         """Those of these labels that `report.focus` or `report.baseline` names."""

@@ -87,9 +87,7 @@ def judge(checks: pd.DataFrame, never_random: float) -> PropensityCheck:
     rows = checks.set_index("check")
     low = 2 * rows.ci_low - rows.value
     high = 2 * rows.ci_high - rows.value
-    # A run folder may lack these two columns.
-    least = rows.least.iloc[0] if "least" in rows else 1 - np.nan_to_num(never_random)
-    most = rows.most.iloc[0] if "most" in rows else 1
+    least, most = rows.least.iloc[0], rows.most.iloc[0]
     if low["inverse"] > most + TOLERANCE:
         fit = Fit.TOO_SMALL
     elif high["inverse"] < least - TOLERANCE:

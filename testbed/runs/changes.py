@@ -109,7 +109,7 @@ def _sentences(run: Run) -> dict[str, str]:
 
 def _settings(run: Run) -> dict[str, str]:
     """List the settings with defaults filled in, so that a changed default shows too."""
-    settings = dict(_flattened(run.points[-1]["scenario"] | {"report": run.manifest.get("report", {})}))
+    settings = dict(_flattened(run.points[-1]["scenario"] | {"report": run.manifest["report"]}))
     settings |= {key: ", ".join(map(value_text, run.values_of(key))) for key in run.swept}
     settings |= {f"version of {name}": version for name, version in run.manifest["versions"].items()}
     digests = run.manifest["inputs"] | run.manifest["plugins"]

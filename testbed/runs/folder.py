@@ -13,13 +13,12 @@ from filelock import FileLock, SoftFileLock, Timeout
 from testbed.core.errors import InputError
 from testbed.core.finished import MANIFEST, Run
 from testbed.core.spooled import SpooledTable
+from testbed.runs.migration import from_format_1
 from testbed.runs.ownership import CURE, Ownership, digest
-from testbed.runs.redaction import by_name, with_inputs_by_name
 from testbed.runs.store import write_through
 from testbed.studies.registry import large_tables
-from testbed.studies.stored_runs import with_verdicts
 
-RUN_FORMAT = 1
+RUN_FORMAT = 2
 
 
 def require_run(path: Path) -> None:
@@ -104,9 +103,8 @@ class RunFolder:
                         large[name] = SpooledTable(stream)
                     else:
                         tables[name] = pd.read_parquet(stream)
-        # Earlier releases stored no verdicts, and absolute paths.
-        run = with_verdicts(Run(tables, manifest, large))
-        return with_inputs_by_name(run, by_name(manifest["inputs"], manifest["scenario"]))
+        run = Run(tables, manifest, large)
+        return from_format_1(run) if manifest["format"] == 1 else run
 
     def _damaged(self) -> InputError:
         if not self.tasks.is_dir():

@@ -8,8 +8,7 @@ from scipy.special import ndtri
 
 from testbed.core.differences import Verdict
 from testbed.core.intervals import LEVEL
-from testbed.protocols.assumptions import Assumption, Obstacle
-from testbed.protocols.propensity_checks import Fit
+from testbed.protocols.assumptions import Assumption
 from testbed.studies.advice.tables import POWER, WORTH_SEEING
 from testbed.studies.base import Result
 from testbed.studies.impressions.result import ImpressionsResult
@@ -69,17 +68,13 @@ class AdviceResult(Result):
 
     @property
     def withheld(self) -> str:
-        """Why the log judges no model, if it does not. A run folder may lack the column."""
-        rows = self.run.at_focus("advice")
-        if "withheld" in rows:
-            return rows.withheld.iloc[0]
-        check = ImpressionsResult(self.run).check if "impressions" in self.run.tables else None
-        return "" if self.by_random_rows or check is None or check.fit == Fit.CONSISTENT else Obstacle.PARTLY_COVERED
+        """Why the log judges no model, if it does not."""
+        return self.run.at_focus("advice").withheld.iloc[0]
 
     @property
     def ranks_unshown(self) -> bool:
-        """Whether models rank only what the log lacks, since it lists each pair once. A run folder may not say."""
-        return any(self.run.at_focus("advice").get("ranks_unshown", []))
+        """Whether models rank only what the log lacks, since it lists each pair once."""
+        return bool(self.run.at_focus("advice").ranks_unshown.any())
 
     def fails(self, assumption: Assumption) -> bool:
         return assumption in list(ImpressionsResult(self.run).with_status("fails").get("assumption", []))
@@ -99,7 +94,7 @@ class AdviceResult(Result):
     def exploration(self) -> pd.Series | None:
         """The row of the least share of random traffic that shows a difference worth seeing, or else of the largest."""
         rows = self.run.at_focus("exploration")
-        # A run folder may price exploration by propensities that failed their check.
+        # No price may rest on propensities that failed their check.
         if rows.empty or (self.withheld and not self.by_random_rows):
             return None
         rows = rows.sort_values("share").assign(is_enough=rows.margin <= MARGIN_NEEDED)

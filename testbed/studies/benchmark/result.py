@@ -55,7 +55,7 @@ class BenchmarkResult(Result):
 
     @property
     def gain(self) -> str:
-        return self.scenario["benchmark"].get("gain", "fresh")
+        return self.scenario["benchmark"]["gain"]
 
     @cached_property
     def protocol(self) -> dict[str, Any]:
@@ -195,9 +195,9 @@ class BenchmarkResult(Result):
     @cached_property
     def idle_factors(self) -> list[IdleFactors]:
         """The contestants whose factors add nothing to the leading metric, at any point of the sweep."""
-        rows = self.run.tables.get("benchmark", pd.DataFrame())
-        if self.lead is None or "without_factors" not in rows:
+        if self.lead is None:
             return []
+        rows = self.run.tables["benchmark"]
         rows = rows[~rows.point.isin(self.withheld)]
         return find_idle_factors(self._contestants(rows, self.lead, "all").sort_index(), self.kinds)
 
@@ -359,7 +359,7 @@ class BenchmarkResult(Result):
         gaps = [gap for gap in self.gaps(model, baseline, metric) if gap.verdict]
         verdicts = {gap.point: gap.verdict for gap in gaps}
         fits = self.fits[(self.fits.model == model) & (self.fits.status != "failed")]
-        lost = fits[fits.point.map(verdicts) == Verdict.WORSE].reindex(columns=["point", "propensity_log_rmse"])
+        lost = fits[fits.point.map(verdicts) == Verdict.WORSE]
         errors = lost.groupby("point").propensity_log_rmse.mean().dropna()
         given = list(dict.fromkeys(map(Given, fits.given)))
         propensities = list(fits.propensity.unique())
@@ -368,6 +368,8 @@ class BenchmarkResult(Result):
 
 
 def _gap(row: Any) -> Gap:
-    # Runs of earlier versions lack the later columns.
-    later = getattr(row, "heavy_weights", False), getattr(row, "win_share", math.nan)
-    return Gap(row.point, row.difference, row.ci_low, row.ci_high, Verdict(row.verdict), row.withheld, *later)
+    # Only a run of several worlds has a share of wins.
+    wins = getattr(row, "win_share", math.nan)
+    return Gap(
+        row.point, row.difference, row.ci_low, row.ci_high, Verdict(row.verdict), row.withheld, row.heavy_weights, wins
+    )

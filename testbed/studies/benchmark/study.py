@@ -1,5 +1,6 @@
 """The `benchmark` section: its options, checks and tasks."""
 
+import math
 from collections.abc import Iterator
 from typing import Annotated, Self
 
@@ -35,7 +36,14 @@ from testbed.studies.benchmark.shifts import with_trivial_rivals
 from testbed.studies.benchmark.withholding import without_faulty_weights, without_unsound_fits
 from testbed.studies.tasks import Output, Task
 
-FAILED_FIT = {"status": "failed", "propensity": "", **Given.NOTHING.columns(), "trials": 0, "chosen": "{}"}
+FAILED_FIT = {
+    "status": "failed",
+    "propensity": "",
+    **Given.NOTHING.columns(),
+    "trials": 0,
+    "chosen": "{}",
+    "propensity_log_rmse": math.nan,
+}
 FAILED: Output = {"fits": pd.DataFrame([FAILED_FIT])}
 
 

@@ -12,7 +12,6 @@ from testbed.display.blocks import Chart, Element, Heading, Panels, Text
 from testbed.display.numbers import count, number, percent
 from testbed.display.presenter import Presenter
 from testbed.studies.base import Result
-from testbed.studies.description.study import STORED_WARNINGS
 from testbed.worlds.exposure import Traffic
 
 SHADE = "#5B6B7F"
@@ -27,8 +26,7 @@ class DescriptionPresenter(Presenter[Result]):
         return list(self.run.at_focus("data").get("note", []))
 
     def warnings(self) -> list[str]:
-        tables = self.run.tables
-        return [text for name in STORED_WARNINGS if name in tables for text in tables[name].warning.unique()]
+        return list(self.run.tables["warnings"].warning.unique()) if "warnings" in self.run.tables else []
 
     def section(self) -> Iterator[Element]:
         run = self.run
@@ -36,9 +34,7 @@ class DescriptionPresenter(Presenter[Result]):
         if notes := self.notes():
             yield Heading("The data")
             yield from map(Text, notes)
-            # Runs of earlier versions lack the column, and counted users.
-            counts_repeats = "counts_repeats" in tail and tail.counts_repeats.all()
-            quantity = "Clicks on" if counts_repeats else "Users who clicked"
+            quantity = "Clicks on" if tail.counts_repeats.all() else "Users who clicked"
             caption = f"{quantity} each item in the training file{run.where('long_tail')}."
 
             def plot(grid: list[Axes]) -> None:

@@ -15,15 +15,12 @@ from testbed.studies.base import Outputs, Result, Study
 from testbed.studies.tasks import Task
 from testbed.worlds.profile import long_tail, profile
 
-# Runs of earlier releases may hold these tables of warnings about their files.
-STORED_WARNINGS = ("input_guesses", "score_guesses", "ranker_guesses", "loop_guesses")
-
 
 class Description(Study):
     presenter = "testbed.studies.description.report:DescriptionPresenter"
     csv_tables = ("world", "data")
     has_section = False
-    private_tables = ("world_histograms", "long_tail", "protocol", *STORED_WARNINGS)
+    private_tables = ("world_histograms", "long_tail", "protocol", "warnings")
     large_tables = ("world_histograms", "long_tail")
 
     def tasks(self, source: Source, size: Size) -> Iterator[Task]:

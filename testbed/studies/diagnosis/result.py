@@ -31,7 +31,7 @@ class Recommendation(StrEnum):
 
 
 class Obstacle(Enum):
-    OUTDATED = auto()
+    WITHHELD = auto()
     SHARE_NOT_SWEPT = auto()
     TASK_FAILED = auto()
     MODEL_MISSING = auto()
@@ -85,17 +85,12 @@ def diagnose(tables: Tables, sweep: SweptValues) -> pd.DataFrame:
 
 class DiagnosisResult(Result):
     @property
-    def is_outdated(self) -> bool:
-        """Whether the run was stored by a version whose click model was faulty."""
-        return "log" in self.run.tables and "log_fit" not in self.run.tables
+    def gains(self) -> pd.DataFrame:
+        return self.run.tables["diagnosis"]
 
     @property
-    def gains(self) -> pd.DataFrame:
-        """The `diagnosis` table. A run folder may have its verdicts only in words."""
-        rows = self.run.tables["diagnosis"]
-        if "verdict" in rows:
-            return rows
-        return rows.assign(verdict=rows.effect.map({word: verdict.value for verdict, word in EFFECTS.items()}))
+    def is_withheld(self) -> bool:
+        return "diagnosis" in self.run.tables and bool((self.gains.verdict == Verdict.WITHHELD).all())
 
     @property
     def conclusions(self) -> list[Conclusion | NoConclusion]:
@@ -104,7 +99,7 @@ class DiagnosisResult(Result):
         found = list[Conclusion | NoConclusion]()
         for points in _settings([point["values"] for point in self.run.points]):
             first = int(points.point.min())
-            obstacle = Obstacle.OUTDATED if self.is_outdated else _obstacle(tables, points)
+            obstacle = Obstacle.WITHHELD if self.is_withheld else _obstacle(tables, points)
             if obstacle:
                 found.append(NoConclusion(first, obstacle))
             else:
@@ -197,7 +192,7 @@ def _obstacle(tables: Tables, points: pd.DataFrame) -> Obstacle | None:
         return Obstacle.SHARE_NOT_SWEPT
     if "log_fit" not in tables or not points.point.isin(tables["log_fit"].point).all():
         return Obstacle.TASK_FAILED
-    if "log" in tables and (tables["log"].merge(points.point).get("skew_p_value", pd.Series(0)) > LEVEL).all():
+    if "log" in tables and (tables["log"].merge(points.point).skew_p_value > LEVEL).all():
         return Obstacle.NO_SKEW
     if "fits" not in tables:
         return Obstacle.MODEL_MISSING

@@ -123,7 +123,7 @@ class FeedbackResult(Result):
     @property
     def repeats(self) -> bool:
         """Whether a clicked item may be shown again. A stored run without this option allowed it."""
-        return self.options.get("repeats", True)
+        return self.options["repeats"]
 
     @property
     def failed_loops(self) -> dict[str, int]:
@@ -183,7 +183,7 @@ class FeedbackResult(Result):
     def repeated_shares(self) -> dict[str, float]:
         """The share of each contestant's clicks that are on an item which that user had clicked before."""
         totals = self.totals.set_index("model").loc[self.contestants].query("clicks > 0")
-        return (1 - totals.first_clicks / totals.clicks).to_dict() if "first_clicks" in totals else {}
+        return (1 - totals.first_clicks / totals.clicks).dropna().to_dict()
 
     @property
     def races(self) -> list[Race]:

@@ -58,7 +58,7 @@ class AuditResult(BiasResult):
 
     @cached_property
     def rmses(self) -> pd.DataFrame:
-        """`lowest_rmse`, worked out again because earlier releases named a winner where there is none."""
+        """`lowest_rmse` of the rows that are shown, with the swept keys."""
         return lowest_rmse(self.rows).merge(self.rows[["point", *self.run.swept]].drop_duplicates())
 
     @property

@@ -153,7 +153,6 @@ class BiasResult(Result):
 
     @cached_property
     def rows(self) -> pd.DataFrame:
-        # Earlier releases stored what is withheld.
         return with_shares(withhold(self.run.tables[self.name]))
 
     @cached_property
@@ -243,8 +242,7 @@ def _claim(rows: pd.DataFrame, biased: pd.DataFrame) -> Claim:
 
 
 def _other_target(rows: pd.DataFrame, metric: Metric) -> OtherTarget | None:
-    # A stored run may lack `true_metric`.
-    figures = tuple(rows.ideal), tuple(rows.reindex(columns=["true_metric"]).true_metric.dropna())
+    figures = tuple(rows.ideal), tuple(rows.true_metric.dropna())
     match rows.estimator.iloc[0], metric.measure:
         case "ips", "recall":
             return OtherTarget("pooled", *figures)

@@ -40,7 +40,7 @@ def error_section(result: BenchmarkResult) -> Iterator[Element]:
         body = [
             [
                 model_name(result, row["model"]),
-                *(_figure(row[part], row[f"{part}_se"]) if not row.get("rough") else MISSING for part in SPLIT),
+                *(_figure(row[part], row[f"{part}_se"]) if not row["rough"] else MISSING for part in SPLIT),
                 _figure(row["error"], row["error_se"]),
             ]
             for row in loss_rows.to_dict("records")
@@ -49,7 +49,7 @@ def error_section(result: BenchmarkResult) -> Iterator[Element]:
             f"The {loss} loss against γ, above the least possible{result.run.where('model_error')}, ± one standard "
             f"error. The split needs two replications, and its errors three.{privileges_note(result)}"
         )
-        if any(loss_rows.get("rough", [])):
+        if loss_rows.rough.any():
             caption += f" {ROUGH}"
         yield Table(f"model_error_{loss}", caption, ["Model", "Bias", "Variance", "Error"], body, folded=True)
 

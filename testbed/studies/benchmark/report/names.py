@@ -23,8 +23,9 @@ def slice_titles(result: BenchmarkResult) -> dict[str, str]:
 
 def judged_on(result: BenchmarkResult, part: str) -> str:
     """Name the protocol, for a caption."""
-    if not (caption := result.protocol.get("caption")):
+    if not result.protocol:
         return SLICE_TITLES[part]
+    caption = result.protocol["caption"]
     return caption if part == "all" else f"the rare ones among {caption}"
 
 

@@ -24,7 +24,7 @@ HEAVY = "‡ The interval allows for heavily weighted clicks that are too rare t
 
 
 def _score_cell(row: Any) -> str:
-    if getattr(row, "heavy_weights", False):
+    if row.heavy_weights:
         return f"{fixed(row.mean)} ({fixed(row.ci_low)} to {fixed(row.ci_high)}) ‡"
     return with_margin(row.mean, max(row.ci_high - row.mean, row.mean - row.ci_low))
 

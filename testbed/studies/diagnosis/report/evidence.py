@@ -39,8 +39,8 @@ def diagnosis_table(result: DiagnosisResult) -> Table:
         "Change in nDCG@10 from naive MF to Rel-MF under each hypothesis. The floors clip the popularity estimate of "
         "θ; the true θ is the simulated one. A cell without a word shows no clear effect."
     )
-    if result.is_outdated:
-        caption = f"Outdated: from a faulty click model. {caption}"
+    if result.is_withheld:
+        caption = f"Not to be relied on: see the warning. {caption}"
     return Table("diagnosis", caption, ["Exposure's share of the skew", *models], body)
 
 
@@ -68,7 +68,7 @@ def log_section(result: DiagnosisResult) -> Iterator[Element]:
     log = result.run.at_focus("log").iloc[0]
     yield Heading("The log")
     yield from map(Text, run.at_focus("log_notes").note)
-    if not result.is_outdated:
+    if "log_fit" in run.tables:
         yield Text(
             "Clicks reveal only the product of exposure and relevance. Each hypothesis fixes how much of the items' "
             "skew is exposure, and worlds are drawn from its posterior given the log. The log has "

@@ -11,10 +11,7 @@ from testbed.studies.diagnosis.result import WORTHWHILE, Conclusion, DiagnosisRe
 from testbed.studies.diagnosis.scenario import BASELINE, DRAW, METRIC, PRACTICAL, SHARE
 
 OBSTACLES = {
-    Obstacle.OUTDATED: (
-        "this run was stored by an earlier version, whose click model was faulty and could hide a gain from IPS. "
-        "Do not rely on its advice or its figures. Run `testbed diagnose` again."
-    ),
+    Obstacle.WITHHELD: "no comparison has a verdict, for the cause that the warning gives.",
     Obstacle.SHARE_NOT_SWEPT: f"it compares several values of `{SHARE}`. Sweep that key, as `testbed diagnose` does.",
     Obstacle.TASK_FAILED: "a task that it needs failed, or a fit diverged. Mend that problem and run again.",
     Obstacle.MODEL_MISSING: (
@@ -89,7 +86,7 @@ class DiagnosisPresenter(Presenter[DiagnosisResult]):
             )
 
     def section(self) -> Iterator[Element]:
-        if "diagnosis" in self.run.tables and not (self.result.is_outdated or other_keys(self.run)):
+        if "diagnosis" in self.run.tables and not (self.result.is_withheld or other_keys(self.run)):
             yield gains_chart(self.run)
         if self.notes():
             yield from log_section(self.result)

@@ -92,7 +92,7 @@ def _worth(result: FeedbackResult, worth: Worth) -> str:
     difference, low, high = (number(each, 2, signed=True) for each in (worth.difference, worth.low, worth.high))
     totals = result.totals.set_index("model")
     first_time = ""
-    if result.repeats and "first_clicks" in totals:
+    if result.repeats and totals.first_clicks.notna().any():
         lead = totals.first_clicks[worth.model] - totals.first_clicks[worth.baseline]
         first_time = f" In first-time clicks the difference is {number(lead, 2, signed=True)}."
     return (

@@ -59,7 +59,7 @@ class FeedbackPresenter(Presenter[FeedbackResult]):
         rows = self.result.here("feedback")
         totals = self.result.totals
         metrics = ["regret", "ndcg", "own_coverage", "gini"]
-        has_repeats = self.result.repeats and "first_clicks" in totals
+        has_repeats = self.result.repeats and totals.first_clicks.notna().any()
         last = rows[rows["round"] == rows["round"].max()].set_index(["model", "metric"])
         body = [
             [self._name(row.model), _all_clicks(row.clicks, row.ci_high - row.clicks)]
