@@ -10,8 +10,6 @@ from testbed.estimators.pointwise import IPS
 class BPR(PairwiseEstimator, kind="bpr"):
     """Prefers clicked to unclicked items: Yᵢ(1 − Yⱼ).
 
-    `weights` takes clicks and θ of any shapes that broadcast, such as users × items.
-
     >>> cells = Cells(theta=np.array([0.25, 0.25]))
     >>> np.round(BPR().weights(np.array([1.0, 0.0]), cells), 2).tolist()  # w¹, then w⁰
     [[1.0, 0.0], [0.0, 1.0]]
@@ -26,8 +24,6 @@ class BPR(PairwiseEstimator, kind="bpr"):
 class UBPR(PairwiseEstimator, kind="ubpr"):
     """Unbiased BPR: (Yᵢ/θᵢ)(1 − Yⱼ/θⱼ) (Saito, ICTIR 2020).
 
-    `weights` takes clicks and θ of any shapes that broadcast, such as users × items.
-
     >>> cells = Cells(theta=np.array([0.25, 0.25]))
     >>> np.round(UBPR().weights(np.array([1.0, 0.0]), cells), 2).tolist()  # w¹, then w⁰
     [[4.0, 0.0], [-3.0, 1.0]]
@@ -39,8 +35,6 @@ class UBPR(PairwiseEstimator, kind="ubpr"):
 
 class UPL(PairwiseEstimator, kind="upl"):
     """Unbiased pairwise learning, given the true γ: (Yᵢ/θᵢ)(1 − Yⱼ)(1 − γⱼ)/(1 − θⱼγⱼ) (Ren et al. 2023).
-
-    `weights` takes clicks, θ and γ of any shapes that broadcast, such as users × items.
 
     >>> cells = Cells(theta=np.array([0.25, 0.25]), revealed_gamma=np.array([0.8, 0.8]))
     >>> np.round(UPL().weights(np.array([1.0, 0.0]), cells), 2).tolist()  # w¹, then w⁰

@@ -16,8 +16,6 @@ ClickWeight = Annotated[float, Field(ge=1, le=1e6)]
 class Naive(PointwiseEstimator, kind="naive"):
     """Takes clicks for relevance: w¹ = Y, w⁰ = 1 − Y.
 
-    `weights` takes clicks and θ of any shapes that broadcast, such as users × items.
-
     >>> cells = Cells(theta=np.array([0.25, 0.25]))
     >>> np.round(Naive().weights(np.array([1.0, 0.0]), cells), 2).tolist()  # w¹, then w⁰
     [[1.0, 0.0], [0.0, 1.0]]
@@ -31,8 +29,6 @@ class Naive(PointwiseEstimator, kind="naive"):
 
 class WMF(PointwiseEstimator, kind="wmf"):
     """Gives clicks a constant extra weight: w¹ = cY, w⁰ = 1 − Y (Hu, Koren and Volinsky 2008).
-
-    `weights` takes clicks and θ of any shapes that broadcast, such as users × items.
 
     >>> cells = Cells(theta=np.array([0.25, 0.25]))
     >>> np.round(WMF(weight=3).weights(np.array([1.0, 0.0]), cells), 2).tolist()  # w¹, then w⁰
@@ -51,8 +47,6 @@ class WMF(PointwiseEstimator, kind="wmf"):
 class ExpoMF(PointwiseEstimator, kind="expomf"):
     """Weights by the posterior of exposure, given the true γ: w¹ = Y, w⁰ = (1 − Y)θ(1 − γ)/(1 − θγ).
 
-    `weights` takes clicks, θ and γ of any shapes that broadcast, such as users × items.
-
     >>> cells = Cells(theta=np.array([0.25, 0.25]), revealed_gamma=np.array([0.8, 0.8]))
     >>> np.round(ExpoMF().weights(np.array([1.0, 0.0]), cells), 2).tolist()  # w¹, then w⁰
     [[1.0, 0.0], [0.0, 0.06]]
@@ -68,8 +62,6 @@ class ExpoMF(PointwiseEstimator, kind="expomf"):
 class IPS(PointwiseEstimator, kind="ips"):
     """Inverse propensity scoring, the loss of Rel-MF: w¹ = Y/θ, w⁰ = 1 − Y/θ.
 
-    `weights` takes clicks and θ of any shapes that broadcast, such as users × items.
-
     >>> cells = Cells(theta=np.array([0.25, 0.25]))
     >>> np.round(IPS().weights(np.array([1.0, 0.0]), cells), 2).tolist()  # w¹, then w⁰
     [[4.0, 0.0], [-3.0, 1.0]]
@@ -82,8 +74,6 @@ class IPS(PointwiseEstimator, kind="ips"):
 
 class ClippedIPS(PointwiseEstimator, kind="clipped_ips"):
     """IPS that trades bias for variance: w¹ = Y/max(θ, floor), w⁰ = 1 − w¹.
-
-    `weights` takes clicks and θ of any shapes that broadcast, such as users × items.
 
     >>> cells = Cells(theta=np.array([0.25, 0.25]))
     >>> np.round(ClippedIPS(floor=0.5).weights(np.array([1.0, 0.0]), cells), 2).tolist()  # w¹, then w⁰
@@ -100,8 +90,6 @@ class ClippedIPS(PointwiseEstimator, kind="clipped_ips"):
 
 class AffineIPS(PointwiseEstimator, kind="affine_ips"):
     """IPS corrected for click noise: w¹ = (Y/θ − ε⁻)/(ε⁺ − ε⁻), w⁰ = 1 − w¹.
-
-    `weights` takes clicks and θ of any shapes that broadcast, such as users × items.
 
     >>> estimator = AffineIPS(click_noise={"irrelevant": 0.2})
     >>> cells = Cells(theta=np.array([0.25, 0.25]))

@@ -12,8 +12,6 @@ from testbed.models.base import Model
 class Random(Model, kind="random"):
     """Every score ties, so each metric is exactly what a random ranking expects.
 
-    `fit` takes users × items clicks, and the scores have the same shape.
-
     >>> from testbed.data import read_log
     >>> observed = read_log(np.array([[1, 0, 0], [1, 1, 0]]))
     >>> Random().fit(observed).scores()[0].tolist()
@@ -29,8 +27,6 @@ class Random(Model, kind="random"):
 
 class Popularity(Model, kind="popularity"):
     """Ranks items by their clicks.
-
-    `fit` takes users × items clicks, and the scores have the same shape.
 
     >>> from testbed.data import read_log
     >>> observed = read_log(np.array([[1, 0, 0], [1, 1, 0]]))
@@ -48,8 +44,6 @@ class Popularity(Model, kind="popularity"):
 class IPSPopularity(Model, kind="ips_popularity"):
     """Ranks items by ΣY/θ: how far debiasing gets without any factors.
 
-    `fit` takes users × items clicks, and the scores have the same shape.
-
     >>> from testbed.data import read_log
     >>> observed = read_log(np.array([[1, 0, 0], [1, 1, 0]]))
     >>> IPSPopularity(propensity={"kind": "popularity", "eta": 1}).fit(observed).scores()[0].tolist()
@@ -65,8 +59,6 @@ class IPSPopularity(Model, kind="ips_popularity"):
 
 class ClickRate(Model, kind="click_rate"):
     """Each item's clicks per view, shrunk towards the overall rate. It needs impressions.
-
-    `fit` takes users × items clicks, and the scores have the same shape.
 
     >>> from testbed.worlds import World
     >>> observed = World.from_arrays(theta=[[1, 1, 0]], gamma=[[1, 0, 1]]).observe(with_impressions=True)

@@ -26,8 +26,7 @@ STARTING_SCALE = 0.3
 class BayesMF(Model, kind="bayes_mf"):
     """The posterior mean of γ, where P(click) = θγ. It learns the scale of each factor, so nothing is tuned.
 
-    `fit` takes users × items clicks, and the scores are probabilities of the same shape. Time and memory grow with
-    users × items, however few the clicks.
+    Its scores are probabilities. Time and memory grow with users × items, however few the clicks.
 
     >>> from testbed.data import read_log
     >>> scores = BayesMF(steps=50).fit(read_log(np.eye(12, 10))).scores()

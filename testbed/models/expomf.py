@@ -20,8 +20,6 @@ PriorCount = Annotated[float, Field(ge=1, le=1e9)]
 class ExpoMF(FactorModel, kind="expomf"):
     """MF with latent exposure, by EM (Liang et al. 2016). It ranks by uᵀv.
 
-    `fit` takes users × items clicks, and the scores have the same shape.
-
     >>> from testbed.data import read_log
     >>> model = ExpoMF(exposure=0.2, factors=2, rounds=2, tune=False)
     >>> model.fit(read_log(np.eye(12, 10))).scores().shape

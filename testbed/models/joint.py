@@ -29,8 +29,6 @@ class JointMF(FactorModel, kind="joint_mf"):
 
     It averages several such models, each fitted without a part of the cells. The paper's residual terms are left out.
 
-    `fit` takes users × items clicks, and the scores have the same shape.
-
     >>> from testbed.data import read_log
     >>> JointMF(factors=2, rounds=2, tune=False).fit(read_log(np.eye(12, 10))).scores().shape
     (12, 10)

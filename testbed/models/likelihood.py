@@ -64,8 +64,6 @@ class ImpressionLikelihoodTerms:
 class LikelihoodMF(PointwiseMF, kind="likelihood_mf"):
     """Click-likelihood MF: P(click) = θ·σ(score). Its loss is bounded, and its optimum is γ.
 
-    `fit` takes users × items clicks, and the scores have the same shape.
-
     >>> from testbed.data import read_log
     >>> model = LikelihoodMF(factors=2, rounds=2, tune=False)
     >>> model.fit(read_log(np.eye(12, 10))).scores().shape

@@ -15,8 +15,6 @@ class MFDU(WeightedMF, kind="mfdu"):
     θ⁺ = √(n/max n) and θ⁻ = √(1 − n/max n), from each item's clicks n. Both classes weigh the same however rare
     clicks are, so σ(score) is no chance of relevance.
 
-    `fit` takes users × items clicks, and the scores have the same shape.
-
     >>> from testbed.data import read_log
     >>> model = MFDU(floor=0.2, factors=2, rounds=2, tune=False)
     >>> model.fit(read_log(np.eye(12, 10))).scores().shape

@@ -17,8 +17,6 @@ from testbed.models.base import Model
 class EASE(Model, kind="ease"):
     """Ridge regression of each item's clicks on all other items' (Steck 2019). Memory grows with items².
 
-    `fit` takes users × items clicks, and the scores have the same shape.
-
     >>> from testbed.data import read_log
     >>> EASE(l2=1).fit(read_log(np.array([[1, 1], [1, 0]]))).scores().round(2).tolist()
     [[0.5, 0.33], [0.0, 0.33]]
@@ -42,8 +40,6 @@ class EASE(Model, kind="ease"):
 
 class ItemKNN(Model, kind="item_knn"):
     """Sums an item's cosine similarities to those of its nearest neighbours that the user clicked.
-
-    `fit` takes users × items clicks, and the scores have the same shape.
 
     >>> from testbed.data import read_log
     >>> ItemKNN(tune=False).fit(read_log(np.array([[1, 1], [1, 0]]))).scores().round(2).tolist()

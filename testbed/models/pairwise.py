@@ -114,8 +114,6 @@ class PairwiseMF(FactorModel):
 class BPR(PairwiseMF, kind="bpr"):
     """Bayesian personalised ranking (Rendle et al. 2009).
 
-    `fit` takes users × items clicks, and the scores have the same shape.
-
     >>> from testbed.data import read_log
     >>> model = BPR(factors=2, rounds=2, tune=False)
     >>> model.fit(read_log(np.eye(12, 10))).scores().shape
@@ -130,8 +128,6 @@ class BPR(PairwiseMF, kind="bpr"):
 
 class UBPR(PairwiseMF, kind="ubpr"):
     """BPR on the unbiased pairwise loss, each term floored at −beta (Saito 2020).
-
-    `fit` takes users × items clicks, and the scores have the same shape.
 
     >>> from testbed.data import read_log
     >>> model = UBPR(beta=1, factors=2, rounds=2, tune=False)
@@ -152,8 +148,6 @@ class UBPR(PairwiseMF, kind="ubpr"):
 
 class UPL(PairwiseMF, kind="upl"):
     """Unbiased pairwise learning (Ren et al. 2023), with γ̂ from a Rel-MF that is fitted first.
-
-    `fit` takes users × items clicks, and the scores have the same shape.
 
     >>> from testbed.data import read_log
     >>> model = UPL(trials=1, factors=2, rounds=2, tune=False)

@@ -169,8 +169,6 @@ class EstimatorMF(WeightedMF):
 class MF(EstimatorMF, kind="mf"):
     """MF on any pointwise estimator, your own included.
 
-    `fit` takes users × items clicks, and the scores have the same shape.
-
     >>> from testbed.data import read_log
     >>> model = MF(estimator="clipped_ips", factors=2, rounds=2, tune=False)
     >>> model.fit(read_log(np.eye(12, 10))).scores().shape
@@ -192,8 +190,6 @@ class MF(EstimatorMF, kind="mf"):
 class NaiveMF(EstimatorMF, kind="naive_mf"):
     """MF that takes clicks for relevance.
 
-    `fit` takes users × items clicks, and the scores have the same shape.
-
     >>> from testbed.data import read_log
     >>> model = NaiveMF(factors=2, rounds=2, tune=False)
     >>> model.fit(read_log(np.eye(12, 10))).scores().shape
@@ -208,8 +204,6 @@ class NaiveMF(EstimatorMF, kind="naive_mf"):
 
 class WMF(EstimatorMF, kind="wmf"):
     """Weighted MF by alternating least squares (Hu, Koren and Volinsky 2008).
-
-    `fit` takes users × items clicks, and the scores have the same shape.
 
     >>> from testbed.data import read_log
     >>> model = WMF(weight=10, factors=2, rounds=2, tune=False)
@@ -236,8 +230,6 @@ class WMF(EstimatorMF, kind="wmf"):
 class RelMF(EstimatorMF, kind="relmf"):
     """MF on the IPS loss (Saito et al. 2020).
 
-    `fit` takes users × items clicks, and the scores have the same shape.
-
     >>> from testbed.data import read_log
     >>> model = RelMF(propensity="popularity", factors=2, rounds=2, tune=False)
     >>> model.fit(read_log(np.eye(12, 10))).scores().shape
@@ -250,8 +242,6 @@ class RelMF(EstimatorMF, kind="relmf"):
 
 class ClippedRelMF(EstimatorMF, kind="clipped_relmf"):
     """MF on the clipped IPS loss.
-
-    `fit` takes users × items clicks, and the scores have the same shape.
 
     >>> from testbed.data import read_log
     >>> model = ClippedRelMF(floor=0.2, factors=2, rounds=2, tune=False)

@@ -22,8 +22,6 @@ from testbed.readers.scores import read_scores
 class Scores(Model, LogFormat, kind="scores"):
     """Evaluates `user,item,score` rows from another library. They may be top-N lists.
 
-    `fit` takes users × items clicks, and the scores have the same shape.
-
     >>> from testbed.data import read_log
     >>> table = pd.DataFrame({"user": [0, 0, 1, 1], "item": [0, 1, 0, 1], "score": [0.9, 0.2, 0.4, 0.7]})
     >>> table.to_csv("scores.csv", index=False)

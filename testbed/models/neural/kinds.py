@@ -23,8 +23,6 @@ from testbed.models.pointwise import MF
 class Neural(NetworkModel, MF, kind="neural"):
     """Any PyTorch network on any pointwise estimator, by sampled batches that keep its expectation.
 
-    `fit` takes users × items clicks, and the scores have the same shape.
-
     >>> from testbed.data import read_log
     >>> model = Neural(network="lightgcn", estimator="ips", factors=2, rounds=2, tune=False)
     >>> model.fit(read_log(np.eye(12, 10))).scores().shape
