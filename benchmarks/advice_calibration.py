@@ -22,9 +22,9 @@ from testbed.protocols.options import Data
 from testbed.protocols.propensity_checks import Fit
 from testbed.studies.advice.result import AdviceResult, Decision, floor_label
 from testbed.studies.advice.study import SOLVER, Advice
-from testbed.studies.impressions.result import ImpressionsResult
+from testbed.studies.impressions.study import ImpressionsResult
 from testbed.worlds import Synthetic
-from testbed.worlds.written_log import impression_tables
+from testbed.worlds.traffic import impression_tables
 
 # The method was designed on seeds below this.
 FIRST_SEED = 1000

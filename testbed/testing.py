@@ -12,7 +12,7 @@ from hypothesis.errors import NoSuchExample
 from testbed.core.arrays import Array
 from testbed.estimators.base import Estimator, PairwiseEstimator
 from testbed.estimators.losses import LossName, local_losses
-from testbed.studies.audit.losses.pairwise import ideal_pair_loss
+from testbed.studies.audit.losses.routes import ideal_pair_loss
 from testbed.studies.audit.simulation.outcomes import EstimatorInputs
 from testbed.studies.audit.simulation.replay import DenseCells, is_imputed_anew
 from testbed.worlds.world import World

@@ -13,7 +13,7 @@ from testbed.core.pytorch import require_torch
 from testbed.core.seeds import Seed
 from testbed.studies.audit.steps.options import Step
 from testbed.studies.audit.steps.report import in_words, learnt_scores
-from testbed.studies.audit.steps.result import StepConclusion
+from testbed.studies.audit.steps.study import StepConclusion
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

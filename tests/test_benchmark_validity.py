@@ -12,9 +12,9 @@ from testbed.data.cells import Listed, Stored
 from testbed.models import Model
 from testbed.models.fitted import Learned
 from testbed.protocols.validity import GUESSED_THETA, NOT_RANDOM, OWN_SLATES, TOO_SMALL, imply_too_much, looks_random
+from testbed.studies.benchmark.comparison import NO_INTERVAL, NOT_CORRECTED, OUTSIDE_SCORES
 from testbed.studies.benchmark.report.tables import score_tables
 from testbed.studies.benchmark.result import BenchmarkResult
-from testbed.studies.benchmark.withholding import NO_INTERVAL, NOT_CORRECTED, OUTSIDE_SCORES
 from testbed.worlds import Synthetic
 
 USERS, ITEMS = 700, 50

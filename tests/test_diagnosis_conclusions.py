@@ -9,11 +9,10 @@ from scipy import stats
 from statsmodels.stats.multitest import multipletests
 
 from testbed.core.finished import Run
-from testbed.studies.diagnosis.log_profile import _skew_p_value
 from testbed.studies.diagnosis.report.presenter import DiagnosisPresenter
 from testbed.studies.diagnosis.result import DiagnosisResult, Recommendation, diagnose
 from testbed.studies.diagnosis.scenario import BASELINE, DRAW, IDEAL, METRIC, PRACTICAL, SHARE, scenario_for
-from testbed.studies.diagnosis.study import Diagnosis
+from testbed.studies.diagnosis.study import Diagnosis, _skew_p_value
 
 UNCLIPPED, LOW_FLOOR, HIGH_FLOOR = PRACTICAL
 LOG = {"clicks": 900, "top_tenth_share": 0.4, "gini": 0.5, "user_clicks_sd": 2.5}

@@ -5,6 +5,7 @@ import pytest
 from helpers import rating_matrices, run, triples
 from scipy import stats
 
+from testbed import InputError
 from testbed.core.intervals import interval
 from testbed.metrics import UserMetric
 from testbed.metrics.pooled import pooled_auc

@@ -18,17 +18,17 @@ from testbed.data import read_log
 from testbed.data.cells import Stored
 from testbed.models import Model
 from testbed.protocols import dataset
-from testbed.protocols.draws import training_clicks
 from testbed.protocols.options import Data
 from testbed.protocols.propensity_checks import Fit
+from testbed.protocols.source import training_clicks
 from testbed.report.outline import charts_of
 from testbed.report.overview import findings
 from testbed.scenario.sweep import load
 from testbed.studies.advice.result import AdviceResult, Decision
 from testbed.studies.diagnose import plan_diagnosis
-from testbed.studies.impressions.result import ImpressionsResult
+from testbed.studies.impressions.study import ImpressionsResult
 from testbed.worlds import Synthetic
-from testbed.worlds.written_log import impression_tables
+from testbed.worlds.traffic import impression_tables
 
 RANKED = {"kind": "ranked", "k": 4, "exploration": 0.2, "examination": 1, "power": 2}
 

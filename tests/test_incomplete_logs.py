@@ -12,7 +12,7 @@ from testbed.protocols import dataset
 from testbed.protocols.assumptions import Assumption
 from testbed.protocols.options import Data
 from testbed.readers.events import Events
-from testbed.studies.evaluate.rankers import top_lists
+from testbed.studies.evaluate.study import top_lists
 from testbed.studies.evaluate.tables import valuation_tables
 from testbed.studies.evaluate.valuation import value_rankers
 

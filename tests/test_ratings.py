@@ -15,10 +15,9 @@ from testbed.models import MF, ClickRate
 from testbed.models.folds import Fold
 from testbed.models.inputs import model_inputs
 from testbed.protocols.dataset import load
-from testbed.protocols.draws import draw_name
 from testbed.protocols.log_protocols import protocol_of
 from testbed.protocols.options import Data
-from testbed.protocols.source import Source
+from testbed.protocols.source import Source, draw_name
 from testbed.worlds import Synthetic
 
 TRAIN, TEST = rating_matrices()

@@ -18,7 +18,7 @@ from testbed.models.fitted import Learned
 from testbed.models.folds import Fold
 from testbed.models.selection import Selection
 from testbed.models.tuning import tune
-from testbed.studies.feedback.refitting import Refitter
+from testbed.studies.feedback.loop import Refitter
 from testbed.worlds import Synthetic, World
 
 STEEP = Synthetic(users=100, items=40, exposure={"power": 1})

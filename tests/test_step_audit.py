@@ -20,8 +20,8 @@ torch = pytest.importorskip("torch")
 from training_steps import STEPS, ips, ips_on_a_uniform_batch, ips_squared, naive  # noqa: E402
 
 from testbed.core.seeds import Seed  # noqa: E402
-from testbed.studies.audit.steps.catalogue import Catalogue  # noqa: E402
-from testbed.studies.audit.steps.design import EXPOSURES, RARE_THETA, Design  # noqa: E402
+from testbed.studies.audit.steps.options import EXPOSURES, RARE_THETA, Design  # noqa: E402
+from testbed.studies.audit.steps.training import Catalogue  # noqa: E402
 from testbed.studies.audit.steps.verdict import Limits  # noqa: E402
 from testbed.torch import assert_debiased, audit_step  # noqa: E402
 

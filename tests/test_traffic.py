@@ -11,7 +11,7 @@ from quirky_logs import shop
 
 from testbed.core.seeds import Seed
 from testbed.worlds import Synthetic
-from testbed.worlds.written_log import impression_tables
+from testbed.worlds.traffic import impression_tables
 
 NARROW = {"kind": "ranked", "k": 2, "exploration": 0.5, "candidates": 4, "bucket": 0.5}
 

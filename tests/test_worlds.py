@@ -9,7 +9,7 @@ from testbed.estimators.propensities import LowRankEstimate, PopularityEstimate
 from testbed.studies.audit.simulation.monte_carlo import batches, dense_clicks
 from testbed.worlds import Exposure, SemiSynthetic, Synthetic, World
 from testbed.worlds.exposure import Slates, under_policy
-from testbed.worlds.factorise import fit_presence, fit_ratings
+from testbed.worlds.semi_synthetic import fit_presence, fit_ratings
 
 THETA, GAMMA = np.array([[1, 0.5], [0.05, 0.9]]), np.array([[0.9, 0.4], [0.7, 0.2]])
 

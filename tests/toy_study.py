@@ -4,8 +4,7 @@ import pandas as pd
 
 from testbed.display.blocks import Chart, Finding, Heading, Panels
 from testbed.display.presenter import Presenter
-from testbed.studies.base import Result, Study
-from testbed.studies.tasks import Task
+from testbed.studies.base import Result, Study, Task
 
 
 def count_clicks(source, draw):

@@ -18,7 +18,7 @@ import pyarrow as pa
 
 from testbed.core.seeds import Seed
 from testbed.worlds import Synthetic
-from testbed.worlds.written_log import impression_tables
+from testbed.worlds.traffic import impression_tables
 
 ROOT = Path(__file__).parents[1]
 QUICK = {"factors": 2, "rounds": 2, "trials": 1}

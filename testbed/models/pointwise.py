@@ -20,9 +20,8 @@ from testbed.models.biases import biases_for
 from testbed.models.factor_model import FactorModel
 from testbed.models.folds import GROUPS, Fold
 from testbed.models.noise import GradientNoise
-from testbed.models.objective import PROBES, CellLoss, Link, Lookup, Objective, WeightedTerms
+from testbed.models.objective import PROBES, CellLoss, Link, Lookup, Objective, WeightedTerms, has_run_away
 from testbed.models.request_weights import RequestWeights
-from testbed.models.runaway import has_run_away
 from testbed.models.selection import ValidationLoss
 from testbed.models.solvers.adam import adam_rounds
 from testbed.models.solvers.least_squares import BiasColumns, als_sweeps

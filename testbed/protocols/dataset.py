@@ -20,10 +20,9 @@ from testbed.data.requests import Late, later_rows
 from testbed.data.thresholds import NO_CLICK, STAR_THRESHOLD, is_yes_or_no, shares_stars
 from testbed.estimators.propensities import Auto, KnownPropensity, Propensity
 from testbed.protocols.assumptions import Assumptions
-from testbed.protocols.complete_test import CompleteTest
 from testbed.protocols.options import Data
-from testbed.protocols.random_test import has_slates, is_marked_random, read_test
 from testbed.protocols.rating_files import rating_scale, to_ratings
+from testbed.protocols.test_files import CompleteTest, has_slates, is_marked_random, read_test
 from testbed.readers.events import Events, read_events
 from testbed.readers.ids import sorted_ids
 from testbed.readers.matrices import names_of, read_probabilities, require_same_names, require_shape

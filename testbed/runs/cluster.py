@@ -14,7 +14,7 @@ from testbed.readers import files
 from testbed.runs.execute import WORKER_DIED, Finished, TaskResult, pack, perform
 from testbed.runs.identity import environment, input_files, installed_version, optional_versions
 from testbed.runs.plan import Planned, useful_workers
-from testbed.studies.tasks import Failure, Incomplete
+from testbed.studies.base import Failure, Incomplete
 
 CONNECT_SECONDS = 15
 

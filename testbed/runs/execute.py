@@ -16,7 +16,7 @@ from testbed.core.kinds import plugins_in
 from testbed.core.parallel import follow_parent, use_threads
 from testbed.core.plugins import Plugin
 from testbed.runs.plan import Allocation, Planned
-from testbed.studies.tasks import Failure, Incomplete, Output, attempt
+from testbed.studies.base import Failure, Incomplete, Output, attempt
 
 ATTEMPTS = 3
 ONE_BLAS_THREAD = dict.fromkeys(("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS"), "1")

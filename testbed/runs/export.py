@@ -12,15 +12,13 @@ from scipy import sparse
 
 from testbed.core.errors import InputError
 from testbed.data.ratings import Ratings
-from testbed.protocols.draws import draw_name, draw_seed, training_clicks
-from testbed.protocols.source import Source
+from testbed.protocols.source import Source, draw_name, draw_seed, training_clicks
 from testbed.report.exports import csv_chunks
 from testbed.runs.identity import input_digests
 from testbed.runs.ownership import Ownership, digest
 from testbed.runs.redaction import by_name, renamed
 from testbed.scenario.sweep import Sweep
-from testbed.worlds.traffic import Visits
-from testbed.worlds.written_log import impression_tables
+from testbed.worlds.traffic import Visits, impression_tables
 
 INDEX = "draws.csv"
 # While this is in the folder, the export is not whole, and the same command starts it again.

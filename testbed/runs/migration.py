@@ -21,7 +21,7 @@ from testbed.protocols.assumptions import Obstacle
 from testbed.protocols.propensity_checks import Fit, judge
 from testbed.protocols.validity import GUESSED_THETA
 from testbed.runs.redaction import by_name, with_inputs_by_name
-from testbed.studies.benchmark.withholding import why_withheld, with_causes
+from testbed.studies.benchmark.comparison import why_withheld, with_causes
 from testbed.studies.diagnosis.result import EFFECTS
 
 AGAIN = "Run the scenario again."

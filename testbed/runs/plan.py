@@ -11,7 +11,7 @@ from testbed.core.kinds import as_written
 from testbed.runs import memory
 from testbed.runs.identity import task_key
 from testbed.scenario.sweep import Sweep
-from testbed.studies.tasks import Task
+from testbed.studies.base import Task
 
 MAX_TASKS = 250_000
 

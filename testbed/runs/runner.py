@@ -11,19 +11,22 @@ from pathlib import Path
 from typing import Any
 
 import joblib
+import pandas as pd
 from tqdm import tqdm
 
 from testbed.core.errors import InputError, say
-from testbed.core.finished import Run
+from testbed.core.finished import Run, Tables
 from testbed.core.kinds import as_written
+from testbed.core.spooled import SpooledTable
 from testbed.runs import execute, identity
-from testbed.runs.assemble import assemble
 from testbed.runs.folder import inputs_of, open_folder, require_run
 from testbed.runs.plan import Planned, allocate, plan
 from testbed.runs.publishing import SCENARIO, publish
 from testbed.runs.redaction import by_name, renamed, with_inputs_by_name
 from testbed.runs.store import TaskStore
 from testbed.scenario.sweep import Sweep
+from testbed.studies.base import Incomplete, Outputs
+from testbed.studies.registry import STUDIES
 
 LONG_WORK = 5e8
 LONG_SECONDS = 3
@@ -170,3 +173,37 @@ def _start(tasks: list[Planned], jobs: int, scheduler: str | None, isolate_plugi
     if allocation.workers == 1 and not ((isolate_plugins or jobs > 1) and execute.worth_isolating(tasks)):
         return execute.in_this_process(tasks, allocation.threads)
     return execute.in_workers(tasks, allocation)
+
+
+def assemble(sweep: Sweep, tasks: list[Planned], store: TaskStore, manifest: dict[str, Any]) -> Run:
+    """Every table has a `point` column, the index into the sweep, and a column for each swept key."""
+    values = [point["values"] for point in manifest["points"]]
+    tables = Tables()
+    failures = []
+    swept = pd.DataFrame(values, index=range(len(values)))
+    large = {}
+
+    def with_swept(table: pd.DataFrame, pooled: str | None = None) -> pd.DataFrame:
+        keys = [key for key in swept if key != pooled]
+        return table.reset_index(drop=True).join(swept[keys], on="point")[[*keys, *table.columns]]
+
+    for name, study in STUDIES.items():
+        by_task = []
+        for task in (task for task in tasks if task.study == name):
+            if isinstance(output := store.outcome(task.key), Incomplete):
+                for failure in output.failures:
+                    title = f"{failure.part} in {task.title}" if failure.part else task.title
+                    failures.append((task.tags["point"], title, failure.message, failure.trace))
+                output = output.output or task.if_failed
+            by_task.append((task.tags, output))
+        if by_task:
+            options = {index: point.scenario.studies.get(name) for index, point in enumerate(sweep.points)}
+            outputs = Outputs(by_task, options, values, tables)
+            tables |= study.summarise(outputs)
+            for table in study.large_tables:
+                if spooled := SpooledTable.joined(map(with_swept, outputs.tagged(table))):
+                    large[table] = spooled
+    if failures:
+        tables["failures"] = pd.DataFrame(failures, columns=["point", "task", "message", "traceback"])
+    pooled = {table: key for study in STUDIES.values() for table, key in study.pooled_keys.items()}
+    return Run({name: with_swept(table, pooled.get(name)) for name, table in tables.items()}, manifest, large)

@@ -14,7 +14,7 @@ from urllib.parse import quote, unquote
 import numpy as np
 import pandas as pd
 
-from testbed.studies.tasks import Incomplete, Output
+from testbed.studies.base import Incomplete, Output
 
 HELD_BYTES = 50e6
 DIGEST_BYTES = hashlib.sha256().digest_size

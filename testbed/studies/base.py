@@ -1,18 +1,61 @@
 """The one shape of every study: options that check themselves, plan tasks and summarise them, and a typed result."""
 
+import traceback
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, ClassVar, Self
 
 import pandas as pd
 
-from testbed.core.costs import Size
+from testbed.core.arrays import Array
+from testbed.core.costs import Cost, Size
+from testbed.core.errors import FitError, InputError
 from testbed.core.finished import Run, Tables
 from testbed.core.kinds import Options
 from testbed.protocols.source import Source
-from testbed.studies.tasks import Task
+
+Output = dict[str, pd.DataFrame | Array]
+
+
+@dataclass(frozen=True)
+class Failure:
+    """`part` names what failed, if it is less than the whole task."""
+
+    message: str
+    trace: str = ""
+    part: str = ""
+
+
+@dataclass(frozen=True)
+class Incomplete:
+    """What a task could still give. It is never stored."""
+
+    output: Output
+    failures: list[Failure]
+
+
+@dataclass(frozen=True)
+class Task:
+    """`tags` become columns of its tables, and `if_failed` stands in for its output after a failure."""
+
+    function: Callable[..., Any]
+    arguments: tuple[Any, ...]
+    cost: Cost
+    title: str
+    tags: dict[str, Any] = field(default_factory=dict)
+    if_failed: Output = field(default_factory=dict)
+
+
+def attempt(function: Callable[..., Any], *arguments: object) -> Output | Incomplete:
+    try:
+        return function(*arguments)
+    except (FitError, InputError) as error:
+        return Incomplete({}, [Failure(str(error))])
+    except (Exception, SystemExit) as error:
+        return Incomplete({}, [Failure(f"{type(error).__name__}: {error}", traceback.format_exc())])
+
 
 # A place below the study's section, and what is wrong there.
 Mistake = tuple[tuple[str | int, ...], str]

@@ -11,7 +11,7 @@ from testbed.core.intervals import LEVEL
 from testbed.protocols.assumptions import Assumption
 from testbed.studies.advice.tables import POWER, WORTH_SEEING
 from testbed.studies.base import Result
-from testbed.studies.impressions.result import ImpressionsResult
+from testbed.studies.impressions.study import ImpressionsResult
 
 # The last is the one comparison that is reported. The tables also have two parts of it by themselves.
 TRAINING, FLOOR, OVERALL = "training", "floor", "overall"

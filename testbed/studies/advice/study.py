@@ -22,8 +22,7 @@ from testbed.protocols.source import Source
 from testbed.studies.advice.cross_validation import FOLDS, cross_validate, evaluation_rows
 from testbed.studies.advice.result import FLOOR, OVERALL, TRAINING, AdviceResult, floor_label
 from testbed.studies.advice.tables import FEWEST_CLICKS, comparison_tables, exploration_table, judged_counts
-from testbed.studies.base import Estimate, Mistake, Outputs, Study
-from testbed.studies.tasks import Task
+from testbed.studies.base import Estimate, Mistake, Outputs, Study, Task
 
 # Least squares, so that the cost follows the rows of the log and not users × items.
 SOLVER: dict[str, Any] = {"link": "identity", "rounds": 15, "by_requests": True}

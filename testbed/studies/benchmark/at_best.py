@@ -13,13 +13,11 @@ from testbed.models.fitted import Learned
 from testbed.models.folds import Fold
 from testbed.models.selection import Selection
 from testbed.models.tuning import tune
-from testbed.protocols.draws import draw_seed
 from testbed.protocols.scoring import Scoring, evaluate, item_slices
-from testbed.protocols.source import Source
-from testbed.studies.base import Outputs
+from testbed.protocols.source import Source, draw_seed
+from testbed.studies.base import Output, Outputs
 from testbed.studies.benchmark.comparison import compare
 from testbed.studies.benchmark.replication import draw, metric_rows
-from testbed.studies.tasks import Output
 
 PRIVILEGE = "settings chosen by the true γ"
 

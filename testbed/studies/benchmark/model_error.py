@@ -14,8 +14,7 @@ from scipy.special import entr
 from testbed.core.arrays import Array, sigmoid, softplus
 from testbed.core.finished import WORLD, Tables
 from testbed.models.fitted import Learned
-from testbed.studies.base import Outputs
-from testbed.studies.tasks import Output
+from testbed.studies.base import Output, Outputs
 from testbed.worlds.world import World
 
 SAMPLE_CELLS = 2**15

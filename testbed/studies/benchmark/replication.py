@@ -16,16 +16,15 @@ from testbed.models import Model
 from testbed.models.fitted import Learned
 from testbed.models.scores import scores_to_rank
 from testbed.models.selection import Rule
-from testbed.protocols.draws import draw_seed
 from testbed.protocols.heavy_weights import weight_tails
 from testbed.protocols.model_inputs import observe_for, with_privileges
 from testbed.protocols.scoring import Scoring, UserScores, evaluate, item_slices, why_no_value
-from testbed.protocols.source import Source
+from testbed.protocols.source import Source, draw_seed
 from testbed.protocols.splits import Split, world_split
+from testbed.studies.base import Output
 from testbed.studies.benchmark.given_scores import require_coverage
 from testbed.studies.benchmark.model_error import sampled_predictions
 from testbed.studies.benchmark.without_factors import scores_without_factors
-from testbed.studies.tasks import Output
 from testbed.worlds.world import World
 
 NO_USER = "`of_user` returned None or NaN for every user"

@@ -12,29 +12,27 @@ from testbed.core.errors import InputError
 from testbed.core.finished import Run, Tables
 from testbed.core.given import Given
 from testbed.core.kinds import Distinct
+from testbed.estimators import ShownOnly
 from testbed.estimators.needs import Needs
-from testbed.estimators.propensities import KnownPropensity
+from testbed.estimators.propensities import Auto, KnownPropensity
 from testbed.metrics.names import ERRORS, AnyMetric, Metric
-from testbed.models import WMF, ExpoMF, IPSPopularity, Model, NaiveMF, Popularity, Random, RelMF, Scores
+from testbed.models import MF, WMF, ExpoMF, IPSPopularity, Model, NaiveMF, Popularity, Random, RelMF, Scores
 from testbed.models.costs import fitting_cost
 from testbed.models.selection import Rule
+from testbed.models.shifted import ShiftedMF
 from testbed.models.tuning import is_tuned
-from testbed.protocols.draws import draw_name, draw_seed
 from testbed.protocols.log_protocols import TestedItems, WeightedClicks
 from testbed.protocols.model_inputs import NO_RANDOM_ROWS, why_no_propensity, why_unusable
 from testbed.protocols.scoring import Scoring
-from testbed.protocols.source import Source
+from testbed.protocols.source import Source, draw_name, draw_seed
 from testbed.protocols.validity import fault_of_propensities
-from testbed.studies.base import Estimate, Mistake, Outputs, Study
+from testbed.studies.base import Estimate, Mistake, Output, Outputs, Study, Task
 from testbed.studies.benchmark.at_best import at_best_tables, deciding_metric, fit_at_best
-from testbed.studies.benchmark.comparison import compare
+from testbed.studies.benchmark.comparison import compare, without_faulty_weights, without_unsound_fits
 from testbed.studies.benchmark.given_scores import why_no_scores
 from testbed.studies.benchmark.model_error import error_tables
 from testbed.studies.benchmark.replication import fit
 from testbed.studies.benchmark.result import BenchmarkResult
-from testbed.studies.benchmark.shifts import with_trivial_rivals
-from testbed.studies.benchmark.withholding import without_faulty_weights, without_unsound_fits
-from testbed.studies.tasks import Output, Task
 
 FAILED_FIT = {
     "status": "failed",
@@ -44,6 +42,7 @@ FAILED_FIT = {
     "chosen": "{}",
     "propensity_log_rmse": math.nan,
 }
+PLAIN_MF = MF(estimator=ShownOnly(), link="identity", label="Plain MF")
 FAILED: Output = {"fits": pd.DataFrame([FAILED_FIT])}
 
 
@@ -184,3 +183,23 @@ def _with_dcg(metrics: list[AnyMetric]) -> list[AnyMetric]:
             found.append(Metric("dcg", metric.k))
         found.append(metric)
     return found
+
+
+def with_trivial_rivals(models: list[Model]) -> list[Model]:
+    """Add plain MF, and for each propensity in use that same model shifted by it, unless they are listed."""
+    shifted = [model.needs().propensity for model in models if isinstance(model, ShiftedMF)]
+    in_use = dict.fromkeys(model.needs().propensity for model in models)
+    propensities = [each for each in in_use if each] or [Auto()]
+    listed = [model for model in models if type(model) is MF and type(model.estimator) is ShownOnly]
+    plain = listed[0] if listed else PLAIN_MF
+    added: list[Model] = [] if listed else [plain]
+    given = (plain.model_fields_set | {"loss", "link"}) - {"estimator", "label"}
+    options = {name: getattr(plain, name) for name in given}
+    for propensity in (each for each in propensities if each not in shifted):
+        label = "Shifted MF" + ("" if propensity == Auto() else f", {propensity.name}")
+        added.append(ShiftedMF(**options, propensity=propensity, label=label))
+    for model in added:
+        taken = {each.name for each in models}
+        label = next(name for number in range(len(taken) + 1) if (name := model.name + "′" * number) not in taken)
+        models = [*models, model.model_copy(update={"label": label})]
+    return models

@@ -11,8 +11,7 @@ from testbed.data.observed import item_clicks
 from testbed.protocols.log_protocols import Protocol, WeightedClicks
 from testbed.protocols.source import Source
 from testbed.protocols.validity import weights_are_logged
-from testbed.studies.base import Outputs, Result, Study
-from testbed.studies.tasks import Task
+from testbed.studies.base import Outputs, Result, Study, Task
 from testbed.worlds.profile import long_tail, profile
 
 

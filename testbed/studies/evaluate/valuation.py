@@ -13,7 +13,6 @@ from testbed.data.impression_log import ImpressionLog
 from testbed.protocols.assumptions import FEWEST_USERS, Assumption, Assumptions, Obstacle
 from testbed.protocols.ranker_value import UNLOGGED, Jackknife, Lists, Value, tally, value_of
 from testbed.protocols.weighted_rows import WeightedRows
-from testbed.studies.evaluate.unchecked import clicks_at_stake
 
 # Of the log's requests, the least that the compared rankers must all have scores for.
 LEAST_SCORED = 0.5
@@ -201,3 +200,21 @@ def _policy_clicks(weighted: WeightedRows, requests: Array, scope: Scope) -> Jac
     totals = weighted.replicated(users, weights * served)
     earned = weighted.replicated(users, weights * clicks)
     return Jackknife(earned / totals) if totals.min() > 1e-9 and earned[0] > 0 else None
+
+
+def clicks_at_stake(assumptions: Assumptions, clicks: float, examination: Array) -> float:
+    """Slots share a request's `clicks` by their `examination`. A check without a figure counts as a full breach."""
+    probabilities = np.minimum(clicks * examination / examination.sum(), 1)
+    going_on = np.cumprod(1 - _breach(assumptions, Assumption.CLICKS_BELOW_CLICKS) * probabilities)
+    lost_by_stopping = probabilities[1:] @ (1 - going_on[:-1])
+    # The ranker shows a user the same list in every request.
+    chance = probabilities @ probabilities / probabilities.sum()
+    requests = assumptions.log.requests
+    first_clicks = (1 - (1 - chance) ** requests).sum() / (chance * requests.sum())
+    lost_by_tiring = _breach(assumptions, Assumption.REPEATED_CLICKS) * clicks * (1 - first_clicks)
+    return float(max(lost_by_stopping, lost_by_tiring))
+
+
+def _breach(assumptions: Assumptions, name: Assumption) -> float:
+    check = assumptions.checks[name]
+    return max(1 - np.nan_to_num(check.value), 0) if check.status == "unchecked" else 0.0

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -15,14 +16,14 @@ from testbed.data.cells import CellValues, cell_keys
 from testbed.data.observed import Observed
 from testbed.estimators import ShownOnly
 from testbed.models import MF, MFDU, ClickRate, ExpoMF, JointMF, Model
+from testbed.models.fitted import Learned
+from testbed.models.scores import scores_to_rank
 from testbed.protocols.model_inputs import with_privileges
 from testbed.protocols.source import Source
 from testbed.studies.feedback.audit import LoopAudit
 from testbed.studies.feedback.log import LoopLog, rows_of
-from testbed.studies.feedback.measures import RoundMeasures
 from testbed.studies.feedback.options import FeedbackOptions
-from testbed.studies.feedback.refitting import Refitter
-from testbed.studies.feedback.serving import LOWEST, serve
+from testbed.studies.feedback.serving import LOWEST, RoundMeasures, serve
 from testbed.worlds.world import World
 
 Rows = dict[str, list[dict[str, Any]]]
@@ -123,3 +124,34 @@ def _audit_first_log(audit: LoopAudit, world: World, first: Observed) -> None:
     for rows in world.row_blocks:
         clicks = first.clicks[rows].toarray().astype(float)
         audit.add(world.block(rows), clicks, seen.grid(indices(rows), np.arange(world.items)))
+
+
+class Refitter:
+    """Between two searches for its settings, the model keeps those of the last, and may start from its last fit."""
+
+    def __init__(self, model: Model, retune_every: int, warm_start: bool, seed: Seed) -> None:
+        self.model = model
+        self.chosen: dict[str, Any] = {}
+        self.seed = seed
+        self.retune_every = retune_every
+        self.warm_start = warm_start
+        self.last: Learned | None = None
+        self.fits = 0
+
+    def fit(self, observed: Observed) -> Learned:
+        if observed.gamma and self.model.kind == "oracle":
+            return Learned(observed.gamma)
+        retunes = self.fits % self.retune_every == 0
+        chosen = None if retunes else self.chosen
+        previous = self.last.values if self.last and self.warm_start else None
+        learned = scores_to_rank(self.model, replace(observed, previous=previous), self.seed, chosen=chosen)
+        if learned.diverged and self.last:
+            # The start or the kept settings may be to blame.
+            learned = scores_to_rank(self.model, replace(observed, previous=None), self.seed)
+        # The slates of a diverged fit would spoil every later round, so its loop fails.
+        learned.require_convergence(self.model.name)
+        # A fit that was held back from running away passes its stronger penalty on.
+        self.chosen |= learned.chosen
+        self.last = learned
+        self.fits += 1
+        return learned

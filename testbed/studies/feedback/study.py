@@ -15,13 +15,12 @@ from testbed.protocols.model_inputs import why_unusable
 from testbed.protocols.scoring import Scoring
 from testbed.protocols.source import Source
 from testbed.studies.audit.simulation.replay import is_imputed_anew
-from testbed.studies.base import Estimate, Mistake, Outputs
+from testbed.studies.base import Estimate, Mistake, Outputs, Task
 from testbed.studies.benchmark.given_scores import why_no_scores
 from testbed.studies.feedback.loop import run_loop
 from testbed.studies.feedback.options import FeedbackOptions
 from testbed.studies.feedback.result import FeedbackResult
 from testbed.studies.feedback.tables import summaries
-from testbed.studies.tasks import Task
 
 
 class Feedback(FeedbackOptions):

@@ -11,7 +11,7 @@ from testbed.display.presenter import Presenter
 from testbed.protocols.assumptions import Assumption
 from testbed.protocols.causes import ASSUMPTIONS
 from testbed.protocols.propensity_checks import Fit
-from testbed.studies.impressions.result import ImpressionsResult
+from testbed.studies.impressions.study import ImpressionsResult
 
 FAULTS = {
     Fit.TOO_SMALL: "are too small: weighted by them, a request stands for {} of the catalogue. If each is the chance "

@@ -2,15 +2,33 @@
 
 from collections.abc import Iterator
 
+import numpy as np
 import pandas as pd
+from scipy.special import ndtri
 
 from testbed.core.costs import Size
 from testbed.core.finished import Run, Tables
+from testbed.core.intervals import LEVEL
+from testbed.data.impression_log import ImpressionLog
+from testbed.protocols.propensity_checks import PropensityCheck, judge
 from testbed.protocols.source import Source
-from testbed.studies.base import Estimate, Outputs, Study
-from testbed.studies.impressions.position_bias import position_bias
-from testbed.studies.impressions.result import ImpressionsResult
-from testbed.studies.tasks import Task
+from testbed.studies.base import Estimate, Outputs, Result, Study, Task
+
+
+class ImpressionsResult(Result):
+    @property
+    def log(self) -> pd.Series:
+        return self.run.at_focus("impressions").iloc[0]
+
+    @property
+    def check(self) -> PropensityCheck | None:
+        checks = self.run.at_focus("propensity_checks")
+        return judge(checks, self.log.share_never_random) if len(checks) else None
+
+    def with_status(self, status: str) -> pd.DataFrame:
+        """The rows of the assumptions that have this status."""
+        rows = self.run.at_focus("assumptions")
+        return rows[rows.status == status] if len(rows) else rows
 
 
 class ImpressionChecks(Study):
@@ -56,3 +74,24 @@ def check_log(source: Source) -> Tables:
     if assumptions.checks:
         tables["assumptions"] = assumptions.table()
     return tables
+
+
+def position_bias(log: ImpressionLog) -> pd.DataFrame:
+    """Each position's click rate over the top one's, with the interval of a ratio of two proportions (Katz's)."""
+    counts = log.position_counts()[0]
+    shown, clicked = counts.summed(counts.shown), counts.summed(counts.clicked)
+    top_shown, top_clicked = counts.summed(counts.at_top(counts.shown)), counts.summed(counts.at_top(counts.clicked))
+    spread = 1 / (clicked + 0.5) - 1 / (shown + 0.5) + 1 / (top_clicked + 0.5) - 1 / (top_shown + 0.5)
+    positions = np.flatnonzero(shown)
+    spread[positions[0]] = 0
+    factor = np.exp(ndtri(1 - LEVEL / 2) * np.sqrt(spread))
+    centre = counts.against_top(added_clicks=0.5)
+    columns = {
+        "position": np.arange(counts.size) + 1,
+        "examination": counts.against_top(),
+        "ci_low": np.where(clicked > 0, centre / factor, 0),
+        "ci_high": centre * factor,
+        "random_rows": shown.astype(int),
+        "clicks": clicked.astype(int),
+    }
+    return pd.DataFrame(columns).iloc[positions].reset_index(drop=True)

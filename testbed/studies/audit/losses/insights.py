@@ -12,10 +12,9 @@ from testbed.core.seeds import Seed
 from testbed.estimators.base import NEVER_EXPOSED, Estimator, PointwiseEstimator, WeightedEstimator
 from testbed.metrics.names import Metric
 from testbed.metrics.ranking import Ranking
-from testbed.studies.audit.losses.click_pass import has_fixed_weights
 from testbed.studies.audit.losses.options import AuditOptions
-from testbed.studies.audit.simulation.impression_outcomes import ImpressionOutcomes
-from testbed.studies.audit.simulation.outcomes import EstimatorInputs
+from testbed.studies.audit.losses.passes import has_fixed_weights
+from testbed.studies.audit.simulation.outcomes import EstimatorInputs, ImpressionOutcomes
 from testbed.worlds.world import Block, World
 
 LIMIT_METRIC = Metric("ndcg", 10)

@@ -11,9 +11,9 @@ from testbed.estimators import Estimator, PairwiseEstimator
 from testbed.estimators.propensities import KnownPropensity
 from testbed.models.imputing import why_no_imputation, with_matched_imputation
 from testbed.protocols.source import Source
-from testbed.studies.audit.losses.click_pass import has_item_weights
 from testbed.studies.audit.losses.insights import insights
 from testbed.studies.audit.losses.options import AuditOptions
+from testbed.studies.audit.losses.passes import has_item_weights
 from testbed.studies.audit.losses.result import AuditResult, lowest_rmse
 from testbed.studies.audit.losses.routes import audit_losses, needs_whole_matrix
 from testbed.studies.audit.simulation.monte_carlo import BATCH_REPLICATIONS, REPLAY_BYTES
@@ -21,8 +21,7 @@ from testbed.studies.audit.steps.options import Step
 from testbed.studies.audit.steps.study import step_tables, step_tasks
 from testbed.studies.audit.verdicts.options import prediction_mistakes
 from testbed.studies.audit.verdicts.summary import verdict_tables
-from testbed.studies.base import Estimate, Mistake, Outputs
-from testbed.studies.tasks import Incomplete, Output, Task, attempt
+from testbed.studies.base import Estimate, Incomplete, Mistake, Output, Outputs, Task, attempt
 
 
 class Audit(AuditOptions):

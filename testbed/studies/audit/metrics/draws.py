@@ -1,24 +1,99 @@
 """Audit ranking metrics computed from clicks against their values under true relevance."""
 
+from collections.abc import Iterable
+from typing import Annotated
+
 import numpy as np
 import pandas as pd
+from pydantic import AfterValidator, Field
+from scipy import sparse
 
 from testbed.core.arrays import Array
 from testbed.core.given import Given
+from testbed.core.kinds import Distinct
 from testbed.core.parallel import ordered_map
+from testbed.core.seeds import Seed
+from testbed.data.cells import Stored
+from testbed.data.observed import Observed
 from testbed.estimators.base import NEVER_EXPOSED
-from testbed.estimators.propensities import KnownPropensity
-from testbed.metrics.ranking import rank_credit
-from testbed.metrics.weighted import average
+from testbed.estimators.propensities import Auto, KnownPropensity, Propensity
+from testbed.metrics.names import Metric, NamedMetric
+from testbed.metrics.ranking import Ranking, rank_credit
+from testbed.metrics.weighted import Reported, Weighting, average
+from testbed.models.fitted import Learned
+from testbed.protocols.scoring import Scoring, evaluate
 from testbed.protocols.source import Source
-from testbed.protocols.splits import click_weight
-from testbed.studies.audit.metrics.held_out import held_out_draws
-from testbed.studies.audit.metrics.options import MetricAuditOptions
+from testbed.protocols.splits import click_weight, hold_out
+from testbed.readers.events import numbered_ids
 from testbed.studies.audit.simulation.exact import moments
 from testbed.studies.audit.simulation.monte_carlo import batches, dense_clicks
 from testbed.studies.audit.simulation.outcomes import EstimatorInputs, Outcomes
 from testbed.studies.audit.simulation.replay import DenseTheta
-from testbed.studies.audit.verdicts.rows import Row, row_tables
+from testbed.studies.audit.verdicts.options import BiasStudy, Verdict
+from testbed.studies.audit.verdicts.summary import Row, row_tables
+from testbed.worlds.predictions import NoisyTruth, Popularity, Prediction
+from testbed.worlds.world import World
+
+
+def _linear_in_gains(metric: Metric) -> Metric:
+    if metric.measure not in ("dcg", "recall"):
+        raise ValueError(f"Only dcg@k and recall@k can be audited, not {metric}.")
+    return metric
+
+
+class MetricAuditOptions(BiasStudy):
+    metrics: Annotated[list[Annotated[NamedMetric, AfterValidator(_linear_in_gains)]], Distinct] = [
+        Metric("dcg", 10),
+        Metric("recall", 10),
+    ]
+    """dcg@k or recall@k."""
+    rankers: Annotated[list[Prediction], Distinct] = [NoisyTruth(), Popularity()]
+    """Predictions, used here to rank all items."""
+    estimators: Annotated[list[Weighting], Distinct] = ["naive", "ips", "snips"]
+    """`snips` is IPS normalised by each user's own weights."""
+    propensity: Propensity = Auto()
+    """Where θ comes from."""
+    test_share: Annotated[float, Field(gt=0, lt=1)] | None = None
+    """Audit the protocol of a log without a test file: hold out this share of each draw, against the realised gain."""
+    expect: dict[str, Verdict] = {}
+    """Verdicts, by label, that must hold in every row; otherwise the exit status is 1."""
+
+
+def held_out_draws(
+    world: World, audit: MetricAuditOptions, thetas: DenseTheta, drawn: Iterable[Array], seed: Seed
+) -> tuple[Array, Array, Array]:
+    """Return the draws, their target, and the plain metric on the true gains.
+
+    Each has a row for every (ranker, metric, estimator), and the draws have a column for every replication.
+    The candidates, and so the target, differ between draws. Each draw is therefore its own error plus the mean target.
+    """
+    assert audit.test_share
+    share = audit.test_share
+    scoring = Scoring(metrics=audit.metrics)
+    everything = {"all": np.ones(world.items, bool)}
+    rankers = [ranker.whole(world) for ranker in audit.rankers]
+    gain = world.stack(lambda block: block.relevance_if_unclicked(kept=1 - share))
+
+    def one_draw(entry: tuple[int, Array]) -> list[tuple[float, float, float]]:
+        number, clicks = entry
+        log = Observed(sparse.csr_array(clicks, dtype=np.float32), numbered_ids(world.users), numbered_ids(world.items))
+        split = hold_out(log, Stored(thetas.of(audit.propensity, clicks)), share, seed.child("split", number))
+        trained = split.observed.clicks.toarray() > 0
+        users = trained.any(axis=1)
+        found = []
+        for scores in rankers:
+            values = evaluate(Learned(Stored(scores)), split, scoring, everything)["all"].values
+            for metric in audit.metrics:
+                ranking = Ranking(scores, gain, ~trained, metric.k)
+                truth = ranking.unnormalised(metric)[users], ranking.available(metric)[users]
+                for weighting in audit.estimators:
+                    by_user = values[Reported(metric, weighting)]
+                    estimate = 0.0 if np.isnan(by_user).all() else float(np.nanmean(by_user))
+                    found.append((estimate, average(metric, weighting, *truth), average(metric, "naive", *truth)))
+        return found
+
+    estimates, targets, plain = np.array(list(ordered_map(one_draw, enumerate(drawn)))).T
+    return estimates - targets + targets.mean(axis=1, keepdims=True), targets.mean(axis=1), plain.mean(axis=1)
 
 
 def audit_metrics(source: Source, audit: MetricAuditOptions) -> dict[str, pd.DataFrame]:

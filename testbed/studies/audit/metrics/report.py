@@ -6,7 +6,7 @@ from testbed.core.finished import Run
 from testbed.display.blocks import Element, Finding, Heading, Table, Text
 from testbed.display.numbers import listing, metric_title, percent
 from testbed.metrics.names import parse_metric
-from testbed.studies.audit.metrics.result import MetricAuditResult
+from testbed.studies.audit.metrics.study import MetricAuditResult
 from testbed.studies.audit.verdicts.report.presenter import BiasPresenter
 
 

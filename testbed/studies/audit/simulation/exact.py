@@ -1,37 +1,11 @@
 """Exact moments of a sum of independent cells: mean = Σ(ℓ₀ + pb), variance = Σp(1−p)b², where b = ℓ₁ − ℓ₀."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from testbed.core.arrays import Array
 from testbed.core.compiling import compiled
 from testbed.estimators.losses import LocalLosses
-from testbed.studies.audit.simulation.outcomes import Outcomes, OutcomeWeights
-
-
-@dataclass(frozen=True)
-class Moments:
-    """Each array has one entry per item. `max_jump` bounds how far one independent term can lie from its mean."""
-
-    mean: Array
-    variance: Array
-    third: Array
-    max_jump: Array
-
-    def __add__(self, other: "Moments") -> "Moments":
-        sums = self.mean + other.mean, self.variance + other.variance, self.third + other.third
-        return Moments(*sums, np.maximum(self.max_jump, other.max_jump))
-
-    def facts(self, terms: float, exact_mean: bool, exact_variance: bool) -> dict[str, float]:
-        """Describe the mean over `terms`. The Lyapunov ratio guards the normal approximation even as a proxy."""
-        variance = self.variance.sum()
-        return {
-            "exact_mean": self.mean.sum() / terms if exact_mean else np.nan,
-            "exact_variance": variance / terms**2 if exact_variance else np.nan,
-            "lyapunov": self.third.sum() / variance / np.sqrt(variance) if variance != 0 else 0.0,
-            "max_jump": self.max_jump.max() / terms,
-        }
+from testbed.studies.audit.simulation.outcomes import Moments, Outcomes, OutcomeWeights
 
 
 def moments(outcomes: Outcomes, chance: Array) -> Moments:

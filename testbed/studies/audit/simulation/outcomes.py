@@ -1,4 +1,4 @@
-"""A cell has two outcomes, click or none. Exact moments and Monte Carlo both start from its loss under each."""
+"""A cell's outcomes: a click or none, and with impressions where it was shown. Exact moments and draws start here."""
 
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
@@ -179,3 +179,74 @@ def _outcomes(
             unclicked[item] += without
             out[item] = with_click - without if p[item] > 0 else 0.0
     return unclicked
+
+
+@dataclass(frozen=True)
+class Moments:
+    """Each array has one entry per item. `max_jump` bounds how far one independent term can lie from its mean."""
+
+    mean: Array
+    variance: Array
+    third: Array
+    max_jump: Array
+
+    def __add__(self, other: "Moments") -> "Moments":
+        sums = self.mean + other.mean, self.variance + other.variance, self.third + other.third
+        return Moments(*sums, np.maximum(self.max_jump, other.max_jump))
+
+    def facts(self, terms: float, exact_mean: bool, exact_variance: bool) -> dict[str, float]:
+        """Describe the mean over `terms`. The Lyapunov ratio guards the normal approximation even as a proxy."""
+        variance = self.variance.sum()
+        return {
+            "exact_mean": self.mean.sum() / terms if exact_mean else np.nan,
+            "exact_variance": variance / terms**2 if exact_variance else np.nan,
+            "lyapunov": self.third.sum() / variance / np.sqrt(variance) if variance != 0 else 0.0,
+            "max_jump": self.max_jump.max() / terms,
+        }
+
+
+@dataclass(frozen=True)
+class ImpressionOutcomes:
+    """`probabilities` is outcomes × users × items, unshown first. `places` finds an outcome by its (seen, click)."""
+
+    places: dict[tuple[float, float], int]
+    probabilities: Array
+
+    @classmethod
+    def of(cls, block: Block) -> "ImpressionOutcomes":
+        outcomes = block.outcomes()
+        return cls({outcome: place for place, outcome in enumerate(outcomes)}, np.array(list(outcomes.values())))
+
+    def weights(self, estimator: WeightedEstimator, cells: Cells) -> tuple[Array, Array]:
+        """Return w¹ and w⁰, each as outcomes × users × items. They are 0 in an outcome that cannot happen."""
+        weights = np.zeros((2, *self.probabilities.shape))
+        for (seen, click), place in self.places.items():
+            possible = self.probabilities[place] > 0
+            for side, weight in zip(weights, weights_if(estimator, click, cells.with_values(seen=seen)), strict=True):
+                np.copyto(side[place], weight, where=possible)
+        return weights[0], weights[1]
+
+    def expected(self, values: Array) -> Array:
+        return np.einsum("oui,oui->ui", self.probabilities, values)
+
+    def moments(self, values: Array) -> Moments:
+        return Moments(*_moments(values, self.probabilities))
+
+
+@compiled()
+def _moments(values: Array, probabilities: Array) -> tuple[Array, Array, Array, Array]:
+    outcomes, users, items = probabilities.shape
+    total, variance, third, max_jump = np.zeros(items), np.zeros(items), np.zeros(items), np.zeros(items)
+    for user in range(users):
+        mean = np.zeros(items)
+        for outcome in range(outcomes):
+            mean += probabilities[outcome, user] * values[outcome, user]
+        total += mean
+        for outcome in range(outcomes):
+            for item in range(items):
+                chance = probabilities[outcome, user, item]
+                size = abs(values[outcome, user, item] - mean[item])
+                variance[item] += chance * size * size
+                third[item] += chance * size * size * size
+                max_jump[item] = max(max_jump[item], size if chance > 0 else 0.0)
+    return total, variance, third, max_jump

@@ -13,7 +13,7 @@ from testbed.display.layout import paged
 from testbed.display.numbers import MISSING, count, listing, number, percent, percent_at_most
 from testbed.display.presenter import Presenter
 from testbed.display.words import some_of
-from testbed.studies.audit.steps.result import Learnt, StepConclusion, StepResult, by_user_kind
+from testbed.studies.audit.steps.study import Learnt, StepConclusion, StepResult, by_user_kind
 from testbed.studies.audit.steps.verdict import LINKS
 
 # By the column `estimates`: for a sentence, and for a table.

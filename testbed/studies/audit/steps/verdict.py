@@ -9,7 +9,7 @@ from scipy.special import logit, stdtrit
 from testbed.core.arrays import Array
 from testbed.core.finished import Tables
 from testbed.studies.audit.steps.descent import Path
-from testbed.studies.audit.steps.design import Design
+from testbed.studies.audit.steps.options import Design
 
 ALPHA = 0.001
 BATCHES = 25

@@ -1,4 +1,4 @@
-"""One pass over the blocks gives every pointwise estimator its exact moments and its Monte Carlo draws."""
+"""One pass over the world for the estimators on clicks, and another for those on impressions."""
 
 from collections import defaultdict
 from dataclasses import dataclass, field
@@ -10,14 +10,15 @@ import numpy as np
 
 from testbed.core.arrays import Array
 from testbed.core.parallel import ordered_map
+from testbed.estimators import SNIPS, ShownIPS
 from testbed.estimators.base import CoupledEstimator, Estimator, PointwiseEstimator, WeightedEstimator
 from testbed.estimators.losses import LocalLosses, LossName, local_losses
 from testbed.estimators.pointwise import IPS, Naive
 from testbed.estimators.propensities import KnownPropensity, PopularityEstimate
 from testbed.studies.audit.losses.clipping import clipping_sums
 from testbed.studies.audit.simulation import exact
-from testbed.studies.audit.simulation.monte_carlo import Batch, ItemWeights, JumpSums, count_item_clicks
-from testbed.studies.audit.simulation.outcomes import EstimatorInputs, outcomes
+from testbed.studies.audit.simulation.monte_carlo import Batch, ItemWeights, JumpSums, add_jumps, count_item_clicks
+from testbed.studies.audit.simulation.outcomes import EstimatorInputs, ImpressionOutcomes, Moments, outcomes
 from testbed.studies.audit.simulation.replay import is_imputed_anew
 from testbed.worlds.predictions import Prediction
 from testbed.worlds.world import Block
@@ -46,7 +47,7 @@ class Sums:
 
     expected_clicks: Array
     ideal: dict[Target, Array] = field(default_factory=dict)
-    moments: dict[Key, exact.Moments] = field(default_factory=dict)
+    moments: dict[Key, Moments] = field(default_factory=dict)
     weight_error: dict[str, float] = field(default_factory=dict)
     totals: dict[Key, Array] = field(default_factory=dict)
     clipping: Array = field(default_factory=lambda: np.zeros(1))
@@ -131,6 +132,8 @@ def _weighted_like(estimator: Estimator) -> WeightedEstimator:
     """An arbitrary function shows no weights, so those of IPS stand in to judge how heavy its tail may be."""
     if isinstance(estimator, WeightedEstimator):
         return estimator
+    if estimator.needs().impressions:
+        return ShownIPS(propensity=estimator.propensity)
     return IPS(propensity=estimator.propensity) if estimator.uses_propensity else Naive()
 
 
@@ -139,3 +142,35 @@ def _parts_summed(estimator: Estimator) -> int:
     if not (has_fixed_weights(estimator) and sums_over_cells(estimator)):
         return 0
     return 2 if isinstance(estimator, CoupledEstimator) else 1
+
+
+class ImpressionPass(ClickPass):
+    def _block_sums(self, batch: Batch, item_weights: dict[str, ItemWeights], with_exact: bool, rows: slice) -> Sums:
+        block = self.inputs.world.block(rows)
+        targets = self._local_losses(block)
+        outcomes = ImpressionOutcomes.of(block)
+        sums = Sums(block.click_chance.sum(axis=0))
+        series = list[tuple[Array, Array]]()
+        if with_exact:
+            sums.ideal = {target: exact.ideal_loss(block.gamma, losses) for target, losses in targets.items()}
+        for estimator in self.estimators:
+            stand_in = _weighted_like(estimator)
+            weights = outcomes.weights(stand_in, self.inputs.cells(stand_in, block))
+            if with_exact:
+                errors = outcomes.expected(weights[0]) - block.gamma, outcomes.expected(weights[1]) - 1 + block.gamma
+                sums.weight_error[estimator.name] = float(np.abs(errors).max())
+            for target, losses in targets.items():
+                key = target, estimator.name
+                parts = np.array(stand_in._terms(weights, losses))
+                loss = parts[0] if isinstance(stand_in, SNIPS) else parts[0] + parts[1]
+                if with_exact:
+                    sums.moments[key] = outcomes.moments(loss)
+                if has_fixed_weights(estimator) and sums_over_cells(estimator):
+                    apart = [loss] if isinstance(estimator, PointwiseEstimator) else list(parts)
+                    totals = np.array([np.full(batch.size, part[0].sum()) for part in apart])
+                    series += [(total, part - part[0]) for total, part in zip(totals, apart, strict=True)]
+                    sums.totals[key] = totals.T
+        for seen, click, chunk in batch.show(block) if series else ():
+            for totals, jumps in series:
+                add_jumps(totals, jumps[outcomes.places[seen, click]], chunk)
+        return sums
