@@ -98,7 +98,7 @@ class Observed:
         return self.impressions
 
     def thinned(self, share: float) -> Self:
-        """Scale θ for when only this share of the cells is kept: being left out is one more way to go unseen."""
+        """Scale θ for when only this share of the cells is kept: the others cannot be seen."""
         theta = self.theta and Mapped(self.theta, lambda whole: share * whole)
         rows = self.impressions
         if rows and rows.theta is not None:

@@ -47,7 +47,7 @@ class BayesMF(Model, kind="bayes_mf"):
     def learn(self, observed: Observed, seed: Seed) -> Array:
         theta = observed.require_theta()
         if rows := observed.impressions:
-            # The chance of at least one look. It is exact for a cell that was shown once.
+            # The chance to be seen at least once. It is exact for a cell that was shown once.
             missed = rows.by_cell(
                 rows.counts * np.log1p(-rows.seen.astype(float).clip(max=1 - 1e-9)), observed.shape[1]
             )
@@ -82,7 +82,7 @@ def mean_and_variance(draws: Iterable[Array]) -> tuple[Array, float]:
 
 
 def _match_item_clicks(state: State, posterior: Posterior) -> None:
-    """Set the item biases to expect each item's clicks, which spares the chain a long walk."""
+    """Set the item biases to expect each item's clicks, which shortens the burn-in."""
     users, items = posterior.outcomes.shape
     exposure = np.zeros(items)
     for rows in row_blocks(users, items):

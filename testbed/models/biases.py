@@ -20,7 +20,7 @@ from testbed.models.solvers.adam import Biases
 
 SIGN_PATTERNS = 6
 NUDGE = 0.05
-# No penalty may be infinite, or nothing: a row without a click would then have no finite bias.
+# Keep each penalty finite and above 0. At 0, a row without a click would have no finite bias.
 LEAST_SIGNAL, MOST_SIGNAL = 0.001, 0.98
 LEAST_CURVATURE = 0.1
 

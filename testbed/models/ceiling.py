@@ -53,7 +53,7 @@ class Ceiling(Model, kind="ceiling"):
         exposure = observed.require_theta()
         if self.impressions:
             exposure = observed.require_impressions().by_cell(observed.require_impressions().seen, len(items))
-        # A missed click is one more way for a relevant item to go unseen.
+        # Click noise lowers the chance that a relevant item is clicked, just as exposure does.
         theta = observed.click_noise.relevant * exposure.grid(users, items)
         posterior = Posterior(observed.clicks.astype(np.int8).toarray(), Stored(theta.astype(np.float32)), None, True)
 

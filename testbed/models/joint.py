@@ -19,7 +19,7 @@ from testbed.models.objective import Objective
 from testbed.models.pointwise import LearningRate, RelMF
 from testbed.models.solvers.adam import adam_rounds
 
-# Both chances are held this far from 0 and 1, as in the authors' code.
+# θ and γ are held this far from 0 and 1, as in the authors' code.
 EDGE = 0.01
 PROPENSITY_STEPS = 3
 

@@ -49,7 +49,7 @@ class Obstacle(StrEnum):
     FEW_SECOND_CLICKS = auto()
 
 
-# If one of these fails, a click is not the product of a look and a fixed relevance, and no weights can mend that.
+# If one of these fails, clicks do not follow examination × relevance, and no weights can correct that.
 OF_CLICKS = Assumption.CLICKS_BELOW_CLICKS, Assumption.REPEATED_CLICKS, Assumption.BACKTEST
 
 
@@ -103,7 +103,7 @@ class Assumptions:
     def open_to_chance(self) -> ImpressionLog:
         """The requests that could have had random rows: all, unless only some users get those.
 
-        A request then counts if another of its user has random rows. If its own decided, those would be too many.
+        Select by the user's other requests, so as not to oversample explored ones.
         """
         log = self.log
         if not log.sample.every_user.fails:

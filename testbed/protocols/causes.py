@@ -19,7 +19,7 @@ ASSUMPTIONS = {
         "all users get random rows equally often",
         "Two requests of one user both have random rows, against chance",
         "some users get random rows far more often than others",
-        "To speak for all users, draw each request's lot afresh",
+        "To speak for all users, decide at random for each request",
     ),
     Assumption.LIKE_REQUESTS: Wording(
         "requests with random rows are like the others",

@@ -80,6 +80,6 @@ def _backtest(policy: pd.DataFrame, random: pd.DataFrame, examination: Array, dr
     real_rates = (by_user.click / by_user.seen).reindex(hits.user).to_numpy()
     observed = np.bincount(hits.user, credits * hits.click)
     expected = np.bincount(hits.user, credits * examination[hits.position] * real_rates)
-    # A policy without a click is held to one, or no prediction could be wrong.
+    # Count at least one click for the policy, or no prediction could fail the check.
     expected = np.maximum(expected, 1 / len(expected)) if observed.any() and not expected.any() else expected
     return count_check(observed, expected, least=1 - TOLERANCE, most=1 + TOLERANCE)

@@ -52,7 +52,7 @@ def propensity_checks(log: ImpressionLog, rows: ImpressionLog) -> pd.DataFrame:
     inverses = rows.counts / rows.propensities / candidates[rows.shapes]
     checks["inverse"] = np.bincount(rows.users, inverses, users), rows.requests
     random = np.flatnonzero(shapes.is_random_slate[rows.shapes])
-    # A policy may show items beyond the declared candidates, which takes chances away from those.
+    # A policy may show items beyond the declared candidates, which lowers the candidates' propensities.
     if len(random) and not is_declared:
         counts = rows.counts[random]
         draws = log.random_shares[rows.items[random]]

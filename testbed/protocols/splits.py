@@ -123,7 +123,7 @@ def _unclicked(observed: Observed, rows: slice, gains: Array) -> Judgements:
 def _thinned(theta: CellValues, held_out: Array, share: float) -> CellValues:
     """Return θ for training.
 
-    Holding out is one more way for a click to go unseen, and a held-out row must leave no trace.
+    Holding out lowers the chance that a click is seen. Held-out rows lose their θ, which would reveal them.
     """
     if isinstance(theta, Listed):
         kept = ~np.isin(theta.keys, held_out)

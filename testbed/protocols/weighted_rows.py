@@ -17,7 +17,7 @@ GROUPS = 100
 class WeightedRows:
     """`rows` are some of the whole `log`, with their own count of each user's requests.
 
-    Users are dealt into groups, and every figure is worked out again without each group, for its interval.
+    Intervals come from a jackknife over groups of users.
     """
 
     log: ImpressionLog

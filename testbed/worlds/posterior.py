@@ -18,7 +18,7 @@ from testbed.data.cells import CellValues, Factored
 HIDDEN = -1
 STEP = 0.35
 MOMENTUM = 0.9
-# Far from the posterior, forces are huge. In equilibrium a velocity is a unit normal, which this all but never binds.
+# Caps the velocity far from the posterior. In equilibrium it is a unit normal, and the cap is almost never reached.
 TOP_SPEED = 5.0
 STEPS_PER_MASS = 20
 # Where θγ nears 1, an unclicked cell's pull on θ has no bound.

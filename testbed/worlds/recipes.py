@@ -111,7 +111,7 @@ class Synthetic(Recipe, kind="synthetic"):
             for name, size in zip(("users", "items"), self.relevance.shape(), strict=True):
                 if name in self.model_fields_set and getattr(self, name) != size:
                     raise ValueError(f"{self.relevance.path} has {size:,} {name}. Remove `{name}`, or cut the file.")
-                # The options are frozen only once they are whole.
+                # Validation may still set options here, since they are frozen only afterwards.
                 object.__setattr__(self, name, size)
         return self
 

@@ -11,7 +11,7 @@ from testbed.worlds.positions import Requests
 
 # Small enough for a chunk to stay in the processor's cache while every estimator reads it.
 CHUNK_CLICKS = 2**15
-# Single precision places a jump to within about 10⁻⁷, which is nothing beside a cell's stretch of this length.
+# Single precision places a jump to within about 10⁻⁷, which is negligible against an interval of this length.
 LONG_STRETCH = 1e-3
 
 

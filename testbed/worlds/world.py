@@ -150,7 +150,7 @@ class World:
         theta, gamma = map(read_only, self.source(rows))
         # The policy's own slate is the k cells with the largest θ.
         top = np.argsort(-theta, axis=1, kind="stable")[:, : self.positions.k] if self.positions else None
-        # The policy drew this first from its stream.
+        # This must be the first draw from the stream, as it was for the policy.
         reach = (
             self.positions.reach(gamma.shape, self.seed.generator("exposure", rows.start)) if self.positions else None
         )

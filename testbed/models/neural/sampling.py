@@ -66,7 +66,7 @@ class Weighted:
     total: Values
 
 
-# In parts that fit the processor's cache, each made on demand: events in a row, or blocks × users × items.
+# Parts are made on demand and fit the cache. Each is a list of events, or blocks × users × items.
 Batch = list[Callable[[], Weighted]]
 
 

@@ -15,7 +15,7 @@ from torch.overrides import TorchFunctionMode
 
 from testbed.core.errors import FitError
 
-# The spread at which tables start. At PyTorch's 1 the scores are loud noise, and the first steps silence the layers.
+# The spread at which tables start. At PyTorch's 1 the scores are so noisy that the first steps zero the layers.
 TABLE_SCALE = 0.25
 # A layer's parameters act on every cell, so at a table's step size they overshoot.
 LAYER_STRIDE = 0.2
@@ -105,7 +105,7 @@ def _tables(network: nn.Module, shape: tuple[int, int]) -> dict[Tensor, Rows]:
 
 
 def _start_biases(network: nn.Module, draws: RandomDraws, level: float) -> None:
-    """Random biases would hold each unit on one side of its bend, where small inputs do not interact."""
+    """Random biases would keep each ReLU linear for small inputs, so users and items could not interact."""
     layers = [module for module in network.modules() if isinstance(module, nn.Linear) and module.bias is not None]
     biases = [layer.bias for layer in layers if layer.bias.requires_grad and draws.gave(layer.bias)]
     for bias in biases:
@@ -125,7 +125,7 @@ def _start_gains(network: nn.Module) -> None:
 def _start_layer(parameter: Tensor, draws: RandomDraws) -> dict[str, Any]:
     """A matrix's limit is the norm at which a head's weights are each ±1. A pretrained one keeps a larger norm."""
     if parameter.ndim < 2:
-        # A lone number is the level, which may have far to go.
+        # A single number is the global bias, which may need large steps.
         return {"params": [parameter], "stride": 1 if parameter.numel() == 1 else LAYER_STRIDE}
     limit = max(parameter.shape) ** 0.5
     if draws.gave(parameter):

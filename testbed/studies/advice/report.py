@@ -100,7 +100,7 @@ class AdvicePresenter(Presenter[AdviceResult]):
         if not self._is_judged:
             return
         yield Text(
-            f"{self._rows.capitalize()} are dealt by request into {FOLDS} folds. Each model is fitted "
+            f"{self._rows.capitalize()} are split by request into {FOLDS} folds. Each model is fitted "
             "without one, and that fold's clicks estimate its DCG@10, by self-normalised IPS. Intervals are over "
             "users. A difference "
             "is clear only after Holm's correction over all pairs, and if it is over "

@@ -13,7 +13,7 @@ from testbed.studies.advice.tables import POWER, WORTH_SEEING
 from testbed.studies.base import Result
 from testbed.studies.impressions.study import ImpressionsResult
 
-# The last is the one comparison that is reported. The tables also have two parts of it by themselves.
+# The report gives the overall comparison. The tables also have training and clipping separately.
 TRAINING, FLOOR, OVERALL = "training", "floor", "overall"
 # With this 95% margin, a difference that is worth seeing shows four times in five.
 MARGIN_NEEDED = WORTH_SEEING * ndtri(1 - LEVEL / 2) / (ndtri(1 - LEVEL / 2) + ndtri(POWER))

@@ -127,7 +127,7 @@ def _why_no_judge(assumptions: Assumptions) -> str | None:
         return Obstacle.FEW_USERS.value
     if log.has_random_rows and not (log.clicks & log.is_random).any():
         return Obstacle.FEW_RANDOM_CLICKS.value
-    # The policy's rows are looked at more where it ranks higher, which would flatter the models that copy it.
+    # The policy's top rows are examined most, which would favour the models that copy it.
     if log.lacks_positions and not (log.has_random_rows or log.lists_pairs_once):
         return Obstacle.NO_POSITIONS.value
     if not log.has_random_rows and assumptions.propensity_fit not in (None, Fit.CONSISTENT):

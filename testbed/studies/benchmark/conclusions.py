@@ -88,7 +88,7 @@ class Limit(StrEnum):
     DATA = "the data"
     METHOD = "the method"
     UNCLEAR = "unclear"
-    # The model lacked the θ that the ceiling had, so the gap need not be the method's.
+    # The model lacked the θ that the ceiling had, so the gap may be due to θ and not to the method.
     METHOD_OR_THETA = "the method or θ"
     # The model is clearly above the ceiling, by luck or because its chains were too short.
     PASSED = "passed"

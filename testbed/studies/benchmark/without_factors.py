@@ -42,7 +42,7 @@ def find_idle_factors(rows: pd.DataFrame, kinds: dict[str, str]) -> list[IdleFac
         for row in alike.dropna(subset="without_factors").itertuples():
             twins = listed.to_dict() | {None: row.without_factors}
             matched = [twin for twin, score in twins.items() if row.mean < score * (1 + NEGLIGIBLE)]
-            # A listed model that is far ahead is a better model, and no twin.
+            # A listed model that is far ahead is simply better, and does not count as a match.
             matched = [twin for twin in matched if twin is None or row.mean > twins[twin] * (1 - NEGLIGIBLE)]
             if matched:
                 earlier = found[row.model].points if row.model in found else []

@@ -30,7 +30,7 @@ class LoopAudit:
         self.inputs = EstimatorInputs.for_estimators(world, list(estimators), Seed(0))
         self.losses = local_losses(loss, prediction.whole(world))
         self.ideal = _total((gamma := world.gamma(), 1 - gamma), self.losses)
-        # Summed over the rounds: each cell's clicks, looks and θ, and each estimator's loss and its expectation.
+        # Summed over the rounds: each cell's clicks, views and θ, and each estimator's loss and its expectation.
         self.by_cell = np.zeros((3, *world.shape))
         self.sums = defaultdict[str, float](float)
         self.expectations = defaultdict[str, float](float)
@@ -47,7 +47,7 @@ class LoopAudit:
         for estimator in self.estimators:
             weights = self._weights(estimator, block, seen, self.mean_thetas[-1])
             self.sums[estimator.name] += _total(weights.expected(clicks), losses)
-            # Given the past, which is exact for weights that depend on the click alone.
+            # The expectation given earlier rounds. It is exact for weights that depend on the click alone.
             exact = np.nan if estimator.needs().impressions else _total(weights.expected(block.click_chance), losses)
             self.expectations[estimator.name] += exact
 

@@ -38,7 +38,7 @@ def run_loop(source: Source, model: Model, options: FeedbackOptions, replication
 
 
 def rounds(source: Source, model: Model, options: FeedbackOptions, replication: int) -> Iterator[Rows]:
-    """No stream names the model, so all models meet the same first log, random slates, looks and relevance."""
+    """No stream names the model, so all models meet the same first log, random slates, views and relevance."""
     world = source.world()
     seed = source.stream("feedback", replication)
     first = world.observe(seed, with_impressions=True)

@@ -169,7 +169,7 @@ class FeedbackResult(Result):
 
     @property
     def worth(self) -> Worth | None:
-        # To beat random slates takes no debiasing.
+        # Random is no baseline for debiasing, since any model beats it.
         plain = [label for label in self.contestants if label not in self.debiased and self.kinds[label] != "random"]
         if not (plain and self.debiased):
             return None

@@ -78,7 +78,7 @@ def propensities(scores: Array, chosen: Array, positions: Positions, barred: Arr
 
 @compiled()
 def _shared_examination(scores: Array, chosen: Array, examination: Array) -> Array:
-    """Items with the same score share the looks of the positions that any of them fills."""
+    """Items with the same score share the examination of the positions that any of them fills."""
     shared = np.zeros(scores.shape)
     for user in range(len(scores)):
         row = scores[user]

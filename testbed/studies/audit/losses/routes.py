@@ -13,7 +13,6 @@ from testbed.core.seeds import Seed
 from testbed.estimators.base import Estimator, PairwiseEstimator, PointwiseEstimator
 from testbed.estimators.losses import pair_losses
 from testbed.studies.audit.losses.clipping import clipping_curves, has_clipping_curves
-from testbed.studies.audit.losses.insights import has_clipping_curves
 from testbed.studies.audit.losses.options import AuditOptions
 from testbed.studies.audit.losses.passes import (
     ClickPass,
@@ -101,7 +100,7 @@ def _pairwise_rows(inputs: EstimatorInputs, audit: AuditOptions, drawn: list[Bat
             draws = totals / pairs
             if needs_whole_matrix(estimator):
                 draws = replay_draws(inputs, [(prediction, "log", estimator)], drawn)[0]
-            # In a slate even the mean is void: it multiplies two cells' expectations.
+            # Cells of a slate are dependent, so the exact mean, a product of two expectations, does not hold.
             exact = has_fixed_weights(estimator) and not world.slates
             facts = moments.facts(pairs, exact, exact) | {"ideal": ideal}
             facts["max_weight_error"] = pair_weight_error(inputs, estimator) if exact else np.nan

@@ -117,7 +117,7 @@ def _without_broken_estimators(work: Callable[..., Tables], source: Source, audi
             others.remove(suspect)
             if others and isinstance(output := with_only(others), dict):
                 return Incomplete(output, failures)
-    # If all fail alike, the fault lies in what they share: the world or a prediction.
+    # If all estimators fail alike, the world or a prediction is at fault.
     return together if others or len({failure.message for failure in failures}) == 1 else Incomplete({}, failures)
 
 

@@ -153,7 +153,7 @@ def _add_many_jumps(totals: Array, jumps: Array, cells: Array, replications: Arr
     cell_jumps = np.empty(len(jumps))
     losses = np.uint64(len(jumps))
     for click in range(len(cells)):
-        # A cell's clicks come together.
+        # The clicks of one cell are adjacent.
         if click == 0 or cells[click] != cells[click - 1]:
             for loss in range(losses):
                 cell_jumps[loss] = jumps[loss, cells[click]]

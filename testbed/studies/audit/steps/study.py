@@ -15,7 +15,7 @@ from testbed.protocols.source import Source
 from testbed.studies.audit.steps.options import Step
 from testbed.studies.base import Outputs, Result, Study, Task
 
-# About that of an audit of losses which takes as long.
+# The work of an audit of losses that takes about as long.
 WORK = 10**8
 
 

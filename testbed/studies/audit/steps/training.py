@@ -20,7 +20,7 @@ from testbed.studies.audit.steps.verdict import is_firm, judge
 # The number of users gives a score at least this many cells, and this many impressions at the lowest θ.
 LEAST_CELLS, LEAST_IMPRESSIONS = 512, 5
 LEAST_USERS_OF_A_KIND = 32
-# Until the step has trained on cells with this many expected clicks, a score may fall only for want of one.
+# Until the step has trained on cells with this many expected clicks, a falling score may just lack a click.
 ENOUGH_CLICKS = 10
 # A sum of gradients below this share of their absolute sum is rounding error.
 ROUNDING = 2e-4
@@ -76,7 +76,7 @@ class Catalogue:
         if "seen" in names:
             data["seen"] = uniform.clone().lt_(self.theta)
         if "imputed" in names:
-            # Wrong on purpose, and led by exposure as real guesses are, so that only θ can put it right.
+            # The imputation is biased by exposure on purpose, so that only a step that uses θ can correct it.
             data["imputed"] = (self.gamma + self.theta) / 2
         return data | {"clicks": uniform.lt_(self.click_rate)}
 
@@ -97,12 +97,12 @@ def _trained(step: Step, design: Design, seed: Seed) -> Tables:
 
     tests = int((np.cumsum(stage_lengths(step.steps)) >= FIRST_TEST).sum())
     with _fresh_start(step, design, seed) as (caller, catalogue):
-        shakes = seed.generator("shakes")
-        descent = Descent(gradient, catalogue.has_enough_clicks, catalogue.table_shape, shakes, caller.subject)
+        jitter = seed.generator("shakes")
+        descent = Descent(gradient, catalogue.has_enough_clicks, catalogue.table_shape, jitter, caller.subject)
         for path in descent.stages(step.steps):
             tables = judge(path, design, step.margin, tests)
-            is_ripe = path.runaway.any() or (path.steps >= FIRST_TEST and not path.travelling.any())
-            if is_ripe and is_firm(tables["step_audit"].iloc[0]):
+            can_be_tested = path.runaway.any() or (path.steps >= FIRST_TEST and not path.drifting.any())
+            if can_be_tested and is_firm(tables["step_audit"].iloc[0]):
                 break
     return tables
 

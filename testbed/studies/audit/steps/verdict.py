@@ -90,7 +90,7 @@ def judge(path: Path, design: Design, margin_share: float, tests: int) -> Tables
     margin = margin_share * span
     resolution = RESOLUTION * margin
 
-    has_settled = not path.travelling.any()
+    has_settled = not path.drifting.any()
     is_tied = _all_tie(path, design, tests)
     has_range = span > LEAST_RANGE and not is_tied
     causes = {
@@ -135,7 +135,7 @@ def _all_tie(path: Path, design: Design, tests: int) -> bool:
     """Tied scores have no range to measure by, so the whole rise with γ is set against one score's noise."""
     most_shown = path.scores[..., design.grid[:, -1]]
     rise = Limits.of((most_shown[..., -1:] - most_shown[..., :1]).mean(axis=1), tests)
-    return path.bunched and rise.largest_at_most < np.median(most_shown.std(axis=0))
+    return path.tied and rise.largest_at_most < np.median(most_shown.std(axis=0))
 
 
 def _columns(name: str, limits: Limits, known: Array | np.bool_) -> dict[str, Array]:
