@@ -19,6 +19,7 @@ import testbed
 from testbed.cli import app
 from testbed.core.seeds import Seed
 from testbed.display.numbers import MISSING
+from testbed.report.overview import findings
 from testbed.studies.audit.losses.routes import audit_losses
 from testbed.studies.audit.losses.study import Audit
 from testbed.studies.audit.verdicts.summary import summarise
@@ -74,6 +75,10 @@ def audit(world, estimators, prediction="random", seed=0, **options):
 
 def run(scenario, **options):
     return testbed.run(scenario, **{"jobs": 1} | options)
+
+
+def sentences(scenario):
+    return {finding.subject: finding.text for finding in findings(run(scenario)._run)}
 
 
 def command(*arguments):

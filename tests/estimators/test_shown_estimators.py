@@ -4,8 +4,7 @@ from itertools import permutations, product
 
 import numpy as np
 import pytest
-from helpers import audit, deltas, run
-from test_reports import sentences
+from helpers import audit, deltas, run, sentences
 
 from testbed import InputError
 from testbed.core.seeds import Seed

@@ -5,9 +5,9 @@ import re
 import subprocess
 
 import pytest
+from awkward_run import AWKWARD
 from helpers import ROOT, require_program, run
 from pypdf import PdfReader
-from test_reports import AWKWARD
 
 import testbed
 from testbed.display.blocks import Chart, Table

@@ -11,7 +11,7 @@ from statsmodels.stats.multitest import multipletests
 import testbed
 from testbed.core.differences import Verdict, decide, each_against_all
 from testbed.core.intervals import interval
-from testbed.runs.migration import BIASED_WEIGHT, with_verdicts
+from testbed.runs.migration import BIASED_WEIGHT, from_format_1
 from testbed.studies.benchmark.report.tables import MARKS, score_tables
 from testbed.studies.benchmark.result import BenchmarkResult
 
@@ -72,7 +72,7 @@ def test_a_run_without_the_column_gets_the_same_verdicts(compared):
     for whole in compared, feedback:
         names = [name for name, rows in whole.tables.items() if "verdict" in rows]
         stripped = {name: whole.tables[name].drop(columns="verdict") for name in names}
-        found = with_verdicts(replace(whole, tables=whole.tables | stripped)).tables
+        found = from_format_1(replace(whole, tables=whole.tables | stripped)).tables
         assert names and all(list(found[name].verdict) == list(whole.tables[name].verdict) for name in names)
     assert set(feedback.tables["feedback_differences"].verdict) >= {"better", "worse"}
 

@@ -8,7 +8,7 @@ import pytest
 from helpers import run
 from quirky_logs import one_row_each, shop
 from scipy import stats
-from test_logs_as_they_are import Known
+from test_quirky_logs import Known
 
 from testbed.data.cells import Stored
 from testbed.models import Model

@@ -7,9 +7,8 @@ from itertools import product
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import assert_no_missing_figure, rating_matrices, run
+from helpers import assert_no_missing_figure, rating_matrices, run, sentences
 from scipy import stats
-from test_reports import sentences
 
 from benchmarks.simulated_logs import log_of
 from testbed import InputError

@@ -1,41 +1,29 @@
+"""The HTML page, the PDF, the figures and the findings in them."""
+
 import csv
 import html
 import json
 import re
 import shutil
 import subprocess
-import sys
 
 import pandas as pd
 import pytest
-from helpers import TESTBED, assert_no_missing_figure, command, require_program, run
+from awkward_run import AWKWARD, LABELS
+from helpers import TESTBED, assert_no_missing_figure, command, require_program, run, sentences
 from playwright.sync_api import sync_playwright
 from pypdf import PdfReader
 
 from testbed.display.canvas import look
 from testbed.display.numbers import number, percent, percent_at_most, with_margin
-from testbed.report.overview import findings, headline_tables
+from testbed.report.overview import headline_tables
 
 BROWSERS = "chromium", "chromium-browser", "google-chrome"
-LABELS = ["<script>alert(1)</script>", "$x^2", "#panic()", "50%_a&b", "=1+1", "../x", "$a$ \\frac", "_under", "NA"]
-LABELS += ["a very long label that goes on and on about what this estimator does", "x" * 60]
-ESTIMATORS = [{"kind": "clipped_ips", "floor": (n + 1) / 20, "label": label} for n, label in enumerate(LABELS)]
 CORNERS_OF_FORMULAS = """[...document.querySelectorAll('.formula')].map(image => {
     const context = document.createElement('canvas').getContext('2d');
     context.drawImage(image, 0, 0);
     return [...context.getImageData(1, 1, 1, 1).data];
 })"""
-AWKWARD = {
-    "name": "../<b>$x^2 #panic()",
-    "world": {"users": 40, "items": 20},
-    "report": {"settings": 2},
-    "sweep": {"world.exposure.power": [0.5, 1], "world.relevance": ["beta", {"kind": "low_rank", "label": "=2+$2"}]},
-    "audit": {"replications": 200, "losses": "log", "estimators": ["ips", *ESTIMATORS]},
-    "benchmark": {
-        "replications": 2,
-        "models": [{"kind": "popularity", "label": "@SUM(1)"}, {"kind": "relmf", "rounds": 2, "trials": 1}],
-    },
-}
 
 
 @pytest.fixture(scope="module")
@@ -51,10 +39,6 @@ def folder(tmp_path_factory):
 
 def squeezed(text):
     return re.sub(r"[\s\u200b]", "", text)
-
-
-def sentences(scenario):
-    return {finding.subject: finding.text for finding in findings(run(scenario)._run)}
 
 
 @pytest.mark.xdist_group("awkward")
@@ -263,30 +247,3 @@ def test_numbers():
         "0.500 ± 0.001",
         "0.0042 ± 0.0003",
     ]
-
-
-class TestCommands:
-    def test_help_loads_nothing_heavy(self):
-        script = "import sys, testbed.cli; sys.exit('numpy' in sys.modules or 'pydantic' in sys.modules)"
-        assert subprocess.run([sys.executable, "-c", script]).returncode == 0
-
-    def test_init_never_overwrites_and_check_prints_the_plan(self, here):
-        assert [command("init").exit_code, command("init").exit_code] == [0, 2]
-        assert "tasks:  18, of which 15 fit a model\ncells:  100,000" in command("check", "scenario.yaml").stdout
-
-    def test_expect_sets_the_exit_status(self, here, no_figures):
-        (here / "s.yaml").write_text("world: {users: 50, items: 20}\naudit: {expect: {wmf: biased}}")
-        met, unmet = (
-            command("run", "s.yaml", "--jobs", 1, *more) for more in ([], ["--set", "audit.expect.naive=unbiased"])
-        )
-        assert (met.exit_code, unmet.exit_code) == (0, 1)
-        assert "Expected naive to be unbiased, but it is biased in" in unmet.stderr
-        assert "Verdict" in met.stdout
-        assert "tasks" not in met.stdout
-
-    @pytest.mark.parametrize(
-        "arguments", [["run", "none.yaml"], ["report", "."], ["list", "modles"], ["diagnose", "no.csv"]]
-    )
-    def test_bad_input_exits_with_two(self, here, arguments):
-        assert command(*arguments).exit_code == 2
-        assert list(here.iterdir()) == []

@@ -4,10 +4,9 @@ from itertools import product
 
 import numpy as np
 import pytest
-from helpers import run
+from helpers import run, sentences
 from scipy import stats
 from scipy.special import expit, logit, rel_entr
-from test_reports import sentences
 
 from testbed.data.cells import Stored
 from testbed.display.blocks import Table

@@ -65,7 +65,7 @@ def mfdu_weights():
     return [weight / weight.sum() * Y.size / 2 for weight in weights]
 
 
-@pytest.mark.parametrize("region", [EVERYTHING, TRAINING], ids=["all", "training"])
+@pytest.mark.parametrize("fold", [EVERYTHING, TRAINING], ids=["all", "training"])
 @pytest.mark.parametrize(
     ("model", "literal"),
     [
@@ -170,7 +170,7 @@ def test_the_posterior_of_exposure():
     assert posterior(np.zeros(1), 0.5, 1.0) == pytest.approx([0.285], abs=5e-4)
 
 
-@pytest.mark.parametrize("region", [EVERYTHING, TRAINING], ids=["all", "training"])
+@pytest.mark.parametrize("fold", [EVERYTHING, TRAINING], ids=["all", "training"])
 @pytest.mark.parametrize("precision", [1.0, 20.0])
 def test_em_never_lowers_its_objective(fold, precision):
     def objective(model, mu):

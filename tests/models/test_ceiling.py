@@ -4,9 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from helpers import run
+from helpers import run, sentences
 from scipy.special import expit
-from test_reports import sentences
 
 from testbed import InputError
 from testbed.core.seeds import Seed

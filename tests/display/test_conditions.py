@@ -5,8 +5,7 @@ from itertools import product
 
 import numpy as np
 import pytest
-from helpers import ROOT, run
-from test_reports import sentences
+from helpers import ROOT, run, sentences
 
 from testbed.core.finished import Run
 from testbed.core.given import Given, alternatives

@@ -3,10 +3,9 @@
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import run
+from helpers import run, sentences
 from scipy import stats
 from statsmodels.stats.multitest import multipletests
-from test_reports import sentences
 
 from testbed import InputError
 from testbed.core.intervals import holm

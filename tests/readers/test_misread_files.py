@@ -1,18 +1,12 @@
-"""Ordinary inputs that could be misread. Each is read rightly, or refused with its cause."""
-
-import json
+"""Ordinary files that could be misread. Each is read rightly, or refused with its cause."""
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 import pytest
 from helpers import run
-from pyarrow import feather
 
-import testbed
 from testbed import InputError
 from testbed.data import read_log
-from testbed.metrics import UserMetric
 from testbed.models import Scores
 from testbed.protocols.dataset import load
 from testbed.protocols.options import Data
@@ -23,78 +17,6 @@ LOG = pd.DataFrame({"user": ["001", "001", "1", "02"], "item": ["a", "b", "a", "
 def clicked(observed):
     users, items = observed.clicked_cells
     return set(zip(observed.user_ids[users], observed.item_ids[items], strict=True))
-
-
-def test_a_column_that_only_some_files_of_a_folder_have_is_refused(tmp_path):
-    LOG[:2].drop(columns="click").to_parquet(tmp_path / "a.parquet")
-    LOG[2:].to_parquet(tmp_path / "b.parquet")
-    with pytest.raises(InputError, match=r"b\.parquet has the column 'click', but a\.parquet does not"):
-        read_log(tmp_path)
-
-
-def test_a_folders_files_may_differ_in_the_order_and_width_of_their_columns(tmp_path):
-    LOG[:2].astype({"click": "int8"}).to_parquet(tmp_path / "a.parquet")
-    LOG[2:].iloc[:, ::-1].astype({"click": float}).to_parquet(tmp_path / "b.parquet")
-    (tmp_path / "_SUCCESS").touch()
-    assert clicked(read_log(tmp_path)) == {("001", "a"), ("02", "c")}
-
-
-@pytest.mark.parametrize("keys", [["user"], ["click", "user"]], ids=str)
-def test_partitions_keep_their_ids_as_text(tmp_path, keys):
-    LOG.to_parquet(tmp_path, partition_cols=keys)
-    observed = read_log(tmp_path)
-    assert (list(observed.user_ids), clicked(observed)) == (["1", "02", "001"], {("001", "a"), ("02", "c")})
-
-
-@pytest.mark.parametrize("hidden", ["_delta_log", ".hoodie", "_temporary"])
-@pytest.mark.parametrize("inside", ["", "click=1"])
-def test_a_table_with_a_log_of_its_own_is_refused(tmp_path, hidden, inside):
-    LOG.to_parquet(tmp_path, partition_cols=["click"])
-    (tmp_path / hidden).mkdir()
-    with pytest.raises(InputError, match=f"holds {hidden}, so some of its files may be superseded"):
-        read_log(tmp_path / inside)
-
-
-@pytest.mark.parametrize(
-    ("markers", "problem"),
-    [
-        ({"_started_8": ""}, "b.parquet"),
-        ({"_committed_8": json.dumps({"added": ["b.parquet"], "removed": ["a.parquet"]})}, "a.parquet"),
-        ({"_committed_8": ""}, "does not list"),
-    ],
-    ids=["aborted", "overwritten", "damaged"],
-)
-@pytest.mark.parametrize("inside", ["", "day=1"])
-def test_a_databricks_folder_is_read_only_if_all_its_parts_are_committed(tmp_path, markers, problem, inside):
-    (folder := tmp_path / inside).mkdir(exist_ok=True)
-    LOG[:2].to_parquet(folder / "a.parquet")
-    (folder / "_started_7").touch()
-    (folder / "_committed_7").write_text(json.dumps({"added": ["a.parquet"], "removed": []}))
-    assert clicked(read_log(tmp_path)) == {("001", "a")}
-    LOG[2:].to_parquet(folder / "b.parquet")
-    for name, text in markers.items():
-        (folder / name).write_text(text)
-    with pytest.raises(InputError, match=problem):
-        read_log(tmp_path)
-
-
-def test_feather_with_views_of_text_as_polars_writes_it(tmp_path):
-    users = pa.array(list(LOG.user), pa.string_view())
-    items = pa.DictionaryArray.from_arrays(pa.array([0, 1, 0, 2], pa.uint32()), pa.array("abc", pa.string_view()))
-    feather.write_feather(pa.table({"user": users, "item": items, "click": LOG.click}), tmp_path / "log.feather")
-    assert clicked(read_log(tmp_path / "log.feather")) == {("001", "a"), ("02", "c")}
-
-
-@pytest.mark.parametrize("options", [{"lines": True}, {}, {"indent": 2}], ids=str)
-def test_a_large_json_file_of_records(tmp_path, options):
-    pd.concat([LOG] * 20_000).to_json(tmp_path / "log.json", orient="records", **options)
-    assert clicked(read_log(tmp_path / "log.json")) == {("001", "a"), ("02", "c")}
-
-
-def test_a_large_json_file_of_columns_is_not_called_incomplete(tmp_path):
-    pd.concat([LOG] * 20_000, ignore_index=True).to_json(tmp_path / "log.json")
-    with pytest.raises(InputError, match="is one JSON object, not a record for each row"):
-        read_log(tmp_path / "log.json")
 
 
 @pytest.mark.parametrize("named", [{"propensity": "chance"}, {"propensity": 4}, {"time": "chance"}], ids=str)
@@ -171,66 +93,6 @@ def test_a_split_by_time_states_its_cut_off_and_does_not_blame_the_columns_for_n
 def test_numbers_that_do_not_sort_as_their_times_are_refused(times, cause):
     with pytest.raises(InputError, match=cause):
         split_by_time(times)
-
-
-def test_a_log_with_one_click_for_each_user_cannot_judge():
-    log = pd.DataFrame({"user": range(40), "item": np.arange(40) % 7})
-    with pytest.warns(UserWarning, match="No user has both a training click and a held-out one"):
-        results = run({"data": {"train": log}, "benchmark": {"models": "popularity", "metrics": "dcg@5"}})
-    assert "benchmark" not in results
-
-
-def test_a_loop_refuses_scores_for_other_ids_and_partial_ones():
-    def loop(users):
-        scores = pd.DataFrame({"user": users, "item": [0, 1], "score": 1.0})
-        feedback = {"rounds": 1, "replications": 1, "slate": 2, "models": {"kind": "scores", "path": scores}}
-        return run({"world": {"users": 9, "items": 5}, "feedback": feedback})
-
-    with pytest.raises(InputError, match="No score is for a candidate"):
-        loop(["ann", "bob"])
-    with pytest.raises(InputError, match="7 have no score at all"):
-        loop([0, 1])
-
-
-@pytest.mark.parametrize("value", [None, np.nan])
-def test_a_metric_without_any_value_is_warned_of_with_the_true_reason(value):
-    class Nothing(UserMetric):
-        def of_user(self, scores, gains):
-            return value
-
-    benchmark = {"replications": 2, "models": "popularity", "metrics": ["ndcg@3", Nothing(label="mine")]}
-    with pytest.warns(UserWarning, match="'mine' has no value for Popularity: `of_user` returned None or NaN"):
-        results = run({"world": {"users": 9, "items": 5}, "benchmark": benchmark})
-    assert set(results.benchmark.query("metric == 'mine'").note) == {"`of_user` returned None or NaN for every user"}
-
-
-def test_compare_sees_a_change_in_any_array():
-    def audited(theta, first_prediction):
-        world = {"theta": np.full((3, 2), theta), "gamma": np.full((3, 2), 0.3)}
-        values = {"a": first_prediction, "b": 0.2}
-        predictions = [{"kind": "file", "path": np.full((3, 2), each), "label": name} for name, each in values.items()]
-        return run({"world": world, "audit": {"estimators": "naive", "predictions": predictions, "replications": 2}})
-
-    before = audited(0.5, 0.1)
-    assert list(testbed.compare(before, audited(0.9, 0.1)).settings.key) == ["content of theta array.npy"]
-    assert list(testbed.compare(before, audited(0.5, 0.4)).settings.key) == ["content of array.npy"]
-
-
-@pytest.mark.parametrize(
-    ("call", "name"),
-    [
-        (lambda: testbed.compare(LOG, "folder"), "before"),
-        (lambda: testbed.compare("folder", {"audit": None}), "after"),
-        (lambda: testbed.load(None), "folder"),
-        (lambda: testbed.run(3), "scenario"),
-        (lambda: testbed.run({}, overrides=["seed=1"]), "overrides"),
-        (lambda: testbed.run({}, jobs="2"), "jobs"),
-        (lambda: testbed.run({}, out=True), "out"),
-    ],
-)
-def test_an_argument_of_the_wrong_type_is_named(call, name):
-    with pytest.raises(InputError, match=f"`{name}` is of type .*Give"):
-        call()
 
 
 RATINGS = pd.DataFrame(
