@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass, replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -17,6 +18,7 @@ from testbed.protocols.heavy_weights import allowances
 from testbed.studies.base import Outputs
 
 KEYS = ["point", "metric", "slice"]
+AVERAGED = ("users", "users_left_out", "without_factors")
 HEAVY = "heavy weights: the interval allows for clicks too rare to have been drawn"
 STATUS_NOTES = {"failed": "failed", "diverged": "diverged", "unconverged": "did not converge"}
 NOT_CORRECTED = (
@@ -54,6 +56,7 @@ def compare(runs: pd.DataFrame, fits: pd.DataFrame, tails: pd.DataFrame | None, 
     causes = []
     protocols = {row["point"]: row for row in outputs.earlier.get("protocol", pd.DataFrame()).to_dict("records")}
     by_point = dict(list(fits.groupby("point")))
+    of_fits = {key: _of_fits(rows) for key, rows in fits.groupby(["point", "model"], sort=False)}
     tails_of = {} if tails is None else dict(list(tails.groupby([*KEYS, "model"])))
     for (point, metric, part), group in runs.groupby(KEYS, sort=False):
         names = dict(zip(KEYS, (point, metric, part), strict=True))
@@ -73,7 +76,8 @@ def compare(runs: pd.DataFrame, fits: pd.DataFrame, tails: pd.DataFrame | None, 
         merits = values[list(samples)] * (-1 if each.metric.lower_is_better else 1)
         wins = _win_shares(merits[[model for model in samples if model in rivals]]) if WORLD in fits else {}
         oracle = next((model for model in samples if model in oracles), None)
-        for model, statuses in point_fits.groupby("model", sort=False):
+        columns = {name: group[name].to_numpy() for name in ("model", "value", "note", *AVERAGED)}
+        for model in values:
             found = _bounded(samples[model].interval(), each) if model in samples else Interval(float("nan"))
             row = names | {"model": model} | asdict(found)
             if oracle and metric == "log_loss":
@@ -84,8 +88,12 @@ def compare(runs: pd.DataFrame, fits: pd.DataFrame, tails: pd.DataFrame | None, 
                     "oracle_ratio_high": ratio.ci_high,
                 }
             if WORLD in fits:
-                row |= {"worlds": statuses[WORLD].nunique(), "win_share": wins.get(model, np.nan)}
-            row |= _circumstances(group[group.model == model], statuses)
+                row |= {
+                    "worlds": point_fits[WORLD][point_fits.model == model].nunique(),
+                    "win_share": wins.get(model, np.nan),
+                }
+            is_own = columns["model"] == model
+            row |= _circumstances({name: cells[is_own] for name, cells in columns.items()}, of_fits[point, model])
             summary.append(row | {"note": row["note"] or _caveats(each, found)})
         cause = why_withheld(each, protocols.get(point, {}))
         outside = set() if point in protocols else {model.name for model in options.models if _is_one_file(model)}
@@ -148,24 +156,29 @@ def _caveats(each: Reported, found: Interval) -> str:
     return "; ".join(caveats)
 
 
-def _circumstances(runs: pd.DataFrame, fits: pd.DataFrame) -> dict[str, object]:
+def _of_fits(fits: pd.DataFrame) -> dict[str, Any]:
+    """The columns that all metrics of one model share."""
     statuses = fits.status[fits.status != "ok"].value_counts()
-    note = next((note for note in runs.note if note), "")
-    if unsound := [f"{times} of {len(fits)} fits {STATUS_NOTES[status]}" for status, times in statuses.items()]:
-        note = "; ".join(unsound)
-    elif not note and runs.value.isna().any():
-        note = "no user has a relevant candidate"
     return {
         "replications": fits.replication.nunique(),
         "diverged": int(statuses.get("diverged", 0)),
         "failed": int(statuses.get("failed", 0)),
-        "users": runs.users.mean(),
-        "users_left_out": runs.users_left_out.mean(),
+        "users": np.nan,
+        "users_left_out": np.nan,
         "propensity": next((name for name in fits.propensity if name), ""),
         **Given(int(fits.given.max())).columns(),
-        "note": note,
-        "without_factors": np.nan if unsound else runs.without_factors.mean(),
+        "note": "; ".join(f"{times} of {len(fits)} fits {STATUS_NOTES[status]}" for status, times in statuses.items()),
     }
+
+
+def _circumstances(runs: dict[str, Array], of_fits: dict[str, Any]) -> dict[str, Any]:
+    """`runs` has the columns of one model and metric, as arrays: pandas would take most of a small run's time."""
+    known = {name: runs[name][pd.notna(runs[name])] for name in AVERAGED}
+    row = of_fits | {name: float(cells.mean()) if len(cells) else np.nan for name, cells in known.items()}
+    if of_fits["note"]:
+        return row | {"without_factors": np.nan}
+    fallback = "no user has a relevant candidate" if pd.isna(runs["value"]).any() else ""
+    return row | {"note": next(filter(None, runs["note"]), fallback)}
 
 
 def without_unsound_fits(runs: pd.DataFrame, fits: pd.DataFrame) -> pd.DataFrame:
