@@ -1,8 +1,9 @@
 PYTHON ?= python3
 DATA ?= data
 BIN := .venv/bin
+PYTEST := $(BIN)/pytest -q -n auto --dist loadgroup
 
-.PHONY: demo torch test test-torch lint bench results example reference
+.PHONY: demo torch test test-slow test-torch lint bench results example reference
 
 demo: .venv/.installed
 	$(BIN)/testbed run scenarios/quickstart.yaml
@@ -11,13 +12,16 @@ demo: .venv/.installed
 torch: .venv/.installed-dev
 	$(BIN)/python -m pip install --quiet torch==2.13.0
 
-# Many tests start a new process, which should not have to compile the package.
 test: .venv/.installed-dev
+	$(PYTEST) -m "not slow and not torch"
+
+# Many of these start a new process, which should not have to compile the package.
+test-slow: .venv/.installed-dev
 	$(BIN)/python -m compileall -q testbed
-	$(BIN)/pytest -q -n auto --dist loadgroup
+	$(PYTEST) -m "slow and not torch"
 
 test-torch: torch
-	$(BIN)/pytest -q -n auto --dist loadgroup -m torch
+	$(PYTEST) -m torch
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .

@@ -49,6 +49,7 @@ def test_python_m_spells_out_what_cp1252_lacks():
     assert "theta" in result.stdout.decode("cp1252")
 
 
+@pytest.mark.slow
 def test_a_whole_run_in_an_ascii_locale_with_a_notebooks_backend(here):
     (here / "s.yaml").write_text("name: θ 東\nworld: {users: 30, items: 10}\naudit: {estimators: naive}", "utf-8")
     locale = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
@@ -82,6 +83,7 @@ def test_loops_compile_where_nothing_is_writable(monkeypatch):
     ]
 
 
+@pytest.mark.slow
 def test_a_plugin_that_exits_on_one_core_is_a_failed_task(here, monkeypatch):
     write_plugin(here, "os._exit(0)")
     code = "from testbed.runs import execute; execute.ATTEMPTS = 1; from testbed.cli import app; app()"
@@ -91,6 +93,7 @@ def test_a_plugin_that_exits_on_one_core_is_a_failed_task(here, monkeypatch):
     assert (here / "out/report.html").exists()
 
 
+@pytest.mark.slow
 def test_a_plugin_can_be_debugged_on_one_core(here):
     write_plugin(here, "breakpoint()")
     result = python("-m", "testbed", "run", "s.yaml", "--jobs=1", typed=b"p observed.shape\ncontinue\n")
@@ -130,6 +133,7 @@ except ImportError as error:
 """
 
 
+@pytest.mark.slow
 def test_without_pytorch_the_rest_works_and_its_kinds_say_what_to_install():
     printed = python("-c", WITHOUT_TORCH, PYTHONIOENCODING="utf-8").stdout.decode()
     assert "Naive is biased" in printed
@@ -137,6 +141,7 @@ def test_without_pytorch_the_rest_works_and_its_kinds_say_what_to_install():
         assert f"{subject} needs PyTorch. Run `pip install torch`" in printed
 
 
+@pytest.mark.slow
 def test_a_run_leaves_the_start_method_of_processes_to_its_caller():
     code = (
         "import multiprocessing, testbed; testbed.run({'world': {'users': 9, 'items': 5}}, jobs=1); "

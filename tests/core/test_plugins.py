@@ -72,6 +72,7 @@ def plugins(here):
     (here / "mine_settings.py").write_text("SCALE = 1\n")
 
 
+@pytest.mark.slow
 def test_each_kind_of_plugin_works_in_workers_and_equals_its_built_in_twin():
     flat = {"kind": "ips", "propensity": "mine:Flat", "label": "flat"}
     quick = {"rounds": 2, "trials": 1}
@@ -118,6 +119,7 @@ def test_an_importable_package_is_found_and_tracked(here, monkeypatch, no_figure
     assert run(scenario, out="out").audit.max_weight_error[0] > 0.1
 
 
+@pytest.mark.slow
 def test_an_error_shows_its_own_traceback_and_the_seed_while_other_tasks_finish(here, no_figures):
     text = "seed: 42\nworld: {users: 9, items: 9}\naudit: {estimators: 'mine:Broken'}\nbenchmark: {models: popularity}"
     (here / "s.yaml").write_text(text)

@@ -215,6 +215,7 @@ def advice_on(log, models, **options):
     return run({"data": {"train": log, "impressions": True}, "advice": {"models": models, "floors": 1e-9} | options})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dropped", [[], ["random"]], ids=["random rows", "propensities"])
 @pytest.mark.parametrize(
     ("signs", "outcome"), [((-1, 1), Decision.BEATEN), ((1, -1), Decision.BEST), ((1, 1), Decision.LEVEL)]

@@ -32,6 +32,7 @@ def test_the_weight_is_unbiased_for_relevance_given_no_training_click(theta, gam
     assert estimate == pytest.approx(truth)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("test_file", [False, True], ids=["held out", "test file"])
 def test_ips_metrics_hold_the_truth_though_many_users_never_click(test_file):
     world = Synthetic(users=500, items=30, relevance={"mean": 0.15}, exposure={"power": 0.7}).build()
@@ -71,6 +72,7 @@ def row(table, metric, **labels):
     return found
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("training", [{}, {"propensity": [1] * 100 + [0.005, 0.5]}], ids=["θ unknown", "θ in training"])
 def test_intervals_allow_for_a_weight_that_is_rarely_drawn(training):
     truths, held, misled = {"ips_dcg@3": (1 + 1 / np.log2(3) + 1 / 2) / 2, "ips_recall@3": 3 / 12}, [], 0

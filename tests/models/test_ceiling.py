@@ -16,6 +16,7 @@ from testbed.studies.benchmark.result import BenchmarkResult
 from testbed.worlds import Synthetic
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("gain", "noticed", "impressions"),
     [("fresh", 1, False), ("realised", 1, False), ("realised", 0.75, False), ("fresh", 0.8, True)],

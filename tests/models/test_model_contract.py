@@ -100,6 +100,7 @@ def test_it_recommends_saves_and_loads(kind, tmp_path):
         loaded.recommend("nobody")
 
 
+@pytest.mark.slow
 @factor_models
 def test_it_learns_taste_within_the_common_budget(kind):
     relevance = {"rank": 2, "quality": 0, "spread": 3}

@@ -109,6 +109,7 @@ def test_a_setting_that_ran_away_loses_though_its_loss_is_lower(speeds):
     assert tune(model, OBSERVED, Seed(0), PREFERS_HIGH_SCORES).chosen["speed"] == 1.1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", [RelMF(), RelMF(refit=False)], ids=["refit", "no refit"])
 def test_default_fits_under_a_steep_tail_stay_near_the_truth(model):
     for seed in range(8):
@@ -117,6 +118,7 @@ def test_default_fits_under_a_steep_tail_stay_near_the_truth(model):
         assert log_loss(logits, world.gamma()) < np.log(2)
 
 
+@pytest.mark.slow
 def test_least_squares_does_not_chase_heavy_weights():
     for seed in range(8):
         world = Synthetic(users=200, items=60, exposure="log_uniform").build(seed)
@@ -177,6 +179,7 @@ def test_a_loop_whose_fit_diverges_has_no_mean():
     assert set(results.feedback.model) == set(results.feedback_totals.model) == {"relmf"}
 
 
+@pytest.mark.slow
 def test_dr_with_naive_bayes_predicts_coat_as_well_as_plain_mf(real_data):
     data = {"train": "coat/train.ascii", "test": "coat/test.ascii", "feedback": "ratings", "threshold": 4}
     models = [

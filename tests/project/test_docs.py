@@ -95,6 +95,7 @@ def shell(script, folder):
     return (folder / "output").read_text("utf-8")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "page",
     [

@@ -12,6 +12,7 @@ SCENARIOS = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("path", SCENARIOS)
 def test_it_meets_its_expectations(path, stand_ins):
     results = run(path, overrides=SMALL[path.stem], data_dir=stand_ins)

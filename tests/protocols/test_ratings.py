@@ -181,6 +181,7 @@ def test_a_caption_names_the_protocol(tmp_path, svg_only):
     assert "randomly exposed test items" in (tmp_path / "tables/models_all.tex").read_text("utf-8")
 
 
+@pytest.mark.slow
 @pytest.mark.xfail(strict=True, raises=AssertionError, reason="MF-IPS's MSE is about 0.04 above the published 1.093.")
 def test_on_coat_mf_ips_matches_the_published_error(real_data):
     results = run(ROOT / "scenarios/coat_ratings.yaml", data_dir=real_data, overrides={"data.keep_repeated": True})

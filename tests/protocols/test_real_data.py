@@ -60,10 +60,12 @@ def test_every_layout_gives_the_same_metrics(here):
     assert_layouts_agree(*rating_matrices())
 
 
+@pytest.mark.slow
 def test_every_layout_of_coat_gives_the_same_metrics(real_data, here):
     assert_layouts_agree(*(np.loadtxt(real_data / f"coat/{name}.ascii", int) for name in ("train", "test")))
 
 
+@pytest.mark.slow
 def test_coat_under_the_published_protocol(real_data):
     scenario = ROOT / "scenarios/coat_published.yaml"
     relmf = load(scenario, data_dir=real_data).points[0].scenario.benchmark.models[1]

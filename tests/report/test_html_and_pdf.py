@@ -41,6 +41,7 @@ def squeezed(text):
     return re.sub(r"[\s\u200b]", "", text)
 
 
+@pytest.mark.slow
 @pytest.mark.xdist_group("awkward")
 class TestAwkwardRun:
     def test_text_stays_text_in_both_reports(self, folder):

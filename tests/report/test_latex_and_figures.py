@@ -47,17 +47,20 @@ def typeset(body, folder, options=""):
     return re.findall(r"^(?:!|Overfull|Missing character|.*Float too large|.*multiply defined).*(?:\n.*)?", log, re.M)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", ["onecolumn", "twocolumn"])
 def test_every_table_compiles_and_fits(tables, options, tmp_path):
     assert len(tables) > 70
     assert typeset("\\clearpage\n".join(tables), tmp_path, options) == []
 
 
+@pytest.mark.slow
 def test_that_check_sees_a_table_that_is_too_wide(tables, tmp_path):
     widest = max(tables, key=lambda table: table.count("parbox"))
     assert "Overfull" in typeset(re.sub(r"\\parbox\[t\]\{.*?\}", r"\\mbox", widest), tmp_path)[0]
 
 
+@pytest.mark.slow
 def test_tables_have_labels_bold_marks_and_a_form_by_setting(tables):
     by_setting = next(table for table in tables if ":models_by_setting}" in table)
     assert re.search(r"\\label\{tab:run-\d:models_by_setting\}", by_setting)

@@ -18,6 +18,7 @@ AUDIT = {"estimators": ["naive", "ips"], "losses": "log", "predictions": "popula
 SCENARIO = {"world": {"users": 40, "items": 20}, "audit": AUDIT}
 
 
+@pytest.mark.slow
 def test_the_example_runs_in_a_kernel(tmp_path):
     notebook = nbformat.read(ROOT / "docs/example.ipynb", 4)
     NotebookClient(notebook, resources={"metadata": {"path": str(tmp_path)}}).execute()

@@ -72,6 +72,7 @@ def leaks(folder="out"):
     return {path.name for path in files if any(word in text_of(path) for word in (TOKEN, FOLDER, "Traceback"))}
 
 
+@pytest.mark.slow
 def test_failed_plugins_tell_the_terminal_and_the_log_but_not_the_reports(home, svg_only):
     Path("leaky.py").write_text(PLUGINS)
     models = [f"leaky:{name}" for name in ("InSource", "InMessage", "Garbled", "Opens", "Explains", "InDefaults")]

@@ -77,6 +77,7 @@ def folders_by_release():
             yield pytest.param(archive, folder.name, id=f"{archive.stem}-{folder.name}")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("archive", "study"), list(folders_by_release()))
 def test_each_study_as_each_release_wrote_it_opens_whole(archive, study, tmp_path):
     with zipfile.ZipFile(archive) as files:

@@ -89,6 +89,7 @@ def published(folder="out"):
     }
 
 
+@pytest.mark.slow
 def test_workers_threads_and_a_dead_worker_change_nothing(scenario, here):
     unbroken = run(scenario)
     (here / "die once").touch()
@@ -100,6 +101,7 @@ def test_workers_threads_and_a_dead_worker_change_nothing(scenario, here):
     assert_same_tables(run(scenario, jobs=2, overrides=one_task), run(scenario, overrides=one_task))
 
 
+@pytest.mark.slow
 def test_a_task_that_always_kills_its_worker_is_reported_and_the_others_finish(scenario, here):
     (here / "always die").touch()
     with pytest.warns(UserWarning, match="replication 1.*worker died every time"):
@@ -108,6 +110,7 @@ def test_a_task_that_always_kills_its_worker_is_reported_and_the_others_finish(s
     assert counts() == (10, 1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL], ids=["ctrl-c", "kill-9"])
 def test_an_interrupted_run_resumes(scenario, here, stop):
     (here / "hang").touch()
@@ -209,6 +212,7 @@ def test_less_memory_means_fewer_workers(scenario, monkeypatch):
     assert (roomy.workers, roomy.threads, tight.workers, tight.threads) == (4, 1, 2, 2)
 
 
+@pytest.mark.slow
 def test_a_cluster_gives_the_same_tables_though_a_worker_is_killed(scenario, here, tmp_path_factory):
     elsewhere, processes = tmp_path_factory.mktemp("cluster"), []
     listing = elsewhere / "scheduler.json"
@@ -310,6 +314,7 @@ def test_outputs_on_disk_give_the_same_tables_and_outlive_the_folder(here, monke
     assert list(in_memory.audit_draws.groupby("seed").size()) == [9 * 20] * 3
 
 
+@pytest.mark.slow
 def test_memory_does_not_grow_with_the_draws_of_a_sweep(monkeypatch):
     monkeypatch.setattr("testbed.runs.store.HELD_BYTES", 0)
     monkeypatch.setattr("testbed.core.spooled.IN_MEMORY_BYTES", 2**16)

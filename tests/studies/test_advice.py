@@ -63,6 +63,7 @@ def test_with_few_clicks_the_rows_asked_for_come_from_theory():
     assert (dcgs[0] - dcgs[1]).std() / dcgs.mean() == pytest.approx(0.05 / 2.8, rel=0.02)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dropped", [[], ["random"]], ids=["random rows", "propensities"])
 def test_exploring_costs_what_random_slates_earn_less(dropped):
     policy = {"examination": 0, "noise": 0.5}
@@ -87,6 +88,7 @@ class InOrder(Model):
         return Stored(np.tile(-self.sign * observed.item_ids.astype(float), (observed.shape[0], 1)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("random_rows", ["", "beside the policy's", "over the policy's"])
 def test_where_a_pair_is_listed_once_the_dcg_is_that_of_the_items_not_yet_shown(random_rows):
     generator = np.random.default_rng(0)

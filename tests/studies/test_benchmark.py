@@ -34,6 +34,7 @@ def benchmark(models, **options):
     return run({"world": WORLD, "benchmark": {"models": models, "replications": 3} | options})
 
 
+@pytest.mark.slow
 def test_default_models_reach_the_reference_quality_where_only_factors_help():
     overrides = {"benchmark.models": ["ips_popularity", "naive_mf", "relmf"], "benchmark.replications": 2}
     table = run(ROOT / "scenarios/taste_only.yaml", overrides=overrides).benchmark
@@ -128,6 +129,7 @@ def test_the_search_closes_in_on_the_best_l2(best):
     assert abs(min(losses, key=losses.get) - best) <= 0.3
 
 
+@pytest.mark.slow
 def test_tuning_is_not_misled_by_weights_that_were_never_drawn(monkeypatch):
     world = Synthetic(users=200, items=100, exposure={"kind": "popularity_activity", "power": 1, "activity": 1}).build()
 

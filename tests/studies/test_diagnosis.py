@@ -43,6 +43,7 @@ def test_draws_are_different_worlds():
     assert np.abs(first - second).mean() > 0.02
 
 
+@pytest.mark.slow
 def test_a_true_gain_from_ips_is_found():
     truth = {"users": 1000, "items": 40, "relevance": TASTE_ONLY}
     scenario = scenario_for("log", {"log": log_of(Synthetic(**truth).build())}) | {"audit": False}
@@ -64,6 +65,7 @@ def test_saturation_contradicts_a_hypothesis_without_exposure():
     assert by_share[1] > by_share[0] + 10
 
 
+@pytest.mark.slow
 def test_the_command_writes_a_scenario_that_repeats_it(here, no_figures):
     log = log_of(SMALL_AND_SKEWED.build())
     log.rename(columns={"user": "who"}).to_csv("log.csv", index=False)

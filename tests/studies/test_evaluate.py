@@ -83,6 +83,7 @@ SOUND = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("logged", ["request", "slot", "nothing"])
 @pytest.mark.parametrize("quirk", SOUND)
 def test_sound_logs_get_the_right_answer_and_no_alarm(quirk, logged):

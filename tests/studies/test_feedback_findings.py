@@ -70,6 +70,7 @@ def test_a_model_with_a_failed_loop_gets_no_mean():
     assert (set(results.feedback.model), set(results.feedback_runs.model)) == ({"theirs"}, {"mine", "theirs"})
 
 
+@pytest.mark.slow
 def test_exploration_pays_only_for_a_model_that_learns_from_it(tmp_path):
     # Only a random slate can ever show the good item.
     world = World.from_arrays(np.tile([1, 1, 0], (200, 1)), np.tile([0.1, 0.2, 0.9], (200, 1)))

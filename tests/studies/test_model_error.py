@@ -56,6 +56,7 @@ def test_the_split_matches_the_closed_form_for_both_losses_and_each_slice():
         assert row.error == pytest.approx(row.bias + row.variance)
 
 
+@pytest.mark.slow
 def test_four_replications_give_no_excess_bias_and_honest_errors():
     """The plain estimate would be too large by a quarter of the variance, which is 14 of these standard errors."""
     rows = split(4, sweep={"seed": range(40)}).query("loss == 'squared' and slice == 'all'")

@@ -37,6 +37,7 @@ def advice(policy, log=None):
     return run({"data": {"train": log}, "advice": {"models": models, "floors": 1e-9}})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "policy",
     [
@@ -65,6 +66,7 @@ def test_the_advice_is_withheld_where_clicks_depend_on_each_other(habit, words):
     assert results.advice.dcg.isna().all()
 
 
+@pytest.mark.slow
 def test_the_share_to_explore_is_the_least_that_would_do():
     policy = {"users": 2000}
     models = [Known(sign=-1, policy=policy, label="worse"), Known(policy=policy, label="better")]
@@ -162,6 +164,7 @@ def test_a_diagnosis_uses_unclicked_rows_and_asks_only_for_random_ones(here, no_
     assert "log what was shown" not in printed
 
 
+@pytest.mark.slow
 def test_a_log_without_skew_gets_no_claim_of_a_gain(here, svg_only):
     pd.DataFrame({"user": np.arange(60) % 3, "item": range(60)}).to_csv("flat.csv", index=False)
     quick = ["sweep.world.exposure_share=[0, 1]", "sweep.world.draw=[0, 1]", "audit=false"]

@@ -15,6 +15,7 @@ class SlightlyOff(PointwiseEstimator):
         return weight, 1 - weight
 
 
+@pytest.mark.slow
 def test_ips_is_never_called_biased_under_the_heaviest_weights_while_naive_always_is():
     recipe, fooled = Synthetic(users=20, items=30, exposure={"kind": "log_uniform", "floor": 1e-7}), 0
     for seed in range(200):

@@ -58,5 +58,6 @@ def test_the_audit_is_firm_on_a_matrix_of_0_and_1():
     assert_only_ips_is_unbiased(audit_of(GAMMAS["0 and 1"]))
 
 
+@pytest.mark.slow
 def test_the_audit_is_firm_on_kuairec(real_data):
     assert_only_ips_is_unbiased(audit_of(real_data / "kuairec/review_dict_test.json", replications=200))
