@@ -60,6 +60,10 @@ class Cells:
     imputed: Declared = Declared("uses_imputation")
     mean_theta: Declared = Declared("uses_impressions")
 
+    def __post_init__(self) -> None:
+        if vars(self)["seen"] is not None and vars(self)["mean_theta"] is None:
+            object.__setattr__(self, "mean_theta", float(np.mean(self.theta)))
+
     def with_values(self, **values: Any) -> "Cells":
         return Cells(**vars(self) | values)
 

@@ -21,7 +21,7 @@ class ShownOnly(PointwiseEstimator, kind="shown_only"):
     uses_impressions = True
 
     def weights(self, click: Values, cells: Cells) -> Weights:
-        mean = max(float(np.mean(cells.theta)) if cells.mean_theta is None else cells.mean_theta, NEVER_EXPOSED)
+        mean = max(cells.mean_theta, NEVER_EXPOSED)
         return click / mean, (cells.seen - click) / mean
 
 

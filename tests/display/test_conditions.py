@@ -71,13 +71,13 @@ def test_elsewhere_is_said_only_if_every_point_has_an_outcome():
 
 def test_an_imputation_that_is_shifted_is_not_called_the_true_relevance():
     def privileges(**options):
-        return str(DR(imputation={"kind": "noisy_truth"} | options).needs().given.privileges)
+        return DR(imputation={"kind": "noisy_truth"} | options).needs().given.privileges
 
     both = [privileges(noise=0), privileges(noise=0, shift=1)]
-    assert both == ["true θ and true γ", "true θ and distorted γ"]
+    assert both == [Given.TRUE_THETA | Given.TRUE_GAMMA, Given.TRUE_THETA | Given.DISTORTED_GAMMA]
     assert privileges() == both[1]
-    assert all(Given(each).is_reference for each in both)
-    assert alternatives([*both, ""]) == ["true θ and true or distorted γ"]
+    assert all(each.is_reference for each in both)
+    assert alternatives([*both, Given.NOTHING]) == ["true θ and true or distorted γ"]
 
 
 @pytest.mark.parametrize(("scale", "condition"), [(1, "DR propensity scale = 1 or "), (1.4, "")])

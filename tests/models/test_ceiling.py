@@ -8,6 +8,7 @@ from helpers import run, sentences
 from scipy.special import expit
 
 from testbed import InputError
+from testbed.core.given import Given
 from testbed.core.seeds import Seed
 from testbed.models import BayesMF, Model
 from testbed.models.ceiling import Ceiling, Prior
@@ -109,4 +110,4 @@ def test_bayes_mf_comes_near_it_without_the_prior():
     bayes, popularity, ceiling = scores.query("slice == 'all'")["mean"]
     assert ceiling - 0.02 < bayes < ceiling + 0.005
     assert popularity < bayes - 0.1
-    assert Model.kinds["bayes_mf"]().needs().privileges == "true θ"
+    assert Model.kinds["bayes_mf"]().needs().given == Given.TRUE_THETA

@@ -69,7 +69,7 @@ def test_scores_are_finite_in_tiny_worlds_with_more_factors_than_items(kind, opt
 
 @every_model
 def test_a_fit_follows_its_seed_alone_and_changes_nothing(kind, monkeypatch):
-    monkeypatch.setattr("testbed.models.folds.STRIP_WIDTH", 8)
+    monkeypatch.setattr("testbed.models.folds.TILE_WIDTH", 8)
     world = Synthetic(users=40, items=25).build()
     observed, model = observe(world, kind), make(kind, world.shape, rounds=3, trials=2)
     before, first = observed.clicks.toarray(), model.fit(observed, 1).scores()

@@ -83,7 +83,7 @@ def mfdu_weights():
     ids=lambda value: getattr(value, "kind", ""),
 )
 def test_objectives_are_their_formulas_and_gradients_match_finite_differences(model, literal, fold, monkeypatch):
-    monkeypatch.setattr("testbed.models.folds.STRIP_WIDTH", 8)
+    monkeypatch.setattr("testbed.models.folds.TILE_WIDTH", 8)
     objective, point = Objective(model.cell_loss(OBSERVED), OBSERVED, fold), factors()
     assert objective.value(point) == pytest.approx(literal(product(point))[mask(fold)].sum(), rel=1e-5)
     assert_gradient(objective.value, objective.gradient(point), point)

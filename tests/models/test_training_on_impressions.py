@@ -69,7 +69,7 @@ def test_the_likelihood_of_impressions():
 
 
 def test_dr_by_least_squares_reaches_a_stationary_point_without_dense_work(monkeypatch):
-    monkeypatch.delattr(Objective, "strips")
+    monkeypatch.delattr(Objective, "tiles")
     fitted = next(
         islice(MF(estimator="dr", link="identity", factors=3).train(observed(), TRAINING, 1.0, Seed(0)), 400, None)
     )

@@ -6,6 +6,7 @@ import pytest
 from helpers import assert_no_missing_figure, run
 
 from testbed.core.finished import Run
+from testbed.core.given import Given
 from testbed.estimators import Estimator
 from testbed.report.overview import findings, headline_tables
 from testbed.studies.audit.losses.result import lowest_rmse
@@ -13,7 +14,7 @@ from testbed.studies.audit.losses.result import lowest_rmse
 NAN = np.nan
 # With a true value of 2, every figure is twice its share.
 ROW = {
-    **{"point": 0, "prediction": "p", "loss": "log", "estimator": "ips", "privileges": "", "expected": ""},
+    **{"point": 0, "prediction": "p", "loss": "log", "estimator": "ips", "given": 0, "expected": ""},
     **{"ideal": 2.0, "exact_bias": 0.0, "exact_variance": 0.01, "exact_rmse": 0.4, "max_weight_error": 1e-15},
     **{"mc_bias": 0.002, "mc_variance": 0.04, "rmse": 0.6, "rmse_se": 0.01, "bias_low": -0.004, "bias_high": 0.008},
     **{"mc_mean": 2.002, "mc_se": 0.002, "mc_variance_se": 0.001, "replications": 2500, "margin": 0.01},
@@ -33,11 +34,12 @@ def undecided(bias, needed=12_345):
 def finished(*rows, asked=(), **tables):
     audit = pd.DataFrame([ROW | row for row in rows])
     if "metric" in audit:
+        audit = audit if "true_metric" in audit else audit.assign(true_metric=NAN)
         tables["metric_audit"] = audit.drop(columns=["prediction", "loss"]).assign(max_weight_error=NAN)
     else:
         tables |= {"audit": audit, "lowest_rmse": lowest_rmse(audit)}
-    scenario = {"audit": {"estimators": [{"kind": kind} for kind in asked], "expect": {}}}
-    return Run(tables, {"points": [{"values": {}, "scenario": scenario}] * (audit.point.max() + 1)})
+    scenario = {"audit": {"estimators": [{"kind": kind} for kind in asked], "expect": {}}, "worlds": 1}
+    return Run(tables, {"report": {}, "points": [{"values": {}, "scenario": scenario}] * (audit.point.max() + 1)})
 
 
 def said(finished):
@@ -47,7 +49,7 @@ def said(finished):
 CASES = {
     "unbiased": ([{}], "unbiased within ±0.4%.", "unbiased", "unbiased"),
     "privileged": (
-        [{"privileges": "true θ"}, {"privileges": "true θ", "bias_low": -0.01}],
+        [{"given": Given.TRUE_THETA}, {"given": Given.TRUE_THETA, "bias_low": -0.01}],
         "unbiased within ±0.5%, given true θ.",
         *("unbiased", "unbiased"),
     ),
@@ -144,7 +146,7 @@ def test_exact_and_simulated_figures_are_marked_apart():
 
 
 def test_an_exact_mean_does_not_make_the_spread_exact_and_the_table_says_what_was_given():
-    slates = {"exact_variance": NAN, "exact_rmse": NAN, "privileges": "true θ"}
+    slates = {"exact_variance": NAN, "exact_rmse": NAN, "given": Given.TRUE_THETA}
     (table,) = headline_tables(finished(slates, {"estimator": "naive"}))
     assert [row[2:5] for row in table.rows] == [["true θ", "0%", "10% (sim.)"], ["clicks only", "0%", "5%"]]
 
@@ -177,11 +179,13 @@ def test_a_metrics_finding_names_its_rankers_and_any_other_target():
 def test_the_lowest_rmse_counts_only_contests_and_names_who_was_helped_or_left_out():
     rmses = {"p": (0.1, 0.2), "q": (0.3, 0.2), "r": (0.3, 0.2), "s": (0.2, 0.2)}
     rows = [
-        {"prediction": prediction, "estimator": label, "exact_rmse": rmse, "privileges": given}
+        {"prediction": prediction, "estimator": label, "exact_rmse": rmse, "given": given}
         for prediction, pair in rmses.items()
-        for label, given, rmse in zip(("expomf", "ips"), ("true θ and true γ", "true θ"), pair, strict=True)
+        for label, given, rmse in zip(
+            ("expomf", "ips"), (Given.TRUE_THETA | Given.TRUE_GAMMA, Given.TRUE_THETA), pair, strict=True
+        )
     ]
-    alone = {"estimator": "upl", "loss": "pairwise", "privileges": "true γ"}
+    alone = {"estimator": "upl", "loss": "pairwise", "given": Given.TRUE_GAMMA}
     assert said(finished(*rows, alone, SIMULATED | {"estimator": "rare", "test": "none"}))["Lowest RMSE"] == (
         "IPS in 2, ExpoMF ≈ IPS in 1 and unknown in 1 of 4 cases. Given γ or a distortion of it: ExpoMF. "
         "Without an RMSE where the heaviest weights were too rare to simulate: rare."

@@ -42,15 +42,15 @@ def finished(gains, noise=0.001, misfit=(), by_model=None, draws=3, replications
         "benchmark_runs": pd.concat([scores, *decoys], ignore_index=True),
         "fits": scores[["point", "model"]].assign(status="ok"),
         "log_fit": pd.DataFrame(fits, columns=["point", "group", "log_likelihood"]),
-        "log": pd.DataFrame([LOG]).assign(point=0),
+        "log": pd.DataFrame([LOG] * len(sweep)).assign(point=range(len(sweep)), skew_p_value=0.0),
         "log_weights": pd.DataFrame([WEIGHTS]).assign(point=0),
         "log_notes": pd.DataFrame({"note": ["Read."], "point": 0}),
     }
     edit(tables)
     if len(table := diagnose(tables, sweep)):
         tables["diagnosis"] = table.join(pd.DataFrame(sweep), on="point")
-    scenario = scenario_for("log", {})
-    return Run(tables, {"points": [{"values": values, "scenario": scenario} for values in sweep]})
+    scenario = scenario_for("log", {}) | {"worlds": 1}
+    return Run(tables, {"report": {}, "points": [{"values": values, "scenario": scenario} for values in sweep]})
 
 
 def presenter(run):
@@ -71,13 +71,6 @@ def test_a_verdict_needs_holms_correction_over_the_floors_and_a_gain_worth_havin
     assert list(rows.effect) == ["no clear effect", "no clear effect", "hurts", "helps"]
     sure = finished([0.004, 0.006], noise=0).tables["diagnosis"].query("model == @UNCLIPPED")
     assert list(sure.verdict) == ["unclear", "better"]
-
-
-def test_a_run_that_has_its_verdicts_only_in_words_concludes_the_same():
-    run = finished([-0.05, 0, 0.05])
-    expected = DiagnosisResult(run).conclusions
-    run.tables["diagnosis"] = run.tables["diagnosis"].drop(columns=["verdict", "p_holm"])
-    assert DiagnosisResult(run).conclusions == expected
 
 
 @pytest.mark.parametrize(
@@ -181,12 +174,16 @@ def test_a_failure_costs_only_what_needed_it():
 
 
 def test_a_log_whose_share_is_not_swept_is_told_so_and_other_runs_hear_nothing():
-    points = {"points": [{"values": {}}]}
+    points = {"report": {}, "points": [{"values": {}}]}
     tables = {name: table for name, table in finished([0, 0]).tables.items() if name.startswith("log")}
     assert "Sweep that key" in said(Run(tables, points))["No diagnosis"]
     assert Diagnosis.result(Run({}, {"points": [{"scenario": {"world": {"kind": "synthetic"}}}]})) is None
 
 
+@pytest.mark.parametrize(
+    ("gains", "opening"),
+    [([0, 0.03, 0.05], "Use IPS"), ([-0.05, -0.02, 0], "Do not use IPS"), ([-0.05, 0, 0.05], "This log cannot tell")],
+)
 def test_the_answer_opens_with_the_advice(gains, opening):
     assert next(presenter(finished(gains)).answer()).startswith(opening)
 

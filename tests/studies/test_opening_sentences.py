@@ -6,10 +6,11 @@ from test_audit_findings import SIMULATED, biased, finished, undecided
 from test_model_findings import STEEP
 
 from testbed import InputError
+from testbed.core.given import Given
 from testbed.report.overview import answer, findings, headline_tables
 from testbed.runs.results import Results
 
-TRUE_THETA = {"privileges": "true θ"}
+TRUE_THETA = {"given": Given.TRUE_THETA}
 
 
 def named(label, row=()):
@@ -35,7 +36,7 @@ def named(label, row=()):
         ([biased(0.1), named("a", biased(0.2))], "clicks, all are biased, by up to 20%."),
         ([TRUE_THETA, named("a")], "all are right on average (unbiased), IPS only given the true chance of exposure."),
         (
-            [TRUE_THETA, named("a", {"privileges": "true γ"})],
+            [TRUE_THETA, named("a", {"given": Given.TRUE_GAMMA})],
             "IPS only given the true chance of exposure, and a only given the true relevance.",
         ),
         ([{}, named("a, b", biased(0.1)), named("c", biased(0.2))], "; “a, b” and c are biased"),

@@ -70,7 +70,7 @@ def summarise(
     table = withhold(table)
     table["replications_needed"] = table.replications_needed.where(table.verdict == "inconclusive").astype(float)
     optional = ["true_metric"] if "true_metric" in table else []
-    if table.impressions.any():
+    if "imputed_from" in table:
         table["imputed_from"] = table.imputed_from.fillna("")
         optional += ["impressions", "imputed_from"]
     return table.reindex(columns=with_world(table, "point") + names + COLUMNS + optional)
