@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import assert_same_tables, command, rating_matrices, run, triples
+from helpers import assert_same_tables, command, rating_matrices, run, triples, without_workers
 
 from testbed.estimators import EstimatedPropensity, Estimator, PairwiseEstimator, PointwiseEstimator
 from testbed.models import Model
@@ -259,7 +259,8 @@ class TestABrokenEstimator:
         audit = "{estimators: [naive, {kind: 'faulty:Loss', label: mine}], expect: {mine: unbiased}}"
         (here / "s.yaml").write_text(f"world: {{users: 9, items: 9}}\naudit: {audit}")
         for _ in range(2):
-            result = command("run", "s.yaml", "--jobs", 1)
+            with without_workers():
+                result = command("run", "s.yaml", "--jobs", 1)
             assert result.exit_code == 1
             for words in "{}['oops']", "estimator mine in audit, seed 0", "Expected mine to be unbiased, but it failed":
                 assert words in result.stderr

@@ -254,7 +254,8 @@ def test_too_few_rows_give_the_number_that_would_do_and_exploration_has_its_pric
     assert less.margin == pytest.approx(2 * now.margin)
 
 
-def test_diagnose_uses_the_random_rows_whatever_their_order_or_names(here):
+@pytest.mark.slow
+def test_diagnose_uses_the_random_rows_whatever_their_order_or_names(here, no_figures):
     log = simulated(exploration=0.3)[1]
     log.to_csv("log.csv", index=False)
     log.sample(frac=1, random_state=0).rename(columns={"random": "bucket"}).to_parquet("log.parquet")
@@ -291,7 +292,8 @@ def test_the_answer_names_the_model_that_ranks_better():
 def test_the_charts_of_a_swept_log_name_the_setting_that_they_show():
     log = simulated()[1]
     scenario = {"data": {"train": log, "impressions": True}, "sweep": {"seed": [1, 2]}}
-    finished = run(scenario | {"advice": {"models": [Fixed(sign=-1, label="a"), Fixed(sign=1, label="b")]}})._run
+    models = [Fixed(sign=-1, label="a"), Fixed(sign=1, label="b")]
+    finished = run(scenario | {"advice": {"models": models, "floors": 1e-9}})._run
     for point in 0, 1:
         charts = charts_of(replace(finished, chosen=point))
         assert all(finished.setting(point) in charts[own].caption for own in ("advice", "position_bias", "long_tail"))

@@ -133,7 +133,7 @@ def test_metrics_of_the_lists_and_ones_own_in_a_benchmark():
     assert BenchmarkResult(results._run).leader(Reported(as_metric(metrics[0])), "all").model == "relmf"
 
 
-def test_every_metric_is_reported_on_held_out_clicks(tmp_path):
+def test_every_metric_is_reported_on_held_out_clicks(tmp_path, svg_only):
     metrics = ["precision@3", "auc", "gini@3", "popularity@50", Miss(label="a/b")]
     data = {"train": triples(rating_matrices()[0]), "threshold": 3}
     results = run({"data": data, "benchmark": {"models": "ease", "metrics": metrics, "replications": 2}}, out=tmp_path)

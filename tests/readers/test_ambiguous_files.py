@@ -339,7 +339,7 @@ def test_matrices_with_names_must_agree():
 
 
 @pytest.mark.parametrize("theta", ["1,0,1\n1,1,0\n", ".5,.2,.3\n.6,.1,.4\n"])
-def test_a_world_of_zeros_and_ones_gets_a_report_without_absurd_shares(theta):
+def test_a_world_of_zeros_and_ones_gets_a_report_without_absurd_shares(theta, no_figures):
     world = {"kind": "arrays", "theta": write(theta, "t.csv"), "gamma": write("1,1,0\n0,1,1\n", "g.csv")}
     done = command("run", write(json.dumps({"world": world, "audit": {"replications": 50}}), "s.yaml"), "--jobs", 1)
     assert (done.exit_code, "e+" in done.stdout, "nan" in done.stdout) == (0, False, False)

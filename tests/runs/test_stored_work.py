@@ -50,6 +50,7 @@ def reopen(name, tmp_path, status=0):
     return result
 
 
+@pytest.mark.slow
 def test_a_run_of_format_1(tmp_path, svg_only):
     assert "WMF is biased, by up to 164%" in reopen("run-1", tmp_path).stdout
 
@@ -63,6 +64,7 @@ def test_a_sweep_with_failed_tasks_of_format_1(tmp_path, no_figures):
     assert "Too few users." in reopen("run-1-sweep", tmp_path, status=1).stderr
 
 
+@pytest.mark.slow
 def test_a_diagnosis_of_format_1(tmp_path, svg_only):
     printed = reopen("run-1-diagnosis", tmp_path).stdout
     # The first release's click model was faulty, so its figures are shown but its advice is withdrawn.

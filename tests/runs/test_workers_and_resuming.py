@@ -47,16 +47,15 @@ class Faulty(Popularity):
 """
 
 
-@pytest.fixture
-def scenario(here, no_figures):
-    """Several blocks, an input file and a plug-in."""
+def write_scenario(here, users, items):
+    """It has an input file and a plug-in."""
     (here / "faults.py").write_text(FAULTS)
-    pd.DataFrame([[0.3] * 300] * 500).to_csv("r.csv", header=False, index=False)
+    pd.DataFrame([[0.3] * items] * users).to_csv("r.csv", header=False, index=False)
     estimators = ["ips", "nonnegative_ips", {"kind": "ips", "propensity": "popularity", "label": "estimated"}]
     models = [{"kind": "relmf", "trials": 1}, {"kind": "wmf", "tune": False}, {"kind": "expomf", "tune": False}]
     models = [model | {"rounds": 2, "factors": 4} for model in models]
     content = {
-        "world": {"users": 500, "items": 300},
+        "world": {"users": users, "items": items},
         "audit": {
             "replications": 20,
             "losses": "log",
@@ -67,6 +66,17 @@ def scenario(here, no_figures):
     }
     (here / "s.yaml").write_text(json.dumps(content))
     return here / "s.yaml"
+
+
+@pytest.fixture
+def scenario(here, no_figures):
+    return write_scenario(here, 40, 20)
+
+
+@pytest.fixture
+def in_blocks(here, no_figures):
+    """Several blocks of users, whose sums must not depend on who computes them."""
+    return write_scenario(here, 500, 300)
 
 
 def wait_for(condition):
@@ -90,15 +100,15 @@ def published(folder="out"):
 
 
 @pytest.mark.slow
-def test_workers_threads_and_a_dead_worker_change_nothing(scenario, here):
-    unbroken = run(scenario)
+def test_workers_threads_and_a_dead_worker_change_nothing(in_blocks, here):
+    unbroken = run(in_blocks)
     (here / "die once").touch()
-    assert_same_tables(run(scenario, jobs=2), unbroken)
+    assert_same_tables(run(in_blocks, jobs=2), unbroken)
     assert not (here / "die once").exists()
     one_task = {"benchmark": False, "audit.replications": 1000}
-    allocation = allocate(plan(load(scenario, one_task)), 2)
+    allocation = allocate(plan(load(in_blocks, one_task)), 2)
     assert (allocation.workers, allocation.threads) == (1, 2)
-    assert_same_tables(run(scenario, jobs=2, overrides=one_task), run(scenario, overrides=one_task))
+    assert_same_tables(run(in_blocks, jobs=2, overrides=one_task), run(in_blocks, overrides=one_task))
 
 
 @pytest.mark.slow
@@ -204,8 +214,8 @@ def test_files_that_are_not_ours_are_never_deleted_or_replaced(scenario, here):
         assert [path.name for path in (here / name.upper()).iterdir()] == [name]
 
 
-def test_less_memory_means_fewer_workers(scenario, monkeypatch):
-    tasks = plan(load(scenario, {"benchmark.replications": 20}))
+def test_less_memory_means_fewer_workers(in_blocks, monkeypatch):
+    tasks = plan(load(in_blocks, {"benchmark.replications": 20}))
     roomy = allocate(tasks, 4)
     monkeypatch.setattr(memory, "available_memory", lambda: roomy.memory * 0.7)
     tight = allocate(tasks, 4)
@@ -213,7 +223,7 @@ def test_less_memory_means_fewer_workers(scenario, monkeypatch):
 
 
 @pytest.mark.slow
-def test_a_cluster_gives_the_same_tables_though_a_worker_is_killed(scenario, here, tmp_path_factory):
+def test_a_cluster_gives_the_same_tables_though_a_worker_is_killed(in_blocks, here, tmp_path_factory):
     elsewhere, processes = tmp_path_factory.mktemp("cluster"), []
     listing = elsewhere / "scheduler.json"
 
@@ -230,7 +240,7 @@ def test_a_cluster_gives_the_same_tables_though_a_worker_is_killed(scenario, her
         dask = [sys.executable, "-m", "dask", *arguments, *local]
         processes.append(subprocess.Popen(dask, cwd=elsewhere, stderr=subprocess.DEVNULL))
 
-    unbroken = run(scenario)
+    unbroken = run(in_blocks)
     try:
         start("scheduler", "--port", "0")
         wait_for(lambda: listing.exists() and listing.read_text().endswith("}"))
@@ -257,7 +267,7 @@ def test_a_cluster_gives_the_same_tables_though_a_worker_is_killed(scenario, her
     for name in "r.csv", "faults.py":
         (here / f"{name}.away").rename(here / name)
     assert counts() == (11, 0)
-    assert_same_tables(run(scenario, out="out"), unbroken)
+    assert_same_tables(run(in_blocks, out="out"), unbroken)
 
 
 SMALL = {"world": {"users": 5, "items": 4}, "audit": {"replications": 9}, "sweep": {"seed": [0, 1, 2]}}

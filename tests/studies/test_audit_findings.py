@@ -218,6 +218,7 @@ def test_only_never_and_always_round_to_0_and_100_percent():
     )
 
 
+@pytest.mark.slow
 class TestKnownWorlds:
     @pytest.fixture
     def world(self, here):

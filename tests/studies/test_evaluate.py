@@ -325,6 +325,7 @@ def test_mistakes_are_named(scenario, message):
         run(scenario)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("stop", "verdict", "answered"), [(0, "unbiased", 1), (1, "biased", 0)])
 def test_in_a_world_the_estimators_are_audited(stop, verdict, answered):
     exposure = {"kind": "ranked", "k": 4, "exploration": 0.5, "traffic": {"stop": stop}}

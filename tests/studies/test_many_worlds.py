@@ -54,6 +54,7 @@ def test_a_lower_loss_wins_a_world():
     assert "3 random worlds" in said["Scope of the model findings"]
 
 
+@pytest.mark.slow
 def test_every_study_repeats_and_is_reported(tmp_path, svg_only):
     audits = {"audit": {"replications": 50, "estimators": ["naive", "ips"]}, "metric_audit": {"replications": 5}}
     benchmark = BENCHMARK | {"models": [Constant(noise=1), "random"]}
