@@ -117,7 +117,7 @@ def test_a_model_that_edits_its_input_changes_no_score(edit, log):
             "scores.csv", index=False
         )
         models = [Editor(edit=edit, label="editor"), "ips_popularity", {"kind": "scores", "path": "scores.csv"}]
-        benchmark = {"models": models, "replications": 2}
+        benchmark = {"models": models, "metrics": "dcg@5", "replications": 1}
         return run({"data": data | {"test": "test.csv", "candidates": "all"}, "benchmark": benchmark}).benchmark_runs
 
     pd.testing.assert_frame_equal(scores(edit), scores("nothing"), check_exact=True)

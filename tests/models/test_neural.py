@@ -50,7 +50,9 @@ class Towers(nn.Module):
         return self.last.sum(1, keepdim=True) + self.level
 
 
-class Undeclared(PointwiseEstimator):
+class OwnOnImpressions(PointwiseEstimator):
+    uses_impressions = True
+
     def weights(self, click, cells):
         return click / cells.theta + 0.1 * cells.theta, (cells.seen - click) / cells.theta**0.5
 
@@ -81,7 +83,7 @@ def test_batches_keep_the_dense_loss_and_its_gradient(name, loss):
         users=23, items=17, exposure={"kind": "popularity_activity", "power": 0.4, "activity": 0.2}
     ).build()
     observed = world.observe(with_impressions=True)
-    estimator = Undeclared() if name == "own" else name
+    estimator = OwnOnImpressions() if name == "own" else name
     sampled = SampledLoss(observed, estimator, loss=loss, batch_size=16)
     imputed = model_inputs(MF(estimator="dr").needs(), observed, Seed(0), "").imputed
     seen = observed.impressions.pattern(17).toarray()

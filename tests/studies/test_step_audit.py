@@ -71,7 +71,7 @@ def test_noise_is_not_taken_for_proof():
 def test_intervals_hold_however_slowly_a_path_settles(memory):
     noise = np.random.default_rng(0).standard_normal((3000, 1000))
     path = lfilter([1], [1, -memory], noise, axis=0)[-600:]
-    limits = Limits.of(path, examination=1)
+    limits = Limits.of(path, tests=1)
     assert np.mean(np.abs(limits.value) > limits.narrow) < 0.01
     as_if_independent = 3.3 * path.std(axis=0) / len(path) ** 0.5
     assert (np.mean(np.abs(limits.value) > as_if_independent) > 0.4) == (memory > 0)
