@@ -43,6 +43,7 @@ def test_help_and_a_missing_argument():
     assert "Missing argument" in command("run").stderr
 
 
+@pytest.mark.slow
 def test_python_m_spells_out_what_cp1252_lacks():
     result = python("-m", "testbed", "list", PYTHONIOENCODING="cp1252")
     assert result.returncode == 0, result.stderr

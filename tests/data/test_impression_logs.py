@@ -175,6 +175,7 @@ def test_without_a_test_file_models_are_judged_on_random_rows_that_they_did_not_
         assert len(kept_random) < 0.83 * log.random.sum()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("requests", "users"), [(240, 150), (1, 48_000)])
 def test_without_random_rows_weighted_clicks_estimate_the_dcg(requests, users):
     simulation = {"requests": requests, "users": users, "k": 1, "exploration": 0.7}
@@ -238,6 +239,7 @@ class Blurred(Fixed):
         return gamma + np.random.default_rng(self.sign).normal(0, 0.2, gamma.shape)
 
 
+@pytest.mark.slow
 def test_too_few_rows_give_the_number_that_would_do_and_exploration_has_its_price():
     models = [Blurred(sign=1, label="a"), Blurred(sign=2, label="b")]
     few, many = (advice_on(simulated(requests)[1], models, exploration=[0.2, 0.05]) for requests in (20, 400))

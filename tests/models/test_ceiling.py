@@ -64,6 +64,7 @@ def benchmark(relevance, models, steps=600):
 TASTES = {"rank": 2, "spread": 3, "quality": 0}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("relevance", "model", "limit"),
     [

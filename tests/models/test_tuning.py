@@ -205,6 +205,7 @@ def test_users_biases_are_kept_where_users_differ_and_removed_where_they_do_not(
     assert spread({"kind": "popularity_activity", "power": 0, "activity": 0.4}) > 10 * alike
 
 
+@pytest.mark.slow
 def test_naive_mf_keeps_its_factors_under_a_steep_tail():
     benchmark = {"models": ["popularity", "naive_mf"], "replications": 1, "metrics": "ndcg@10"}
     popularity, naive = run({"worlds": 2, "benchmark": benchmark}).benchmark.query("slice == 'all'")["mean"]

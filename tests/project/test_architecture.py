@@ -29,6 +29,7 @@ def scenario(here, monkeypatch):
     return here / "s.yaml"
 
 
+@pytest.mark.slow
 def test_a_toy_study_gets_its_section_sweeps_resume_and_report(scenario, here):
     first = command("run", "s.yaml", "--jobs", 1, "--out", "out")
     assert (first.exit_code, "Census: a draw has 20 clicks." in first.stdout) == (0, True)

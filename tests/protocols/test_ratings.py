@@ -87,6 +87,7 @@ def test_naive_bayes_is_its_formula_and_its_sample_is_never_scored():
         assert theta[rating == TRAIN] == pytest.approx(by_formula)
 
 
+@pytest.mark.slow
 def test_all_models_lose_the_same_rows_and_those_that_saw_them_are_marked():
     results = benchmark(DATA, [BAYES, "click_rate"], select={"kind": "random_sample", "metric": "mse"})
     marked = results.fits.groupby("model").privileges.first().str.contains("random sample")
@@ -95,6 +96,7 @@ def test_all_models_lose_the_same_rows_and_those_that_saw_them_are_marked():
     assert set(results.fits.status) == {"ok"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", [IPS, BAYES])
 def test_ips_wins_where_high_ratings_are_given_more_often_and_the_shift_gets_its_share(model):
     results = benchmark(self_selected(True), model)
@@ -114,6 +116,7 @@ def test_where_ratings_are_missing_at_random_nothing_is_gained():
     assert means(results, "pooled_auc")["Shifted MF"] == pytest.approx(means(results, "pooled_auc")["Plain MF"], 1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["ips", "shown_ips"])
 @pytest.mark.parametrize(("power", "verdict"), [(0, "unbiased"), (1, "biased")])
 def test_in_a_confounded_world_naive_bayes_is_right_only_under_even_exposure(kind, power, verdict):

@@ -109,6 +109,7 @@ def test_repeated_pairs_can_be_kept_and_empty_users_can_score_zero():
     assert value(results, "popularity", "dcg@3") == pytest.approx(np.mean([1.5, 0, 1, (1 + SECOND) / 2]))
 
 
+@pytest.mark.slow
 def test_tied_scores_get_what_random_rankings_get():
     train, test = rating_matrices()
     tied = evaluate(train, test, {"kind": "scores", "path": np.ones(train.shape)})
@@ -119,6 +120,7 @@ def test_tied_scores_get_what_random_rankings_get():
     assert abs(np.mean(means) - value(tied, "scores", "map@3")) < 3 * np.std(means) / np.sqrt(30)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("packages", [(), pytest.param(("torch",), marks=pytest.mark.torch)])
 def test_every_model_runs_on_a_ten_by_ten_log(packages):
     train, test = rating_matrices(10, 10)

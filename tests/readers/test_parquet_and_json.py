@@ -78,6 +78,7 @@ def test_feather_with_views_of_text_as_polars_writes_it(tmp_path):
     assert clicked(read_log(tmp_path / "log.feather")) == {("001", "a"), ("02", "c")}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [{"lines": True}, {}, {"indent": 2}], ids=str)
 def test_a_large_json_file_of_records(tmp_path, options):
     pd.concat([LOG] * 20_000).to_json(tmp_path / "log.json", orient="records", **options)

@@ -218,6 +218,7 @@ def test_each_method_has_its_own_look():
     assert len({colour for colour, _ in examination.values()}) == len(examination)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "world",
     [{"users": 1, "items": 1}, {"users": 3, "items": 4, "exposure": {"kind": "uniform", "level": 0}}],

@@ -68,6 +68,7 @@ def test_tables_have_labels_bold_marks_and_a_form_by_setting(tables):
     assert any(r"\bigtriangledown$ 0." in table for table in tables)
 
 
+@pytest.mark.slow
 def test_no_figure_is_taller_than_a_page_and_none_loses_an_estimator(crowded):
     charts = [block for block in outline(crowded._run) if isinstance(block, Chart)]
     assert max(map(height_of, charts)) <= MAX_HEIGHT

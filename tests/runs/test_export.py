@@ -40,6 +40,7 @@ def exported(here, origin):
     return scenario, pd.read_csv("out/draws.csv")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("origin", ORIGINS)
 def test_scores_for_each_draw_give_the_same_results_as_a_plug_in(here, origin):
     scenario, draws = exported(here, ORIGINS[origin])

@@ -48,6 +48,7 @@ def test_a_log_saved_over_one_of_our_tables_survives_a_run_on_it():
     assert Path("out/mine.csv").read_bytes() == before[Path("out/impressions.csv")]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["limits.csv", "report.html", "results/audit.parquet", "tables/old.tex"])
 @pytest.mark.parametrize("writer", ["run", "report", "save"])
 def test_a_changed_file_stops_every_writer_before_any_work_and_moving_it_is_the_cure(name, writer):
@@ -112,6 +113,7 @@ def test_a_file_that_is_changed_after_a_kill_between_renames_stays(monkeypatch):
         assert [path.read_text() for path in sorted(Path("out").glob("*.csv"))] == ["new", "mine", "mine", "mine"]
 
 
+@pytest.mark.slow
 def test_the_edited_diagnosis_runs_in_its_own_folder_and_is_never_reset():
     first = diagnose()
     scenario = Path("reports/diagnosis-of-log/diagnosis.yaml")
@@ -126,6 +128,7 @@ def test_the_edited_diagnosis_runs_in_its_own_folder_and_is_never_reset():
     assert scenario.read_text() == edited
 
 
+@pytest.mark.slow
 def test_an_unedited_diagnosis_follows_the_latest_run_and_a_copy_of_it_runs_beside_the_log():
     diagnose("--out", "out")
     diagnose("--out", "out", "--set", "seed=7")

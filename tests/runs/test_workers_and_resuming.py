@@ -146,6 +146,7 @@ def test_an_interrupted_run_resumes(scenario, here, stop):
     assert_same_tables(run(scenario, out="out"), run(scenario))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("writes", [2, 14], ids=["while storing", "while publishing"])
 def test_a_full_disk_loses_nothing(scenario, monkeypatch, writes):
     run(scenario, out="out", overrides={"seed": 1})
@@ -165,6 +166,7 @@ def test_a_full_disk_loses_nothing(scenario, monkeypatch, writes):
     assert_same_tables(run(scenario, out="out"), run(scenario))
 
 
+@pytest.mark.slow
 def test_a_kill_between_renames_is_completed_by_the_next_command(here):
     with open_folder(here / "out") as folder:
         folder.publish({"report.html": b"old", "report.pdf": b"old", "stale.csv": b"old"}, {})
@@ -184,6 +186,7 @@ with open_folder(pathlib.Path("out")) as folder:
         }
 
 
+@pytest.mark.slow
 def test_only_what_is_new_is_computed(scenario, here, monkeypatch):
     assert counts() == (0, 11)
     assert counts("--set", "audit.alpha=0.01", "--set", "audit.expect.ips=unbiased") == (11, 0)
@@ -312,6 +315,7 @@ def test_a_stale_lock_without_flock_names_the_file_to_delete(here, monkeypatch):
     assert (here / "out/report.html").exists()
 
 
+@pytest.mark.slow
 def test_outputs_on_disk_give_the_same_tables_and_outlive_the_folder(here, monkeypatch, no_figures):
     in_memory = run(SMALL)
     monkeypatch.setattr("testbed.runs.store.HELD_BYTES", 0)

@@ -285,6 +285,7 @@ def test_the_words_follow_the_sign_whatever_the_order(order):
     assert "less than the logging policy" in said["worst against the logging policy"].text
 
 
+@pytest.mark.slow
 def test_the_command_ignores_the_order_of_rows_and_withholds_with_status_0(here, svg_only):
     store = shop()
     store.log.to_csv("log.csv", index=False)

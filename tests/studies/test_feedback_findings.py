@@ -95,6 +95,7 @@ def test_the_audit_finds_pooling_biased_and_averaging_sound_where_there_is_suppo
     assert found["Naive loss, averaged over a loop's rounds"].text.endswith("on the log of every model.")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "world",
     [{"users": 1, "items": 1}, {"users": 3, "items": 4, "exposure": {"kind": "uniform", "level": 0}}],

@@ -77,6 +77,7 @@ def test_a_sample_of_cells_stands_for_all(monkeypatch):
     assert row.bias_se == pytest.approx(exact("squared")[0].std() * np.sqrt(0.5 / 100), rel=0.25)
 
 
+@pytest.mark.slow
 def test_who_gets_which_split_and_naive_mf_has_the_larger_bias():
     models = [
         "popularity",

@@ -157,6 +157,7 @@ def test_the_tables_and_findings_quote_each_slices_own_figures_and_marks():
     assert "Popularity" not in said
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("twins", [[], ["popularity", "ips_popularity"]], ids=["alone", "with twins"])
 @pytest.mark.parametrize("spread", [0, 3])
 def test_a_model_that_personalises_nothing_is_said_to(spread, twins):
