@@ -199,6 +199,13 @@ def test_without_random_rows_weighted_clicks_estimate_the_dcg(requests, users):
     assert row["mean"] == pytest.approx(truth, rel=0.06)
 
 
+def test_the_weights_of_held_out_requests_estimate_the_mean_relevance():
+    world, log = simulated(240, k=1, exploration=0.7)
+    scenario = load({"data": {"train": log.drop(columns=["random", "position"])}}).points[0].scenario
+    held_out = scenario.source.protocol.split(Seed(0)).held_out
+    assert held_out.weights(slice(0, world.users)).mean() == pytest.approx(world.gamma().mean(), rel=0.1)
+
+
 def test_a_log_of_clicks_is_split_by_dates_and_ambiguous_dates_are_refused():
     log = simulated()[1].query("click == 1")[["user", "item", "time"]]
     dated = log.assign(time=(pd.Timestamp("2024-01-01") + pd.to_timedelta(log.time, "D")).astype(str))

@@ -97,6 +97,14 @@ def test_each_study_as_each_release_wrote_it_opens_whole(archive, study, tmp_pat
     assert_no_missing_figure(results)
 
 
+def test_what_a_method_was_given_is_lifted_from_words_to_flags(tmp_path):
+    with zipfile.ZipFile(STORED / "6096455.zip") as files:
+        files.extractall(tmp_path)
+    audit = testbed.load(tmp_path / "world")._run.tables["audit"]
+    expected = {"naive": Given.NOTHING, "ips": Given.TRUE_THETA, "dr": Given.TRUE_THETA | Given.IMPRESSIONS}
+    assert dict(zip(audit.estimator, audit.given, strict=True)) == expected
+
+
 def test_a_lifted_run_is_saved_in_the_present_format_and_reads_the_same(tmp_path, no_figures):
     lifted = testbed.load(STORED / "run-1-diagnosis")
     lifted.save(tmp_path)
