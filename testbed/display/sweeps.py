@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,6 +14,9 @@ from testbed.display.blocks import Panels
 from testbed.display.canvas import look
 
 MAX_COLUMNS = 3
+FEWEST_ON_A_CURVE = 3
+# The share of the distance between two settings over which their markers are spread.
+SPREAD = 0.5
 # One quantity's panels, each with its rows.
 Side = list[tuple[Axes, pd.DataFrame]]
 
@@ -68,21 +72,26 @@ class Along:
     ) -> None:
         values = self.run.values_of(self.key)
         numeric = not isinstance(values[0], str) and self.key != "seed"
-        line_style = "-" if numeric else ":"
-        if self.key == "seed":
-            # Seeds have no order, so no line joins them.
-            line_style = ""
-        for label, curve in rows.groupby(method, sort=False):
-            curve = curve.assign(x=curve[self.key] if numeric else curve[self.key].map(values.index)).sort_values("x")
+        # A line would claim values that were not measured, between two settings or between choices without an order.
+        is_curve = numeric and len(values) >= FEWEST_ON_A_CURVE
+        values = sorted(values) if numeric else values
+        by_method = rows.groupby(method, sort=False)
+        for place, (label, curve) in enumerate(by_method):
+            # Side by side, so that equal values do not hide each other.
+            offset = SPREAD * ((place + 0.5) / len(by_method) - 0.5)
+            curve = curve.assign(x=curve[self.key] if is_curve else curve[self.key].map(values.index) + offset)
+            curve = curve.sort_values("x")
             style = look(self.run, str(label))
-            axes.plot(curve.x, curve[column], ls=line_style, **style)
+            axes.plot(curve.x, curve[column], ls="-" if is_curve else "", **style)
             if band:
                 axes.vlines(curve.x, curve[band[0]], curve[band[1]], color=style["color"], lw=1)
-        if numeric and min(values) > 0 and max(values) / min(values) >= 20:
+        if is_curve and min(values) > 0 and max(values) / min(values) >= 20:
             canvas.plain_log(axes, "x")
-        elif not numeric:
+        elif not is_curve:
             names = [canvas.clip(value_text(value), 16) for value in values]
-            axes.set_xticks(range(len(values)), names, rotation=30, ha="right", rotation_mode="anchor")
+            slanted: dict[str, Any] = {} if numeric else {"rotation": 30, "ha": "right", "rotation_mode": "anchor"}
+            axes.set_xticks(range(len(values)), names, **slanted)
+            axes.set_xlim(-0.5, len(values) - 0.5)
         axes.set_xlabel(canvas.clip(self.title, 32))
 
     def chart(

@@ -63,14 +63,15 @@ def model_curves(result: BenchmarkResult) -> Iterator[Chart]:
                 side[0][0].set_ylabel(canvas.wrap(f"{title}, {words}", 28))
 
         along = Along(run, key)
-        caption = f"{title} along {along.title}, with 95% intervals.{along.note()}{privileges_note(result)}"
+        better = " Lower is better." if column != "mean" or lead.metric.lower_is_better else ""
+        caption = f"{title} along {along.title}, with 95% intervals.{better}{along.note()}{privileges_note(result)}"
         legend = {model_name(result, label): look(run, label) for label in rows.model.unique()}
         alt = f"Curves of {title} for each model along {along.title}."
         return Chart(name, caption, alt, *along.chart(rows, plot), legend)
 
     for index, key in enumerate(run.swept, 1):
         make = partial(curves, key, f"models_sweep_{index}", metric_title(lead), "mean", ("ci_low", "ci_high"))
-        yield from paged(rows[rows.metric == lead.name], "model", make)
+        yield from paged(rows[rows.metric == lead.name].dropna(subset="mean"), "model", make)
         if "oracle_ratio" in rows:
             title = "Log loss relative to the oracle"
             band = "oracle_ratio_low", "oracle_ratio_high"

@@ -11,6 +11,7 @@ from testbed.display.conditions import by_condition, where
 from testbed.display.layout import paged
 from testbed.display.numbers import listing, number_range
 from testbed.display.parts import parts_table
+from testbed.display.sweeps import FEWEST_ON_A_CURVE
 from testbed.display.words import some_of
 from testbed.estimators import Estimator
 from testbed.studies.audit.losses.report import sampling, tables, tradeoffs
@@ -43,7 +44,9 @@ class AuditPresenter(BiasPresenter[AuditResult]):
 
     @property
     def main_figures(self) -> tuple[str, ...]:  # type: ignore[override]
-        """Lead with the picture of whatever the sweep changes."""
+        """Lead with the picture of whatever the sweep changes. Two settings make no curve."""
+        if len(self.run.points) < FEWEST_ON_A_CURVE:
+            return ("distributions",)
         if self._bias_comes_and_goes:
             return "bias_map", "audit_sweep_1", "distributions"
         if self._winner_changes:

@@ -222,8 +222,8 @@ class BiasPresenter(Presenter[AnyAudit]):
                 )
             canvas.signed_log(biases[0][0], "y", rows.bias)
             canvas.plain_log(errors[0][0], "y", shares=True)
-            biases[0][0].set_ylabel("Bias")
-            errors[0][0].set_ylabel("RMSE")
+            biases[0][0].set_ylabel("Bias (logarithmic)")
+            errors[0][0].set_ylabel("RMSE (logarithmic)")
 
         alt = f"Curves of bias and RMSE along {along.title}."
         caption = f"Bias and RMSE along {along.title}, as shares of the true value ({words}).{along.note()}"
