@@ -38,8 +38,6 @@ def about_all(run: Run, conclusions: list[BiasConclusion], name: Naming, truth: 
     if wrong:
         sizes = [abs(share) for each in wrong for share in each.biased.known]
         who = "all" if wrong == conclusions else some_of(names(wrong))
-        if (right or varying) and not unsure and len(wrong) > 2:
-            who = f"the other {len(wrong)}"
         clauses.append(f"{who} {_is(wrong)} biased" + (f", by up to {percent(max(sizes))}" if sizes else ""))
     if exact := [each for each in unsure if each.is_exact_but_unconfirmed]:
         clauses.append(f"{some_of(names(exact))} {_is(exact)} {UNCONFIRMED}")
