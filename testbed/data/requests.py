@@ -45,7 +45,11 @@ def gather(
     request_is_late[requests] = is_late
     positions = np.zeros(len(users), np.int16) if context.positions is None else context.positions
     is_random = np.zeros(len(users), bool) if context.is_random is None else context.is_random
-    notes = [f"They are impressions in {len(user_of_request):,} requests, and {is_random.sum():,} of them are random."]
+    random_requests = np.count_nonzero(np.bincount(requests[is_random]))
+    notes = [
+        f"They are impressions in {len(user_of_request):,} requests. {is_random.sum():,} rows are random, in "
+        f"{random_requests:,} requests."
+    ]
     if how_counted:
         notes.append(how_counted)
     if late == "last" and events.times is None:
