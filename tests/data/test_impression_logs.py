@@ -128,7 +128,7 @@ def test_the_share_without_support_is_found_and_stops_the_advice():
     log = simulated(exploration=0, examination=0, power=0)[1].drop(columns=["position", "random"])
     results = run({"data": {"train": log}, "advice": {"models": ["popularity", "ips_popularity"], "floors": 0.1}})
     said = {finding.subject: finding.text for finding in findings(results._run)}
-    assert said["Support"].startswith("a user is never shown 80% of the log's items")
+    assert said["Coverage of the catalogue"].startswith("a user is never shown 80% of the log's items")
     assert AdviceResult(results._run).answer().outcome == Decision.NO_JUDGE
 
 

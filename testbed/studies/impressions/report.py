@@ -1,4 +1,4 @@
-"""Sentences about a log's positions, propensities and support."""
+"""Sentences about a log's positions, propensities and coverage."""
 
 from collections.abc import Iterator
 
@@ -57,7 +57,7 @@ class ImpressionsPresenter(Presenter[ImpressionsResult]):
         yield from self._assumptions()
         if log.random_rows:
             text = f"random slates leave out {percent(log.share_never_random)} of the log's items."
-            yield Finding("Support", f"{text} Items that the log never lists cannot be counted.")
+            yield Finding("Coverage of the catalogue", f"{text} Items that the log never lists cannot be counted.")
         elif check and check.fit in (Fit.CONSISTENT, Fit.TOO_LARGE_OR_UNSUPPORTED):
             lacking, low, high = (
                 percent(min(max(1 - covered, 0), 1)) for covered in (check.inverse, check.high, check.low)
@@ -65,7 +65,7 @@ class ImpressionsPresenter(Presenter[ImpressionsResult]):
             text = (
                 f"a user is never shown {lacking} of the log's items ({low} to {high}), if the propensities are right."
             )
-            yield Finding("Support", text, "" if check.fit == Fit.CONSISTENT else "inconclusive")
+            yield Finding("Coverage of the catalogue", text, "" if check.fit == Fit.CONSISTENT else "inconclusive")
 
     def _assumptions(self) -> Iterator[Finding]:
         for row in self.result.with_status("fails").itertuples():
@@ -110,7 +110,7 @@ class ImpressionsPresenter(Presenter[ImpressionsResult]):
             (axes,) = grid
             axes.vlines(rows.position, rows.ci_low, rows.ci_high, color=canvas.INK, lw=1)
             axes.plot(rows.position, rows.examination, "o-", color=canvas.INK)
-            axes.set(xlabel="Position", ylabel="Looks, against the top", ylim=(0, None))
+            axes.set(xlabel="Position", ylabel="Examination, against the top", ylim=(0, None))
             axes.locator_params("x", integer=True)
 
         yield Heading("Position bias")

@@ -80,6 +80,9 @@ class EvaluatePresenter(Presenter[EvaluateResult]):
             elif self.result.policy.includes_exploration:
                 text = "its figure includes any clicks that its own exploration cost, which a ranker is not charged."
                 yield Finding("The logging policy", text)
+            else:
+                text = "its figure is for the requests that it served itself, and leaves out those with random rows."
+                yield Finding("The logging policy", text)
             text = "the scores were made without this log's clicks, and users' tastes stay as they were in it."
             yield Finding("Taken on trust", text)
 
@@ -197,7 +200,7 @@ def _unclear(gain: Gain) -> str:
 
 def _needed(gain: Gain) -> str:
     if not gain.growth_needed > 1:
-        return f"A difference of {percent(gain.gap_sought)} should have shown."
+        return f"A difference of {percent(gain.gap_sought)} should have shown, so either may ship."
     times = f"{number(gain.growth_needed, 2)} times"
     if pd.isna(gain.random_requests_needed):
         return f"About {times} these requests would show a difference of {percent(gain.gap_sought)}."
