@@ -40,7 +40,8 @@ class AdvicePresenter(Presenter[AdviceResult]):
         elif row.is_enough:
             text = (
                 f"randomise {percent(row.share)} of requests. That is the least share tried at which a log of this "
-                f"size shows a difference of {WORTH_SEEING:.0%} between two models, and it {price}."
+                f"size shows a difference of {WORTH_SEEING:.0%} between two models four times in five, which takes a "
+                f"margin of ±{percent(MARGIN_NEEDED)}. It {price}."
             )
         else:
             text = (
@@ -48,6 +49,9 @@ class AdvicePresenter(Presenter[AdviceResult]):
                 f"{percent(row.share)} of requests {price}, and would need a log "
                 f"{number((row.margin / MARGIN_NEEDED) ** 2, 2)} times as long."
             )
+        if self.result.by_random_rows:
+            log = self.run.at_focus("impressions").iloc[0]
+            text += f" Now {percent(log.random_rows / log.impressions)} of the log's rows are random."
         yield Finding("How much to explore", text, value=dict(row))
 
     def headline(self) -> Iterator[Table]:
@@ -81,6 +85,7 @@ class AdvicePresenter(Presenter[AdviceResult]):
         yield self._chart()
         yield from self.headline()
         if len(rows := self.run.at_focus("exploration")):
+            yield Heading("How much random traffic?")
             body = [
                 [
                     percent(row.share),
@@ -92,7 +97,8 @@ class AdvicePresenter(Presenter[AdviceResult]):
             ]
             caption = (
                 "Each share of random traffic, in a log of this size: the share of the policy's clicks that it costs, "
-                "and the 95% margin that it gives a comparison of two of these models, as a share of their DCG."
+                "and the 95% margin that it gives a comparison of two of these models, as a share of their DCG. "
+                f"To show a difference of {WORTH_SEEING:.0%} four times in five takes ±{percent(MARGIN_NEEDED)}."
             )
             yield Table("exploration", caption, ["Random traffic", "Clicks lost", "Random rows", "Margin"], body)
 
