@@ -152,7 +152,9 @@ def test_the_tables_and_findings_quote_each_slices_own_figures_and_marks():
         (table,) = score_tables(BenchmarkResult(results._run), part)
         assert [cells[0] for cells in table.rows] == ["Popularity", "IPS popularity *", "untuned *", "Oracle **"]
         assert table.rows[1][1] == "{:.3f} ± {:.3f}".format(rows["mean"].iloc[1], (rows.ci_high - rows["mean"]).iloc[1])
-        assert table.caption.endswith("The gain is fresh. * Given the true θ. ** Given the true γ.")
+        assert table.caption.endswith(
+            "Items are scored by their true relevance. * Given the true θ. ** Given the true γ."
+        )
         assert f"({rows['mean'].iloc[:3].max():.3f})" in said[f"nDCG@10, {part} items"]
     assert "Popularity" not in said
 

@@ -191,7 +191,8 @@ def _comparison_sentences(run: Run, comparison: Comparison) -> Iterator[str]:
             yield f"It is ahead in {number(gap.win_share * run.worlds)} of {run.worlds} worlds."
     else:
         low, high = (fixed(extreme(gap.difference for gap in gaps), True) for extreme in (min, max))
-        yield f"{by_condition(run, {gap.point: VERDICTS[gap.verdict] for gap in gaps})} ({metric} {low} to {high})."
+        yield f"{by_condition(run, {gap.point: VERDICTS[gap.verdict] for gap in gaps})}."
+        yield f"Over the settings, the difference in {metric} runs from {low} to {high}."
     ours, theirs = (" or the ".join(alternatives(given)) for given in (comparison.given, comparison.baseline_given))
     rival = run.title(comparison.baseline)
     if ours and ours == theirs:

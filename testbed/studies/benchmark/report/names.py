@@ -9,6 +9,10 @@ from testbed.studies.benchmark.result import BenchmarkResult
 
 SLICE_TITLES = {"all": "all items", "rare": "rare items"}
 VERDICTS = {Verdict.BETTER: "better", Verdict.WORSE: "worse", Verdict.UNCLEAR: "no clear difference"}
+GAIN_CAPTIONS = {
+    "fresh": "Items are scored by their true relevance.",
+    "realised": "Items are scored by their chance of relevance, given no click.",
+}
 GAINS = {
     "fresh": "the fresh gain: its relevance γ, as if relevance were drawn anew when the item is recommended",
     "realised": "the realised gain: the chance that it is relevant, given that the user did not click it",

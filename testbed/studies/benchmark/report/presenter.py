@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from testbed.display.blocks import Element, Finding, Formula, Heading, Table, Text, folded
 from testbed.display.parts import parts_table
 from testbed.display.presenter import Presenter
+from testbed.metrics.names import ERRORS
 from testbed.models import Model
 from testbed.studies.benchmark.report import answer, errors, figures, findings, tables
 from testbed.studies.benchmark.result import BenchmarkResult
@@ -37,7 +38,8 @@ class BenchmarkPresenter(Presenter[BenchmarkResult]):
 
     def section(self) -> Iterator[Element | None]:
         result = self.result
-        yield Heading("Do the models rank better?")
+        is_error = result.lead is not None and result.lead.metric.measure in ERRORS
+        yield Heading(f"Do the models {'predict' if is_error else 'rank'} better?")
         if result.metrics:
             yield Text(findings.protocol_text(result))
             yield from (*figures.model_scores(result), *figures.model_curves(result))

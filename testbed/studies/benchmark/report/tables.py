@@ -13,7 +13,14 @@ from testbed.core.differences import Verdict
 from testbed.core.finished import Run, value_text
 from testbed.display.blocks import Table
 from testbed.display.numbers import fixed, listing, metric_title, number_range, sentences_if, with_margin
-from testbed.studies.benchmark.report.names import judged_on, model_name, privileges_note, slice_titles, span
+from testbed.studies.benchmark.report.names import (
+    GAIN_CAPTIONS,
+    judged_on,
+    model_name,
+    privileges_note,
+    slice_titles,
+    span,
+)
 from testbed.studies.benchmark.result import BenchmarkResult
 
 METRICS_PER_TABLE = 5
@@ -51,7 +58,7 @@ def score_tables(result: BenchmarkResult, part: str) -> Iterator[Table]:
         ]
         caption = f"Models on {judged_on(result, part)}{run.where('benchmark')}, ± a 95% interval over {over}."
         if not result.protocol:
-            caption += f" The gain is {result.gain}."
+            caption += f" {GAIN_CAPTIONS[result.gain]}"
         caption += privileges_note(result)
         if "heavy_weights" in shown and shown.heavy_weights.any():
             caption += f" {HEAVY}"
