@@ -33,7 +33,7 @@ class DescriptionPresenter(Presenter[Result]):
         tail = self.run.at_focus("long_tail")
         if notes := self.notes():
             yield Heading("The data")
-            yield from map(Text, notes)
+            yield Text(" ".join(notes), "data")
             quantity = "Clicks on" if tail.counts_repeats.all() else "Users who clicked"
             caption = f"{quantity} each item in the training file{run.where('long_tail')}."
 
