@@ -49,7 +49,9 @@ class ShiftedMF(EstimatorMF, kind="shifted_mf"):
             np.pad(factors.user_factors, ((0, 0), (0, 1)), constant_values=shift),
             np.pad(factors.item_factors, ((0, 0), (0, 1)), constant_values=1),
         )
-        return replace(learned, values=shifted, chosen=learned.chosen | {"shift": shift})
+        # Ratings are fitted from 0 to 1, and the shift is reported in their own units.
+        span = observed.rating_scale.span if observed.rating_scale and not learned.logits else 1
+        return replace(learned, values=shifted, chosen=learned.chosen | {"shift": span * shift})
 
     def _warm_start(self, observed: Observed) -> Factored | None:
         start = super()._warm_start(observed)
