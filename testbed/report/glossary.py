@@ -1,12 +1,14 @@
-"""Spell out the abbreviations that a first screen uses."""
+"""Spell out the terms that a first screen uses, and no others."""
 
 import re
 
-SYMBOLS = (
-    "A click needs both exposure and relevance: θ is the chance that a user sees an item, and γ that they like it."
-)
 # By the pattern that finds it.
 TERMS = {
+    r"[θγ]|\b(SN)?IPS\b|\bDR\b|\bRel-MF\b": "A click needs both exposure and relevance: θ is the chance that a user "
+    "sees an item, and γ that they like it.",
+    r"logging policy": "The logging policy is the ranker that made the log.",
+    r"\b[Ss]lates?\b": "A slate is the list of items that one request shows.",
+    r"\b[Pp]ropensit": "A propensity is the chance that an item was shown.",
     r"\b(SN)?IPS\b": "IPS is inverse propensity scoring: a click counts 1/θ.",
     r"\bSNIPS\b": "SNIPS is IPS over the sum of its weights.",
     r"\bDR\b": "DR is doubly robust: a guess at γ, corrected by IPS.",
@@ -26,4 +28,4 @@ TERMS = {
 
 
 def glossary(text: str) -> str:
-    return " ".join([SYMBOLS, *(meaning for pattern, meaning in TERMS.items() if re.search(pattern, text))])
+    return " ".join(meaning for pattern, meaning in TERMS.items() if re.search(pattern, text))

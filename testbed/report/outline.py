@@ -36,8 +36,10 @@ def first_screen(run: Run) -> list[Element]:
     if rest := [each for each in overview.findings(run)[len(warned) :] if not each.background]:
         elements += [Heading("Findings"), Findings(rest)]
     cells = [cell for table in overview.headline_tables(run) for row in (table.header, *table.rows) for cell in row]
-    words = [said, *cells, *(f"{each.subject} {each.text}" for each in (*warned, *rest))]
-    elements.insert(after_the_answer, Aside(glossary(" ".join(words))))
+    captions = [element.caption for element in elements if isinstance(element, Chart | Table)]
+    words = [said, *cells, *captions, *(f"{each.subject} {each.text}" for each in (*warned, *rest))]
+    if terms := glossary(" ".join(words)):
+        elements.insert(after_the_answer, Aside(terms))
     return elements
 
 
