@@ -96,7 +96,8 @@ def test_the_smallest_error_is_a_condition_too():
     world = {"items": 50, "exposure": {"power": 1.5}}
     results = run({"world": world, "sweep": {"world.users": [2, 2000]}, "audit": audit | {"replications": 20}})
     assert "the smallest error is that of IPS where users = 2000, and Naive where users = 2." in results.answer
-    assert results.figure_names[0] == "audit_sweep_1"
+    # Two settings make no curve.
+    assert results.figure_names[0] == "distributions"
 
 
 def test_a_tie_for_the_highest_score_is_no_win():
