@@ -206,6 +206,13 @@ def test_the_weights_of_held_out_requests_estimate_the_mean_relevance():
     assert held_out.weights(slice(0, world.users)).mean() == pytest.approx(world.gamma().mean(), rel=0.1)
 
 
+def test_the_note_counts_random_rows_and_their_requests_apart():
+    log = simulated()[1]
+    random = log[log.random == 1]
+    (note,) = dataset.load(Data(train=log)).notes
+    assert f"{len(random):,} rows are random, in {random.request.nunique():,} requests" in note
+
+
 def test_a_log_of_clicks_is_split_by_dates_and_ambiguous_dates_are_refused():
     log = simulated()[1].query("click == 1")[["user", "item", "time"]]
     dated = log.assign(time=(pd.Timestamp("2024-01-01") + pd.to_timedelta(log.time, "D")).astype(str))

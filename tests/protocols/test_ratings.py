@@ -11,9 +11,10 @@ from testbed import InputError
 from testbed.core.seeds import Seed
 from testbed.data.cells import Factored
 from testbed.estimators.propensities import NaiveBayes
-from testbed.models import MF, ClickRate
+from testbed.models import MF, ClickRate, Model
 from testbed.models.folds import Fold
 from testbed.models.inputs import model_inputs
+from testbed.protocols import dataset
 from testbed.protocols.dataset import load
 from testbed.protocols.log_protocols import protocol_of
 from testbed.protocols.options import Data
@@ -107,6 +108,16 @@ def test_ips_wins_where_high_ratings_are_given_more_often_and_the_shift_gets_its
     assert "scores better than Plain MF" in results.answer
     (share,) = (each.value["share"] for each in results.findings if "trivial" in each.subject)
     assert share == pytest.approx((mse["Plain MF"] - shifted) / (mse["Plain MF"] - mse["ips"]))
+
+
+def test_the_shift_is_reported_in_the_ratings_own_units():
+    observed = dataset.load(Data(**DATA)).observed
+    quick = {"l2": 1, "rounds": 2, "tune": False}
+    shifted = Model.kinds["shifted_mf"](**quick).fit(observed)
+    plain = MF(estimator="shown_only", link="identity", **quick).fit(observed)
+    moved = (shifted.scores() - plain.scores()).mean()
+    assert abs(moved) > 1e-4
+    assert shifted.chosen["shift"] == pytest.approx((5 - 1) * moved, rel=1e-2)
 
 
 def test_where_ratings_are_missing_at_random_nothing_is_gained():
