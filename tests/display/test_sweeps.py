@@ -9,7 +9,8 @@ from testbed.display.sweeps import Along
 
 
 def lines_along(values):
-    run = Run({}, {"points": [{"values": {"key": value}, "scenario": {}} for value in values]})
+    scenario = {"benchmark": {"models": ["a", "b"]}}
+    run = Run({}, {"points": [{"values": {"key": value}, "scenario": scenario} for value in values]})
     rows = pd.DataFrame([{"key": value, "model": model, "mean": 1.0} for value in values for model in "ab"])
     axes = Figure().subplots()
     Along(run, "key").draw(axes, rows, "model", "mean")
