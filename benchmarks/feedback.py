@@ -15,7 +15,8 @@ from testbed.studies.feedback.loop import rounds
 
 SCENARIO = ROOT / "scenarios/feedback.yaml"
 # Tuning would vary the number of steps from round to round, which is not the cost of the log.
-FIXED = {"l2": 5, "rounds": 10, "tune": False}
+# The penalty is strong enough that Rel-MF does not run away in 100 rounds.
+FIXED = {"l2": 500, "rounds": 10, "tune": False}
 
 
 def rows(cores: int) -> Iterator[Row]:

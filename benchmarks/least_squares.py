@@ -13,6 +13,8 @@ from testbed.data import Factored
 from testbed.models import WMF, RelMF
 
 FACTORS, SWEEPS, L2, WEIGHT = 64, 15, 30.0, 5.0
+# Rel-MF's weights are heavier, and it runs away at WMF's penalty. A sweep costs the same at any.
+RELMF_L2 = 500.0
 
 
 def wmf_objective(model: Factored) -> float:
@@ -32,10 +34,10 @@ def rows(cores: int) -> Iterator[Row]:
 
     with threadpool_limits(1, "blas"):
         theirs, reference = timed(fit_implicit, 5)
-    options = {"factors": FACTORS, "l2": L2, "rounds": SWEEPS, "tune": False}
+    options = {"factors": FACTORS, "rounds": SWEEPS, "tune": False}
     with use_threads(cores):
-        wmf, fitted = timed(lambda: WMF(weight=WEIGHT, **options).fit(observed), 5)
-        relmf, _ = timed(lambda: RelMF(link="identity", **options).fit(observed), 5)
+        wmf, fitted = timed(lambda: WMF(weight=WEIGHT, l2=L2, **options).fit(observed), 5)
+        relmf, _ = timed(lambda: RelMF(link="identity", l2=RELMF_L2, **options).fit(observed), 5)
     check = f"objective {wmf_objective(fitted.learned.values) / wmf_objective(reference):.5f} of theirs"
     for work, ours, target, note in (
         ("WMF: 64 factors, 15 sweeps", wmf, 1.0, check),
