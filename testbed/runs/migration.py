@@ -28,6 +28,10 @@ AGAIN = "Run the scenario again."
 BIASED_WEIGHT = f"an earlier version stored this run, and gave held-out clicks a biased weight. {AGAIN}"
 UNCLICKED_ONLY = f"an earlier version stored this run, and left the clicked cells out of this error. {AGAIN}"
 DIVERGED = f"an earlier version stored this run, and kept fits that diverged in the means. {AGAIN}"
+DIVERGED_IN_LOOP = (
+    "This run was stored by an earlier version, which showed the slates of fits that diverged. "
+    "The differences of '{model}' have no verdict. " + AGAIN
+)
 FAULTY_CLICK_MODEL = (
     "This run was stored by an earlier version, whose click model was faulty and could hide a gain from IPS. "
     "Do not rely on its advice or its figures. Run `testbed diagnose` again."
@@ -87,12 +91,20 @@ def _with_warnings(tables: Tables) -> Tables:
     found = [tables[name][["point", "warning"]] for name in TABLES_OF_WARNINGS if name in tables]
     if _has_faulty_click_model(tables):
         found.append(pd.DataFrame({"point": [0], "warning": FAULTY_CLICK_MODEL}))
+    for point, model in _diverged_in_loops(tables):
+        found.append(pd.DataFrame({"point": [point], "warning": DIVERGED_IN_LOOP.format(model=model)}))
     kept = {name: rows for name, rows in tables.items() if name not in TABLES_OF_WARNINGS}
     return kept | ({"warnings": pd.concat(found, ignore_index=True)} if found else {})
 
 
 def _has_faulty_click_model(tables: Tables) -> bool:
     return "log" in tables and "log_fit" not in tables
+
+
+def _diverged_in_loops(tables: Tables) -> list[tuple[int, str]]:
+    if (fits := tables.get("feedback_fits")) is None:
+        return []
+    return list(fits[fits.diverged][["point", "model"]].drop_duplicates().itertuples(index=False))
 
 
 def _add_derived_columns(tables: Tables, run: Run) -> None:
@@ -163,11 +175,18 @@ def _of_pairs(rows: pd.DataFrame, run: Run) -> pd.DataFrame:
 
 
 def _of_rounds(rows: pd.DataFrame, run: Run) -> pd.DataFrame:
-    return _decided(rows, _holm_within(rows, "point", "model", "baseline"))
+    return _unless_diverged(_decided(rows, _holm_within(rows, "point", "model", "baseline")), run)
 
 
 def _of_totals(rows: pd.DataFrame, run: Run) -> pd.DataFrame:
-    return _decided(rows, _from_either_side(rows, "point"))
+    return _unless_diverged(_decided(rows, _from_either_side(rows, "point")), run)
+
+
+def _unless_diverged(rows: pd.DataFrame, run: Run) -> pd.DataFrame:
+    for point, model in _diverged_in_loops(run.tables):
+        is_affected = (rows.point == point) & ((rows.model == model) | (rows.baseline == model))
+        rows = rows.assign(verdict=rows.verdict.mask(is_affected, Verdict.WITHHELD.value))
+    return rows
 
 
 def _of_advice(rows: pd.DataFrame, run: Run) -> pd.DataFrame:

@@ -16,6 +16,7 @@ from testbed.core.given import Given
 from testbed.models import load_model
 from testbed.report.outline import outline
 from testbed.runs.folder import RUN_FORMAT
+from testbed.runs.ownership import digest
 
 STORED = ROOT / "tests/stored"
 PROGRAM = STORED / "public_names_1.py"
@@ -103,6 +104,23 @@ def test_what_a_method_was_given_is_lifted_from_words_to_flags(tmp_path):
     audit = testbed.load(tmp_path / "world")._run.tables["audit"]
     expected = {"naive": Given.NOTHING, "ips": Given.TRUE_THETA, "dr": Given.TRUE_THETA | Given.IMPRESSIONS}
     assert dict(zip(audit.estimator, audit.given, strict=True)) == expected
+
+
+def test_a_stored_loop_gives_no_verdict_on_a_model_whose_fits_diverged(tmp_path):
+    with zipfile.ZipFile(STORED / "6096455.zip") as files:
+        files.extractall(tmp_path)
+    folder = tmp_path / "loop"
+    file = "results/feedback_fits.parquet"
+    fits = pd.read_parquet(folder / file)
+    fits.assign(diverged=(fits.model == "popularity") & (fits.point == 1)).to_parquet(folder / file)
+    manifest = json.loads((folder / "manifest.json").read_bytes())
+    manifest["files"][file] = digest(folder / file)
+    (folder / "manifest.json").write_text(json.dumps(manifest))
+    results = testbed.load(folder)
+    for name in "feedback_differences", "feedback_total_differences":
+        rows = results[name]
+        assert list(rows.verdict == "") == list(rows["feedback.exploration"] == 0.5)
+    assert any("'popularity'" in each.text for each in results.findings)
 
 
 def test_a_lifted_run_is_saved_in_the_present_format_and_reads_the_same(tmp_path, no_figures):

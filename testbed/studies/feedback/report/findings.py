@@ -39,10 +39,6 @@ def answer(result: FeedbackResult) -> Iterator[str]:
 def findings(result: FeedbackResult) -> Iterator[Finding]:
     run = result.run
     where = result.run.where("feedback")
-    for label, fits in run.tables["feedback_fits"].groupby("model", sort=False):
-        if diverged := int(fits.diverged.sum()):
-            text = f"{diverged} of {count(len(fits), 'fit')} in its loops diverged; their slates were still shown."
-            yield Finding(run.title(str(label)), text, "problem")
     if top := result.top_earner:
         yield Finding(f"Most clicks{where}", _top(result, top), value=top, background=True)
     if worth := result.worth:
