@@ -145,7 +145,7 @@ def _with_verdicts(run: Run) -> Tables:
         "differences_at_best": _of_benchmark,
         "feedback_differences": _of_rounds,
         "feedback_total_differences": _of_totals,
-        "feedback_exploration": _of_pairs,
+        "feedback_exploration": _of_shares,
         "ranker_differences": _of_pairs,
         "advice_differences": _of_advice,
         "diagnosis": _of_diagnosis,
@@ -180,6 +180,13 @@ def _of_rounds(rows: pd.DataFrame, run: Run) -> pd.DataFrame:
 
 def _of_totals(rows: pd.DataFrame, run: Run) -> pd.DataFrame:
     return _unless_diverged(_decided(rows, _from_either_side(rows, "point")), run)
+
+
+def _of_shares(rows: pd.DataFrame, run: Run) -> pd.DataFrame:
+    """The best share is chosen among all points, so a fit that diverged at any of them counts."""
+    diverged = [model for _, model in _diverged_in_loops(run.tables)]
+    rows = _of_pairs(rows, run)
+    return rows.assign(verdict=rows.verdict.mask(rows.model.isin(diverged), Verdict.WITHHELD.value))
 
 
 def _unless_diverged(rows: pd.DataFrame, run: Run) -> pd.DataFrame:

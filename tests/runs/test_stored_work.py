@@ -17,6 +17,7 @@ from testbed.models import load_model
 from testbed.report.outline import outline
 from testbed.runs.folder import RUN_FORMAT
 from testbed.runs.ownership import digest
+from testbed.studies.feedback.result import FeedbackResult
 
 STORED = ROOT / "tests/stored"
 PROGRAM = STORED / "public_names_1.py"
@@ -121,6 +122,11 @@ def test_a_stored_loop_gives_no_verdict_on_a_model_whose_fits_diverged(tmp_path)
         rows = results[name]
         assert list(rows.verdict == "") == list(rows["feedback.exploration"] == 0.5)
     assert any("'popularity'" in each.text for each in results.findings)
+    shares = results["feedback_exploration"]
+    assert dict(zip(shares.model, shares.verdict, strict=True)) == {"popularity": "", "click_rate": "unclear"}
+    concluded = FeedbackResult(results._run)
+    assert concluded.top_earner is None
+    assert [each.model for each in concluded.best_shares] == ["click_rate"]
 
 
 def test_a_lifted_run_is_saved_in_the_present_format_and_reads_the_same(tmp_path, no_figures):

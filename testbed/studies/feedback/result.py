@@ -156,6 +156,8 @@ class FeedbackResult(Result):
             return None
         best, *others = self.contestants
         gaps = {row.baseline: row for row in self.here("feedback_total_differences").itertuples() if row.model == best}
+        if any(_is_withheld(gaps[label]) for label in others):
+            return None
         ahead = [label for label in others if gaps[label].verdict == Verdict.BETTER]
         row = self.totals.set_index("model").loc[best]
         level = [label for label in others if label not in ahead]
@@ -239,7 +241,7 @@ class FeedbackResult(Result):
         return [
             BestShare(str(model), by_share.best.iloc[0], list(by_share[EXPLORATION][by_share.verdict != Verdict.WORSE]))
             for model, by_share in rows.groupby("model", sort=False)
-            if model not in self.yardsticks
+            if model not in self.yardsticks and not any(map(_is_withheld, by_share.itertuples()))
         ]
 
     @property
@@ -255,3 +257,8 @@ class FeedbackResult(Result):
             figures = by_model.relative_bias.to_dict(), by_model.expected_bias.dropna().to_dict()
             found.append(LogBias(estimator, form, *figures, list(by_model.index[biased])))
         return found
+
+
+def _is_withheld(gap: Any) -> bool:
+    """Whether a difference was tested and still has no verdict. One replication allows no test, and is told as such."""
+    return gap.verdict == Verdict.WITHHELD and not math.isnan(gap.p_holm)
