@@ -164,6 +164,9 @@ class Assumptions:
         return next(iter(self.failed(*needed)), None)
 
     def table(self) -> pd.DataFrame:
-        rows = [(name.value, check.status, check.value, *check.interval) for name, check in self.checks.items()]
-        table = pd.DataFrame(rows, columns=["assumption", "status", "value", "ci_low", "ci_high"])
-        return table.replace(np.inf, np.nan)
+        rows = [
+            (name.value, check.status, check.value, *check.interval, check.least, check.most)
+            for name, check in self.checks.items()
+        ]
+        table = pd.DataFrame(rows, columns=["assumption", "status", "value", "ci_low", "ci_high", "least", "most"])
+        return table.replace([-np.inf, np.inf], np.nan)
