@@ -80,9 +80,8 @@ def trial(seed: int, kind: str) -> dict:
 
     gain = max(map(truth, gaps.model)) - truth(training.baseline)
     # Advice is wrong if a lead that it calls clear is none, or if it denies a large gain.
-    beaten = [rival for rival, lead in training.leads.items() if lead.is_clear]
     is_hidden = training.outcome == Decision.LEVEL and gain > LARGE
-    is_wrong = is_hidden or any(truth(training.leader) <= truth(rival) for rival in beaten)
+    is_wrong = is_hidden or any(truth(training.leader) <= truth(rival) for rival in training.beaten)
     dcg = {label: truth(label, "dcg") for label in advised}
     return {
         "log": kind,

@@ -68,7 +68,7 @@ def judge(found: Conclusion, gains: pd.Series, share: float) -> dict[str, bool]:
         found.advice is advice for advice in (Recommendation.USE, Recommendation.AVOID, Recommendation.DEPENDS)
     )
     hypothesis = min(found.standing, key=lambda each: abs(each - share))
-    said_helps, said_hurts = depends and hypothesis in found.helps.values, depends and hypothesis in found.hurts.values
+    said_helps, said_hurts = depends and hypothesis in found.helps, depends and hypothesis in found.hurts
     assert found.true_theta_range
     return {
         "IPS with estimated θ truly helps": helps,
@@ -77,7 +77,7 @@ def judge(found: Conclusion, gains: pd.Series, share: float) -> dict[str, bool]:
         "Decides: use IPS": use,
         "Decides: do not use IPS": avoid,
         "Decides wrongly": (use and gains[found.model] <= 0) or (avoid and helps),
-        "Gives a condition": depends and bool(found.helps.values or found.hurts.values),
+        "Gives a condition": depends and bool(found.helps or found.hurts),
         "The true share meets the condition": said_helps or said_hurts,
         "The condition misleads": (said_helps and gains[found.model] <= 0) or (said_hurts and practical.max() >= 0),
     }

@@ -12,7 +12,7 @@ from testbed.core.kinds import validated
 from testbed.core.pytorch import require_torch
 from testbed.core.seeds import Seed
 from testbed.studies.audit.steps.options import Step
-from testbed.studies.audit.steps.report import in_words, learnt_scores
+from testbed.studies.audit.steps.report import explanation, learnt_scores
 from testbed.studies.audit.steps.study import StepConclusion
 
 if TYPE_CHECKING:
@@ -72,7 +72,7 @@ class AuditedStep:
         return draw(learnt_scores(self.table.assign(step=found.step), {found.step: found}), width)
 
     def __repr__(self) -> str:
-        return f"{self._conclusion.step} is {in_words(self._conclusion)}"
+        return f"{self._conclusion.step} is {self.verdict}. {explanation(self._conclusion)}"
 
 
 def audit_step(

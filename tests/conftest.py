@@ -45,9 +45,8 @@ def no_figures(monkeypatch):
 
 @pytest.fixture
 def svg_only(monkeypatch):
-    """For tests that every figure can be drawn. Other formats would double their time."""
-    draw = build.chart_files
-    monkeypatch.setattr(build, "chart_files", lambda chart, kinds, width: draw(chart, ("svg",), None))
+    """For tests that every figure can be drawn. Other formats would add half to their time."""
+    monkeypatch.setattr(build, "converted", lambda svg, kind, ppi=None: b"")
 
 
 @pytest.fixture

@@ -19,7 +19,6 @@ import testbed
 from testbed.cli import app
 from testbed.core.seeds import Seed
 from testbed.display.numbers import MISSING
-from testbed.report.overview import findings
 from testbed.studies.audit.losses.routes import audit_losses
 from testbed.studies.audit.losses.study import Audit
 from testbed.studies.audit.verdicts.summary import summarise
@@ -77,8 +76,14 @@ def run(scenario, **options):
     return testbed.run(scenario, **{"jobs": 1} | options)
 
 
-def sentences(scenario):
-    return {finding.subject: finding.text for finding in findings(run(scenario)._run)}
+def by_subject(results):
+    """The first finding on each subject."""
+    return {finding.subject: finding for finding in reversed(results.findings)}
+
+
+def verdicts(results, subject):
+    """A subject's verdicts, each with the settings where it holds."""
+    return {finding.verdict: finding.where for finding in results.findings if finding.subject == subject}
 
 
 def command(*arguments):

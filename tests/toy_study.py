@@ -2,7 +2,8 @@
 
 import pandas as pd
 
-from testbed.display.blocks import Chart, Finding, Heading, Panels
+from testbed.display.blocks import Chart, Heading, Panels
+from testbed.display.findings import Finding, Question
 from testbed.display.presenter import Presenter
 from testbed.studies.base import Result, Study, Task
 
@@ -53,8 +54,9 @@ class CensusResult(Result):
 
 
 class CensusPresenter(Presenter):
-    def findings(self):
-        yield Finding("Census", f"a draw has {self.result.clicks:.0f} clicks.")
+    def questions(self):
+        rows = [Finding("a draw", figure=f"{self.result.clicks:.0f} clicks")]
+        yield Question("census_size", "How large is a draw?", rows, is_main=True, opening="In the census,")
 
     def section(self):
         yield Heading("How many clicks?")

@@ -39,23 +39,11 @@ class Code:
 
 
 @dataclass(frozen=True)
-class Finding:
-    """`tone` is a verdict, `problem`, or empty. `value` is the conclusion that the text words.
-
-    One that only repeats the opening or a table, or gives `background`, stays off the first screen.
-    """
-
+class Alert:
     subject: str
     text: str
-    tone: str = ""
-    value: Any = field(default=None, repr=False, compare=False)
-    background: bool = field(default=False, repr=False, compare=False)
-
-
-@dataclass(frozen=True)
-class Findings:
-    findings: list[Finding]
-    type: str = "findings"
+    tone: str
+    type: str = "alert"
 
 
 @dataclass(frozen=True)
@@ -63,6 +51,7 @@ class Table:
     """The first `text_columns` columns are words; the rest are numbers. `tones` colour the second, row by row.
 
     `bold` and `marks` are by row and column, and `key` explains them. The terminal shows none of the three.
+    `notes` stand below it, and `source` names the stored table with its numbers in full.
     A `folded` table starts closed in the HTML, and goes to the appendix of the PDF.
     """
 
@@ -71,6 +60,8 @@ class Table:
     header: list[str]
     rows: list[list[str]]
     text_columns: int = 1
+    source: str = ""
+    notes: list[str] = field(default_factory=list)
     tones: list[str] = field(default_factory=list)
     bold: set[tuple[int, int]] = field(default_factory=set)
     marks: dict[tuple[int, int], str] = field(default_factory=dict)
@@ -106,7 +97,7 @@ class Panels:
 class Chart:
     """`plot` draws on the axes that it is given, one for each panel. `legend` has a line's style for each name.
 
-    `plot` may run in a forked process, so read any large table before.
+    `plot` may run in a forked process, so read any large table before. `source` names the stored table that it draws.
     """
 
     name: str
@@ -114,6 +105,7 @@ class Chart:
     alt: str
     panels: Panels
     plot: Callable[[list[Any]], None]
+    source: str = ""
     legend: dict[str, dict[str, Any]] = field(default_factory=dict)
     type: str = "picture"
 
@@ -127,7 +119,7 @@ class Formula:
     type: str = "formula"
 
 
-Element = Answer | Aside | Heading | Text | Code | Findings | Table | Chart | Formula
+Element = Answer | Alert | Aside | Heading | Text | Code | Table | Chart | Formula
 
 
 def folded(*tables: Table | None) -> list[Table]:

@@ -19,6 +19,7 @@ INK, FAINT = "#222222", "#888888"
 COLOURS = ["#0072B2", "#D55E00", "#E69F00", "#CC79A7", "#009E73", "#56B4E9", "#332288", "#882255", "#999933"]
 COLOURS += ["#44AA99", "#666666", "#AA4499", "#117733", "#661100", "#000000", "#6699CC"]
 MARKERS = "osD^vPX<>ph*d"
+PLAIN = {"color": COLOURS[0], "marker": "o"}
 # A model shares its estimator's look.
 USUAL = {"ips": 0, "relmf": 0, "naive": 1, "naive_mf": 1, "wmf": 2, "expomf": 3, "clipped_ips": 4, "clipped_relmf": 4}
 
@@ -35,8 +36,14 @@ def _slots(run: Run) -> dict[str, int]:
     return {method: USUAL[method] if method in USUAL else next(free) for method in run.methods}
 
 
-def wrap(text: str, width: int = 26) -> str:
-    return "\n".join(textwrap.wrap(text, width))
+def layered(place: int, is_curve: bool = True) -> dict[str, Any]:
+    """Each curve has dashes of its own and open markers, so that one beneath it still shows."""
+    return {"dashes": (4 + place, 1.5) if place else (None, None), "fillstyle": "none"} if is_curve else {}
+
+
+def wrap(text: str, width: int = 22) -> str:
+    # A line is not to start with a lone symbol.
+    return "\n".join(textwrap.wrap(text.replace(" θ", "\u00a0θ"), width))
 
 
 def clip(text: str, width: int) -> str:
@@ -55,6 +62,13 @@ def name_rows(axes: Axes, names: Sequence[str]) -> None:
     axes.tick_params(axis="y", length=0)
 
 
+def name_left_edge(grid: list[Axes], quantity: str) -> None:
+    """Label the y axis once in each row of panels, however they are stacked."""
+    for axes in grid:
+        if (place := axes.get_subplotspec()) and place.is_first_col():
+            axes.set_ylabel(wrap(quantity, 32))
+
+
 def as_percent(axis: Axis, ticks: int = 5) -> None:
     axis.set_major_locator(ticker.MaxNLocator(ticks))
     axis.set_major_formatter(lambda value, _: number(100 * round(value, 12), 4) + "%")
@@ -65,7 +79,7 @@ def signed_log(axes: Axes, direction: str, shares: Any) -> None:
     finite = np.append(np.asarray(shares, float)[np.isfinite(shares)], [-0.012, 0.012])
     low, high = 1.6 * finite.min(), 1.6 * finite.max()
     decades = [10.0**power for power in range(-2, 13)]
-    decades = decades[:: math.ceil(sum((decade <= high) + (decade <= -low) for decade in decades) / 7)]
+    decades = decades[:: math.ceil(sum((decade <= high) + (decade <= -low) for decade in decades) / 5)]
     ticks = [tick for decade in decades for tick in (-decade, decade) if low <= tick <= high]
     getattr(axes, f"set_{direction}scale")("symlog", linthresh=0.01)
     getattr(axes, f"set_{direction}ticks")([0, *ticks], [percent(tick, signed=True) for tick in (0, *ticks)])

@@ -16,25 +16,21 @@ CORNERS_TRIED = 30
 Box = tuple[tuple[Any, ...], ...]
 
 
-def by_condition(run: Run, outcomes: Mapping[int, str]) -> str:
-    """Join each outcome, given by sweep point, with its condition. The longest condition becomes `elsewhere`."""
-    points = {outcome: [point for point in outcomes if outcomes[point] == outcome] for outcome in outcomes.values()}
-    conditions = {outcome: where(run, some) for outcome, some in points.items()}
-    *first, last = sorted(conditions, key=lambda outcome: (_length(conditions[outcome]), len(outcome)))
-    if first and len(outcomes) == len(run.points) and len(points[last]) > 1:
-        conditions[last] = "elsewhere"
-    clauses = [f"{outcome} {conditions[outcome]}".strip() for outcome in (*first, last)]
-    return f"{', '.join(clauses[:-1])}, and {clauses[-1]}" if first else clauses[0]
+def conditions(run: Run, points: Mapping[str, Collection[int]]) -> dict[str, str]:
+    """Give the condition of each outcome, from its sweep points. The longest comes last, and may be `elsewhere`."""
+    found = {outcome: where(run, some) for outcome, some in points.items()}
+    order = sorted(found, key=lambda outcome: _length(found[outcome]))
+    if len(order) > 1 and sum(map(len, points.values())) == len(run.points) and len(points[order[-1]]) > 1:
+        found[order[-1]] = "elsewhere"
+    return {outcome: found[outcome] for outcome in order}
 
 
 def where(run: Run, points: Collection[int]) -> str:
-    """The condition that exactly these points meet. It is empty without a sweep."""
-    if not run.swept:
-        return ""
+    """The condition that exactly these points meet. It is empty if they are all the points."""
     inside = {_values_at(run, point) for point in points}
     outside = {_values_at(run, point) for point in range(len(run.points))} - inside
     if not outside:
-        return "in every setting"
+        return ""
     boxes = list(islice(_cover(run, inside), MOST_BOXES + 1))
     exceptions = list(islice(_cover(run, outside), MOST_BOXES + 1))
     if _is_short(run, boxes):

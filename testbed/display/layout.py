@@ -10,33 +10,37 @@ import pandas as pd
 from testbed.display.blocks import Chart
 from testbed.display.canvas import wrap
 
-# In inches: the report's width, and the tallest figure that then fits on a page with its caption.
-WIDTH, MAX_HEIGHT = 7.6, 10.0
+# In inches: a figure of one column of panels, one of several, and the tallest that fits on a page with its caption.
+COLUMN, WIDTH, MAX_HEIGHT = 3.4, 7.6, 9.0
 NARROW = 5
 
 
+def width_of(chart: Chart) -> float:
+    """Its width in the report. On a phone every figure has one column."""
+    return COLUMN if min(chart.panels.count, chart.panels.columns) == 1 else WIDTH
+
+
 def grid_of(chart: Chart, width: float) -> tuple[int, int]:
-    """Return the numbers of rows and columns. A narrow figure stacks its panels, unless they form a table."""
-    panels = chart.panels
-    stacked = width < NARROW and panels.options.get("sharey") != "row"
-    columns = 1 if stacked else min(panels.count, panels.columns)
-    return math.ceil(panels.count / columns), columns
+    """Return the numbers of rows and columns. A narrow figure stacks its panels."""
+    columns = 1 if width < NARROW else min(chart.panels.count, chart.panels.columns)
+    return math.ceil(chart.panels.count / columns), columns
 
 
 def legend_of(chart: Chart, width: float) -> tuple[list[str], int]:
     """Return the legend's labels and its number of columns."""
-    labels = [wrap(name, 30) for name in chart.legend]
+    labels = [wrap(name, 24) for name in chart.legend]
     longest = max(len(line) for label in labels for line in label.split("\n"))
-    letters = width * (17.5 if width < NARROW else 13.2)
-    return labels, max(1, min(len(labels), 6, int(letters // (8 + longest))))
+    letters = width * (18 if width < NARROW else 13.2)
+    return labels, max(1, min(len(labels), 6, int(letters // (6 + longest))))
 
 
-def height_of(chart: Chart, width: float = WIDTH) -> float:
-    height = grid_of(chart, width)[0] * chart.panels.height * (0.8 if width < NARROW else 1) + chart.panels.extra
+def height_of(chart: Chart, width: float | None = None) -> float:
+    width = width or width_of(chart)
+    height = grid_of(chart, width)[0] * chart.panels.height + chart.panels.extra
     if not chart.legend:
         return height
     labels, columns = legend_of(chart, width)
-    return height + 0.17 * math.ceil(len(labels) / columns) * max(label.count("\n") + 1 for label in labels)
+    return height + 0.16 * math.ceil(sum(label.count("\n") + 1 for label in labels) / columns)
 
 
 def paged(rows: pd.DataFrame, method: str, chart_of: Callable[[pd.DataFrame], Chart]) -> list[Chart]:

@@ -1,7 +1,7 @@
 """Numbers as a reader wants them."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 
 from testbed.metrics.names import Metric
 from testbed.metrics.weighted import Reported
@@ -34,11 +34,11 @@ def number_range(values: Iterable[float], digits: int = 3) -> str:
     return " to ".join(dict.fromkeys(number(end, digits) for end in (ordered[0], ordered[-1])))
 
 
-def percent(share: float, signed: bool = False) -> str:
-    """Show two significant digits. What is only rounding error shows as 0%."""
+def percent(share: float, signed: bool = False, digits: int = 2) -> str:
+    """Show significant digits. What is only rounding error shows as 0%."""
     if not math.isfinite(share):
         return MISSING
-    return "0%" if abs(share) < 1e-9 else number(100 * share, 2, signed) + "%"
+    return "0%" if abs(share) < 1e-9 else number(100 * share, digits, signed) + "%"
 
 
 def percent_at_most(share: float) -> str:
@@ -49,12 +49,22 @@ def percent_at_most(share: float) -> str:
     return percent(math.ceil(share / unit - 1e-9) * unit)
 
 
-def percent_range(shares: Iterable[float], signed: bool = False) -> str:
-    finite = [share for share in shares if math.isfinite(share)]
-    if not finite:
-        return MISSING
-    low, high = percent(min(finite), signed), percent(max(finite), signed)
-    return low if low == high else f"{low} to {high}"
+def span(low: float, high: float, write: Callable[[float], str]) -> str:
+    """Write an interval. It is empty if there is none."""
+    if not math.isfinite(low) or math.isnan(high):
+        return ""
+    return f"{write(low)} or more" if high == math.inf else f"{write(low)} to {write(high)}"
+
+
+def digits_between(low: float, high: float) -> int:
+    """The digits that tell the ends of an interval of shares apart. Its estimate needs as many, to lie inside it."""
+    if not high - low > 1e-6:
+        return 2
+    return next((each for each in (2, 3) if percent(low, digits=each) != percent(high, digits=each)), 4)
+
+
+def percent_span(low: float, high: float, signed: bool = True) -> str:
+    return span(low, high, lambda share: percent(share, signed, digits_between(low, high)))
 
 
 def fixed(value: float, signed: bool = False, like: float | None = None) -> str:
@@ -91,6 +101,10 @@ def metric_title(metric: Metric | Reported) -> str:
 def listing(names: Iterable[str]) -> str:
     *first, last = names
     return f"{', '.join(first)} and {last}" if first else last
+
+
+def sentence(clause: str) -> str:
+    return f"{clause[:1].upper()}{clause[1:].removesuffix('.')}."
 
 
 def sentences_if(conditions: Mapping[str, object]) -> str:

@@ -8,6 +8,7 @@ from ruamel.yaml import YAML
 from testbed.core.finished import Run, value_text
 from testbed.core.kinds import Part
 from testbed.display.blocks import Table
+from testbed.estimators import Estimator
 
 
 def scenario_yaml(scenario: dict[str, Any]) -> str:
@@ -19,7 +20,7 @@ def scenario_yaml(scenario: dict[str, Any]) -> str:
     return text.getvalue()
 
 
-def parts_table(run: Run, section: str, key: str, family: type[Part], table: str = "") -> Table:
+def parts_table(run: Run, section: str, key: str, family: type[Part], name: str) -> Table:
     rows = []
     for label, part in run.parts(section, key).items():
         known = family.kinds.get(part["kind"])
@@ -32,11 +33,17 @@ def parts_table(run: Run, section: str, key: str, family: type[Part], table: str
             and value not in ({"kind": "auto"}, {})
             and (key == "estimators" or value != usual.get(name))
         ]
-        rows.append(
-            [run.title(label), known.summary() if known else f"Your own: {part['kind']}", ", ".join(options) or "–"]
-        )
+        definition = _definition(part, family)
+        if isinstance(estimator := part.get("estimator"), dict):
+            definition += f" Its loss: {_definition(estimator, Estimator)}"
+        rows.append([run.title(label), definition, ", ".join(options) or "–"])
     caption = f"The {key}. A swept option shows its last value." if run.swept else f"The {key}."
-    return Table(table or key, caption, ["Name", "Definition", "Options"], rows, 3)
+    return Table(name, caption, ["Name", "Definition", "Options"], rows, 3)
+
+
+def _definition(part: dict[str, Any], family: type[Part]) -> str:
+    known = family.kinds.get(part["kind"])
+    return known.summary() if known else f"Your own: {part['kind']}."
 
 
 def _written(value: object) -> str:

@@ -1,10 +1,11 @@
-"""What the report asks of a study. A presenter words a typed result and computes no statistic."""
+"""What the report asks of a study. A presenter turns a result into rows and charts, and computes no statistic."""
 
 from collections.abc import Iterable
 from typing import ClassVar, Generic, TypeVar
 
 from testbed.core.finished import Run
-from testbed.display.blocks import Element, Finding, Table
+from testbed.display.blocks import Element
+from testbed.display.findings import Question
 
 AnyResult = TypeVar("AnyResult")
 
@@ -12,8 +13,6 @@ AnyResult = TypeVar("AnyResult")
 class Presenter(Generic[AnyResult]):
     """If one `leads`, the first screen is its own, and its section comes first."""
 
-    # The names of charts in its section that show the answer. The first that exists opens the report.
-    main_figures: ClassVar[tuple[str, ...]] = ()
     # Whether the run's folder gets its scenario as diagnosis.yaml, to edit.
     leaves_scenario: ClassVar[bool] = False
 
@@ -29,6 +28,10 @@ class Presenter(Generic[AnyResult]):
         """Whether it is about a method in `report.focus`."""
         return False
 
+    def main_figures(self) -> Iterable[str]:
+        """The names of charts in its section that show the answer. The first that exists opens the report."""
+        return ()
+
     def subtitle(self) -> Iterable[str]:
         return ()
 
@@ -39,15 +42,7 @@ class Presenter(Generic[AnyResult]):
     def warnings(self) -> Iterable[str]:
         return ()
 
-    def answer(self) -> Iterable[str]:
-        """Up to three sentences that someone from another field could repeat, the most important first."""
-        return ()
-
-    def findings(self) -> Iterable[Finding]:
-        return ()
-
-    def headline(self) -> Iterable[Table]:
-        """Tables for the first screen. The section need not repeat them."""
+    def questions(self) -> Iterable[Question]:
         return ()
 
     def section(self) -> Iterable[Element | None]:

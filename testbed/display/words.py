@@ -1,26 +1,28 @@
-"""Phrases for the opening sentences, which use no symbols and no long lists."""
+"""Names, and what a method was given, in words."""
 
 from collections.abc import Iterable
 
 from testbed.core.given import Given, alternatives
-from testbed.display.numbers import count, listing
+from testbed.display.numbers import listing
 
-NAMED = 4
+NAMED = 6
 
 
 def some_of(names: list[str]) -> str:
-    """A name with a comma is quoted, or it would read as two."""
-    names = [f"“{name}”" if ", " in name else name for name in names]
     return listing(names if len(names) <= NAMED else [*names[: NAMED - 1], f"{len(names) - NAMED + 1} others"])
 
 
-def given_in_words(given: Iterable[Given]) -> str:
-    """Turn `true θ` into `the true chance of exposure`."""
-    text = " or the ".join(alternatives(given))
-    return f"the {text}".replace("θ", "chance of exposure").replace("γ", "relevance")
+def quoted(name: str) -> str:
+    """A name with a comma would read as two."""
+    return f"“{name}”" if ", " in name else name
 
 
-def failed_in_words(name: str, failed: int, attempts: int, noun: str) -> str:
-    if failed == attempts:
-        return f"{name} failed in every {noun}, so it is not compared."
-    return f"{name} failed in {failed} of {count(attempts, noun)}, and is not compared where it did."
+def given_text(given: Iterable[int]) -> str:
+    """As in `true θ`. It is empty for a method that had only the training data."""
+    return " or ".join(alternatives(Given(int(each)) for each in given))
+
+
+def with_given(title: str, given: Iterable[int]) -> str:
+    """Name a model in a chart or a table of scores, so that a reader sees who knew more."""
+    told = given_text(given).replace("outcomes of a ", "")
+    return f"{title} ({told})" if told else title

@@ -16,12 +16,7 @@ from testbed.display.canvas import FAINT
 from testbed.display.layout import NARROW, WIDTH, grid_of, height_of, legend_of
 
 FALLBACK_FONTS = ["Noto Sans CJK JP", "Hiragino Sans", "PingFang SC", "Microsoft YaHei", "Noto Sans"]
-# Without dates and versions, the same run gives the same bytes.
-METADATA = {
-    "svg": {"Date": None, "Creator": None},
-    "png": {"Software": None},
-    "pdf": {"CreationDate": None, "Creator": None, "Producer": None},
-}
+DOTS_PER_INCH = 150
 
 
 @contextmanager
@@ -29,7 +24,8 @@ def house_style(width: float) -> Iterator[None]:
     installed = set(font_manager.get_font_names())
     size = 7 if width < NARROW else 8.5
     settings: Any = {
-        "font.family": ["DejaVu Sans", *(name for name in FALLBACK_FONTS if name in installed)],
+        "font.family": ["DejaVu Sans", *(name for name in FALLBACK_FONTS if name in installed), "sans-serif"],
+        "font.sans-serif": ["DejaVu Sans", "Verdana"],
         "font.size": size,
         "text.parse_math": False,
         "axes.titlesize": size,
@@ -41,16 +37,17 @@ def house_style(width: float) -> Iterator[None]:
         "axes.axisbelow": True,
         "figure.labelsize": size,
         "grid.color": "#ECECEC",
-        "xtick.labelsize": size - 0.5,
-        "ytick.labelsize": size - 0.5,
         "legend.frameon": False,
+        "legend.columnspacing": 1,
+        "legend.handlelength": 1.5,
+        "legend.handletextpad": 0.5,
         "lines.linewidth": size / 6,
         "lines.markersize": size / 1.9,
         "svg.hashsalt": "testbed",
+        # Text stays text, so that a PDF made from the SVG can be searched.
+        "svg.fonttype": "none",
         # TrueType: publishers refuse the default, Type 3.
         "pdf.fonttype": 42,
-        # Matplotlib reads this one for PDFs too. At 3 it embeds a font twice if a text has θ or a minus, which is slow.
-        "ps.fonttype": 42,
     }
     with matplotlib.rc_context(), warnings.catch_warnings():
         matplotlib.rcdefaults()
@@ -66,24 +63,21 @@ class StyledFigure(Figure):
         with house_style(self.get_figwidth()):
             super().savefig(*arguments, **options)
 
-    def as_bytes(self, kind: str) -> bytes:
+    def as_bytes(self, kind: str, **options: Any) -> bytes:
         buffer = io.BytesIO()
-        self.savefig(buffer, format=kind, dpi=150, metadata=METADATA[kind])
+        self.savefig(buffer, format=kind, **options)
         return buffer.getvalue()
 
     def _repr_png_(self) -> tuple[bytes, dict[str, int]]:
-        return self.as_bytes("png"), {"width": round(100 * self.get_figwidth())}
+        return self.as_bytes("png", dpi=DOTS_PER_INCH), {"width": round(100 * self.get_figwidth())}
 
 
 def draw(chart: Chart, width: float = WIDTH) -> StyledFigure:
     rows, columns = grid_of(chart, width)
     count = chart.panels.count
-    options = dict(chart.panels.options)
-    if columns != chart.panels.columns:
-        options.pop("width_ratios", None)
     with house_style(width):
         figure = StyledFigure((width, height_of(chart, width)), layout="constrained")
-        axes = list(figure.subplots(rows, columns, squeeze=False, **options).flat)
+        axes = list(figure.subplots(rows, columns, squeeze=False, **chart.panels.options).flat)
         for place in range(count, len(axes)):
             axes[place].remove()
             axes[place - columns].tick_params(labelbottom=True)
@@ -99,7 +93,9 @@ def draw(chart: Chart, width: float = WIDTH) -> StyledFigure:
     return figure
 
 
-def chart_files(chart: Chart, kinds: tuple[str, ...], pdf_width: float | None) -> dict[str, bytes]:
-    """Return the chart's file of each kind, by extension."""
-    figure = draw(chart)
-    return {kind: (draw(chart, pdf_width) if kind == "pdf" and pdf_width else figure).as_bytes(kind) for kind in kinds}
+def chart_svgs(chart: Chart, *widths: float) -> list[bytes]:
+    """Return the chart as SVG at each width. Without a date and a version, the same run gives the same bytes."""
+    drawn = {
+        width: draw(chart, width).as_bytes("svg", metadata={"Date": None, "Creator": None}) for width in set(widths)
+    }
+    return [drawn[width] for width in widths]

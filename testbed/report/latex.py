@@ -71,7 +71,7 @@ def latex_bytes(table: Table, run_name: str) -> bytes:
             styled.set_table_styles(commands).to_latex(
                 environment=layout.environment,
                 position_float="centering",
-                caption="Continued." if number else _breakable(table.full_caption),
+                caption="Continued." if number else _breakable(" ".join([table.full_caption, *table.notes])),
                 label=None if number else label,
                 column_format=f"@{{}}{columns}@{{}}",
                 hrules=True,

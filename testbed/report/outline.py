@@ -2,19 +2,17 @@
 
 from collections.abc import Iterator
 from itertools import pairwise
+from typing import Any
 
 from testbed.core.finished import Run, once_a_run, value_text
-from testbed.display.blocks import Answer, Aside, Chart, Code, Element, Findings, Heading, Table, Text
+from testbed.display.blocks import Alert, Answer, Aside, Chart, Code, Element, Heading, Table, Text
 from testbed.display.numbers import count, listing
 from testbed.display.parts import scenario_yaml
+from testbed.display.presenter import Presenter
 from testbed.report import overview
+from testbed.report.answer import table_of
 from testbed.report.glossary import glossary
 from testbed.report.overview import presenters
-
-SETTING = Text(
-    "A click Y needs both exposure and relevance, and only clicks are observed (Saito, Yaginuma, Nishino, Sakata and "
-    "Nakata, WSDM 2020)."
-)
 
 
 def subtitle(run: Run) -> str:
@@ -25,50 +23,62 @@ def subtitle(run: Run) -> str:
 
 
 def first_screen(run: Run) -> list[Element]:
-    said = overview.answer(run)
-    warned = overview.alerts(run)
-    charts = charts_of(run)
-    elements: list[Element] = [Answer(said)] if said else []
-    elements += [Findings(warned)] if warned else []
-    after_the_answer = len(elements)
-    elements += [charts[name] for name in overview.main_figures(run) if name in charts][:1]
-    elements += overview.headline_tables(run)
-    if rest := [each for each in overview.findings(run)[len(warned) :] if not each.background]:
-        elements += [Heading("Findings"), Findings(rest)]
-    cells = [cell for table in overview.headline_tables(run) for row in (table.header, *table.rows) for cell in row]
-    captions = [element.caption for element in elements if isinstance(element, Chart | Table)]
-    words = [said, *cells, *captions, *(f"{each.subject} {each.text}" for each in (*warned, *rest))]
-    if terms := glossary(" ".join(words)):
-        elements.insert(after_the_answer, Aside(terms))
-    return elements
+    """The answer, any alerts, the main findings, one picture, and the terms that these use."""
+    answers = overview.answers(run)
+    tables = main_tables(run)
+    pictures = [chart for name, chart in charts_of(run).items() if name in _main_figures(run)][:1]
+    alerts = [Alert(each.name, each.note, each.tone) for each in overview.alerts(run)]
+    drawn = [words for chart in pictures for words in (chart.caption, *chart.legend)]
+    terms = glossary(" ".join([*answers, *map(_words_of, tables), *drawn]))
+    return [*map(Answer, answers), *alerts, *tables, *pictures, *([Aside(terms)] if terms else [])]
+
+
+def main_tables(run: Run) -> list[Table]:
+    return [table_of(question) for question in overview.questions(run) if question.is_main]
+
+
+def score_tables(run: Run) -> list[Table]:
+    """The tables behind the main findings, for the terminal and notebooks, which have no sections."""
+    elements = [element for presenter in overview.on_first_screen(run) for element in _sections(run)[presenter]]
+    return [element for element in elements if isinstance(element, Table) and not element.folded]
+
+
+def _words_of(table: Table) -> str:
+    return " ".join([table.caption, *table.header, *(cell for row in table.rows for cell in row), *table.notes])
 
 
 def charts_of(run: Run) -> dict[str, Chart]:
     """Return the charts by name, the main ones first."""
     charts = {element.name: element for element in sections(run) if isinstance(element, Chart)}
-    main = [name for name in overview.main_figures(run) if name in charts]
-    return {name: charts[name] for name in main} | charts
+    return {name: charts[name] for name in _main_figures(run) if name in charts} | charts
+
+
+def _main_figures(run: Run) -> list[str]:
+    return [name for presenter in overview.on_first_screen(run) for name in presenter.main_figures()]
+
+
+def sections(run: Run) -> list[Element]:
+    return [element for elements in _sections(run).values() for element in elements]
 
 
 @once_a_run
-def sections(run: Run) -> list[Element]:
-    return [element for study in presenters(run) for element in study.section() if element]
+def _sections(run: Run) -> dict[Presenter[Any], list[Element]]:
+    return {presenter: list(filter(None, presenter.section())) for presenter in presenters(run)}
 
 
 def outline(run: Run) -> list[Element]:
-    elements = first_screen(run)
-    shown = {(element.type, element.name) for element in elements if isinstance(element, Chart | Table)}
-    elements += [element for element in sections(run) if (element.type, getattr(element, "name", "")) not in shown]
-    if background := [each for each in overview.findings(run) if each.background]:
-        elements += [Heading("Further findings"), Findings(background)]
-    elements += [*_failures(run), Heading("Methods"), SETTING]
-    # A heading can have lost all that stood under it to the first screen.
-    elements = [
-        element for element, below in pairwise([*elements, SETTING]) if not element.type == below.type == "heading"
-    ]
+    """The first screen is all that comes before the first heading."""
+    opening = first_screen(run)
+    rest: list[Element] = [Heading("Further findings")]
+    rest += [table_of(question) for question in overview.questions(run) if not question.is_main]
+    rest += [element for element in sections(run) if not any(element is shown for shown in opening)]
+    rest += [*_failures(run), Heading("Methods")]
     for study in presenters(run):
-        elements += [element for element in study.methods() if element not in elements]
-    return [*elements, *_reproduction(run)]
+        rest += [element for element in study.methods() if element not in rest]
+    rest += _reproduction(run)
+    # A heading can have nothing under it, or have lost it to the first screen.
+    kept = [element for element, below in pairwise(rest) if not element.type == below.type == "heading"]
+    return [*opening, *kept, rest[-1]]
 
 
 def _values(run: Run, key: str) -> str:

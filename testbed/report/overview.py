@@ -1,14 +1,15 @@
-"""The first screen: the answer, the figure and the tables that show it, and then the findings."""
+"""What a run found: its presenters, their questions, and the answer."""
 
 import pkgutil
 from typing import Any
 
 from testbed.core.finished import Run, once_a_run
-from testbed.display.blocks import Finding, Table
+from testbed.display.findings import Finding, Question
 from testbed.display.presenter import Presenter
+from testbed.report.answer import answers_to
 from testbed.studies.registry import problems, results_of
 
-SENTENCES = 3
+NOTHING = Finding("Nothing was compared", "warning", note="Add a study's section, such as `audit`, to the scenario.")
 
 
 @once_a_run
@@ -21,43 +22,37 @@ def presenters(run: Run) -> list[Presenter[Any]]:
     return sorted(found, key=lambda presenter: not presenter.leads)
 
 
+def on_first_screen(run: Run) -> list[Presenter[Any]]:
+    everyone = presenters(run)
+    shown = [presenter for presenter in everyone if presenter.leads] or everyone
+    return sorted(shown, key=lambda presenter: not presenter.has_focus)
+
+
+@once_a_run
+def questions(run: Run) -> list[Question]:
+    """The main ones come first."""
+    found = [each for presenter in on_first_screen(run) for each in presenter.questions() if each.findings]
+    return sorted(found, key=lambda question: not question.is_main)
+
+
+def answers(run: Run) -> list[str]:
+    return answers_to(questions(run))
+
+
 def answer(run: Run) -> str:
-    """Every study gets its first sentence, and further ones go round until there are three."""
-    offered = [
-        (rank, place, sentence)
-        for place, presenter in enumerate(_on_first_screen(run))
-        for rank, sentence in enumerate(presenter.answer())
-    ]
-    kept = [each for index, each in enumerate(sorted(offered)) if each[0] == 0 or index < SENTENCES]
-    return " ".join(each[2] for each in offered if each in kept)
-
-
-def main_figures(run: Run) -> list[str]:
-    return [name for presenter in _on_first_screen(run) for name in presenter.main_figures]
+    return " ".join(answers(run))
 
 
 def warnings_of(run: Run) -> list[str]:
     return [text for presenter in presenters(run) for text in presenter.warnings()]
 
 
-def alerts(run: Run, with_problems: bool = True) -> list[Finding]:
-    found = [Finding("Problem", text, "problem") for text in problems(run) if with_problems]
-    return found + [Finding("Warning", text, "inconclusive") for text in warnings_of(run)]
+def alerts(run: Run) -> list[Finding]:
+    found = [Finding("Problem", "failed", note=text) for text in problems(run)]
+    found += [Finding("Warning", "warning", note=text) for text in warnings_of(run)]
+    return found if found or questions(run) else [NOTHING]
 
 
-def findings(run: Run, with_problems: bool = True) -> list[Finding]:
-    """The alerts come first."""
-    found = alerts(run, with_problems) + [each for presenter in _on_first_screen(run) for each in presenter.findings()]
-    if not found and not problems(run):
-        return [Finding("Nothing was compared", "add a study's section, such as `audit`, to the scenario.")]
-    return found
-
-
-def headline_tables(run: Run) -> list[Table]:
-    return [table for presenter in _on_first_screen(run) for table in presenter.headline()]
-
-
-def _on_first_screen(run: Run) -> list[Presenter[Any]]:
-    everyone = presenters(run)
-    shown = [presenter for presenter in everyone if presenter.leads] or everyone
-    return sorted(shown, key=lambda presenter: not presenter.has_focus)
+def findings(run: Run) -> list[Finding]:
+    """A row that two tables share is listed once."""
+    return list(dict.fromkeys(alerts(run) + [each for question in questions(run) for each in question.findings]))

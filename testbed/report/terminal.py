@@ -5,20 +5,25 @@ import textwrap
 from testbed.core.finished import Run
 from testbed.display.blocks import Table
 from testbed.report.glossary import glossary
-from testbed.report.overview import answer, findings, headline_tables, presenters
+from testbed.report.outline import main_tables, score_tables
+from testbed.report.overview import alerts, answers, presenters
 
 WIDTH = 110
 
 
 def summary(run: Run) -> str:
-    notes = [note for presenter in presenters(run) for note in presenter.notes()]
-    sentences = [
-        f"{finding.subject}: {finding.text}" for finding in findings(run, with_problems=False) if not finding.background
+    """Problems are left out, since the command prints them last."""
+    parts = [
+        "\n".join(map(_filled, answers(run))),
+        "\n".join(f"{each.name}: {each.note}" for each in alerts(run) if each.verdict == "warning"),
+        *map(_plain_table, main_tables(run) + score_tables(run)),
+        "\n".join(note for presenter in presenters(run) for note in presenter.notes()),
     ]
-    parts = [textwrap.fill(answer(run), WIDTH, break_long_words=False, break_on_hyphens=False), "\n".join(notes)]
-    parts += [*map(_plain_table, headline_tables(run)), "\n".join(sentences)]
-    parts.insert(1, textwrap.fill(glossary(" ".join(parts)), WIDTH))
-    return "\n\n".join(part for part in parts if part)
+    return "\n\n".join(filter(None, [*parts, _filled(glossary(" ".join(parts)))]))
+
+
+def _filled(text: str) -> str:
+    return textwrap.fill(text, WIDTH, break_long_words=False, break_on_hyphens=False)
 
 
 def _plain_table(table: Table) -> str:
@@ -29,4 +34,6 @@ def _plain_table(table: Table) -> str:
         return "  ".join(pad(cell, width) for pad, cell, width in zip(pads, cells, widths, strict=True)).rstrip()
 
     rule = ["-" * width for width in widths]
-    return "\n".join([textwrap.fill(table.caption, WIDTH), *map(line, [table.header, rule, *table.rows])])
+    return "\n".join(
+        [_filled(table.caption), *map(line, [table.header, rule, *table.rows]), *map(_filled, table.notes)]
+    )

@@ -26,7 +26,7 @@ COLUMNS = [*NAMES, "before", "after", "change", "beyond_noise", "verdict_before"
 class Changes:
     """Three DataFrames, each with `before` and `after` and only the rows that differ.
 
-    `settings` has the scenario's keys, input files and package versions, and `findings` the sentences. `numbers` has
+    `settings` has the scenario's keys, input files and package versions, and `findings` their texts. `numbers` has
     each study's main estimates, NaN in a run that lacks the row. `beyond_noise` marks intervals that do not overlap.
 
     >>> scenario = {"world": {"users": 30, "items": 10}, "audit": {"estimators": "naive"}}

@@ -12,7 +12,7 @@ import pandas as pd
 from testbed.core.errors import InputError, suggest
 from testbed.core.finished import INTERNAL_COLUMNS, Run
 from testbed.core.given import Given
-from testbed.display.blocks import Finding
+from testbed.display.findings import Finding
 from testbed.metrics.names import Metric
 from testbed.metrics.weighted import Reported
 from testbed.report import overview
@@ -58,11 +58,14 @@ class Results(Mapping[str, pd.DataFrame]):
 
     @property
     def findings(self) -> list[Finding]:
-        """Each has a `subject`, a `text`, and as its `value` the figures behind the text, in plain lists and dicts.
+        """The rows of the report's tables of findings.
+
+        Each has a `subject`, a `verdict`, a `figure`, an `interval`, what it was `given`, `where` in a sweep it holds,
+        and a `note`. `text` has those on one line, and `value` the numbers behind them, in plain lists and dicts.
 
         >>> found = run({"world": {"users": 30, "items": 10}, "audit": {"estimators": "naive"}}, jobs=1).findings[0]
-        >>> found.subject, found.value["claim"], len(found.value["biased"]["exact"])
-        ('Naive', 'misses', 4)
+        >>> found.subject, found.verdict, found.value["claim"], len(found.value["biased"]["exact"])
+        ('Naive', 'biased', 'misses', 4)
         """
         return [replace(each, value=_plain(each.value)) for each in overview.findings(self._run)]
 

@@ -11,6 +11,7 @@ from statsmodels.stats.multitest import multipletests
 import testbed
 from testbed.core.differences import Verdict, decide, each_against_all
 from testbed.core.intervals import interval
+from testbed.report.overview import findings
 from testbed.runs.migration import BIASED_WEIGHT, from_format_1
 from testbed.studies.benchmark.report.tables import MARKS, score_tables
 from testbed.studies.benchmark.result import BenchmarkResult
@@ -59,9 +60,9 @@ def test_findings_and_marks_read_the_column_and_no_interval(compared, verdict):
     rows = rows.assign(verdict=np.where(rows.model == "relmf", verdict, verdict.reversed))
     result = BenchmarkResult(replace(compared, tables=compared.tables | {"differences": rows}))
     (table,) = score_tables(result, "all")
-    assert [gap.verdict for each in result.comparisons for gap in each.gaps] == [verdict]
+    assert findings(result.run)[0].verdict == verdict
     assert table.marks.get((1, 1)) == MARKS.get(verdict)
-    leads = result.leader(result.lead, "all").model == "relmf"
+    leads = result.ranking[0] == "relmf"
     assert bool(table.bold) == (verdict == (Verdict.BETTER if leads else Verdict.WORSE))
 
 

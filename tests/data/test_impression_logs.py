@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
-from helpers import command, run
+from helpers import by_subject, command, run
 from quirky_logs import one_row_each
 from statsmodels.stats.proportion import confint_proportions_2indep
 
@@ -22,7 +22,6 @@ from testbed.protocols.options import Data
 from testbed.protocols.propensity_checks import Fit
 from testbed.protocols.source import training_clicks
 from testbed.report.outline import charts_of
-from testbed.report.overview import findings
 from testbed.scenario.sweep import load
 from testbed.studies.advice.result import AdviceResult, Decision
 from testbed.studies.diagnose import plan_diagnosis
@@ -120,15 +119,13 @@ def test_wrong_propensities_are_caught(fault, fit):
     log = simulated()[1]
     results = run({"data": {"train": log.assign(propensity=fault(log))}})
     assert ImpressionsResult(results._run).check.fit == fit
-    tones = {finding.subject: finding.tone for finding in findings(results._run)}
-    assert (tones["Propensities"] == "biased") == (fit != Fit.CONSISTENT)
+    assert by_subject(results)["Propensities"].verdict == ("holds" if fit == Fit.CONSISTENT else "fails")
 
 
 def test_the_share_without_support_is_found_and_stops_the_advice():
     log = simulated(exploration=0, examination=0, power=0)[1].drop(columns=["position", "random"])
     results = run({"data": {"train": log}, "advice": {"models": ["popularity", "ips_popularity"], "floors": 0.1}})
-    said = {finding.subject: finding.text for finding in findings(results._run)}
-    assert said["Coverage of the catalogue"].startswith("a user is never shown 80% of the log's items")
+    assert by_subject(results)["Items left out"].figure == "80%"
     assert AdviceResult(results._run).answer().outcome == Decision.NO_JUDGE
 
 
@@ -302,7 +299,7 @@ def test_export_writes_the_log_of_the_benchmarks_own_draw(here):
 
 def test_the_answer_names_the_model_that_ranks_better():
     models = [Fixed(sign=-1, label="worse"), Fixed(sign=1, label="better")]
-    assert "better ranks best; worse has" in advice_on(simulated()[1], models).answer
+    assert "is better than worse. Use better." in advice_on(simulated()[1], models).answer
 
 
 def test_the_charts_of_a_swept_log_name_the_setting_that_they_show():

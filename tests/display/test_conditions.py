@@ -5,11 +5,11 @@ from itertools import product
 
 import numpy as np
 import pytest
-from helpers import ROOT, run, sentences
+from helpers import ROOT, run, verdicts
 
 from testbed.core.finished import Run
 from testbed.core.given import Given, alternatives
-from testbed.display.conditions import by_condition, where
+from testbed.display.conditions import conditions, where
 from testbed.estimators import DR
 
 GRID = {"scale": [2, 0.5, 1, 4], "shift": [-1, 0, 1], "tail": ["mild", "steep"]}
@@ -24,7 +24,7 @@ def meeting(condition):
 @pytest.mark.parametrize(
     ("condition", "words"),
     [
-        (lambda scale, shift, tail: True, "in every setting"),
+        (lambda scale, shift, tail: True, ""),
         (lambda scale, shift, tail: scale == 1 or shift == 0, "where shift = 0 or scale = 1"),
         (lambda scale, shift, tail: scale < 4 and tail == "mild", "where scale = 0.5 to 2 and tail = mild"),
         (lambda scale, shift, tail: scale != 1, "where scale = 0.5, 2 or 4"),
@@ -63,10 +63,10 @@ def test_any_set_of_points_is_described_exactly_or_counted():
 
 
 def test_elsewhere_is_said_only_if_every_point_has_an_outcome():
-    outcomes = {index: "good" if values["shift"] == 0 else "bad" for index, values in enumerate(POINTS)}
-    assert by_condition(RUN, outcomes) == "good where shift = 0, and bad elsewhere"
-    del outcomes[0]
-    assert "elsewhere" not in by_condition(RUN, outcomes)
+    points = {"bad": meeting(lambda shift, **_: shift != 0), "good": meeting(lambda shift, **_: shift == 0)}
+    assert list(conditions(RUN, points).items()) == [("good", "where shift = 0"), ("bad", "elsewhere")]
+    del points["bad"][0]
+    assert "elsewhere" not in conditions(RUN, points).values()
 
 
 def test_an_imputation_that_is_shifted_is_not_called_the_true_relevance():
@@ -86,8 +86,8 @@ def test_dr_is_unbiased_where_either_input_is_right_and_the_map_leads(scale, con
     overrides |= {"sweep.audit.estimators.dr.propensity.scale": [0.5, scale]}
     overrides |= {"sweep.audit.estimators.dr.imputation.shift": [-2, 0, 2]}
     results = run(ROOT / "scenarios/doubly_robust.yaml", overrides=overrides)
-    said = re.sub(r" \(by up to \d+%\)", "", results.answer)
-    assert f"DR is unbiased where {condition}DR imputation shift = 0, and biased elsewhere" in said
+    found = verdicts(results, "DR")
+    assert (found["unbiased"], found["biased"]) == (f"where {condition}DR imputation shift = 0", "elsewhere")
     assert results.figure_names[0] == "bias_map"
 
 
@@ -95,7 +95,8 @@ def test_the_smallest_error_is_a_condition_too():
     audit = {"losses": "squared", "predictions": {"kind": "constant", "value": 0.25}, "estimators": ["naive", "ips"]}
     world = {"items": 50, "exposure": {"power": 1.5}}
     results = run({"world": world, "sweep": {"world.users": [2, 2000]}, "audit": audit | {"replications": 20}})
-    assert "the smallest error is that of IPS where users = 2000, and Naive where users = 2." in results.answer
+    winners = {each.subject: each.where for each in results.findings if each.verdict == "most accurate"}
+    assert winners == {"IPS": "where users = 2000", "Naive": "where users = 2"}
     # Two settings make no curve.
     assert results.figure_names[0] == "distributions"
 
@@ -104,8 +105,7 @@ def test_a_tie_for_the_highest_score_is_no_win():
     models = ["popularity", {"kind": "popularity", "label": "twin"}, "random"]
     benchmark = {"replications": 2, "models": models, "metrics": "dcg@5"}
     scenario = {"world": {"items": 20, "exposure": {"power": 0}}, "sweep": {"world.users": [90, 99]}}
-    said = sentences(scenario | {"benchmark": benchmark})["Highest score in each setting"]
-    assert said.startswith("Popularity tied with twin in every setting")
+    assert verdicts(run(scenario | {"benchmark": benchmark}), "Popularity against twin") == {"unclear": ""}
 
 
 def test_a_bias_within_the_margin_is_not_called_undecided():
@@ -113,4 +113,4 @@ def test_a_bias_within_the_margin_is_not_called_undecided():
     audit = {"estimators": [estimator], "margin": 0.05, "replications": 400}
     sweep = {"audit.estimators.ips.propensity.scale": [1.00001, 3]}
     results = run({"world": {"users": 300, "items": 30}, "audit": audit, "sweep": sweep})
-    assert "within the margin for these predictions only where IPS propensity scale = 1.00001" in results.answer
+    assert verdicts(results, "IPS")["biased for other predictions"] == "where IPS propensity scale = 1.00001"

@@ -4,7 +4,7 @@ from itertools import permutations, product
 
 import numpy as np
 import pytest
-from helpers import audit, deltas, run, sentences
+from helpers import audit, by_subject, deltas, run
 
 from testbed import InputError
 from testbed.core.seeds import Seed
@@ -148,8 +148,9 @@ def test_cross_fitting_is_exactly_unbiased():
 def test_an_imputation_on_the_same_draw_or_from_gamma_is_marked():
     estimators = [DR(imputed_from="same_draw", label="same"), DR(), DR(imputation="noisy_truth", label="told")]
     scenario = {"world": {"users": 20, "items": 10}, "audit": {"estimators": estimators, "replications": 20}}
-    said, table = sentences(scenario), run(scenario).audit.head(3)
-    assert ["same draw" in said[label] for label in ("same", "DR")] == [True, False]
+    results = run(scenario)
+    said, table = by_subject(results), results.audit.head(3)
+    assert ["same draw" in said[label].note for label in ("same", "DR")] == [True, False]
     assert list(table.imputed_from) == ["same_draw", "another_draw", "prediction"]
     assert list(table.privileges) == ["true θ", "true θ", "true θ and distorted γ"]
 

@@ -10,9 +10,8 @@ from hypothesis import strategies as st
 from testbed.core.intervals import interval
 from testbed.core.seeds import Seed
 from testbed.metrics.lists import top_items
-from testbed.metrics.names import BY_GAIN, Metric, UserMetric, as_metric
+from testbed.metrics.names import BY_GAIN, Metric, UserMetric
 from testbed.metrics.ranking import Ranking, rank_credit
-from testbed.metrics.weighted import Reported
 from testbed.models import RelMF
 from testbed.protocols.scoring import rare_items
 from testbed.studies.benchmark.result import BenchmarkResult
@@ -130,7 +129,7 @@ def test_metrics_of_the_lists_and_ones_own_in_a_benchmark():
             clicks.sum(axis=0)[lists].mean(),
         ]
     )
-    assert BenchmarkResult(results._run).leader(Reported(as_metric(metrics[0])), "all").model == "relmf"
+    assert BenchmarkResult(results._run).ranking[0] == "relmf"
 
 
 def test_every_metric_is_reported_on_held_out_clicks(tmp_path, svg_only):

@@ -100,7 +100,10 @@ def test_light_weights_get_hardly_any_widening():
 
 def test_only_a_widened_interval_is_marked_in_the_table():
     tables = [next(score_tables(BenchmarkResult(rare_weight(0, theta)._run), "all")) for theta in (0.005, 0.5)]
-    assert [("‡" in table.caption, "‡" in table.rows[2][2]) for table in tables] == [(True, True), (False, False)]
+    assert [("heavily weighted" in table.caption, " to " in table.rows[2][2]) for table in tables] == [
+        (True, True),
+        (False, False),
+    ]
 
 
 def test_a_recall_that_is_always_one_has_no_width():

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from helpers import run, sentences
+from helpers import by_subject, run
 from scipy.special import expit
 
 from testbed import InputError
@@ -76,17 +76,18 @@ TASTES = {"rank": 2, "spread": 3, "quality": 0}
 def test_it_tells_a_weak_method_from_too_few_data(relevance, model, limit):
     """Without tastes, popularity is the right model. With nothing else, it is useless."""
     (room,) = BenchmarkResult(run(benchmark(relevance, [model]))._run).headrooms
-    assert (room.limit, room.leader.model) == (limit, model)
+    assert (room.limit, room.model) == (limit, model)
 
 
 def test_a_ceiling_is_set_only_against_models_that_saw_what_it_saw():
     seeing = {"kind": "ceiling", "impressions": True, "steps": 600, "label": "seeing"}
     scenario = benchmark(TASTES, ["ips_popularity", {"kind": "likelihood_mf", "impressions": True}, seeing])
     results = run(scenario)
-    rooms = {room.impressions: room for room in BenchmarkResult(results._run).headrooms}
-    assert (rooms[True].leader.model, rooms[False].leader.model) == ("likelihood_mf", "ips_popularity")
-    assert rooms[True].ceiling > max(rooms[False].ceiling + 0.01, rooms[True].leader.score)
-    assert "Likelihood MF, given the impressions, ranks items best" in results.answer
+    rooms = {room.ceiling: room.model for room in BenchmarkResult(results._run).headrooms}
+    assert rooms == {"seeing": "likelihood_mf", "ceiling": "ips_popularity"}
+    means = results.benchmark.query("slice == 'all'").set_index("model")["mean"]
+    assert means.seeing > max(means.ceiling + 0.01, means.likelihood_mf)
+    assert "Likelihood MF (given the impressions) is better than IPS popularity" in results.answer
     assert list(results.benchmark.query("slice == 'all'").impressions) == [False, True, True, False]
 
 
@@ -96,14 +97,14 @@ class Cheat(Model):
 
 
 def test_a_ceiling_that_is_clearly_beaten_is_not_called_near():
-    said = sentences(benchmark(TASTES, [Cheat(label="cheat")]))["The ceiling"]
-    assert "is beaten by 1.000 for cheat" in said
+    found = by_subject(run(benchmark(TASTES, [Cheat(label="cheat")])))["Ceiling against cheat"]
+    assert (found.verdict, found.value["limit"]) == ("worse", "passed")
 
 
 def test_chains_that_disagree_are_reported_and_give_no_ceiling():
-    said = sentences(benchmark({"rank": 2, "spread": 3}, ["popularity"], steps=15))
-    assert "chains disagree in 3 of 3 fits" in said["Ceiling"]
-    assert "The ceiling" not in said
+    said = by_subject(run(benchmark({"rank": 2, "spread": 3}, ["popularity"], steps=15)))
+    assert said["Ceiling"].note.startswith("3 of its 3 fits did not converge")
+    assert "Ceiling against Popularity" not in said
 
 
 def test_bayes_mf_comes_near_it_without_the_prior():

@@ -17,7 +17,6 @@ from testbed.models.factor_model import FactorModel
 from testbed.models.folds import Fold
 from testbed.models.selection import Selection
 from testbed.models.tuning import tune
-from testbed.report.overview import findings
 from testbed.worlds import Synthetic
 
 OBSERVED = Synthetic(users=30, items=20).build().observe()
@@ -178,9 +177,8 @@ def test_the_best_setting_by_gamma_is_reported_with_the_findings_that_it_changes
     tuned, best = (table.query("slice == 'all'")["mean"] for table in (results.benchmark, results.benchmark_at_best))
     assert list(best) == pytest.approx([1, tuned.iloc[1]])
     assert "true γ" in results.benchmark_at_best.privileged[0]
-    said = {finding.subject: finding.text for finding in findings(results._run)}["Had the true γ chosen the settings"]
-    assert ("IPS popularity against two ways would go from better" in said) == owed
-    assert ("same way" in said) != owed
+    (found,) = (each for each in results.findings if "at its best" in each.subject)
+    assert (found.value["changed"], bool(found.note.startswith("As tuned"))) == ([0] * owed, owed)
 
 
 @pytest.mark.parametrize("window", [-1.0, -0.5, 0.5])

@@ -32,7 +32,7 @@ def scenario(here, monkeypatch):
 @pytest.mark.slow
 def test_a_toy_study_gets_its_section_sweeps_resume_and_report(scenario, here):
     first = command("run", "s.yaml", "--jobs", 1, "--out", "out")
-    assert (first.exit_code, "Census: a draw has 20 clicks." in first.stdout) == (0, True)
+    assert (first.exit_code, "In the census, a draw scores 20 clicks." in first.stdout) == (0, True)
     assert (here / "out/census.csv").read_text().split()[:3] == [
         "world.users,census.draws,clicks",
         "3,1,12.0",

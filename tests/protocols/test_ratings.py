@@ -1,5 +1,6 @@
 """Ratings as feedback, naive-Bayes propensities, and the shift that may explain a gain."""
 
+import re
 from functools import cache
 
 import numpy as np
@@ -104,9 +105,9 @@ def test_ips_wins_where_high_ratings_are_given_more_often_and_the_shift_gets_its
     mse = means(results)
     shifted = mse.filter(like="Shifted").item()
     assert max(shifted, mse["ips"]) < 0.8 * mse["Plain MF"]
-    assert results.answer.startswith("Trained on ratings, IPS")
-    assert "scores better than Plain MF" in results.answer
-    (share,) = (each.value["share"] for each in results.findings if "trivial" in each.subject)
+    assert re.match(r"By MSE, IPS \(given [^)]*\) is better than Plain MF", results.answer)
+    assert "impressions" not in results.answer
+    (share,) = (each.value["share"] for each in results.findings if "Merely shifting" in each.note)
     assert share == pytest.approx((mse["Plain MF"] - shifted) / (mse["Plain MF"] - mse["ips"]))
 
 
@@ -122,7 +123,7 @@ def test_the_shift_is_reported_in_the_ratings_own_units():
 
 def test_where_ratings_are_missing_at_random_nothing_is_gained():
     results = benchmark(self_selected(False), IPS, ["mse", "pooled_auc"])
-    assert "scores better than" not in results.answer
+    assert "better than" not in results.answer
     assert means(results)["Shifted MF"] == pytest.approx(means(results)["Plain MF"], rel=0.01)
     assert means(results, "pooled_auc")["Shifted MF"] == pytest.approx(means(results, "pooled_auc")["Plain MF"], 1e-4)
 
@@ -142,9 +143,8 @@ def test_the_report_says_where_naive_bayes_cannot_be_right():
     overrides = {"world.users": 20, "world.items": 10, "audit.replications": 5, "audit.expect": {}}
     overrides["audit.estimators.IPS, naive Bayes.propensity"] = {"kind": "naive_bayes", "share": 0.9}
     findings = run(ROOT / "scenarios/naive_bayes.yaml", overrides=overrides).findings
-    right, wrong = (each.text for each in findings if each.subject == "Naive-Bayes propensities")
-    assert right.startswith("where exposure skew = 0, exposure depends on relevance alone")
-    assert wrong.startswith("where exposure skew = 0.5, exposure also differs")
+    found = {each.verdict: each.where for each in findings if each.subject == "Naive-Bayes propensities"}
+    assert found == {"holds": "where exposure skew = 0", "fails": "where exposure skew = 0.5"}
 
 
 @pytest.mark.parametrize(

@@ -369,7 +369,7 @@ def test_warnings_that_an_earlier_release_stored_are_still_shown():
         manifest["files"][file] = hashlib.sha256((folder / file).read_bytes()).hexdigest()
     (folder / "manifest.json").write_text(json.dumps(manifest))
     results = testbed.load(folder)
-    assert {f"from {name}" for name in names} <= {finding.text for finding in results.findings}
+    assert {f"from {name}" for name in names} <= {finding.note for finding in results.findings}
     assert set(results).isdisjoint(names)
 
 

@@ -3,11 +3,10 @@
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import run
+from helpers import rating_matrices, run
 
-from testbed.display.blocks import Findings
+from testbed.display.blocks import Answer, Aside, Chart, Table
 from testbed.report.outline import charts_of, first_screen, outline
-from testbed.report.overview import headline_tables
 from testbed.report.terminal import summary
 
 
@@ -18,30 +17,31 @@ def both():
     return run({"world": {"users": 40, "items": 20}, "audit": audit, "benchmark": benchmark})
 
 
-def subjects(elements):
-    return [each.subject for element in elements if isinstance(element, Findings) for each in element.findings]
+def test_it_has_the_answer_its_findings_and_one_picture_and_every_finding_is_in_some_table(both):
+    first = first_screen(both._run)
+    assert [type(each) for each in first] == [Answer] * 3 + [Table] * 3 + [Chart, Aside]
+    assert " ".join(each.text for each in first[:3]) == both.answer
+    tables = [each for each in outline(both._run) if isinstance(each, Table) and each.header[0] == "Subject"]
+    assert {row[0] for table in tables for row in table.rows} == {each.subject for each in both.findings}
 
 
-def test_findings_that_repeat_a_table_follow_the_sections(both):
-    first = subjects(first_screen(both._run))
-    assert {"IPS", "Rel-MF against Naive MF"} <= set(first)
-    assert not {"Naive", "Lowest RMSE", "nDCG@10, all items", "Scope of the model findings"} & set(first)
-    assert sorted(subjects(outline(both._run))) == sorted(each.subject for each in both.findings)
-
-
-def test_the_abbreviations_in_use_are_spelled_out(both):
-    for text in " ".join(summary(both._run).split()), first_screen(both._run)[1].text:
+def test_the_terms_in_use_are_spelled_out_and_no_others(both):
+    for text in " ".join(summary(both._run).split()), first_screen(both._run)[-1].text:
         assert all(words in text for words in ("inverse propensity", "matrix factorisation", "normalised discounted"))
         assert "doubly robust" not in text
 
 
-def test_a_loops_table_gives_the_share_of_items_that_its_opening_quotes():
-    feedback = {"rounds": 2, "replications": 2, "slate": 2, "exploration": 0.5, "models": ["popularity", "click_rate"]}
-    results = run({"world": {"users": 80, "items": 20}, "feedback": feedback})
-    (table,) = headline_tables(results._run)
-    shares = [row[table.header.index("Share of items it recommends")].split(" ±")[0] for row in table.rows]
-    assert all(share in results.answer.partition("In the end")[2] for share in shares)
-    assert results.feedback.query("metric == 'coverage'")["mean"].min() > 0.9
+def test_methods_has_only_the_formulas_in_use_and_tells_two_losses_apart():
+    train, test = rating_matrices()
+    models = [{"kind": "mf", "estimator": each, "label": each, "trials": 1} for each in ("shown_only", "shown_ips")]
+    data = {"train": train, "test": test, "feedback": "ratings", "propensities": np.full(train.shape, 0.5)}
+    for metric, formulas in ("mse", []), ("recall@2", ["Recall is Σgⱼ/G."]):
+        blocks = outline(
+            run({"data": data, "benchmark": {"models": models, "metrics": metric, "replications": 1}})._run
+        )
+        assert [each.alt for each in blocks if each.type == "formula"] == formulas
+    (table,) = (each for each in blocks if isinstance(each, Table) and each.name == "model_definitions")
+    assert len({row[1] for row in table.rows}) == len(table.rows)
 
 
 @pytest.mark.parametrize(

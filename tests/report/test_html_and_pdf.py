@@ -10,19 +10,25 @@ import subprocess
 import pandas as pd
 import pytest
 from awkward_run import AWKWARD, LABELS
-from helpers import TESTBED, assert_no_missing_figure, command, require_program, run, sentences
+from helpers import ROOT, TESTBED, assert_no_missing_figure, by_subject, command, require_program, run
+from page_reader import Page
 from playwright.sync_api import sync_playwright
 from pypdf import PdfReader
 
 from testbed.display.canvas import look
 from testbed.display.numbers import number, percent, percent_at_most, with_margin
-from testbed.report.overview import headline_tables
 
 BROWSERS = "chromium", "chromium-browser", "google-chrome"
 CORNERS_OF_FORMULAS = """[...document.querySelectorAll('.formula')].map(image => {
     const context = document.createElement('canvas').getContext('2d');
     context.drawImage(image, 0, 0);
     return [...context.getImageData(1, 1, 1, 1).data];
+})"""
+# In pixels on the screen.
+SMALLEST_TYPE_IN_CHARTS = r"""[...document.querySelectorAll('picture img')].filter(image => image.offsetWidth).map(image => {
+    const svg = atob(image.currentSrc.split(',')[1]);
+    const sizes = [...svg.matchAll(/font(?:-size)?: ([\d.]+)px/g)].map(found => +found[1]);
+    return Math.min(...sizes) * image.width / +svg.match(/viewBox="0 0 ([\d.]+)/)[1];
 })"""
 
 
@@ -58,9 +64,12 @@ class TestAwkwardRun:
         assert pdf.index("Table1.") < pdf.index("Appendix") < pdf.index("TableA1.")
 
     def test_text_stays_text_in_figures_latex_and_spreadsheets(self, folder):
-        drawn = re.findall(r"<!-- (.*?) -->", (folder / "figures/running_mean.svg").read_text("utf-8"))
-        assert set(LABELS[:9]) <= set(map(html.unescape, drawn))
-        assert "Oblique" not in (folder / "figures/running_mean.svg").read_text("utf-8")
+        figure = (folder / "figures/distributions.svg").read_text("utf-8")
+        assert {label for label in LABELS if len(label) < 23} <= set(
+            map(html.unescape, re.findall(r">(.*?)</text>", figure))
+        )
+        assert ("<script" in figure, "oblique" in figure.lower()) == (False, False)
+        assert "#panic()" in PdfReader(folder / "figures/distributions.pdf").pages[0].extract_text()
         latex = (folder / "tables/audit_verdicts.tex").read_text("utf-8")
         for escaped in r"50\%\_a\&b", r"\$x\textasciicircum{}2", r"\#panic()", r"\$a\$ \textbackslash{}frac":
             assert escaped in latex
@@ -86,7 +95,6 @@ class TestAwkwardRun:
             "world",
             "distributions",
             "audit_bias",
-            "running_mean",
             "bias_variance",
             "audit_sweep_2",
             "break_even",
@@ -103,7 +111,7 @@ class TestAwkwardRun:
         for name in "report.html", "audit.csv":
             assert (copy / name).read_bytes() == (folder / name).read_bytes()
 
-    @pytest.mark.parametrize("width", [1280, 375], ids=["desktop", "phone"])
+    @pytest.mark.parametrize("width", [1280, 390], ids=["desktop", "phone"])
     def test_in_a_browser(self, folder, width):
         chromium = require_program(*BROWSERS)
         errors, requests = [], []
@@ -121,6 +129,7 @@ class TestAwkwardRun:
                 page.evaluate("document.querySelectorAll('details').forEach(each => each.open = true)")
                 boxes = "[...document.querySelectorAll('.wide, pre')]"
                 assert page.evaluate(f"{boxes}.filter(box => box.scrollWidth > box.clientWidth + 1).length") == 0
+                assert min(page.evaluate(SMALLEST_TYPE_IN_CHARTS)) >= 10
                 definition = page.locator("td[data-column=Definition]", has_text="Inverse propensity").first
                 assert definition.bounding_box()["width"] > 0.8 * width
             # A formula brings its own white, so a darkened page cannot hide it.
@@ -159,56 +168,69 @@ class TestAwkwardRun:
             tables = page.locator("table:visible").count()
             page.locator("summary:visible").first.click()
             assert page.locator("table:visible").count() == tables + 1
+            page.select_option("select", index=1)
+            assert page.locator("table:visible").count() == tables + 1
 
-    def test_the_answer_comes_first_then_one_figure_and_the_table(self, folder):
+    def test_each_table_and_figure_links_to_its_own_files_for_every_setting(self, folder):
+        links = Page((folder / "report.html").read_text("utf-8")).links
+        own = {str(path.relative_to(folder)) for part in ("figures", "tables") for path in (folder / part).iterdir()}
+        assert {link for link in links if "/" in link} == own
+        assert all((folder / link).is_file() for link in links)
+        other = "_at_exposure_skew_0.5_relevance_beta"
+        assert {f"figures/models{other}.pdf", f"tables/models_all{other}.tex", "audit.csv", "report.pdf"} <= set(links)
+        assert "relevance = beta" in (folder / f"tables/models_all{other}.tex").read_text("utf-8")
+
+    def test_the_answer_comes_first_then_the_findings_and_one_figure(self, folder):
         body = re.sub(r"base64,[^\"]*", "", (folder / "report.html").read_text("utf-8")).partition("<body")[2]
-        marks = ['class="answer"', "θ is the chance", "Figure 1.", "Table 1.", ">Findings</h2>", "Figure 2."]
+        marks = ['class="answer"', "Table 1.", "Figure 1.", "θ is the chance", "</h2>", "Figure 2."]
         assert [body.index(mark) for mark in marks] == sorted(body.index(mark) for mark in marks)
-        assert body.index("θ") == body.index("θ is the chance")
         assert "world.exposure" not in body.partition("How to reproduce</h2>")[0]
+
+
+@pytest.mark.slow
+def test_the_quickstarts_answer_findings_and_picture_fit_one_screen():
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=require_program(*BROWSERS))
+        page = browser.new_page(viewport={"width": 1280, "height": 800})
+        page.goto((ROOT / "reports/example/report.html").as_uri())
+        for part in page.locator("#opening :is(.answer, table, img):visible").all():
+            assert part.bounding_box()["y"] + part.bounding_box()["height"] <= 800
+        assert page.locator("#opening img:visible").count() == 1
 
 
 def test_findings_follow_from_the_numbers():
     options = {"estimators": ["wmf", "expomf", "ips"], "losses": "log", "predictions": "noisy_truth"}
     scenario = {"world": {"users": 300, "items": 50}, "audit": options}
-    table, said = run(scenario).audit.set_index("estimator"), sentences(scenario)
-    share = 100 * table.exact_bias / table.ideal
-    assert said["WMF"] == f"overstates the loss by {share['wmf']:.0f}%."
-    assert said["ExpoMF"] == f"understates the loss by {-share['expomf']:.0f}%."
-    bound = float(re.fullmatch(r"unbiased within ±(.*)%, given true θ\.", said["IPS"])[1])
-    assert 1 <= bound / (100 * max(-table.bias_low["ips"], table.bias_high["ips"]) / table.ideal["ips"]) < 1.1
-    assert "replications would decide" in sentences(scenario | {"audit": options | {"replications": 5}})["IPS"]
+    results = run(scenario)
+    table, said = results.audit.set_index("estimator"), by_subject(results)
+    for label, subject, verdict in ("wmf", "WMF", "biased"), ("expomf", "ExpoMF", "biased"), ("ips", "IPS", "unbiased"):
+        shown = re.findall(r"-?[\d.]+", f"{said[subject].figure} {said[subject].interval}".replace("−", "-"))
+        shares = 100 * table.loc[label, ["exact_bias", "bias_low", "bias_high"]] / table.ideal[label]
+        assert (said[subject].verdict, list(map(float, shown))) == (verdict, pytest.approx(list(shares), 0.03, 1e-6))
+    assert (
+        "replications would decide" in by_subject(run(scenario | {"audit": options | {"replications": 5}}))["IPS"].note
+    )
 
 
 def test_a_prediction_of_one_half_does_not_pass_the_naive_loss_as_unbiased():
     estimated = {"kind": "ips", "propensity": "popularity", "label": "estimated"}
-    scenario = {
-        "world": {"users": 20, "items": 10},
-        "audit": {"estimators": ["naive", "ips", estimated], "predictions": "constant"},
-    }
-    results, said = run(scenario), sentences(scenario)
+    audit = {"estimators": ["naive", "ips", estimated], "predictions": "constant"}
+    results = run({"world": {"users": 20, "items": 10}, "audit": audit})
     assert set(results.audit.verdict) == {"unbiased"}
-    assert "but it is not unbiased" in said["Naive"]
-    assert said["IPS"].startswith("unbiased")
-    assert "0.5 everywhere hides wrong weights" in said["estimated"]
-    assert [row[1] for row in headline_tables(results._run)[0].rows] == [
-        "biased for other predictions",
-        "unbiased",
-        "untested",
-    ]
+    assert [each.verdict for each in results.findings[:3]] == ["biased for other predictions", "unbiased", "untested"]
 
 
 def test_a_simulation_that_missed_its_heaviest_weights_wins_nothing():
     world = {"users": 20, "items": 30, "exposure": {"kind": "log_uniform", "floor": 1e-7}}
     results = run({"world": world, "audit": {"estimators": ["naive", "ips", "nonnegative_ips"], "replications": 100}})
     assert set(results.lowest_rmse.estimator) == {"naive", "ips"}
-    assert headline_tables(results._run)[0].rows[2][3:] == ["–"] * 3
+    assert (by_subject(results)["Non-negative IPS"].figure, results.findings[-1].verdict) == ("", "withheld")
 
 
 def test_equal_models_show_no_clear_difference():
     models = ["popularity", {"kind": "popularity", "label": "twin"}, "random"]
-    said = sentences({"world": {"users": 200, "items": 40}, "benchmark": {"models": models}})
-    assert said["nDCG@10, all items"].endswith("with no clear difference from twin.")
+    results = run({"world": {"users": 200, "items": 40}, "benchmark": {"models": models}})
+    assert by_subject(results)["Popularity against twin"].verdict == "unclear"
 
 
 def test_each_method_has_its_own_look():

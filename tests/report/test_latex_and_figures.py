@@ -85,7 +85,7 @@ def test_a_figure_has_real_text_and_the_width_asked_for(width, points):
     figure.savefig(file, format="pdf")
     (page,) = PdfReader(file).pages
     assert float(page.mediabox.width) == pytest.approx(points)
-    assert "The spread alone" in page.extract_text()
+    assert "share of the ideal loss" in page.extract_text()
     assert {font.get_object()["/Subtype"] for font in page["/Resources"]["/Font"].values()} == {"/Type0"}
     inked = figure.get_tightbbox()
     assert -0.01 < inked.x0 < inked.x1 < points / 72 + 0.01

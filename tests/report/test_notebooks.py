@@ -12,6 +12,7 @@ from nbclient import NotebookClient
 
 import testbed
 from testbed import InputError
+from testbed.display.numbers import percent
 from testbed.worlds import Synthetic, World
 
 AUDIT = {"estimators": ["naive", "ips"], "losses": "log", "predictions": "popularity", "replications": 300}
@@ -53,8 +54,8 @@ def test_findings_hold_their_numbers_as_plain_data():
 
 def test_a_figure_shows_the_setting_asked_for():
     results = run(SCENARIO | {"sweep": {"world.exposure.power": [0, 1]}})
-    assert [results.figure(setting=point).axes[0].texts[0].get_text() for point in (0, 1)] == [
-        f"mean {100 * share:+.2g}%".replace("-", "−") for share in results.audit.eval("mc_bias / ideal")[::2]
+    assert [results.figure(setting=point).axes[0].texts[0].get_text().split()[0] for point in (0, 1)] == [
+        percent(share, signed=True) for share in results.audit.eval("exact_bias / ideal")[::2]
     ]
     for arguments, message in ({"name": "wrold"}, "Did you mean 'world'"), ({"setting": 2}, "from 0 to 1"):
         with pytest.raises(InputError, match=message):

@@ -17,7 +17,6 @@ from testbed.models import load_model
 from testbed.report.outline import outline
 from testbed.runs.folder import RUN_FORMAT
 from testbed.runs.ownership import digest
-from testbed.studies.feedback.result import FeedbackResult
 
 STORED = ROOT / "tests/stored"
 PROGRAM = STORED / "public_names_1.py"
@@ -124,9 +123,10 @@ def test_a_stored_loop_gives_no_verdict_on_a_model_whose_fits_diverged(tmp_path)
     assert any("'popularity'" in each.text for each in results.findings)
     shares = results["feedback_exploration"]
     assert dict(zip(shares.model, shares.verdict, strict=True)) == {"popularity": "", "click_rate": "unclear"}
-    concluded = FeedbackResult(results._run)
-    assert concluded.top_earner is None
-    assert [each.model for each in concluded.best_shares] == ["click_rate"]
+    judged = [each.value for each in results.findings if each.verdict in ("better", "worse", "unclear") and each.rival]
+    assert judged
+    assert not [each for each in judged if "popularity" in (each["model"], each["baseline"]) and each["point"] == 1]
+    assert {each.verdict for each in results.findings if each.name.startswith("Popularity with")} == {"withheld"}
 
 
 def test_a_lifted_run_is_saved_in_the_present_format_and_reads_the_same(tmp_path, no_figures):

@@ -1,7 +1,5 @@
 """The figures that the advice quotes, against sums that can be done by hand."""
 
-from dataclasses import astuple
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -11,6 +9,7 @@ from scipy import stats
 from test_quirky_logs import Known
 
 from testbed.data.cells import Stored
+from testbed.display.comparisons import pair_of
 from testbed.models import Model
 from testbed.protocols import dataset
 from testbed.protocols.options import Data
@@ -31,14 +30,14 @@ def compared(log, noise=0.001, **dcgs):
     return tables["advice"], tables["advice_differences"]
 
 
-def test_leads_are_shares_of_the_leaders_dcg_whichever_side_it_is_listed_on():
+def test_a_lead_is_the_same_whichever_side_it_is_listed_on():
     scores, gaps = compared(shop().log, noise=0.0001, first=3.0, leader=4.0, close=3.96, last=2.0)
     found = answer(scores, gaps, trusted=True)
-    assert (found.leader, found.outcome, found.level_with) == ("leader", Decision.BEATEN, ["close"])
-    assert set(found.leads) == {"first", "close", "last"}
-    margin = (gaps.ci_high - gaps.difference).mean() / 4
-    for rival, share in ("first", 0.25), ("close", 0.01), ("last", 0.5):
-        assert astuple(found.leads[rival])[:3] == pytest.approx((share, share - margin, share + margin), abs=margin / 4)
+    assert (found.leader, found.outcome, set(found.beaten)) == ("leader", Decision.BEATEN, {"first", "last"})
+    for rival, lead in ("first", 1), ("close", 0.04), ("last", 2):
+        (gap,) = pair_of(gaps, "leader", rival).itertuples()
+        assert gap.ci_low < gap.difference == pytest.approx(lead) and gap.difference < gap.ci_high
+        assert gap.verdict == ("better" if rival in found.beaten else "unclear")
     assert answer(scores, gaps, trusted=False).outcome == Decision.NO_JUDGE
 
 

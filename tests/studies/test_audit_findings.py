@@ -3,12 +3,12 @@
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import assert_no_missing_figure, run
+from helpers import assert_no_missing_figure, by_subject, run
 
 from testbed.core.finished import Run
 from testbed.core.given import Given
 from testbed.estimators import Estimator
-from testbed.report.overview import findings, headline_tables
+from testbed.report.overview import findings
 from testbed.studies.audit.losses.result import lowest_rmse
 
 NAN = np.nan
@@ -18,6 +18,7 @@ ROW = {
     **{"ideal": 2.0, "exact_bias": 0.0, "exact_variance": 0.01, "exact_rmse": 0.4, "max_weight_error": 1e-15},
     **{"mc_bias": 0.002, "mc_variance": 0.04, "rmse": 0.6, "rmse_se": 0.01, "bias_low": -0.004, "bias_high": 0.008},
     **{"mc_mean": 2.002, "mc_se": 0.002, "mc_variance_se": 0.001, "replications": 2500, "margin": 0.01},
+    "alpha": 0.001,
     **{"verdict": "unbiased", "test": "z", "replications_needed": NAN},
 }
 SIMULATED = {"exact_bias": NAN, "exact_variance": NAN, "exact_rmse": NAN, "max_weight_error": NAN, "test": "t"}
@@ -39,183 +40,122 @@ def finished(*rows, asked=(), **tables):
     else:
         tables |= {"audit": audit, "lowest_rmse": lowest_rmse(audit)}
     scenario = {"audit": {"estimators": [{"kind": kind} for kind in asked], "expect": {}}, "worlds": 1}
-    return Run(tables, {"report": {}, "points": [{"values": {}, "scenario": scenario}] * (audit.point.max() + 1)})
+    points = [{"values": {"k": point}, "scenario": scenario} for point in range(audit.point.max() + 1)]
+    return Run({name: rows.assign(k=rows.point) for name, rows in tables.items()}, {"report": {}, "points": points})
 
 
 def said(finished):
-    return {finding.subject: finding.text for finding in findings(finished)}
+    return {finding.subject: finding for finding in reversed(findings(finished))}
 
 
+def rows_of(finished, *verdicts):
+    return [
+        (each.subject, each.verdict, each.where, each.figure) for each in findings(finished) if each.verdict in verdicts
+    ]
+
+
+WRONG_WEIGHTS = {"max_weight_error": 0.25, "exact_bias": -0.002}
+# The cases of one estimator, and its verdict, its worst bias and words of its note.
 CASES = {
-    "unbiased": ([{}], "unbiased within ±0.4%.", "unbiased", "unbiased"),
-    "privileged": (
-        [{"given": Given.TRUE_THETA}, {"given": Given.TRUE_THETA, "bias_low": -0.01}],
-        "unbiased within ±0.5%, given true θ.",
-        *("unbiased", "unbiased"),
-    ),
-    "nothing to lose": ([{"ideal": 0.0}], "unbiased.", "unbiased", "unbiased"),
-    "over": ([biased(0.1), biased(0.3)], "overstates the loss by 10% to 30%.", "biased", "biased"),
-    "under": ([biased(-0.1), {}], "understates the loss by 10% in 1 of 2 cases.", "biased", "biased in 1 of 2"),
-    "both ways": ([biased(-0.1), biased(0.3)], "misses the loss by −10% to +30%.", "biased", "biased"),
-    "true value 0": (
-        [biased(0.1) | {"ideal": 0.0}, biased(0.3), biased(0.3)],
-        "misses the loss by +30%. The true value is 0 in 1 such case.",
-        *("biased", "biased"),
-    ),
+    "unbiased": ([{}], "unbiased", "0%", ""),
+    "nothing to lose": ([{"ideal": 0.0}], "unbiased", "", "true value is 0"),
+    "over": ([biased(0.1), biased(0.3)], "biased", "+30%", ""),
+    "under": ([biased(-0.1), {}], "biased", "−10%", "in 1 of these 2 cases"),
+    "both ways": ([biased(-0.4), biased(0.3)], "biased", "−40%", ""),
+    "true value 0": ([biased(0.1) | {"ideal": 0.0}, biased(0.3)], "biased", "+30%", "true value is 0"),
     "false alarm": (
         [{"verdict": "biased", "exact_bias": 1e-15, "replications_needed": 5000}, {}],
-        "inconclusive in 1 of 2 cases, where its exact bias is 0%; about 5,000 replications would decide.",
-        *("inconclusive", "inconclusive in 1 of 2"),
+        *("unconfirmed", "0%", "About 5,000 replications"),
     ),
-    "simulated": (
-        [biased(0.1), SIMULATED | {"verdict": "biased", "mc_bias": 0.5}],
-        "overstates the loss by 10% or 25% (simulated).",
-        *("biased", "biased"),
-    ),
+    "simulated": ([biased(0.1), SIMULATED | {"verdict": "biased", "mc_bias": 0.5}], "biased", "+25% (simulated)", ""),
     "larger where inconclusive": (
         [biased(-0.023), undecided(-0.36, 5000), undecided(-0.42)],
-        "understates the loss by 2.3% in 1 of 3 cases. It is inconclusive in 2 of 3 cases, where its exact "
-        "bias is −42% to −36%; about 12,000 replications would decide.",
-        *("biased", "biased in 1 of 3, inconclusive in 2 of 3"),
+        *("biased", "−42%", "in 1 of these 3 cases. About 12,000 replications"),
     ),
     "at the limit": (
-        [undecided(0, 10**6), undecided(0) | SIMULATED, {}],
-        "inconclusive in 2 of 3 cases, where its exact bias is 0% (known in 1); about 1,000,000 replications "
-        "would decide.",
-        *("inconclusive", "inconclusive in 2 of 3"),
+        [undecided(0, 10**6), undecided(0) | SIMULATED],
+        "inconclusive",
+        "+0.1% (simulated)",
+        "About 1,000,000",
     ),
-    "past the limit": (
-        [undecided(0, 10**6 + 1) | SIMULATED],
-        "inconclusive; even the limit of 1,000,000 replications may not decide.",
-        *("inconclusive", "inconclusive"),
-    ),
-    "wrong weights": (
-        [{"max_weight_error": 0.25, "exact_bias": -0.002}, {"max_weight_error": 0.25, "exact_bias": -0.002}],
-        "no bias shows on these predictions within ±0.4%, but it is not unbiased. Its exact bias is −0.1%, which "
-        "passes as within the margin. Its expected weights are off by up to 0.25.",
-        *("inconclusive", "biased for other predictions"),
-    ),
-    "unchecked weights": (
-        [SIMULATED, SIMULATED | {"ideal": np.log(2), "bias_high": 0, "bias_low": 0}, {}],
-        "no bias shows on these predictions within ±0.4%; others may differ.",
-        *("unbiased", "unbiased here"),
-    ),
-    "nearly one half": (
-        [SIMULATED | {"ideal": 0.8}],
-        "no bias shows on these predictions within ±1%; others may differ.",
-        *("unbiased", "unbiased here"),
-    ),
-    "signs of exact biases": (
-        [undecided(0.3), {"exact_bias": 0.002}],
-        "inconclusive in 1 of 2 cases, where its exact bias is +30%; about 12,000 replications would decide. "
-        "Its exact bias is +0.1% in 1 of 2 cases, which passes as within the margin.",
-        *("inconclusive", "inconclusive in 1 of 2"),
-    ),
+    "past the limit": ([undecided(0, 10**6 + 1) | SIMULATED], "inconclusive", "+0.1% (simulated)", "may not decide"),
+    "wrong weights": ([WRONG_WEIGHTS], "biased for other predictions", "−0.1%", "off by up to 0.25"),
+    "unchecked weights": ([SIMULATED, {}], "unbiased here", "+0.1% (simulated)", "may differ"),
+    "nearly one half": ([SIMULATED | {"ideal": 0.8}], "unbiased here", "+0.25% (simulated)", "may differ"),
     "one half": (
-        [SIMULATED | {"ideal": np.log(2)}, SIMULATED | {"ideal": 0.25, "loss": "squared"}],
-        "no bias shows, but a prediction of 0.5 everywhere hides wrong weights. Audit another prediction.",
-        *("inconclusive", "untested"),
+        [SIMULATED | {"ideal": 0.25, "loss": "squared"}],
+        "untested",
+        "+0.8% (simulated)",
+        "another prediction",
     ),
-    "one half, right weights": ([{"ideal": 0.25, "loss": "squared"}], "unbiased within ±3.2%.", "unbiased", "unbiased"),
+    "one half, right weights": ([{"ideal": 0.25, "loss": "squared"}], "unbiased", "0%", ""),
+    "too rare": ([SIMULATED | {"test": "none", "verdict": "inconclusive"}], "inconclusive", "", "heaviest weights"),
 }
 
 
-@pytest.mark.parametrize(("rows", "text", "tone", "verdict"), CASES.values(), ids=CASES)
-def test_the_finding_and_the_table_say_what_the_rows_hold(rows, text, tone, verdict):
-    audit = finished(*({"prediction": str(index)} | row for index, row in enumerate(rows)))
-    assert [(each.subject, each.text, each.tone) for each in findings(audit)] == [("IPS", text, tone)]
-    (table,) = headline_tables(audit)
-    assert table.rows[0][1] == verdict
-    assert ("“Here”" in table.caption) == ("here" in verdict)
+@pytest.mark.parametrize(("rows", "verdict", "figure", "note"), CASES.values(), ids=CASES)
+def test_a_finding_has_the_verdict_and_the_worst_bias_of_its_cases(rows, verdict, figure, note):
+    (found,) = findings(finished(*({"prediction": str(index)} | row for index, row in enumerate(rows))))
+    assert (found.subject, found.verdict, found.figure) == ("IPS", verdict, figure)
+    assert note in found.note if note else not found.note
 
 
-def test_exact_and_simulated_figures_are_marked_apart():
-    rows = [{}, SIMULATED | {"estimator": "a"}, {"estimator": "b"}, SIMULATED | {"estimator": "b", "prediction": "q"}]
-    (table,) = headline_tables(finished(*rows, SIMULATED | {"estimator": "c", "test": "none"}))
-    assert [row[3:] for row in table.rows] == [
-        ["0%", "5%", "20%"],
-        ["+0.1% (sim.)", "10% (sim.)", "30% (sim.)"],
-        ["0% or +0.1% (sim.)", "5% or 10% (sim.)", "20% or 30% (sim.)"],
-        ["–", "–", "–"],
-    ]
-    assert table.caption.startswith(
-        "Verdicts over 1 to 2 cases each (2 predictions). Figures are shares of the ideal loss"
-    )
-    assert "heaviest weights are left out" in table.caption
-    assert "heaviest" not in headline_tables(finished(*rows))[0].caption
+def test_the_interval_is_that_of_the_case_shown_and_the_row_says_what_was_given():
+    wide = {"prediction": "q", "bias_low": -0.01}
+    (found,) = findings(finished({"given": Given.TRUE_THETA}, {"given": Given.TRUE_THETA} | wide))
+    assert (found.interval, found.given) == ("−0.5% to +0.4%", "true θ")
+    narrow = {"exact_bias": -1.8797, "bias_low": -1.8799, "bias_high": -1.8793}
+    (found,) = findings(finished(biased(-0.1) | {"prediction": "q"}, biased(0) | narrow))
+    assert (found.figure, found.interval) == ("−93.98%", "−93.99% to −93.97%")
 
 
-def test_an_exact_mean_does_not_make_the_spread_exact_and_the_table_says_what_was_given():
-    slates = {"exact_variance": NAN, "exact_rmse": NAN, "given": Given.TRUE_THETA}
-    (table,) = headline_tables(finished(slates, {"estimator": "naive"}))
-    assert [row[2:5] for row in table.rows] == [["true θ", "0%", "10% (sim.)"], ["clicks only", "0%", "5%"]]
-
-
-def test_a_metrics_finding_names_its_rankers_and_any_other_target():
-    def rows(estimator, metric, **figures):
-        names = {"estimator": estimator, "metric": metric}
-        return [names | {"ranker": "a", "true_metric": 1.5} | figures, names | {"ranker": "b", "true_metric": 1.0}]
-
+def test_a_metrics_finding_names_any_other_target():
+    pairs = [(estimator, metric) for estimator in ("ips", "snips") for metric in ("dcg@5", "recall@5")]
     audit = finished(
-        *rows("ips", "dcg@5"),
-        *rows("ips", "recall@5", ideal=4.0),
-        *rows("snips", "dcg@5", **biased(0.1)),
-        *rows("snips", "recall@5", **biased(0.1)),
+        *({"estimator": each, "metric": metric, "ranker": "a", "true_metric": 1.5} for each, metric in pairs)
     )
-    assert said(audit) == {
-        "IPS DCG@5": "no bias shows for ranking by a and b within ±0.4%; others may differ.",
-        "IPS Recall@5": "no bias shows for ranking by a and b within ±0.4%; others may differ. "
-        "Its target is recall pooled over users (2 to 4), not Recall@5 (1 to 1.5).",
-        "Self-normalised IPS DCG@5": "overstates its target by 10% in 1 of 2 cases. "
-        "Its target is DCG as a share of each user's total relevance (2), not DCG@5 (1 to 1.5).",
-        "Self-normalised IPS Recall@5": "overstates the metric by 10% in 1 of 2 cases.",
+    assert {subject: "(2), not the plain metric (1.5)" in each.note for subject, each in said(audit).items()} == {
+        "IPS DCG@5": False,
+        "IPS Recall@5 (pooled over users)": True,
+        "Self-normalised IPS DCG@5 (as a share)": True,
+        "Self-normalised IPS Recall@5": False,
     }
-    (table,) = headline_tables(audit)
-    assert [row[0] for row in table.rows][:2] == ["IPS DCG@5", "IPS Recall@5 (pooled over users)"]
-    stored = finished({"estimator": "ips", "metric": "recall@5", "ranker": "a"})
-    assert said(stored)["IPS Recall@5"].endswith("pooled over users (2), not Recall@5.")
 
 
-def test_the_lowest_rmse_counts_only_contests_and_names_who_was_helped_or_left_out():
-    rmses = {"p": (0.1, 0.2), "q": (0.3, 0.2), "r": (0.3, 0.2), "s": (0.2, 0.2)}
+def test_the_least_error_counts_only_contests_and_names_who_was_helped_or_tied():
+    rmses = {"p": (0.1, 0.2), "q": (0.3, 0.2), "r": (0.3, 0.2), "s": (0.2, 0.2), "t": (0.1, 0.4)}
     rows = [
         {"prediction": prediction, "estimator": label, "exact_rmse": rmse, "given": given}
         for prediction, pair in rmses.items()
-        for label, given, rmse in zip(
-            ("expomf", "ips"), (Given.TRUE_THETA | Given.TRUE_GAMMA, Given.TRUE_THETA), pair, strict=True
-        )
+        for label, given, rmse in zip(("expomf", "ips"), (Given.TRUE_GAMMA, Given.NOTHING), pair, strict=True)
     ]
-    alone = {"estimator": "upl", "loss": "pairwise", "given": Given.TRUE_GAMMA}
-    assert said(finished(*rows, alone, SIMULATED | {"estimator": "rare", "test": "none"}))["Lowest RMSE"] == (
-        "IPS in 2, ExpoMF ≈ IPS in 1 and unknown in 1 of 4 cases. Given γ or a distortion of it: ExpoMF. "
-        "Without an RMSE where the heaviest weights were too rare to simulate: rare."
-    )
-    assert said(finished(*rows[2:4]))["Lowest RMSE"] == "IPS."
-    assert said(finished(*rows[2:6]))["Lowest RMSE"] == "IPS in 2 of 2 cases."
-    assert "Lowest RMSE" not in said(finished(rows[0], alone))
-
-
-def test_a_range_says_how_many_cases_it_lacks():
-    (table,) = headline_tables(finished(SIMULATED, SIMULATED | {"prediction": "q", "test": "none"}))
-    assert table.rows[0][5] == "30% (sim.) in 1 of 2"
+    alone = {"estimator": "upl", "loss": "pairwise"}
+    audit = finished(*rows, alone, SIMULATED | {"estimator": "rare", "test": "none"})
+    assert rows_of(audit, "most accurate", "withheld") == [
+        ("IPS", "most accurate", "in 3 of 5 cases", "10%"),
+        ("accuracy", "withheld", "in 1 of 5 cases", ""),
+        ("ExpoMF", "most accurate", "in 1 of 5 cases", "5%"),
+    ]
+    ips, expomf = (each for each in findings(audit) if each.verdict == "most accurate")
+    assert (ips.value["tied"], expomf.given) == (["expomf"], "true γ")
+    assert rows_of(finished(*rows[6:8]), "most accurate", "joint most accurate")[0][1] == "joint most accurate"
+    assert rows_of(finished(rows[0], alone), "most accurate", "joint most accurate") == []
 
 
 def test_findings_say_where_an_estimator_failed():
     audit = finished({}, {"estimator": "wmf", "exact_rmse": 1}, {"point": 1}, asked=["ips", "wmf"])
-    assert said(audit) == {
-        "IPS": "unbiased within ±0.4%.",
-        "WMF": "unbiased within ±0.4%. This leaves out 1 sweep point where it failed.",
-        "Lowest RMSE": "IPS. Left out where it failed: WMF.",
-    }
+    assert [row[:3] for row in rows_of(audit, "unbiased", "failed")] == [
+        ("IPS", "unbiased", ""),
+        ("WMF", "unbiased", "where k = 0"),
+        ("WMF", "failed", "where k = 1"),
+    ]
 
 
 def test_only_never_and_always_round_to_0_and_100_percent():
     shares = {"estimator": list("abcdef"), "picks_best": [0, 0.004, 0.01, 0.99, 0.996, 1]}
-    choices = pd.DataFrame(shares).assign(point=0, metric="dcg@5", best_ranker="r")
-    assert said(finished({"metric": "dcg@5", "ranker": "r"}, ranker_choice=choices))["Choosing by DCG@5"] == (
-        "the truly best ranker, r, is picked by a in 0%, b in under 1%, c in 1%, d in 99%, e in over 99% and "
-        "f in 100% of draws."
-    )
+    choices = pd.DataFrame(shares).assign(point=0, metric="dcg@5", best_ranker="r", picks_best_se=0)
+    found = findings(finished({"metric": "dcg@5", "ranker": "r"}, ranker_choice=choices))[1:]
+    assert [each.figure.removesuffix(" ± 0%") for each in found] == ["0%", "under 1%", "1%", "99%", "over 99%", "100%"]
 
 
 @pytest.mark.slow
@@ -229,13 +169,13 @@ class TestKnownWorlds:
 
         return written
 
-    @pytest.mark.parametrize(
-        ("value", "text"), [(0.2, "understates the loss by 47%."), (0.8, "overstates the loss by 750%.")]
-    )
-    def test_the_naive_loss_errs_towards_irrelevance(self, world, value, text):
+    @pytest.mark.parametrize(("value", "bias"), [(0.2, 0.34 / 0.64 - 1), (0.8, 0.34 / 0.04 - 1)])
+    def test_the_naive_loss_errs_towards_irrelevance(self, world, value, bias):
         """With γ = 1 and θ = 1/2 it expects ((1 − r)² + r²)/2 = 0.34, where the ideal is 0.64 or 0.04."""
         audit = {"estimators": "naive", "losses": "squared", "predictions": {"kind": "constant", "value": value}}
-        assert said(run({"world": world(0.5, np.ones((9, 9))), "audit": audit})._run)["Naive"] == text
+        found = by_subject(run({"world": world(0.5, np.ones((9, 9))), "audit": audit}))["Naive"]
+        assert found.verdict == "biased"
+        assert float(found.figure.replace("−", "-").removesuffix("%")) == pytest.approx(100 * bias, abs=0.5)
 
     def test_draws_that_miss_the_heaviest_weight_give_no_figure_that_it_would_change(self, world):
         """One click in a million has the weight 10⁶, so IPS has the variance 0.25·(10⁶ − 1)·Δ², with Δ = 0.6."""
@@ -247,7 +187,7 @@ class TestKnownWorlds:
         assert rows.loc["ips", ["mc_variance", "rmse"]].isna().all()
         assert rows.loc["nonnegative_ips", ["mc_mean", "mc_bias", "mc_se", "mc_variance", "rmse"]].isna().all()
         assert not results.lowest_rmse[["lowest", "level_with_lowest"]].any(axis=None)
-        assert "smallest" not in results.answer
+        assert "most accurate" not in results.answer
 
     def test_more_replications_bring_the_withheld_figures_back(self, world):
         audit = {"estimators": ["naive", "nonnegative_ips"], "losses": "squared", "predictions": "popularity"}
@@ -264,7 +204,7 @@ class TestKnownWorlds:
         sweep = {"world.users": [20, 21], "world.exposure.floor": [0.5, 1e-7]}
         results = run({"world": world, "audit": audit, "sweep": sweep, "report": {"settings": 1}}, out="out")
         assert_no_missing_figure(results)
-        assert ("running_mean" in results.figure_names) == ("naive" in estimators)
+        assert (here / "out/figures/distributions.svg").exists()
 
     def test_a_test_that_errs_by_chance_gives_no_verdict(self, world):
         """At this level, two in five tests of IPS reject its zero bias."""
@@ -277,7 +217,7 @@ class TestKnownWorlds:
         """One user's only relevant item is found, and one of the other's three: 2/4 pooled, (1 + 1/3)/2 by user."""
         audit = {"estimators": "ips", "metrics": "recall@1", "rankers": "popularity", "replications": 5}
         results = run({"world": world(1.0, [[1.0, 0, 0], [1, 1, 1]]), "metric_audit": audit})
-        assert said(results._run)["IPS Recall@1"].endswith("pooled over users (0.5), not Recall@1 (0.667).")
+        assert results.findings[0].note.endswith("pooled over users (0.5), not the plain metric (0.667).")
 
     def test_a_plugin_that_is_exact_only_at_one_half_is_not_called_unbiased(self):
         class TakesClicks(Estimator):
@@ -286,5 +226,4 @@ class TestKnownWorlds:
 
         audit = {"estimators": TakesClicks(label="mine"), "predictions": "constant", "replications": 200}
         results = run({"world": {"users": 20, "items": 10}, "audit": audit})
-        assert findings(results._run)[0].tone == "inconclusive"
-        assert headline_tables(results._run)[0].rows[0][1] == "untested"
+        assert results.findings[0].verdict == "untested"

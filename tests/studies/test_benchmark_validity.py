@@ -50,9 +50,10 @@ def pair(results, model, baseline, metric):
 
 def assert_no_winner(results, cause):
     assert set(zip(results.differences.verdict, results.differences.withheld, strict=True)) == {("", cause)}
-    assert cause in results.answer
+    assert cause[1:].partition(". ")[0] in results.answer
+    assert cause[1:] in results.findings[0].note
     assert not any(table.bold or table.marks for table in score_tables(BenchmarkResult(results._run), "all"))
-    assert not any(isinstance(each.value, dict) and "rivals" in each.value for each in results.findings)
+    assert {each.verdict for each in results.findings}.isdisjoint({"better", "worse", "unclear", "no gain"})
 
 
 def test_a_test_from_the_policy_names_no_winner_and_a_random_one_the_right_one():

@@ -9,6 +9,8 @@ from scipy import stats
 from statsmodels.stats.multitest import multipletests
 
 from testbed.core.finished import Run
+from testbed.report.answer import answers_to
+from testbed.studies.diagnosis.report.evidence import diagnosis_table
 from testbed.studies.diagnosis.report.presenter import DiagnosisPresenter
 from testbed.studies.diagnosis.result import DiagnosisResult, Recommendation, diagnose
 from testbed.studies.diagnosis.scenario import BASELINE, DRAW, IDEAL, METRIC, PRACTICAL, SHARE, scenario_for
@@ -57,8 +59,12 @@ def presenter(run):
     return DiagnosisPresenter(DiagnosisResult(run), run)
 
 
-def said(run):
-    return {finding.subject: finding.text for finding in presenter(run).findings()}
+def answers(run):
+    return answers_to(list(presenter(run).questions()))
+
+
+def notes(run):
+    return " ".join(finding.note for question in presenter(run).questions() for finding in question.findings)
 
 
 def test_a_verdict_needs_holms_correction_over_the_floors_and_a_gain_worth_having():
@@ -73,31 +79,34 @@ def test_a_verdict_needs_holms_correction_over_the_floors_and_a_gain_worth_havin
     assert list(sure.verdict) == ["unclear", "better"]
 
 
+USE, AVOID, DEPENDS = Recommendation
+
+
 @pytest.mark.parametrize(
-    ("gains", "options", "subject", "text"),
+    ("gains", "options", "advice", "model", "helps", "hurts"),
     [
-        ([0, 0.03, 0.05], {}, "Use IPS", "IPS unclipped helps if 50% or more of the skew is exposure, and hurts under"),
-        ([-0.003, 0, 0.05], {}, "Use IPS", "helps if 100% of"),
-        ([-0.0045, 0, 0.05], {}, "The log cannot tell", "helps if 100% of"),
-        ([-0.05, 0.03, 0.05], {"misfit": [0]}, "The log cannot tell", "in which 0%, 50% or 100% of the skew"),
-        ([-0.05, 0.05], {"by_model": {HIGH_FLOOR: [0, 0.02]}}, "Use IPS", "IPS floor 0.3 helps"),
-        ([0.02, 0.02], {"by_model": {LOW_FLOOR: [0.03, 0.03]}}, "Use IPS", "IPS floor 0.1 helps"),
-        ([-0.05, -0.02, 0], {}, "Do not use IPS", "no floor gains as much as 0.01"),
-        ([-0.05, 0.05], {"misfit": [1]}, "The log cannot tell", "helps if 100% of"),
-        ([-0.05, 0.007], {"noise": 0}, "The log cannot tell", "helps if 100% of"),
-        ([-0.05, 0], {"noise": 0.004}, "The log cannot tell", "no hypothesis shows a clear gain"),
-        ([-0.05, -0.02, 0, 0.02, 0.05], {}, "The log cannot tell", "IPS unclipped helps if 75% or more of the skew"),
-        ([-0.05, -0.02, 0, 0.02, 0.05], {}, "The log cannot tell", "hurts at every floor if 25% or less of the skew"),
-        ([-0.05, 0, 0.02, 0.02, 0], {}, "The log cannot tell", "helps if 50% or 75% of the skew"),
-        ([-0.05, -0.05, 0.05], {"by_model": {HIGH_FLOOR: [-0.02, 0, 0]}}, "The log cannot tell", "floor if 0% of the"),
+        ([0, 0.03, 0.05], {}, USE, UNCLIPPED, (0.5, 1), ()),
+        ([-0.003, 0, 0.05], {}, USE, UNCLIPPED, (1,), ()),
+        ([-0.0045, 0, 0.05], {}, DEPENDS, UNCLIPPED, (1,), ()),
+        ([-0.05, 0.03, 0.05], {"misfit": [0]}, DEPENDS, UNCLIPPED, (0.5, 1), (0,)),
+        ([-0.05, 0.05], {"by_model": {HIGH_FLOOR: [0, 0.02]}}, USE, HIGH_FLOOR, (1,), ()),
+        ([0.02, 0.02], {"by_model": {LOW_FLOOR: [0.03, 0.03]}}, USE, LOW_FLOOR, (0, 1), ()),
+        ([-0.05, -0.02, 0], {}, AVOID, UNCLIPPED, (), (0, 0.5)),
+        ([-0.05, 0.05], {"misfit": [1]}, DEPENDS, UNCLIPPED, (1,), (0,)),
+        ([-0.05, 0.007], {"noise": 0}, DEPENDS, UNCLIPPED, (1,), (0,)),
+        ([-0.05, 0], {"noise": 0.004}, DEPENDS, UNCLIPPED, (), (0,)),
+        ([-0.05, -0.02, 0, 0.02, 0.05], {}, DEPENDS, UNCLIPPED, (0.75, 1), (0, 0.25)),
+        ([-0.05, -0.05, 0.05], {"by_model": {HIGH_FLOOR: [-0.02, 0, 0]}}, DEPENDS, UNCLIPPED, (1,), (0,)),
     ],
 )
-def test_advice(gains, options, subject, text):
+def test_advice(gains, options, advice, model, helps, hurts):
     run = finished(gains, **options)
-    assert text in said(run)[subject]
-    assert set(run.tables["diagnosis"].conclusion.str.lower()) == {subject.lower()}
-    assert ("What to log" in said(run)) == (subject == "The log cannot tell")
-    assert "One world for each hypothesis" not in said(run)
+    (found,) = DiagnosisResult(run).conclusions
+    assert (found.advice, found.model, found.helps, found.hurts) == (advice, model, helps, hurts)
+    assert set(run.tables["diagnosis"].conclusion) == {advice}
+    (answer,) = answers(run)
+    assert ("better than Naive MF" in answer, "log what was shown" in answer) == (bool(helps), advice == DEPENDS)
+    assert notes(run).count("One world for each hypothesis") == 0
 
 
 @pytest.mark.parametrize("samples", [{"draws": 3}, {"draws": 1, "replications": 3}, {"draws": 2}])
@@ -110,29 +119,30 @@ def test_intervals_are_students_with_the_variance_of_neighbours_and_no_padding(s
         row, freedom, mean = rows.iloc[hypothesis], len(noises) * (size - 1), 0.01 * (hypothesis + 1)
         of_mean, of_world = (stats.t.interval(0.95, freedom, mean, np.sqrt(variance * (1 / size + n))) for n in (0, 1))
         assert (row.ci_low, row.ci_high, row.range_low, row.range_high) == pytest.approx((*of_mean, *of_world))
-    assert ("One world for each hypothesis" in said(run)) == (samples["draws"] == 1)
+    assert ("One world for each hypothesis" in notes(run)) == (samples["draws"] == 1)
 
 
-def test_ranges_and_the_table_count_every_hypothesis_and_keep_apart_what_needs_the_true_theta():
+def test_the_answer_and_the_table_count_every_hypothesis():
     run = finished([-0.05, 0, 0.04], noise=0, misfit=[0], by_model={HIGH_FLOOR: [-0.01, -0.02, 0.01]})
-    assert "between −0.050 and +0.040" in said(run)["With estimated propensities"]
-    assert "between +0.200 and +0.200" in said(run)["With the simulated true θ"]
-    assert "40% of 900 clicks. IPS weights reach 7, leaving an effective sample of 600" in said(run)["The log"]
-    assert [row[:2] for row in presenter(run).headline()[0].rows] == [
-        ["0%", "−0.050 hurts"],
-        ["50%", "+0.000"],
-        ["100%", "+0.040 helps"],
-    ]
-    assert "Outdated" not in presenter(run).headline()[0].caption
-    assert "deviation of 2.5. The last world drawn has 910, 41% and 2.6" in list(presenter(run).section())[3].text
+    (question,) = presenter(run).questions()
+    assert {each.verdict: each.where.split()[1] for each in question.findings} == {
+        "better": "100%",
+        "worse": "0%",
+        "unclear": "50%",
+    }
+    rows = diagnosis_table(DiagnosisResult(run)).rows
+    assert [row[:2] for row in rows] == [["0%", "−0.050 hurts"], ["50%", "+0.000"], ["100%", "+0.040 helps"]]
+    texts = " ".join(each.text for each in presenter(run).section() if each.type == "text")
+    assert "deviation of 2.5. The last world drawn has 910, 41% and 2.6" in texts
 
 
 def test_each_value_of_a_second_key_has_its_own_advice():
     run = finished([0.03, 0.05], seeds=(0, 1))
     found = DiagnosisResult(run).conclusions
     assert [(each.point, each.advice) for each in found] == [(0, Recommendation.USE), (6, Recommendation.AVOID)]
-    assert {"Use IPS (seed = 0)", "Do not use IPS (seed = 1)"} <= set(said(run))
-    assert presenter(run).headline()[0].rows[2][:2] == ["0%, seed = 1", "−0.030 hurts"]
+    first, second = answers(run)
+    assert (first.startswith("On this log at seed = 0"), "Use IPS" in first, "Do not use IPS" in second) == (True,) * 3
+    assert diagnosis_table(DiagnosisResult(run)).rows[2][:2] == ["0%, seed = 1", "−0.030 hurts"]
 
 
 def without(query, *names):
@@ -159,24 +169,19 @@ def failing(model):
     ],
 )
 def test_a_missing_diagnosis_is_explained(options, reason):
-    assert reason in said(finished([0.03, 0.05], **options))["No diagnosis"]
+    assert reason in notes(finished([0.03, 0.05], **options))
 
 
 def test_a_failure_costs_only_what_needed_it():
-    assert {"No diagnosis (seed = 0)", "Do not use IPS (seed = 1)"} <= set(
-        said(finished([0.03, 0.05], seeds=(0, 1), edit=failing(LOW_FLOOR)))
-    )
-    assert set(said(finished([0.03, 0.05], edit=failing(IDEAL)))) == {
-        "Use IPS",
-        "With estimated propensities",
-        "The log",
-    }
+    first, second = answers(finished([0.03, 0.05], seeds=(0, 1), edit=failing(LOW_FLOOR)))
+    assert ("not judged" in first, "Do not use IPS" in second) == (True, True)
+    assert "Use IPS" in answers(finished([0.03, 0.05], edit=failing(IDEAL)))[0]
 
 
 def test_a_log_whose_share_is_not_swept_is_told_so_and_other_runs_hear_nothing():
     points = {"report": {}, "points": [{"values": {}}]}
     tables = {name: table for name, table in finished([0, 0]).tables.items() if name.startswith("log")}
-    assert "Sweep that key" in said(Run(tables, points))["No diagnosis"]
+    assert "Sweep that key" in notes(Run(tables, points))
     assert Diagnosis.result(Run({}, {"points": [{"scenario": {"world": {"kind": "synthetic"}}}]})) is None
 
 
@@ -184,8 +189,8 @@ def test_a_log_whose_share_is_not_swept_is_told_so_and_other_runs_hear_nothing()
     ("gains", "opening"),
     [([0, 0.03, 0.05], "Use IPS"), ([-0.05, -0.02, 0], "Do not use IPS"), ([-0.05, 0, 0.05], "This log cannot tell")],
 )
-def test_the_answer_opens_with_the_advice(gains, opening):
-    assert next(presenter(finished(gains)).answer()).startswith(opening)
+def test_the_answer_ends_with_the_advice(gains, opening):
+    assert opening in answers(finished(gains))[0]
 
 
 def test_the_test_of_skew_is_pearsons_on_the_users_who_click_each_item():

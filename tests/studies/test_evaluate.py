@@ -1,9 +1,11 @@
 """The value of rankers: its formula, its intervals, and what it says when a log is not as it assumes."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import command, run
+from helpers import by_subject, command, run
 from quirky_logs import POLICY, as_rows, evaluate, failed, shop
 from scipy import stats
 
@@ -25,7 +27,7 @@ def assert_holds(results, store, users=slice(None)):
         truth = store.truth(row.ranker, users)
         # Half as wide again, so that some thirty intervals all hold.
         assert abs(row.clicks - truth) < 0.75 * (row.ci_high - row.ci_low) < 0.5 * truth
-    assert "good earns the most clicks" in results.answer
+    assert "Ship good." in results.answer
 
 
 def test_the_estimates_are_their_formulas():
@@ -125,7 +127,8 @@ def test_a_broken_assumption_withholds_the_figure_and_names_the_cause(policy, dr
     assert list(results.ranker_value.withheld) == [cause] * 2
     assert results.ranker_value[["clicks", "ci_low", "ci_high"]].isna().all(axis=None)
     assert "ranker_differences" not in results
-    assert words in results.answer
+    assert words.lower() in by_subject(results)["good"].note.lower()
+    assert results.answer.startswith("On this log, good and poor are not judged. ")
     assert "propensities are too" not in " ".join(finding.text for finding in results.findings)
 
 
@@ -169,7 +172,7 @@ def test_items_that_the_log_never_shows_are_counted_exactly():
     results = evaluate(store.log, {"a tenth": with_new_items(40), "a hundredth": with_new_items(4)})
     assert list(results.ranker_value.withheld) == ["unlogged_items", ""]
     assert list(results.ranker_value.slots_unlogged) == pytest.approx([0.1, 0.01])
-    assert "a hundredth fills 1% of the slots with items" in " ".join(finding.text for finding in results.findings)
+    assert "It fills 1% of the slots" in {each.subject: each.note for each in results.findings}["a hundredth"]
 
 
 def test_a_policy_without_a_click_fails_the_backtest():
@@ -250,8 +253,8 @@ def test_the_traffic_that_is_asked_for_would_separate_two_rankers():
         store = shop(users=users)
         scores = [store.gamma + np.random.default_rng(seed).normal(0, 0.3, store.gamma.shape) for seed in (1, 2)]
         results = evaluate(store.log, dict(zip("ab", map(as_rows, scores), strict=True)))
-        assert "cannot separate" in results.answer
-        assert "random requests" in results.answer
+        assert "either may ship" in results.answer or "no reason to replace" in results.answer
+        assert (results.findings[0].verdict, "random requests" in results.findings[0].note) == ("unclear", True)
         return results.ranker_differences.iloc[0]
 
     small, large = gap(200), gap(3200)
@@ -275,14 +278,41 @@ def test_the_words_follow_the_sign_whatever_the_order(order):
     said = {finding.subject: finding for finding in results.findings}
     clicks = results.ranker_value.set_index("ranker").clicks
     gain = said["good against worst"].value
-    assert gain["share"] == pytest.approx(clicks.good / clicks.worst - 1)
+    assert gain["difference"] == pytest.approx(clicks.good / clicks.worst - 1)
     assert gain["verdict"] == "better"
     verdicts = results.ranker_differences.set_index(["ranker", "baseline"]).verdict
     assert verdicts.iloc[0] == ("worse" if order == 1 else "better")
     assert (verdicts["good", "logging policy"], verdicts["worst", "logging policy"]) == ("better", "worse")
-    assert 0 < gain["low"] < gain["share"] < gain["high"]
-    assert "more than the logging policy" in said["good against the logging policy"].text
-    assert "less than the logging policy" in said["worst against the logging policy"].text
+    assert 0 < gain["ci_low"] < gain["difference"] < gain["ci_high"]
+    assert [said[f"{each} against the logging policy"].verdict for each in ("good", "worst")] == ["better", "worse"]
+
+
+@pytest.mark.parametrize(
+    ("between", "against_policy", "advice"),
+    [
+        ("clear", ("better", "better"), "Ship good."),
+        ("unclear", ("better", "better"), "Of good and poor, either may ship."),
+        ("unclear", ("unclear", "better"), "Ship poor."),
+        ("clear", ("unclear", "better"), "The log gives no reason to replace the logging policy."),
+        ("unclear", ("worse", "worse"), "The log gives no reason to replace the logging policy."),
+    ],
+)
+def test_what_to_ship_follows_from_the_verdicts_alone(between, against_policy, advice):
+    results = evaluate(shop().log, shop().rankers)
+    gaps = results._run.tables["ranker_differences"]
+    assert list(gaps.ranker) == ["poor", "good", "poor"]
+    gaps["verdict"] = ["worse" if between == "clear" else between, *against_policy]
+    assert type(results)(replace(results._run)).answer.endswith(advice)
+
+
+def test_an_assumptions_figure_comes_with_its_limit_or_not_at_all():
+    results = evaluate(shop().log, shop().rankers)
+    subject = "Users click an item again as readily as at first"
+    row = results.assumptions.set_index("assumption").loc["repeated_clicks"]
+    assert (row.least, np.isnan(row.most)) == (0.9, True)
+    assert by_subject(results)[subject].figure == f"{row.value:.3g} (limit ≥ 0.9)"
+    tables = results._run.tables | {"assumptions": results._run.tables["assumptions"].drop(columns=["least", "most"])}
+    assert by_subject(type(results)(replace(results._run, tables=tables)))[subject].figure == ""
 
 
 @pytest.mark.slow
@@ -305,7 +335,7 @@ def test_the_command_ignores_the_order_of_rows_and_withholds_with_status_0(here,
     dull = command("evaluate", "dull.csv", "good.csv", "--out", "b")
     assert (dull.exit_code, "fewer than 10 clicks" in dull.stdout) == (0, True)
     assert pd.read_csv("b/ranker_value.csv").clicks.isna().all()
-    assert testbed.load("a").answer.startswith("On this log, good earns the most")
+    assert testbed.load("a").answer.startswith("On this log, good is better than")
 
 
 @pytest.mark.parametrize(
@@ -335,7 +365,7 @@ def test_in_a_world_the_estimators_are_audited(stop, verdict, answered):
     table = results.ranker_audit
     assert (list(table.verdict), list(table.answered)) == ([verdict] * 3, [answered] * 3)
     assert stop or table.coverage.min() >= 0.85
-    assert ("is right on average" in results.answer) == (not stop)
+    assert ("is unbiased" in results.answer) == (not stop)
 
 
 def test_no_workers_start_where_each_would_spend_its_time_on_reading_the_log(tmp_path):

@@ -4,13 +4,12 @@ import re
 
 import numpy as np
 import pytest
-from helpers import assert_no_missing_figure, run
+from helpers import assert_no_missing_figure, by_subject, run
 from scipy import stats
 from test_feedback_loop import OwnClicks
 
 from testbed.models import Model
-from testbed.report.overview import headline_tables
-from testbed.studies.feedback.result import FeedbackResult
+from testbed.report.outline import main_tables, score_tables
 from testbed.worlds import World
 
 WORLD = World.from_arrays(np.ones((30, 4)), np.tile([0.1, 0.4, 0.6, 0.9], (30, 1)))
@@ -29,10 +28,6 @@ class Scripted(Model):
         return 1.0 * (np.arange(4) == item)
 
 
-def said(results):
-    return {finding.subject: finding.text for finding in results.findings}
-
-
 def race(mine, theirs, *others, **report):
     models = [Scripted(plan=mine, label="mine"), Scripted(plan=theirs, label="theirs"), *others]
     options = {"models": models, "rounds": len(mine), "slate": 1, "exploration": 0, "replications": 2}
@@ -40,28 +35,37 @@ def race(mine, theirs, *others, **report):
 
 
 @pytest.mark.parametrize(
-    ("mine", "words", "winner"),
+    ("mine", "last", "total"),
     [
-        ([3, 3, 3], "is clearly ahead of theirs in every round. In all: +1.5 clicks", "mine"),
-        ([0, 1, 3], "overtakes theirs, and is clearly ahead from round 3 on. In all: +0.2 clicks", "mine"),
-        ([0, 0, 2], "overtakes theirs, and is clearly ahead from round 3 on. In all: −0.4 clicks", "theirs"),
-        ([1, 2, 2], "is clearly ahead of theirs from round 2 on", "mine"),
-        ([2, 0, 0], "loses an early lead over theirs, and is clearly behind from round 2 on", "theirs"),
-        ([0, 0, 0], "is clearly behind theirs in every round", "theirs"),
-        ([3, 0, 1], "is neither clearly ahead of theirs nor behind it in the last round", "mine"),
+        ([3, 3, 3], ("better", "in every round", False), ("better", "+1.5")),
+        ([0, 1, 3], ("better", "from round 3 on", True), ("better", "+0.2")),
+        ([0, 0, 2], ("better", "from round 3 on", True), ("worse", "−0.4")),
+        ([1, 2, 2], ("better", "from round 2 on", False), ("better", "+0.4")),
+        ([2, 0, 0], ("worse", "from round 2 on", True), ("worse", "−0.4")),
+        ([0, 0, 0], ("worse", "in every round", False), ("worse", "−0.9")),
+        ([3, 0, 1], ("unclear", "from round 3 on", False), ("better", "+0.2")),
     ],
 )
-def test_who_earns_most_and_when_one_overtakes(mine, words, winner):
+def test_who_earns_most_and_when_one_overtakes(mine, last, total):
     results = race(mine, [1, 1, 1], "oracle")
-    assert words in said(results)["The loop of mine"]
-    assert f", {winner}, given the true chance of exposure and impressions, earns the most clicks" in results.answer
+    in_all, by_round = (by_subject(results)[f"{name} against theirs"] for name in ("mine", "The loop of mine"))
+    assert (by_round.verdict, by_round.where, "the other way" in by_round.note) == last
+    assert (in_all.verdict, in_all.figure) == total
+    assert f"is {total[0]} than theirs" in results.answer
+    (table,) = score_tables(results._run)
+    assert table.bold == {(int(total[0] == "worse"), 1)}
 
 
 def test_equal_loops_have_no_winner_and_narrowing_has_a_direction():
-    assert "but not clearly more than theirs" in race([1, 2], [2, 1]).answer
-    results = race([-1, 3], [3, -1])
-    assert "mine narrows (100% to 25%) and theirs widens (25% to 100%)." in said(results).values()
-    assert "from 25% (mine) to 100% (theirs) of all items; that share has clearly narrowed under mine" in results.answer
+    level = race([1, 2], [2, 1])
+    assert ("not clearly different from theirs" in level.answer, score_tables(level._run)[0].bold) == (True, set())
+    found = by_subject(race([-1, 3], [3, -1]))
+    assert [
+        (found[f"The slates of {each}"].verdict, found[f"The slates of {each}"].figure) for each in ("mine", "theirs")
+    ] == [
+        ("narrows", "−75%"),
+        ("widens", "+75%"),
+    ]
 
 
 def test_a_model_with_a_failed_loop_gets_no_mean():
@@ -78,8 +82,12 @@ def test_exploration_pays_only_for_a_model_that_learns_from_it(tmp_path):
     options = {"models": [rate, {"kind": "scores", "path": np.tile([0.0, 0, 1], (200, 1))}], "slate": 1, "rounds": 5}
     sweep = {"feedback.exploration": [0, 0.1, 0.6]}
     results = run({"world": world, "sweep": sweep, "feedback": options, "report": {"settings": 1}}, out=tmp_path)
-    for model, share in ("Click rate", "10%"), ("scores", "0%"):
-        assert f"with {share} of its slates random, clearly more" in said(results)[f"Exploration for {model}"]
+    assert {(each.name, each.rival, each.verdict) for each in results.findings if "random slates" in each.name} == {
+        ("Click rate with 10% random slates", "0%", "better"),
+        ("Click rate with 10% random slates", "60%", "better"),
+        ("scores with 0% random slates", "10%", "better"),
+        ("scores with 0% random slates", "60%", "better"),
+    }
     assert (tmp_path / "feedback.csv").read_text().startswith("feedback.exploration,model,round,metric,mean,ci_low,ci")
     assert {"feedback", "feedback_sweep_1", "feedback_audit"} <= {path.stem for path in tmp_path.glob("figures/*.pdf")}
 
@@ -89,10 +97,10 @@ def test_the_audit_finds_pooling_biased_and_averaging_sound_where_there_is_suppo
     options = {"models": [OwnClicks(label="greedy"), "random"], "slate": 1, "rounds": 3, "exploration": exploration}
     results = run({"world": {"users": 1500, "items": 5}, "worlds": 4, "feedback": options | {"replications": 1}})
     found = {each.subject: each for each in results.findings}
-    assert found["IPS loss, averaged over a loop's rounds"].tone == averaged
+    assert found["IPS loss, averaged over a loop's rounds"].verdict == averaged
     # A policy that ignores the clicks gives pooling nothing to go wrong on.
     assert found["IPS loss, pooled over a loop's rounds"].value["biased_in"] == ["greedy"]
-    assert found["Naive loss, averaged over a loop's rounds"].text.endswith("on the log of every model.")
+    assert found["Naive loss, averaged over a loop's rounds"].value["biased_in"] == ["greedy", "random"]
 
 
 @pytest.mark.slow
@@ -116,7 +124,7 @@ def test_a_margin_is_not_cut_short_where_its_interval_stops_at_one():
     coverage = results.feedback_runs.query("metric == 'own_coverage'").value
     margin = stats.t.ppf(0.975, 9) * coverage.sem()
     assert coverage.mean() + margin > 1.01
-    (table,) = headline_tables(results._run)
+    (table,) = score_tables(results._run)
     assert table.rows[0][table.header.index("Share of items it recommends")] == f"{coverage.mean():.0%} ± {margin:.1%}"
 
 
@@ -137,19 +145,14 @@ def fixed_item(item, label):
 
 
 @pytest.mark.parametrize(
-    ("plan", "words"),
-    [
-        ([3, 3], "pays: mine earns +0.6 clicks"),
-        ([1, 1], "loses clicks: mine earns −0.4 clicks"),
-        ([2, 2], "makes no clear difference: mine earns 0 clicks"),
-    ],
+    ("plan", "verdict", "figure"), [([3, 3], "better", "+0.6"), ([1, 1], "worse", "−0.4"), ([2, 2], "unclear", "0")]
 )
-def test_debiasing_is_set_against_the_best_model_that_corrects_nothing(plan, words):
+def test_debiasing_is_set_against_the_best_model_that_corrects_nothing(plan, verdict, figure):
     models = [Scripted(plan=plan, label="mine"), fixed_item(0, "weak"), fixed_item(2, "strong")]
     options = {"models": models, "rounds": 2, "slate": 1, "exploration": 0, "replications": 2}
-    answer = run({"world": WORLD, "feedback": options}).answer
-    assert f"Debiasing {words}" in answer
-    assert "against strong, the best model that corrects nothing. Only mine saw what was shown" in answer
+    found = run({"world": WORLD, "feedback": options}).findings[0]
+    assert (found.subject, found.verdict, found.figure) == ("mine against strong", verdict, figure)
+    assert "Only mine saw what was shown" in found.note
 
 
 def test_each_debiased_model_races_a_baseline_that_saw_as_much():
@@ -160,14 +163,18 @@ def test_each_debiased_model_races_a_baseline_that_saw_as_much():
     results = run({"world": {"users": 20, "items": 10}, "feedback": options})
     races = {each.value["model"]: each.value["baseline"] for each in results.findings if "The loop of" in each.subject}
     assert races == {"relmf": "naive_mf", "likelihood_mf": "shown"}
-    (table,) = headline_tables(results._run)
-    assert [row[0] for row in table.rows] == ["Naive MF", "Rel-MF *", "Likelihood MF ¶", "shown ¶"]
-    assert "¶ Given the impressions" in table.caption
+    (table,) = score_tables(results._run)
+    assert [row[0] for row in table.rows] == [
+        "Naive MF",
+        "Rel-MF (true θ)",
+        "Likelihood MF (impressions)",
+        "shown (impressions)",
+    ]
 
 
 def test_a_focus_whose_loops_failed_opens_the_answer():
     with pytest.warns(UserWarning, match="Broken"):
-        assert race([3, -2], [1, 1]).answer.startswith("mine failed in 1 of 2 loops")
+        assert "mine is not judged. 1 of its 2 loops failed." in race([3, -2], [1, 1]).answer
 
 
 @pytest.mark.parametrize("kind", ["mfdu", "joint_mf", "expomf"])
@@ -175,11 +182,11 @@ def test_a_model_that_works_out_the_exposure_is_debiased_and_random_slates_are_n
     options = {"models": [{"kind": kind, "rounds": 1, "tune": False}, "random"], "rounds": 1, "slate": 2}
     results = run({"world": {"users": 20, "items": 10}, "feedback": options | {"replications": 2}})
     assert results.feedback_fits.groupby("model").debiased.all().to_dict() == {kind: True, "random": False}
-    assert "Debiasing" not in results.answer
+    assert "debiasing" not in main_tables(results._run)[0].caption
 
 
 def test_the_share_of_repeated_clicks_follows_from_the_relevance_of_what_was_shown():
-    shares = FeedbackResult(race([3, 3, 3], [1, 2, 3])._run).repeated_shares
+    shares = race([3, 3, 3], [1, 2, 3]).feedback_totals.set_index("model").eval("1 - first_clicks / clicks").to_dict()
     # The log that a loop starts from has shown every item once.
     first = {"mine": 0.1 * (1 - 0.1**3) / 2.7, "theirs": (0.4 * 0.6 + 0.6 * 0.4 + 0.9 * 0.1) / 1.9}
     assert shares == pytest.approx({label: 1 - share for label, share in first.items()}, abs=0.04)
@@ -193,4 +200,6 @@ def test_a_second_swept_key_is_held_at_its_last_value_for_the_best_share():
     # One round leaves no time to use what exploring found.
     best = results.feedback_exploration.groupby("feedback.rounds").best.first()
     assert best.to_dict() == {1: 0, 6: 0.1, 8: 0.1}
-    assert [each.share for each in FeedbackResult(results._run).best_shares] == [0]
+    assert [each.name for each in results.findings if "random slates" in each.name] == [
+        "Click rate with 0% random slates"
+    ]

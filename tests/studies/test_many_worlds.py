@@ -1,9 +1,8 @@
 """Pooling over worlds, and findings that name a winner."""
 
 import numpy as np
-import pandas as pd
 import pytest
-from helpers import run, sentences
+from helpers import by_subject, run, verdicts
 from scipy import stats
 from statsmodels.stats.multitest import multipletests
 
@@ -47,11 +46,10 @@ def test_intervals_differences_and_wins_are_over_worlds():
 
 def test_a_lower_loss_wins_a_world():
     models = [Constant(label="near", logit=-1), Constant(label="far", logit=3)]
-    said = sentences(
-        {"worlds": 3, "world": WORLD, "benchmark": {"models": models, "metrics": "log_loss", "replications": 1}}
-    )
-    assert said["Best in each world"] == "near in 3 of 3 worlds."
-    assert "3 random worlds" in said["Scope of the model findings"]
+    benchmark = {"models": models, "metrics": "log_loss", "replications": 1}
+    results = run({"worlds": 3, "world": WORLD, "benchmark": benchmark})
+    assert list(results.benchmark.query("slice == 'all'").win_share) == [1, 0]
+    assert "ahead in 3 of 3 worlds" in by_subject(results)["near against far"].note
 
 
 @pytest.mark.slow
@@ -86,14 +84,5 @@ def test_overtaking_is_named_where_it_happens():
     """The best logit is about −1.1: `grows` is 3, 2, 1 and 0 away from it, and `steady` always 1.4."""
     models = [Constant(label="grows", logit=2.9, slope=-0.05), Constant(label="steady", logit=0.3)]
     benchmark = {"models": models, "metrics": "log_loss", "replications": 3}
-    said = sentences({"world": {"items": 30}, "sweep": {"world.users": [80, 20, 60, 40]}, "benchmark": benchmark})
-    assert said["grows overtakes steady"] == "clearly behind at users = 40, and clearly ahead at 60."
-    assert "steady overtakes grows" not in said
-
-
-def test_a_sweep_over_seeds_counts_every_seed():
-    scenario = {"world": WORLD, "sweep": {"seed": [0, 1, 2]}, "benchmark": BENCHMARK}
-    rows = run(scenario).benchmark.query("slice == 'all'")
-    best = pd.Series(rows.loc[rows.groupby("seed")["mean"].idxmax()].model).value_counts()
-    assert best.to_dict() == {"ips_popularity": 3}
-    assert "IPS popularity in every setting. To pool seeds" in sentences(scenario)["Highest score in each setting"]
+    results = run({"world": {"items": 30}, "sweep": {"world.users": [20, 60, 40, 80]}, "benchmark": benchmark})
+    assert verdicts(results, "grows against steady") == {"better": "where users = 60 or 80", "worse": "elsewhere"}

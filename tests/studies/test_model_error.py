@@ -4,7 +4,7 @@ from itertools import product
 
 import numpy as np
 import pytest
-from helpers import run, sentences
+from helpers import run
 from scipy import stats
 from scipy.special import expit, logit, rel_entr
 
@@ -95,7 +95,6 @@ def test_who_gets_which_split_and_naive_mf_has_the_larger_bias():
     }
     naive, ips = (rows[rows.model == label].iloc[0] for label in ("naive_mf", "relmf"))
     assert (naive.bias > 1.5 * ips.bias, ips.variance > 1.5 * naive.variance) == (True, True)
-    assert f"Naive MF {naive.bias:.2g} + " in sentences(scenario)["Squared error against γ, as bias + variance"]
     assert results.predicted_relevance.query("model == 'naive_mf' and slice == 'tail'").predicted.max() < 0.2
 
 

@@ -1,13 +1,12 @@
 """What the first screen says about models, on worlds and logs whose answer is known."""
 
-import re
 from dataclasses import replace
 from itertools import product
 
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import assert_no_missing_figure, rating_matrices, run, sentences
+from helpers import assert_no_missing_figure, by_subject, rating_matrices, run, verdicts
 from scipy import stats
 
 from benchmarks.simulated_logs import log_of
@@ -17,7 +16,7 @@ from testbed.data.cells import Stored
 from testbed.models import Model, NaiveMF
 from testbed.models.fitted import Learned
 from testbed.models.folds import Fold
-from testbed.studies.benchmark.report.tables import difference_table, score_tables
+from testbed.studies.benchmark.report.tables import score_tables
 from testbed.studies.benchmark.result import BenchmarkResult
 from testbed.worlds import Synthetic
 
@@ -36,11 +35,10 @@ class Constant(Model):
 
 @pytest.mark.parametrize(("metric", "title", "sign"), [("ndcg@10", "nDCG@10", "+"), ("log_loss", "Log loss", "−")])
 def test_true_propensities_win_and_the_finding_says_what_was_given(metric, title, sign):
-    said = sentences({"world": STEEP, "benchmark": {"models": PAIR, "metrics": metric, "replications": 3}})
-    assert said["Rel-MF against Naive MF"].startswith(f"better in {title}, {sign}")
-    assert "Rel-MF was given the true θ" in said["Rel-MF against Naive MF"]
-    assert said[f"{title}, all items"].startswith("Rel-MF, given the true θ, is best")
-    assert re.search("fresh gain.*in one world", said["Scope of the model findings"])
+    results = run({"world": STEEP, "benchmark": {"models": PAIR, "metrics": metric, "replications": 3}})
+    found = by_subject(results)["Rel-MF against Naive MF"]
+    assert (found.verdict, found.figure[0], found.given) == ("better", sign, "true θ")
+    assert results.answer.startswith(f"By {title}, Rel-MF (given the true chance of exposure) is better than Naive MF")
 
 
 def test_a_loss_with_wrong_propensities_says_how_wrong_they_were():
@@ -48,23 +46,32 @@ def test_a_loss_with_wrong_propensities_says_how_wrong_they_were():
     estimated = {"propensity": {"kind": "popularity", "eta": 2}}
     models = [PAIR[0], PAIR[1] | estimated, {"kind": "ips_popularity"} | estimated, "random"]
     scenario = {"world": world, "benchmark": {"models": models, "metrics": "ndcg@10", "replications": 3}}
-    said, built, errors = sentences(scenario), Synthetic(**world).build(), []
+    scenario["report"] = {"focus": ["relmf", "ips_popularity"]}
+    said, built, errors = by_subject(run(scenario)), Synthetic(**world).build(), []
     for replication in range(3):
         counts = np.maximum(built.observe(Seed(0, ("benchmark", replication))).clicks.sum(axis=0), 1)
         errors.append(np.sqrt(np.mean(np.log((counts / counts.max()) ** 2 / 0.3) ** 2)))
     for subject in "Rel-MF against Naive MF", "IPS popularity against Naive MF":
-        assert said[subject].startswith("worse in nDCG@10, −")
-        assert f"off by a factor of {np.exp(np.mean(errors)):.2g} " in said[subject]
+        assert (said[subject].verdict, said[subject].given) == ("worse", "estimated θ")
+        assert f"off by a factor of {np.exp(np.mean(errors)):.2g}." in said[subject].note
     assert "Random against Naive MF" not in said
 
 
 def test_a_sweep_says_where_each_outcome_holds():
     sweep = {"world.exposure": [{"power": 0.8}, {"power": 0.9}, {"kind": "uniform", "level": 1}]}
     benchmark = {"models": PAIR, "metrics": "ndcg@10", "replications": 3}
-    said = sentences({"world": STEEP, "sweep": sweep, "benchmark": benchmark})["Rel-MF against Naive MF"]
-    assert said.startswith(
-        "better where exposure = power 0.8 or power 0.9, and no clear difference where exposure = uniform, level 1"
-    )
+    results = run({"world": STEEP, "sweep": sweep, "benchmark": benchmark})
+    subject = "Rel-MF against Naive MF"
+    assert verdicts(results, subject) == {
+        "unclear": "where exposure = uniform, level 1",
+        "better": "where exposure = power 0.8 or power 0.9",
+    }
+    # A row of several settings shows one that was measured, and never a range that looks like an interval.
+    gaps = results.differences.query("model == 'relmf' and slice == 'all' and verdict == 'better'")
+    least = gaps.loc[gaps.difference.idxmin()]
+    (found,) = (each for each in results.findings if (each.subject, each.verdict) == (subject, "better"))
+    assert found.figure == f"{least.difference:+.3f} (smallest of 2)"
+    assert found.interval == f"{least.ci_low:+.3f} to {least.ci_high:+.3f}"
 
 
 def test_a_log_is_judged_by_ips_though_the_naive_score_has_the_other_order():
@@ -91,7 +98,7 @@ def test_the_realised_gain_is_relevance_given_no_click():
     clicks = Synthetic(**world, **breaches).build().observe(Seed(0, ("benchmark", 0))).clicks.toarray()
     expected = (unclicked[1] / sum(unclicked)).mean(axis=1, where=clicks == 0).mean()
     assert (results.benchmark["mean"][0], results.benchmark.gain[0]) == (pytest.approx(expected), "realised")
-    assert "realised gain" in sentences({"world": world, "benchmark": benchmark})["Scope of the model findings"]
+    assert "given no click" in next(score_tables(BenchmarkResult(results._run), "all")).caption
     with pytest.raises(InputError, match="the protocol sets the gain, to `realised`"):
         run({"data": {"train": rating_matrices()[0]}, "benchmark": {"gain": "fresh"}})
 
@@ -110,8 +117,9 @@ def test_the_oracle_ratio_is_the_models_loss_over_the_oracles_and_the_oracle_nev
     results = run(scenario)
     assert results.benchmark.oracle_ratio[0] == pytest.approx(np.log(2) / stats.entropy([0.2, 0.8]), rel=0.01)
     gap = np.logaddexp(0, 2) - 0.4 - np.log(2)
-    assert f"is best (0.693), ahead of worse by {gap:.3f} ± 0.000." in sentences(scenario)["Log loss, all items"]
-    assert difference_table(BenchmarkResult(results._run)).rows[0][1].startswith(f"+{gap:.3f}")
+    assert [(each.subject, each.verdict, each.figure) for each in results.findings] == [
+        ("half against worse", "better", f"−{gap:.3f}")
+    ]
 
 
 def test_a_difference_on_real_data_is_paired_by_user():
@@ -139,24 +147,24 @@ def test_the_refit_learns_from_the_held_out_cells_too():
     assert leads[0] > 1 > 0.3 > abs(leads[1])
 
 
-def test_the_tables_and_findings_quote_each_slices_own_figures_and_marks():
+def test_the_tables_quote_each_slices_own_figures_and_say_who_knew_more():
     untuned = {"kind": "relmf", "tune": False, "l2": 50, "rounds": 1, "label": "untuned"}
     models = ["popularity", "ips_popularity", untuned, {"kind": "oracle"} | QUICK]
     scenario = {
         "world": STEEP | {"users": 150},
         "benchmark": {"models": models, "metrics": "ndcg@10", "replications": 3},
     }
-    results, said = run(scenario), sentences(scenario)
+    results = run(scenario)
     for part in "all", "rare":
         rows = results.benchmark[results.benchmark["slice"] == part]
         (table,) = score_tables(BenchmarkResult(results._run), part)
-        assert [cells[0] for cells in table.rows] == ["Popularity", "IPS popularity *", "untuned *", "Oracle **"]
+        assert [cells[0] for cells in table.rows] == [
+            "Popularity",
+            "IPS popularity (true θ)",
+            "untuned (true θ)",
+            "Oracle (true γ)",
+        ]
         assert table.rows[1][1] == "{:.3f} ± {:.3f}".format(rows["mean"].iloc[1], (rows.ci_high - rows["mean"]).iloc[1])
-        assert table.caption.endswith(
-            "Items are scored by their true relevance. * Given the true θ. ** Given the true γ."
-        )
-        assert f"({rows['mean'].iloc[:3].max():.3f})" in said[f"nDCG@10, {part} items"]
-    assert "Popularity" not in said
 
 
 @pytest.mark.slow
@@ -167,9 +175,9 @@ def test_a_model_that_personalises_nothing_is_said_to(spread, twins):
     world = {"users": 400, "items": 60, "relevance": relevance, "exposure": {"power": 0.8 - spread / 5}}
     benchmark = {"models": [*twins, "naive_mf", "relmf"], "metrics": "ndcg@10", "replications": 2}
     results = run({"world": world, "benchmark": benchmark})
-    idle = {each.value["model"]: each.value["twin"] for each in results.findings if "personalising" in each.subject}
+    idle = {each.value["model"]: each.value["twin"] for each in results.findings if each.verdict == "no gain"}
     assert idle == ({} if spread else dict(zip(["naive_mf", "relmf"], twins or [None, None], strict=True)))
-    assert ("neither is even 2% better than one ranking for all users" in results.answer) == (not spread)
+    assert ("less than 2% better than" in results.answer) == (not spread)
 
 
 def test_scores_that_mask_their_clicks_are_still_found_to_personalise_nothing():
@@ -201,11 +209,12 @@ class Broken(Model):
 
 @pytest.mark.parametrize("role", ["focus", "baseline"])
 @pytest.mark.parametrize("others", [[], ["popularity", "random"]])
-def test_a_named_model_that_failed_opens_the_answer(role, others):
+def test_a_named_model_that_failed_is_in_the_answer(role, others):
     benchmark = {"models": [Broken(label="mine"), *others], "replications": 2}
     with pytest.warns(UserWarning, match="Broken"):
         results = run({"world": {"users": 20, "items": 10}, "benchmark": benchmark, "report": {role: "mine"}})
-    assert results.answer.startswith("mine failed in every fit, so it is not compared.")
+    assert "mine is not judged" in results.answer
+    assert (by_subject(results)["mine"].verdict, "2 of its 2 fits failed" in results.answer) == ("failed", True)
 
 
 def test_the_check_for_missing_figures_sees_a_nan():

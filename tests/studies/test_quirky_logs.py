@@ -54,8 +54,8 @@ def test_the_advice_estimates_the_true_dcg(policy):
     users = store.log.groupby("user").random.any().to_numpy()
     truth = (-np.sort(-store.gamma * store.pools)[users, :10] @ discounts(10)).mean()
     assert results.advice.dcg[1] == pytest.approx(truth, rel=0.1)
-    assert "better ranks best" in results.answer
-    assert ("for the users who get random rows" in results.answer) == ("bucket" in policy)
+    assert "Use better." in results.answer
+    assert ("For the users who get random rows" in results.answer) == ("bucket" in policy)
     assert "Warning" not in [finding.subject for finding in results.findings]
 
 
@@ -72,11 +72,11 @@ def test_the_share_to_explore_is_the_least_that_would_do():
     models = [Known(sign=-1, policy=policy, label="worse"), Known(policy=policy, label="better")]
     scenario = {"data": {"train": shop(**policy).log}, "advice": {"models": models, "floors": 1e-9}}
     results = run(scenario, overrides={"advice.exploration": [0.01, 0.5, 0.9, 1]})
-    said = {finding.subject: finding for finding in results.findings}["How much to explore"]
+    (said,) = (each for each in results.findings if each.subject.startswith("Randomising"))
     enough = results.exploration.query("margin < 0.05 * 1.96 / 2.8").share
     assert 0.01 < said.value["share"] == enough.min() < 1
-    assert said.text.startswith(f"randomise {enough.min():.0%}")
-    assert "no share tried" in str(run(scenario, overrides={"advice.exploration": 0.01}).findings)
+    assert (said.subject, said.verdict) == (f"Randomising {enough.min():.0%} of requests", "enough")
+    assert "too little" in [each.verdict for each in run(scenario, overrides={"advice.exploration": 0.01}).findings]
 
 
 def slates(rates, random_slots, users=60, requests=40):

@@ -1,7 +1,7 @@
 // Strings from JSON are never parsed as markup, so users' text stays text. Only our own formulas are evaluated.
 #let report = json("content.json")
-#let bars = (unbiased: rgb("#0072b2"), biased: rgb("#d55e00"), inconclusive: rgb("#b8a000"), problem: rgb("#882255"))
-#let fills = (unbiased: rgb("#dcecf7"), biased: rgb("#fbe3d2"), inconclusive: rgb("#f7f2cf"))
+#let bars = (bad: rgb("#882255"), unsure: rgb("#b8a000"))
+#let fills = (good: rgb("#dcecf7"), bad: rgb("#fbe3d2"), unsure: rgb("#f7f2cf"))
 
 #set document(title: report.title, date: none)
 #set page(paper: "a4", margin: (x: 19mm, y: 20mm), numbering: "1")
@@ -18,7 +18,10 @@
 #v(-1em)
 #text(size: 9.5pt, fill: luma(80))[#report.subtitle]
 
-#let caption(entry) = [*#entry.number* #entry.caption]
+#let small(body) = text(size: 9pt, fill: luma(60), body)
+// The SVG and the PNG lie beside the PDF.
+#let files(entry) = entry.links.pairs().filter(((kind, _)) => kind not in ("SVG", "PNG")).map(pair => pair.last())
+#let caption(entry) = [*#entry.number* #entry.caption #text(size: 7.5pt, fill: luma(110), files(entry).join(" · "))]
 
 #let draw-table(entry) = {
   let longest = calc.max(..entry.cells.map(row => row.at(0).at(0).len()))
@@ -26,6 +29,8 @@
   let wordy = entry.text_columns == entry.header.len()
   let columns = range(entry.header.len()).map(x => if x == int(wordy) { 1fr } else if wordy { 22% } else { auto })
   if not wordy and longest > 24 { columns.at(0) = 24% }
+  // Findings: a verdict with its condition takes the room that the figures leave.
+  if not wordy and entry.tones != () and entry.text_columns > 1 { columns.at(0) = 24%; columns.at(1) = 1fr }
   figure(caption: caption(entry), text(size: 9pt, table(
     columns: columns,
     inset: (x: 5pt, y: 3.5pt),
@@ -35,13 +40,14 @@
     table.header(..entry.header.map(strong)),
     ..entry.cells.join().map(((words, bold)) => if bold { strong(words) } else { words }),
   )))
+  for note in entry.notes { block(above: 0.6em, small(note)) }
 }
 
 #for entry in report.blocks {
   if entry.type == "heading" { heading(entry.text) }
   else if entry.type == "text" { par(entry.text) }
   else if entry.type == "aside" { par(text(size: 9.5pt, fill: luma(80), entry.text)) }
-  else if entry.type == "answer" { par(text(size: 13pt, entry.text)) }
+  else if entry.type == "answer" { par(text(size: 12pt, entry.text)) }
   else if entry.type == "code" {
     // Line by line, because Typst gives up on a paragraph with some hundred long words.
     let lines = entry.text.split("\n").map(line => block(spacing: 0.6em, raw(line + " ", block: true)))
@@ -49,14 +55,13 @@
   }
   else if entry.type == "formula" { eval("$ " + entry.source + " $") }
   else if entry.type == "picture" {
-    figure(image(entry.name + ".svg", alt: entry.alt, width: entry.scale * 100%), caption: caption(entry))
+    let picture(width) = image(entry.number + "svg", alt: entry.alt, width: width)
+    if entry.inches > 5 { figure(picture(entry.inches / 7.6 * 100%), caption: caption(entry)) }
+    else { block(breakable: false, grid(columns: (auto, 1fr), gutter: 1em, align: horizon, picture(entry.inches * 1in), small(caption(entry)))) }
   }
   else if entry.type == "table" and not entry.folded { draw-table(entry) }
-  else if entry.type == "findings" {
-    for finding in entry.findings {
-      let bar = 2.5pt + bars.at(finding.tone, default: luma(200))
-      block(stroke: (left: bar), inset: (left: 7pt, y: 2pt), spacing: 4pt)[#strong(finding.subject + ":") #finding.text]
-    }
+  else if entry.type == "alert" {
+    block(stroke: (left: 2.5pt + bars.at(entry.tone)), inset: (left: 7pt, y: 2pt))[#strong(entry.subject + ":") #entry.text]
   }
 }
 

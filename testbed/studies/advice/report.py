@@ -1,16 +1,16 @@
 """The advice, with its evidence."""
 
 from collections.abc import Iterator
+from typing import Any
 
-from matplotlib.axes import Axes
-
-from testbed.core.given import Given
-from testbed.display import canvas
-from testbed.display.blocks import Chart, Element, Finding, Heading, Panels, Table, Text
-from testbed.display.marks import marked, marks_key
-from testbed.display.numbers import fixed, listing, number, percent, with_margin
+from testbed.display.blocks import Chart, Element, Heading, Table, Text
+from testbed.display.comparisons import compared, pair_of
+from testbed.display.findings import Finding, Question
+from testbed.display.intervals import Mark, interval_chart
+from testbed.display.numbers import number, percent, percent_span, sentence, with_margin
 from testbed.display.parts import parts_table
 from testbed.display.presenter import Presenter
+from testbed.display.words import given_text, with_given
 from testbed.models import Model
 from testbed.protocols.assumptions import Assumption, Obstacle
 from testbed.protocols.causes import cause
@@ -18,78 +18,101 @@ from testbed.studies.advice.cross_validation import FOLDS
 from testbed.studies.advice.result import MARGIN_NEEDED, AdviceResult, Answer, Decision
 from testbed.studies.advice.tables import NEGLIGIBLE, WORTH_SEEING
 
-TONES = {Decision.BEATEN: "unbiased", Decision.BEST: "unbiased", Decision.LEVEL: ""}
+RULE = (
+    f"To show a difference of {WORTH_SEEING:.0%} between two models four times in five, a log of this size needs a "
+    f"margin of ±{percent(MARGIN_NEEDED)}."
+)
 
 
 class AdvicePresenter(Presenter[AdviceResult]):
-    main_figures = ("advice",)
     leaves_scenario = True
 
-    def answer(self) -> Iterator[str]:
-        yield f"As for how to train on this log{self.run.where('advice')}, {self._text(self.result.answer())}"
+    def main_figures(self) -> list[str]:
+        return ["advice"]
 
-    def findings(self) -> Iterator[Finding]:
+    def questions(self) -> Iterator[Question]:
         found = self.result.answer()
-        tone = TONES.get(found.outcome, "inconclusive")
-        yield Finding("How to train" + self.run.where("advice"), self._text(found), tone, found, background=True)
+        if self._is_judged:
+            rows = list(self._against_rivals(found))
+        else:
+            note = sentence(cause(self.result.withheld or Obstacle.FEW_MATCHES))
+            rows = [Finding("how to train", "withheld", note=note, value=found)]
+        yield Question(
+            "advice_verdicts",
+            "How should a model be trained on this log?",
+            rows,
+            "Difference in DCG@10",
+            caption=f"It is estimated from {self._rows}, {self._among}." if self._is_judged else "",
+            source="advice_differences",
+            is_main=True,
+            opening=f"{self._for_whom}{self.run.where('advice')},",
+            conclusion=self._what_to_do(found),
+        )
+        text = "How much of the traffic should be random?"
+        yield Question(
+            "exploration_verdict", text, list(self._exploration()), "Clicks lost", source="exploration", is_main=True
+        )
+
+    def _against_rivals(self, found: Answer) -> Iterator[Finding]:
+        title = self.run.title
+        given = {row.model: given_text([row.given]) for row in self.result.scores.itertuples()}
+        first = found.leader if found.outcome == Decision.BEATEN else found.baseline
+        for rival in (label for label in given if label != first):
+            note = f"{title(rival)} was given the {given[rival]}." if given[rival] else ""
+            shared = Finding(title(first), given=given[first], rival=title(rival), note=note)
+            yield from compared(self.run, pair_of(self.result.gaps, first, rival), shared, place=lambda _: "")
+
+    def _what_to_do(self, found: Answer) -> str:
+        title = self.run.title
+        if found.outcome == Decision.NO_JUDGE:
+            return ""
+        if found.outcome == Decision.TOO_FEW_ROWS:
+            rows = (
+                f"{number(found.rows)} {'random rows' if self.result.by_random_rows else 'rows'} are too few to tell."
+            )
+            needed = (
+                f" About {number(float(f'{found.rows_needed:.2g}'))} would show a difference of {WORTH_SEEING:.0%}."
+            )
+            return rows + needed * bool(found.rows_needed > found.rows)
+        if found.outcome == Decision.LEVEL:
+            return f"Keep {title(found.baseline)}: a gain of {WORTH_SEEING:.0%} over it should have shown."
+        return f"{'Use' if found.outcome == Decision.BEATEN else 'Keep'} {title(found.leader)}."
+
+    def _exploration(self) -> Iterator[Finding]:
         if (row := self.result.exploration) is None:
             return
-        price = f"costs {percent(row.clicks_lost)} of the clicks ({_span(row.ci_low, row.ci_high)})"
         if self.result.withheld:
-            text = f"randomising {percent(row.share)} of requests as this log does {price}."
+            verdict, note = "", "That is the price of randomising as this log does."
         elif row.is_enough:
-            text = (
-                f"randomise {percent(row.share)} of requests. That is the least share tried at which a log of this "
-                f"size shows a difference of {WORTH_SEEING:.0%} between two models four times in five, which takes a "
-                f"margin of ±{percent(MARGIN_NEEDED)}. It {price}."
-            )
+            verdict, note = "enough", f"{RULE} This is the least share tried that has one: ±{percent(row.margin)}."
         else:
-            text = (
-                f"no share tried would let a log of this size show a difference of {WORTH_SEEING:.0%}. Randomising "
-                f"{percent(row.share)} of requests {price}, and would need a log "
-                f"{number((row.margin / MARGIN_NEEDED) ** 2, 2)} times as long."
+            longer = number((row.margin / MARGIN_NEEDED) ** 2, 2)
+            verdict, note = (
+                "too little",
+                f"{RULE} No share tried has one: this would need a log {longer} times as long.",
             )
         if self.result.by_random_rows:
             log = self.run.at_focus("impressions").iloc[0]
-            text += f" Now {percent(log.random_rows / log.impressions)} of the log's rows are random."
-        yield Finding("How much to explore", text, value=dict(row))
-
-    def headline(self) -> Iterator[Table]:
-        if not self._is_judged:
-            return
-        rows = self.result.scores
-        gaps = self.result.gaps
-        baseline = rows.model.iloc[0]
-        against = {
-            gap.model: "{} ({} to {})".format(
-                *(fixed(end, True, 1) for end in (gap.difference, gap.ci_low, gap.ci_high))
-            )
-            for gap in gaps[gaps.baseline == baseline].itertuples()
-        }
-        body = [
-            [
-                marked(self.run.title(row.model), [Given(row.given)]),
-                with_margin(row.dcg, row.ci_high - row.dcg),
-                against.get(row.model, "–"),
-            ]
-            for row in rows.itertuples()
-        ]
-        caption = f"DCG@10 {self._among}, with 95% intervals. It is estimated from {self._rows}."
-        caption += marks_key([Given(row.given) for row in rows.itertuples()])
-        yield Table("advice", caption, ["Training", "DCG@10", f"Against {self.run.title(baseline)}"], body)
+            note += f" Now {percent(log.random_rows / log.impressions)} of the log's rows are random."
+        figures = percent(row.clicks_lost), percent_span(row.ci_low, row.ci_high, signed=False)
+        yield Finding(f"Randomising {percent(row.share)} of requests", verdict, *figures, note=note, value=dict(row))
 
     def section(self) -> Iterator[Element]:
         if not self._is_judged:
             return
-        yield Heading("What should be trained on this log?")
+        yield Heading("The ways to train")
         yield self._chart()
-        yield from self.headline()
+        body = [
+            [self._name(row), with_margin(row.dcg, row.ci_high - row.dcg)] for row in self.result.scores.itertuples()
+        ]
+        caption = f"DCG@10 {self._among}, ± a 95% interval. It is estimated from {self._rows}."
+        yield Table("advice", caption, ["Training", "DCG@10"], body, source="advice")
         if len(rows := self.run.at_focus("exploration")):
-            yield Heading("How much random traffic?")
+            yield Heading("Random traffic")
             body = [
                 [
                     percent(row.share),
-                    f"{percent(row.clicks_lost)} ({_span(row.ci_low, row.ci_high)})",
+                    f"{percent(row.clicks_lost)} ({percent_span(row.ci_low, row.ci_high, signed=False)})",
                     number(row.random_rows),
                     f"±{percent(row.margin)}",
                 ]
@@ -98,9 +121,9 @@ class AdvicePresenter(Presenter[AdviceResult]):
             caption = (
                 "Each share of random traffic, in a log of this size: the share of the policy's clicks that it costs, "
                 "and the 95% margin that it gives a comparison of two of these models, as a share of their DCG. "
-                f"To show a difference of {WORTH_SEEING:.0%} four times in five takes ±{percent(MARGIN_NEEDED)}."
             )
-            yield Table("exploration", caption, ["Random traffic", "Clicks lost", "Random rows", "Margin"], body)
+            header = ["Random traffic", "Clicks lost", "Random rows", "Margin"]
+            yield Table("exploration", caption + RULE, header, body, source="exploration")
 
     def methods(self) -> Iterator[Element]:
         if not self._is_judged:
@@ -114,8 +137,9 @@ class AdvicePresenter(Presenter[AdviceResult]):
             "Each model is judged at the settings that tuning on the whole log chose, which advice.csv lists. Every "
             "request is taken to draw relevance anew."
         )
-        yield parts_table(self.run, "advice", "models", Model, "advice_models")
+        yield parts_table(self.run, "advice", "models", Model, "advice_model_definitions")
 
+    @property
     def _among(self) -> str:
         if self.result.ranks_unshown:
             return "among the items that each user was not shown"
@@ -130,61 +154,18 @@ class AdvicePresenter(Presenter[AdviceResult]):
     def _is_judged(self) -> bool:
         return self.result.answer().outcome != Decision.NO_JUDGE
 
-    def _text(self, found: Answer) -> str:
-        if found.outcome == Decision.NO_JUDGE:
-            return f"the log cannot tell: {cause(self.result.withheld or Obstacle.FEW_MATCHES)}"
-        if self.result.fails(Assumption.EVERY_USER):
-            return (
-                f"for the users who get random rows, {self._verdict(found)} The others' training data differ, so the "
-                "log cannot tell for them."
-            )
-        if self.result.fails(Assumption.LIKE_REQUESTS):
-            return f"for requests like those with random rows, {self._verdict(found)}"
-        return self._verdict(found)
+    @property
+    def _for_whom(self) -> str:
+        if self._is_judged and self.result.fails(Assumption.EVERY_USER):
+            return "For the users who get random rows, and no others"
+        if self._is_judged and self.result.fails(Assumption.LIKE_REQUESTS):
+            return "For requests like those with random rows"
+        return "On this log"
 
-    def _verdict(self, found: Answer) -> str:
-        title = self.run.title
-        rows = "random rows" if self.result.by_random_rows else "rows"
-        if found.outcome == Decision.LEVEL:
-            return f"nothing clearly beats {title(found.baseline)}, though a gain of {WORTH_SEEING:.0%} should show."
-        if found.outcome == Decision.TOO_FEW_ROWS:
-            needed = (
-                f" About {number(float(f'{found.rows_needed:.2g}'))} would show a difference of {WORTH_SEEING:.0%}."
-            )
-            return f"{number(found.rows)} {rows} are too few to tell.{needed if found.rows_needed > found.rows else ''}"
-        rival = (
-            found.baseline
-            if found.outcome == Decision.BEATEN
-            else min(found.leads, key=lambda label: found.leads[label].share)
-        )
-        lead = found.leads[rival]
-        less = f"{percent(lead.share)} less DCG@10 ({_span(lead.low, lead.high)})"
-        if found.level_with:
-            level = listing(map(title, found.level_with))
-            return f"{title(found.leader)} beats {title(rival)}, which has {less}. It is not clearly ahead of {level}."
-        return f"{title(found.leader)} ranks best; {title(rival)} has {less}."
+    def _name(self, row: Any) -> str:
+        return with_given(self.run.title(row.model), [row.given])
 
     def _chart(self) -> Chart:
-        rows = self.result.scores
-        names = [marked(self.run.title(row.model), [Given(row.given)]) for row in rows.itertuples()]
-
-        def plot(grid: list[Axes]) -> None:
-            (axes,) = grid
-            for place, row in enumerate(rows.itertuples()):
-                is_listed = row.model in self.run.methods
-                style = canvas.look(self.run, row.model) if is_listed else {"color": canvas.INK, "marker": "o"}
-                axes.plot([row.ci_low, row.ci_high], [place] * 2, color=style["color"], lw=2)
-                axes.plot(row.dcg, place, **style)
-            canvas.name_rows(axes, names)
-            axes.set(xlabel="DCG@10")
-
-        caption = (
-            f"How well each way to train ranks{self.run.where('advice')}, with 95% intervals. "
-            f"It is estimated from {self._rows}.{marks_key([Given(row.given) for row in rows.itertuples()])}"
-        )
-        panels = Panels(1, 1, canvas.rows_height(names, 0.25))
-        return Chart("advice", caption, "Each model's estimated DCG.", panels, plot)
-
-
-def _span(low: float, high: float) -> str:
-    return f"{percent(low)} to {percent(high)}"
+        marks = [Mark(self._name(row), row.dcg, row.ci_low, row.ci_high) for row in self.result.scores.itertuples()]
+        caption = f"How well each way to train ranks{self.run.where('advice')}, with 95% intervals."
+        return interval_chart("advice", caption, "DCG@10 (higher is better)", marks, "advice")

@@ -36,29 +36,17 @@ class Decision(Enum):
 
 
 @dataclass(frozen=True)
-class Lead:
-    """The leader's DCG minus a rival's, as shares of the leader's. `is_clear` allows for all pairs of candidates."""
-
-    share: float
-    low: float
-    high: float
-    is_clear: bool
-
-
-@dataclass(frozen=True)
 class Answer:
-    """`leader` has the highest estimate, among those that clearly beat the baseline if any does."""
+    """`leader` has the highest estimate, among those that clearly beat the baseline if any does. It clearly
+    beats those in `beaten`.
+    """
 
     baseline: str
     leader: str
     outcome: Decision
-    leads: dict[str, Lead]
+    beaten: list[str]
     rows: float
     rows_needed: float
-
-    @property
-    def level_with(self) -> list[str]:
-        return [label for label, lead in self.leads.items() if not lead.is_clear]
 
 
 class AdviceResult(Result):
@@ -108,7 +96,7 @@ def answer(scores: pd.DataFrame, gaps: pd.DataFrame, trusted: bool) -> Answer:
     better = against.model[against.verdict == Verdict.BETTER]
     undecided = against[~against.verdict.isin([Verdict.BETTER, Verdict.WORSE])]
     if not trusted or dcg.isna().all():
-        return Answer(baseline, baseline, Decision.NO_JUDGE, {}, against.rows.max(), float("nan"))
+        return Answer(baseline, baseline, Decision.NO_JUDGE, [], against.rows.max(), float("nan"))
     if len(better):
         outcome = Decision.BEATEN
     elif undecided.empty:
@@ -117,11 +105,6 @@ def answer(scores: pd.DataFrame, gaps: pd.DataFrame, trusted: bool) -> Answer:
         enough = ((undecided.rows_needed <= undecided.rows) & (undecided.verdict == Verdict.UNCLEAR)).all()
         outcome = Decision.LEVEL if enough else Decision.TOO_FEW_ROWS
     leader = dcg[better].idxmax() if len(better) else dcg.idxmax()
-    leads = {}
-    for row in gaps[(gaps.model == leader) | (gaps.baseline == leader)].itertuples():
-        sign, rival = (1, row.baseline) if row.model == leader else (-1, row.model)
-        scale = sign / dcg[leader] if dcg[leader] > 0 else float("nan")
-        low, high = sorted([scale * row.ci_low, scale * row.ci_high])
-        is_ahead = row.verdict == (Verdict.BETTER if row.model == leader else Verdict.WORSE)
-        leads[rival] = Lead(scale * row.difference, low, high, is_ahead)
-    return Answer(baseline, leader, outcome, leads, against.rows.max(), undecided.rows_needed.max())
+    beaten = list(gaps.baseline[(gaps.model == leader) & (gaps.verdict == Verdict.BETTER)])
+    beaten += list(gaps.model[(gaps.baseline == leader) & (gaps.verdict == Verdict.WORSE)])
+    return Answer(baseline, leader, outcome, beaten, against.rows.max(), undecided.rows_needed.max())

@@ -1,87 +1,9 @@
-"""What a benchmark can conclude, as values."""
+"""What a benchmark can conclude beyond a difference between two models, as values."""
 
 from dataclasses import dataclass
 from enum import StrEnum
 
-from testbed.core.differences import Verdict
-from testbed.core.given import Given
 from testbed.metrics.weighted import Reported
-
-
-@dataclass(frozen=True)
-class Gap:
-    """A model's score minus a baseline's at one sweep point, with its 95% interval.
-
-    `withheld` says why there is no `verdict`, if there is none. `win_share` is over worlds.
-    """
-
-    point: int
-    difference: float
-    low: float
-    high: float
-    verdict: Verdict
-    withheld: str
-    heavy_weights: bool
-    win_share: float
-
-
-@dataclass(frozen=True)
-class Leader:
-    """The model with the best mean, of those that did not see γ. `rivals` holds its leads, the least first."""
-
-    metric: Reported
-    slice: str
-    model: str
-    score: float
-    given: Given
-    rivals: dict[str, Gap]
-
-    @property
-    def level_with(self) -> list[str]:
-        return [label for label, gap in self.rivals.items() if gap.verdict == Verdict.UNCLEAR]
-
-    @property
-    def withheld(self) -> str:
-        """Why it cannot be called the best, if some comparison has no verdict."""
-        return next((gap.withheld for gap in self.rivals.values() if gap.withheld), "")
-
-
-@dataclass(frozen=True)
-class Comparison:
-    """A model against the baseline, at each sweep point.
-
-    `propensity_errors` are the root mean square of log(θ̂/θ) at the points where the model had a θ̂ and lost.
-    """
-
-    model: str
-    baseline: str
-    metric: Reported
-    gaps: list[Gap]
-    given: list[Given]
-    baseline_given: list[Given]
-    propensities: list[str]
-    propensity_errors: list[float]
-
-
-@dataclass(frozen=True)
-class Overtaking:
-    """`model` is clearly behind `rival` where `key` is `behind_at`, and clearly ahead where it is `ahead_at`."""
-
-    key: str
-    model: str
-    rival: str
-    behind_at: float
-    ahead_at: float
-
-
-@dataclass(frozen=True)
-class Reversal:
-    """A model against a rival, as they were tuned and at their best settings by γ."""
-
-    model: str
-    rival: str
-    tuned: Gap
-    at_best: Gap
 
 
 class Limit(StrEnum):
@@ -96,25 +18,22 @@ class Limit(StrEnum):
 
 @dataclass(frozen=True)
 class Headroom:
-    """How far the best model that saw what a ceiling saw is below it, and so what holds that model back."""
+    """The best `model` that saw what a ceiling saw, and what holds it back."""
 
-    leader: Leader
-    ceiling: float
-    gap: Gap
+    ceiling: str
+    model: str
     limit: Limit
-    impressions: bool
 
 
 @dataclass(frozen=True)
 class ShiftShare:
-    """`model` clearly beats `plain`, and `shifted` gets this `share` of that gain. `rest` is model − shifted."""
+    """`model` clearly beats `plain`, and `shifted` gets this `share` of that gain."""
 
     model: str
     plain: str
     shifted: str
     metric: Reported
     share: float
-    rest: Gap
 
 
 @dataclass(frozen=True)
@@ -129,21 +48,3 @@ class IdleFactors:
     score: float
     twin: str | None
     twin_score: float
-
-
-@dataclass(frozen=True)
-class FailedModel:
-    """A model that the report was asked to compare, and that has no score where a fit failed or diverged."""
-
-    model: str
-    failed: int
-    fits: int
-
-
-@dataclass(frozen=True)
-class ErrorSplit:
-    """A model's squared error against γ, and its two parts."""
-
-    model: str
-    bias: float
-    variance: float

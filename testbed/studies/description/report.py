@@ -44,13 +44,12 @@ class DescriptionPresenter(Presenter[Result]):
         if "world" in run.tables:
             yield Heading("The world")
             if run.swept:
-                yield Text(f"Figures and tables of one setting show {run.setting(run.focus('world'))}.", "setting")
+                yield Text(f"This is the world at {run.setting(run.focus('world'))}.", "setting")
             yield Text(" ".join(self._sentences()), "world")
             caption = f"Exposure, relevance and the long tail of clicks{run.where('world')}."
             alt = "Histograms of θ and γ, and expected clicks by item rank."
-            yield Chart(
-                "world", caption, alt, Panels(3, 3, 1.9), partial(_plot_world, run.at_focus("world_histograms"), tail)
-            )
+            plot_world = partial(_plot_world, run.at_focus("world_histograms"), tail)
+            yield Chart("world", caption, alt, Panels(3, 3, 1.7), plot_world, "world")
 
     def _sentences(self) -> Iterator[str]:
         world = self.run.at_focus("world").iloc[0]
@@ -82,12 +81,12 @@ def _plot_world(histograms: pd.DataFrame, clicks: pd.DataFrame, grid: list[Axes]
         axes.set(title=title, xlabel=title[-1])
         canvas.as_percent(axes.yaxis, 4)
     canvas.plain_log(exposure, "x")
-    exposure.set_ylabel("Share of cells")
+    exposure.set(xlabel="θ (logarithmic)", ylabel="Share of cells")
     _plot_tail(tail, clicks, "Expected clicks")
 
 
 def _plot_tail(axes: Axes, tail: pd.DataFrame, quantity: str) -> None:
     axes.plot(tail["rank"], tail.clicks, color=SHADE, marker="o" if len(tail) < 30 else "")
-    axes.set(title="The long tail", xlabel="Item, by rank", ylabel=quantity)
+    axes.set(title="The long tail", xlabel="Item, by rank", ylabel=f"{quantity}\n(logarithmic)")
     axes.locator_params("x", integer=True, nbins=4)
     canvas.plain_log(axes, "y")

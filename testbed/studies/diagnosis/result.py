@@ -40,15 +40,6 @@ class Obstacle(Enum):
 
 
 @dataclass(frozen=True)
-class Shares:
-    """Some hypotheses, by exposure's share of the skew, and whether they run unbroken to an end."""
-
-    values: tuple[float, ...]
-    and_above: bool
-    and_below: bool
-
-
-@dataclass(frozen=True)
 class Conclusion:
     point: int
     """The first point of the sweep that it covers."""
@@ -56,13 +47,10 @@ class Conclusion:
     model: str
     """The floor to use, if any is."""
     standing: tuple[float, ...]
-    helps: Shares
+    helps: tuple[float, ...]
     """Where `model` helps."""
-    hurts: Shares
+    hurts: tuple[float, ...]
     """Where every floor hurts."""
-    estimated_range: tuple[float, float]
-    """Of the gain, over all floors and hypotheses."""
-    true_theta_range: tuple[float, float] | None
     single_draw: bool
 
 
@@ -145,7 +133,7 @@ def summarise_gains(gains: pd.DataFrame) -> pd.DataFrame:
 
 def conclude(rows: pd.DataFrame, point: int = 0) -> Conclusion:
     """Draw the conclusion from one setting's rows of the `diagnosis` table."""
-    practical, ideal = rows[rows.practical], rows[~rows.practical]
+    practical = rows[rows.practical]
     floors = practical.assign(helps=practical.verdict == Verdict.BETTER).groupby("model", sort=False)
     merits = floors.agg(helps=("helps", "sum"), worst=("ci_low", "min"), gain=("difference", "mean"))
     merits["advisable"] = (merits.helps > 0) & (merits.worst > -NEGLIGIBLE)
@@ -162,20 +150,10 @@ def conclude(rows: pd.DataFrame, point: int = 0) -> Conclusion:
         advice=advice,
         model=best.name,
         standing=tuple(verdicts.index),
-        helps=_shares(verdicts[best.name] == Verdict.BETTER),
-        hurts=_shares((verdicts == Verdict.WORSE).all(axis=1)),
-        estimated_range=_span(practical),
-        true_theta_range=_span(ideal) if len(ideal) else None,
+        helps=tuple(verdicts.index[verdicts[best.name] == Verdict.BETTER]),
+        hurts=tuple(verdicts.index[(verdicts == Verdict.WORSE).all(axis=1)]),
         single_draw=bool((rows.draws == 1).all()),
     )
-
-
-def _shares(holds: pd.Series) -> Shares:
-    return Shares(tuple(holds.index[holds]), holds.is_monotonic_increasing, holds.is_monotonic_decreasing)
-
-
-def _span(rows: pd.DataFrame) -> tuple[float, float]:
-    return float(rows.range_low.min()), float(rows.range_high.max())
 
 
 def _settings(sweep: SweptValues) -> list[pd.DataFrame]:

@@ -1,12 +1,17 @@
-"""Sentences about a log's positions, propensities and coverage."""
+"""A log's assumptions, positions, propensities and coverage."""
 
+import math
+from collections import Counter
 from collections.abc import Iterator
+from typing import Any
 
 from matplotlib.axes import Axes
 
+from testbed.data.checks import CLEARLY
 from testbed.display import canvas
-from testbed.display.blocks import Chart, Element, Finding, Heading, Panels, Table, Text
-from testbed.display.numbers import number, percent
+from testbed.display.blocks import Chart, Element, Heading, Panels, Table, Text
+from testbed.display.findings import Finding, Question
+from testbed.display.numbers import count, number, percent, percent_span, sentence, span
 from testbed.display.presenter import Presenter
 from testbed.protocols.assumptions import Assumption
 from testbed.protocols.causes import ASSUMPTIONS
@@ -21,88 +26,91 @@ FAULTS = {
     Fit.MISPLACED: "do not fit the random rows, although they add up to {} of the catalogue. They may belong to other "
     "rows, or to another policy.",
 }
-
-TONES = {"holds": "unbiased", "fails": "biased", "unchecked": "inconclusive"}
+WHAT_TO_LOG = (
+    "This log has what was shown, but only its own policy chose that, so it cannot tell whether debiasing helps. Give "
+    "a few percent of requests a random slate, and mark those in a `random` column."
+)
 
 
 class ImpressionsPresenter(Presenter[ImpressionsResult]):
-    def findings(self) -> Iterator[Finding]:
-        log = self.result.log
-        check = self.result.check
+    def questions(self) -> Iterator[Question]:
+        rows = [*self._propensities(), *map(self._assumption, self.run.at_focus("assumptions").to_dict("records"))]
+        caption = (
+            f"A check fails if its figure is past its limit by {CLEARLY} standard errors, and is unchecked if the rows "
+            "could not show even a gross breach. Methods says what each figure measures."
+        )
+        text = f"Do the log's rows bear out what the answers assume{self.run.where('impressions')}?"
+        doubts = [each for each in rows if each.verdict in ("fails", "withheld")]
+        others = [each for each in rows if each not in doubts]
+        tally = [
+            Finding(f"{times} of {count(len(rows), 'check')}", status)
+            for status, times in Counter(each.verdict for each in others).items()
+        ]
+        yield Question("log_verdicts", "Can this log be trusted?", doubts + tally, source="assumptions", is_main=True)
+        yield Question("assumptions", text, others, caption=caption, source="assumptions")
+        yield Question("log_facts", "What else does the log show?", list(self._facts()), source="impressions")
+
+    def _assumption(self, row: dict[str, Any]) -> Finding:
+        """A figure means nothing without its limit, which some stored runs lack."""
+        wording = ASSUMPTIONS[row["assumption"]]
+        least, most = row.get("least", math.nan), row.get("most", math.nan)
+        limits = [f"{sign} {number(each)}" for sign, each in (("≥", least), ("≤", most)) if math.isfinite(each)]
+        has_figure = limits and math.isfinite(row["value"])
+        note = ""
+        if row["status"] == "fails":
+            pool = f", of about {number(self.result.log.pool_size, 2)} items"
+            note = sentence(wording.failure + pool * (row["assumption"] == Assumption.WHOLE_CATALOGUE))
+        elif row["value"] < least or row["value"] > most:
+            note = "The figure is past its limit, but that can be chance."
+        return Finding(
+            _claim(row["assumption"]),
+            row["status"],
+            f"{number(row['value'])} (limit {' and '.join(limits)})" if has_figure else "",
+            span(row["ci_low"], row["ci_high"], number) if has_figure and row["ci_low"] < row["ci_high"] else "",
+            note=note,
+            value=row,
+        )
+
+    def _propensities(self) -> Iterator[Finding]:
+        log, check = self.result.log, self.result.check
         if check and check.fit in FAULTS:
-            fault = FAULTS[check.fit].format(percent(check.inverse))
-            yield Finding("Propensities", f"the logged ones {fault}", "biased", check)
+            note = f"The logged ones {FAULTS[check.fit].format(percent(check.inverse))}"
+            yield Finding("Propensities", "fails", note=note, value=check)
+        elif check and check.fit == Fit.CONSISTENT:
+            yield Finding("Propensities", "holds", value=check)
+        elif log.propensities == "estimated":
+            note = "None are logged, so they are estimated from the policy's and the random rows."
+            yield Finding("Propensities", "unchecked", note=note)
+        elif log.propensities and check is None:
+            yield Finding("Propensities", "unchecked", note="The log has only its clicks.")
+        elif not log.propensities and log.clicks < log.impressions:
+            yield Finding("What to log", "withheld", note=WHAT_TO_LOG)
+
+    def _facts(self) -> Iterator[Finding]:
+        log, check = self.result.log, self.result.check
         if len(positions := self.run.at_focus("position_bias").dropna()) > 1:
             top, last = positions.iloc[0], positions.iloc[-1]
-            share = percent(last.examination)
-            span = f"{percent(last.ci_low)} to {percent(last.ci_high)}"
-            text = (
-                f"position {last.position:.0f} is looked at {share} as often as position {top.position:.0f} ({span})."
-            )
-            yield Finding("Position bias", text, value=dict(last))
-        if not log.propensities and log.clicks < log.impressions:
-            text = (
-                "this log has what was shown, but only its own policy chose that, so it cannot tell whether debiasing "
-                "helps. Give a few percent of requests a random slate, and mark those in a `random` column."
-            )
-            yield Finding("What to log", text, "inconclusive")
-        if log.propensities == "estimated":
-            yield Finding(
-                "Propensities", "none are logged, so they are estimated from the policy's and the random rows."
-            )
-        elif log.propensities and check is None:
-            yield Finding("Propensities", "they cannot be checked, since the log has only its clicks.", "inconclusive")
-        elif check and check.fit == Fit.CONSISTENT:
-            yield Finding("Propensities", "the rows do not contradict the logged ones.", value=check)
-        yield from self._assumptions()
+            note = f"Position {last.position:.0f} is looked at this share as often as position {top.position:.0f}."
+            figures = percent(last.examination), percent_span(last.ci_low, last.ci_high, signed=False)
+            yield Finding("Position bias", "", *figures, note=note, value=dict(last))
         if log.random_rows:
-            text = f"random slates leave out {percent(log.share_never_random)} of the log's items."
-            yield Finding("Coverage of the catalogue", f"{text} Items that the log never lists cannot be counted.")
+            note = "Random slates never show this share of the items that the log lists."
+            yield Finding("Items left out", "", percent(log.share_never_random), note=note)
         elif check and check.fit in (Fit.CONSISTENT, Fit.TOO_LARGE_OR_UNSUPPORTED):
-            lacking, low, high = (
-                percent(min(max(1 - covered, 0), 1)) for covered in (check.inverse, check.high, check.low)
-            )
-            text = (
-                f"a user is never shown {lacking} of the log's items ({low} to {high}), if the propensities are right."
-            )
-            yield Finding("Coverage of the catalogue", text, "" if check.fit == Fit.CONSISTENT else "inconclusive")
+            lacking, low, high = (min(max(1 - covered, 0), 1) for covered in (check.inverse, check.high, check.low))
+            note = "A user is never shown this share of the log's items, if the propensities are right."
+            yield Finding("Items left out", "", percent(lacking), percent_span(low, high, signed=False), note=note)
 
-    def _assumptions(self) -> Iterator[Finding]:
-        for row in self.result.with_status("fails").itertuples():
-            text = ASSUMPTIONS[row.assumption].failure
-            if row.assumption == Assumption.WHOLE_CATALOGUE:
-                text += f", of about {number(self.result.log.pool_size, 2)} items"
-            yield Finding("In this log", f"{text}.", "inconclusive", row.assumption)
-        for status, subject in ("holds", "The rows agree that"), ("unchecked", "The rows cannot show whether"):
-            if len(rows := self.result.with_status(status)):
-                claims = "; ".join(ASSUMPTIONS[name].claim for name in rows.assumption)
-                yield Finding(
-                    subject, f"{claims}.", value=list(rows.assumption), background=rows.status.iloc[0] == "holds"
-                )
+    def methods(self) -> Iterator[Element]:
+        if len(rows := self.run.at_focus("assumptions")):
+            body = [[_claim(name), ASSUMPTIONS[name].figure] for name in rows.assumption]
+            caption = (
+                "The checks of the log. Each figure is 1 if the assumption holds, but users' tastes raise the two that "
+                "count clicks after clicks."
+            )
+            yield Table("assumption_definitions", caption, ["Assumption", "What is measured"], body, 2)
 
     def section(self) -> Iterator[Element]:
-        yield from self._checks()
-        yield from self._position_bias()
-
-    def _checks(self) -> Iterator[Element]:
-        if (rows := self.run.at_focus("assumptions")).empty:
-            return
-        body = []
-        for row in rows.itertuples():
-            wording = ASSUMPTIONS[row.assumption]
-            figure = number(row.value)
-            if row.ci_low < row.ci_high:
-                figure += f" ({number(row.ci_low)} to {number(row.ci_high)})"
-            body.append([wording.claim.capitalize(), row.status, wording.figure, figure])
-        caption = (
-            f"What estimates on this log rest on{self.run.where('assumptions')}. Each figure is 1 if the assumption "
-            "holds, but users' tastes raise the two that count clicks after clicks. Intervals are 95%."
-        )
-        yield Heading("What the answers rest on")
-        tones = [TONES[status] for status in rows.status]
-        yield Table("assumptions", caption, ["Assumption", "Status", "What is measured", "Figure"], body, 3, tones)
-
-    def _position_bias(self) -> Iterator[Element]:
         if (rows := self.run.at_focus("position_bias")).empty:
             return
 
@@ -119,4 +127,9 @@ class ImpressionsPresenter(Presenter[ImpressionsResult]):
             f"The click rate of {number(rows.random_rows.sum())} random rows over the top one's"
             f"{self.run.where('position_bias')}, with 95% intervals."
         )
-        yield Chart("position_bias", caption, "How often each position is looked at.", Panels(1, 1, 1.8), plot)
+        alt = "How often each position is looked at."
+        yield Chart("position_bias", caption, alt, Panels(1, 1, 1.8), plot, "position_bias")
+
+
+def _claim(assumption: Assumption) -> str:
+    return sentence(ASSUMPTIONS[assumption].claim).removesuffix(".")

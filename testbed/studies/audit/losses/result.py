@@ -1,55 +1,15 @@
 """What the audit of losses found, as values."""
 
-from collections import Counter
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
+from testbed.core.differences import Verdict
 from testbed.core.finished import with_world
-from testbed.core.given import Given
-from testbed.studies.audit.verdicts.result import BiasResult
+from testbed.studies.audit.verdicts.result import TOLERANCE, BiasResult
 
 CASE = ["point", "prediction", "loss"]
-
-
-@dataclass(frozen=True)
-class LowestRmse:
-    """`wins` counts the cases that each set of level estimators won, most first.
-
-    `by_point` has the estimators that have or share the lowest RMSE in every case of a sweep point. In `withheld`
-    cases nobody wins, because the RMSE of those in `too_rare` is unknown.
-    """
-
-    wins: dict[tuple[str, ...], int]
-    too_rare: tuple[str, ...]
-    given_relevance: tuple[str, ...]
-    by_point: dict[int, list[str]]
-    withheld: int
-
-    @property
-    def cases(self) -> int:
-        return sum(self.wins.values()) + self.withheld
-
-    @property
-    def most_often(self) -> tuple[list[str], int]:
-        """The estimators that have or share the lowest RMSE in the most cases, and in how many."""
-        tally = Counter[str]()
-        for labels, times in self.wins.items():
-            tally.update(dict.fromkeys(labels, times))
-        most = max(tally.values())
-        return [label for label, times in tally.items() if times == most], most
-
-
-@dataclass(frozen=True)
-class ErrorRatio:
-    """An estimator's RMSE over the baseline's, in each case."""
-
-    estimator: str
-    baseline: str
-    ratios: tuple[float, ...]
-    exact: bool
 
 
 class AuditResult(BiasResult):
@@ -61,51 +21,44 @@ class AuditResult(BiasResult):
         """`lowest_rmse` of the rows that are shown, with the swept keys."""
         return lowest_rmse(self.rows).merge(self.rows[["point", *self.run.swept]].drop_duplicates())
 
-    @property
-    def error_ratios(self) -> list[ErrorRatio]:
-        """Compare each estimator in focus with the baseline named, else with IPS, else with the first other one."""
-        table = self.rmses
-        unknown = set(self.rows.estimator[self.rows.test == "none"])
-        others = [label for label in self.rows.estimator.unique() if label not in self.in_focus]
-        found = []
-        for baseline in (self.run.named("baseline", others) + sorted(others, key=lambda label: label != "ips"))[:1]:
-            rival = table[(table.estimator == baseline) & (table.rmse > 0)]
-            for label in self.in_focus:
-                pairs = table[table.estimator == label].merge(rival, on=with_world(table, *CASE))
-                ratios = tuple(pairs.rmse_x / pairs.rmse_y)
-                exact = bool((pairs.exact_x & pairs.exact_y).all())
-                found += (
-                    [ErrorRatio(label, baseline, ratios, exact)] if ratios and not {label, baseline} & unknown else []
-                )
-        return found
-
     @cached_property
-    def lowest(self) -> LowestRmse | None:
-        """An estimator without a rival in some case wins nothing there."""
-        rows = self.rows
-        keys = with_world(rows, *CASE)
-        contested = rows[rows.groupby(keys).estimator.transform("size") > 1]
-        if contested.empty:
-            return None
-        cases = contested[keys].drop_duplicates()
-        level = self.rmses[self.rmses.level_with_lowest].merge(cases)
-        wins = level.groupby(keys, sort=False).estimator.agg(tuple).value_counts().to_dict()
-        told = rows.estimator.isin(level.estimator) & (rows.given & Given.GAMMA.value > 0)
-        by_point = {}
-        for point, here in cases.groupby("point"):
-            times = level.estimator[level.point == point].value_counts(sort=False)
-            by_point[int(point)] = list(times.index[times == len(here)])
-        too_rare = tuple(contested.estimator[contested.test == "none"].unique())
-        withheld = len(cases) - sum(wins.values())
-        return LowestRmse(wins, too_rare, tuple(rows.estimator[told].unique()), by_point, withheld)
+    def winners(self) -> pd.DataFrame:
+        """For each case with rival estimators, the row of the most accurate, and the others that are `tied` with it.
 
-    def lowest_throughout(self, rows: pd.DataFrame) -> set[str]:
-        """Return the estimators that have or share the lowest RMSE in every case of these rows, if any compete."""
-        if (table := self.rmses).estimator.nunique() < 2:
-            return set()
-        cases = rows[with_world(rows, *CASE)].drop_duplicates()
-        wins = table.merge(cases).groupby("estimator").level_with_lowest.sum()
-        return set(wins.index[wins == len(cases)])
+        Of several that are level, the one that is so most often stands for them. A case with an unknown RMSE has a row
+        without an estimator.
+        """
+        keys = with_world(self.rows, *CASE)
+        contested = self.rows[self.rows.groupby(keys).estimator.transform("size") > 1]
+        level = contested.merge(self.rmses[self.rmses.level_with_lowest][[*keys, "estimator"]])
+        level = level.iloc[np.argsort(-level.estimator.map(level.estimator.value_counts()).to_numpy(), kind="stable")]
+        others = {case: tuple(rows.estimator[1:]) for case, rows in level.groupby(keys)}
+        best = level.drop_duplicates(keys)
+        best = best.assign(tied=[others[case] for case in best[keys].itertuples(index=False)])
+        return contested[keys].drop_duplicates().merge(best, how="left")
+
+    @property
+    def baseline(self) -> str | None:
+        """The one named, else IPS, else the first that is not in focus."""
+        others = [label for label in self.rows.estimator.unique() if label not in self.in_focus]
+        return next(iter(self.run.named("baseline", others) + sorted(others, key=lambda label: label != "ips")), None)
+
+    def error_ratios(self, estimator: str, baseline: str) -> pd.DataFrame:
+        """For each case: the `ratio` of the two RMSEs, whether it is `exact`, and the verdict.
+
+        A simulated RMSE gets the same two standard errors as in `lowest_rmse`.
+        """
+        ours, theirs = (self.rows[self.rows.estimator == label] for label in (estimator, baseline))
+        pairs = ours.merge(theirs[theirs.error != 0], on=with_world(self.rows, *CASE))
+        errors = [pairs[f"rmse_se_{side}"].where(pairs[f"exact_rmse_{side}"].isna(), 0) for side in "xy"]
+        noise = 2 * np.hypot(*errors) / pairs.scale_x + TOLERANCE
+        gap = pairs.error_x - pairs.error_y
+        outcomes = {Verdict.BETTER: gap < -noise, Verdict.WORSE: gap > noise, Verdict.UNCLEAR: gap.notna()}
+        return pairs.assign(
+            ratio=pairs.error_x / pairs.error_y,
+            exact=pairs.exact_rmse_x.notna() & pairs.exact_rmse_y.notna(),
+            verdict=np.select(list(outcomes.values()), [each.value for each in outcomes], ""),
+        )
 
     @cached_property
     def featured(self) -> pd.DataFrame:

@@ -2,41 +2,44 @@
 
 from collections.abc import Iterator
 
-from testbed.core.finished import Run
-from testbed.display.blocks import Element, Finding, Heading, Table, Text
-from testbed.display.numbers import listing, metric_title, percent
+from testbed.display.blocks import Element, Heading, Text
+from testbed.display.findings import Finding, Question
+from testbed.display.numbers import metric_title, percent
 from testbed.metrics.names import parse_metric
 from testbed.studies.audit.metrics.study import MetricAuditResult
 from testbed.studies.audit.verdicts.report.presenter import BiasPresenter
 
 
 class MetricAuditPresenter(BiasPresenter[MetricAuditResult]):
+    question = "Are the offline metrics unbiased?"
     truth = "true value"
     in_plain_words = "a model's ranking quality"
-    audited = "rankers"
 
-    @property
-    def main_figures(self) -> tuple[str, ...]:  # type: ignore[override]
-        return ("metric_audit_sweep_1",) if self._bias_comes_and_goes else ("metric_audit_bias",)
+    def main_figures(self) -> list[str]:
+        return ["metric_audit_sweep_1"] * self._bias_comes_and_goes + ["metric_audit_bias"]
 
     def case_title(self, first: str, second: str) -> str:
         return f"{first}, {metric_title(parse_metric(second))}"
 
-    def findings(self) -> Iterator[Finding]:
-        yield from super().findings()
-        for found in self.result.choices:
-            shares = listing(
-                f"{self.run.title(label)} in {_how_often(share)}" for label, share in found.picked_by.items()
+    def questions(self) -> Iterator[Question]:
+        yield from super().questions()
+        rows = [
+            Finding(
+                f"Choosing by {self.run.title(row['estimator'])} {metric_title(parse_metric(row['metric']))}",
+                figure=f"{_how_often(row['picks_best'])} ± {percent(row['picks_best_se'])}",
+                note=f"The truly best ranker is {row['best_ranker']}.",
+                value=row,
             )
-            where = self.run.where("ranker_choice")
-            text = f"the truly best ranker{where}, {found.best_ranker}, is picked by {shares} of draws."
-            yield Finding(f"Choosing by {metric_title(found.metric)}", text, value=found)
+            for row in self.run.at_focus("ranker_choice").to_dict("records")
+        ]
+        if rows:
+            caption = f"The share of draws{self.run.where('ranker_choice')}, ± one standard error."
+            text = "How often does each pick the truly best ranker?"
+            yield Question("ranker_choice", text, rows, "Picks it", caption=caption, source="ranker_choice")
 
     def section(self) -> Iterator[Element]:
-        yield Heading("Can offline metrics be trusted?")
+        yield Heading("The offline metrics")
         yield from self.bias_intervals()
-        if self.result.choices:
-            yield _choice_table(self.run)
         first = self.rows.iloc[0]
         yield from self.curves(self.rows.head(1), f"ranker {self.case_title(first.ranker, first.metric)}")
         yield from self.details()
@@ -65,19 +68,3 @@ def _how_often(share: float) -> str:
     if 0.99 < share < 1:
         return "over 99%"
     return f"{share:.0%}"
-
-
-def _choice_table(run: Run) -> Table:
-    body = [
-        [
-            run.title(row.estimator),
-            metric_title(parse_metric(row.metric)),
-            row.best_ranker,
-            f"{row.picks_best:.1%} ± {row.picks_best_se:.1%}",
-        ]
-        for row in run.at_focus("ranker_choice").itertuples()
-    ]
-    caption = (
-        f"How often each estimate puts the truly best ranker first{run.where('ranker_choice')}, ± one standard error."
-    )
-    return Table("ranker_choice", caption, ["Estimator", "Metric", "Truly best", "Picks it"], body, 3)

@@ -1,12 +1,10 @@
 """The `metric_audit` section: its checks, task and result."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Self
 
 from testbed.core.costs import Cost, Size
 from testbed.core.finished import Run, Tables
-from testbed.metrics.names import Metric, parse_metric
 from testbed.protocols.source import Source
 from testbed.studies.audit.metrics.draws import MetricAuditOptions, audit_metrics
 from testbed.studies.audit.simulation.monte_carlo import REPLAY_BYTES
@@ -16,27 +14,9 @@ from testbed.studies.audit.verdicts.summary import verdict_tables
 from testbed.studies.base import Estimate, Mistake, Outputs, Task
 
 
-@dataclass(frozen=True)
-class RankerChoice:
-    metric: Metric
-    best_ranker: str
-    picked_by: dict[str, float]
-
-
 class MetricAuditResult(BiasResult):
     name = "metric_audit"
     case = ["ranker", "metric"]
-
-    @property
-    def choices(self) -> list[RankerChoice]:
-        if (table := self.run.at_focus("ranker_choice")).empty:
-            return []
-        return [
-            RankerChoice(
-                parse_metric(metric), rows.best_ranker.iloc[0], dict(zip(rows.estimator, rows.picks_best, strict=True))
-            )
-            for metric, rows in table.groupby("metric", sort=False)
-        ]
 
 
 class MetricAudit(MetricAuditOptions):

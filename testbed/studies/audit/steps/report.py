@@ -7,80 +7,59 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from testbed.display.blocks import Chart, Element, Finding, Heading, Panels, Table, Text
+from testbed.display.blocks import Chart, Element, Heading, Panels, Text
 from testbed.display.canvas import COLOURS, FAINT, MARKERS, wrap
+from testbed.display.findings import Finding, Question
 from testbed.display.layout import paged
-from testbed.display.numbers import MISSING, count, listing, number, percent, percent_at_most
+from testbed.display.numbers import count, listing, number, percent, percent_at_most
 from testbed.display.presenter import Presenter
-from testbed.display.words import some_of
 from testbed.studies.audit.steps.study import Learnt, StepConclusion, StepResult, by_user_kind
 from testbed.studies.audit.steps.verdict import LINKS
 
-# By the column `estimates`: for a sentence, and for a table.
+# By the column `estimates`.
 MEANINGS = {
-    "sigmoid": ("The sigmoid of a score estimates γ.", "γ, through a sigmoid"),
-    "identity": ("A score estimates γ.", "γ"),
-    "exp": ("The exponential of a score estimates γ.", "log γ"),
-    "order": ("The scores only keep the order of γ, and are no estimate of it.", "γ's order"),
-    "": ("The scores keep the order of γ; the noise hides whether they also estimate it.", "γ's order at least"),
+    "sigmoid": "The sigmoid of a score estimates γ.",
+    "identity": "A score estimates γ.",
+    "exp": "The exponential of a score estimates γ.",
+    "order": "The scores only keep the order of γ, and are no estimate of it.",
+    "": "The scores keep the order of γ; the noise hides whether they also estimate it.",
 }
-CAUSES = {
-    "exposure": "exposure",
-    "order": "a wrong order",
-    "diverges": "no limit",
-    "untrained": "only some items",
-    "mixing": "others' data",
-}
-TONES = {"debiased": "unbiased"}
 SECOND_KIND = {"linestyle": "--", "markerfacecolor": "white"}
 
 
 class StepPresenter(Presenter[StepResult]):
-    main_figures = ("steps",)
-
     @property
     def has_focus(self) -> bool:
         """Whoever lists their own code came for its verdict."""
         return True
 
-    def answer(self) -> Iterator[str]:
-        claims = {
-            "debiased": "would give equally liked items equal scores, however often they are shown",
-            "biased": "would learn biased scores",
-            "inconclusive": "gets no firm verdict",
-        }
-        clauses = []
-        for verdict, claim in claims.items():
-            if names := [found.step for found in self.result.conclusions if found.verdict == verdict]:
-                clauses.append(f"{some_of(names)} {claim if len(names) == 1 else claim.replace('gets', 'get')}")
-        yield f"Trained on unlimited data, {'; '.join(clauses)}."
+    def main_figures(self) -> list[str]:
+        return ["steps"]
 
-    def findings(self) -> Iterator[Finding]:
-        for found in self.result.conclusions:
-            yield Finding(f"The step {found.step}", in_words(found), TONES.get(found.verdict, found.verdict), found)
-
-    def section(self) -> Iterator[Element]:
-        yield Heading("What do the training steps learn?")
-        conclusions = {found.step: found for found in self.result.conclusions}
-        yield from paged(self.run.at_focus("step_scores"), "step", lambda rows: learnt_scores(rows, conclusions))
+    def questions(self) -> Iterator[Question]:
         rows = [
-            [
+            Finding(
                 found.step,
                 found.verdict,
-                MEANINGS[found.estimates][1] if found.verdict == "debiased" else CAUSES.get(found.cause, MISSING),
-                percent(found.largest_gap),
-                percent_at_most(found.gap_at_most),
-                percent(found.margin),
-            ]
-            for found in conclusions.values()
+                percent(found.largest_gap) if math.isfinite(found.largest_gap) else "",
+                f"at most {percent_at_most(found.gap_at_most)}" if math.isfinite(found.gap_at_most) else "",
+                note=explanation(found),
+                value=found,
+            )
+            for found in self.result.conclusions
         ]
         caption = (
             "A gap is the difference in score between equally relevant items that differ in exposure or in their "
             f"user, as a share of the range of all scores{self.run.where('step_audit')}."
         )
-        header = ["Step", "Verdict", "Learns", "Largest gap", "At most", "Margin"]
-        tones = [TONES.get(found.verdict, found.verdict) for found in conclusions.values()]
-        yield Table("step_audit", caption, header, rows, 3, tones)
+        text = "Do the training steps remove exposure bias?"
+        opening = "Trained on unlimited data,"
+        yield Question("step_audit", text, rows, "Largest gap", "Bound", caption, "step_audit", True, opening)
+
+    def section(self) -> Iterator[Element]:
+        yield Heading("The training steps")
+        conclusions = {found.step: found for found in self.result.conclusions}
+        yield from paged(self.run.at_focus("step_scores"), "step", lambda rows: learnt_scores(rows, conclusions))
 
     def methods(self) -> Iterator[Element]:
         yield Text(
@@ -91,23 +70,23 @@ class StepPresenter(Presenter[StepResult]):
         )
 
 
-def in_words(found: StepConclusion) -> str:
+def explanation(found: StepConclusion) -> str:
     margin = f"the margin is {percent(found.margin)}"
     if found.verdict == "debiased":
         return (
-            f"debiased for θ from {found.exposures[0]:g} to {found.exposures[-1]:g}. Equally relevant items get the "
+            f"For θ from {found.exposures[0]:g} to {found.exposures[-1]:g}, equally relevant items get the "
             f"same score to within {percent_at_most(found.gap_at_most)} of the range of the scores ({margin}), and "
-            f"more relevant ones a higher score. {MEANINGS[found.estimates][0]}"
+            f"more relevant ones a higher score. {MEANINGS[found.estimates]}"
         )
     if found.verdict == "biased":
-        return f"biased. {_fault(found)}"
+        return _fault(found)
     if found.gap_at_most <= found.margin:
         doubt = "it is unclear whether scores settle and rise with γ"
     elif found.gap_at_most < 1:
         doubt = f"equally relevant items may differ by {percent_at_most(found.gap_at_most)} of the range of the scores"
     else:
         doubt = "the scores have not settled"
-    return f"inconclusive. After {found.steps:,} steps {doubt} ({margin}). Draw larger batches, or raise `steps`."
+    return f"After {found.steps:,} steps {doubt} ({margin}). Draw larger batches, or raise `steps`."
 
 
 def _fault(found: StepConclusion) -> str:
@@ -181,7 +160,7 @@ def learnt_scores(scores: pd.DataFrame, conclusions: dict[str, StepConclusion]) 
     if any(conclusions[step].cause == "mixing" for step in by_step):
         legend["second kind of user"] = {"color": FAINT, "marker": "o"} | SECOND_KIND
     alt = "Learnt score against relevance, with a line for each exposure."
-    return Chart("steps", caption, alt, Panels(len(by_step), 3, 2.4), plot, legend)
+    return Chart("steps", caption, alt, Panels(len(by_step), 3, 2.2), plot, "step_scores", legend)
 
 
 def _draw_line(axes: Any, rows: pd.DataFrame, nudge: float, look: dict[str, Any]) -> None:

@@ -9,10 +9,7 @@ import numpy as np
 import pandas as pd
 
 from testbed.core.finished import label_of
-from testbed.core.given import Given
-from testbed.metrics.names import Metric, parse_metric
 from testbed.studies.audit.verdicts.evidence import CANCELLATION, ROUNDING
-from testbed.studies.audit.verdicts.options import MAX_REPLICATIONS
 from testbed.studies.base import Result
 
 # Smaller errors in a weight, and smaller shares of a true value, are rounding.
@@ -32,77 +29,45 @@ Claim = Literal[
     "unbiased_here",  # For the audited predictions or rankers only.
     "unbiased",
 ]
+VERDICT_OF_CLAIM = dict.fromkeys(("overstates", "understates", "misses"), "biased") | {
+    "wrong_weights": "biased for other predictions",
+    "unbiased_here": "unbiased here",
+}
 
 
 @dataclass(frozen=True)
 class Shares:
-    """One figure over some cases, as shares of the true value. A case without a figure is in neither tuple."""
+    """The bias in some cases, as shares of the true value. A case without a figure is in neither tuple."""
 
     settings: int
     exact: tuple[float, ...]
     simulated: tuple[float, ...]
 
     @classmethod
-    def of(cls, rows: pd.DataFrame, figure: Literal["bias", "deviation", "error"]) -> "Shares":
-        exact = rows["exact_bias" if figure == "bias" else "exact_variance"].notna()
-        return cls(len(rows), tuple(rows[figure][exact].dropna()), tuple(rows[figure][~exact].dropna()))
-
-    @property
-    def known(self) -> tuple[float, ...]:
-        return self.exact + self.simulated
-
-
-@dataclass(frozen=True)
-class OtherTarget:
-    """An estimator is judged against these values, which are not those of the metric that it is named after."""
-
-    kind: Literal["pooled", "normalised"]
-    values: tuple[float, ...]
-    metric_values: tuple[float, ...]
+    def of(cls, rows: pd.DataFrame) -> "Shares":
+        is_exact = rows.exact_bias.notna()
+        return cls(len(rows), tuple(rows.bias[is_exact].dropna()), tuple(rows.bias[~is_exact].dropna()))
 
 
 @dataclass(frozen=True)
 class BiasConclusion:
-    """One estimator over all cases: its bias by verdict, and its bias, deviation and RMSE as `figures`.
-
-    `by_point` has its claim at each sweep point.
-    """
+    """One estimator over some cases, with its bias in those of each verdict. `bound` is on the unbiased ones."""
 
     estimator: str
-    metric: Metric | None
+    metric: str | None
     claim: Claim
     biased: Shares
     inconclusive: Shares
     unbiased: Shares
-    figures: tuple[Shares, Shares, Shares]
     bound: float
-    weight_error: float
-    replications_needed: float
-    rankers: tuple[str, ...]
-    given: tuple[Given, ...]
-    target: OtherTarget | None
-    reads_impressions: bool
-    imputed_on_same_draw: bool
-    by_point: dict[int, str]
 
-    @property
-    def settings(self) -> int:
-        return self.biased.settings + self.inconclusive.settings + self.unbiased.settings
-
-    @property
-    def depends_on_setting(self) -> bool:
-        return len(set(self.by_point.values())) > 1
-
-    @property
-    def is_exact_but_unconfirmed(self) -> bool:
-        """The closed form gives no bias in any setting, but the draws are too few to show it."""
-        exact = self.figures[0].exact
-        none = len(exact) == self.settings and max(map(abs, exact)) < TOLERANCE and not self.weight_error
-        return none and self.claim == "inconclusive"
-
-    @property
-    def replications_can_decide(self) -> bool:
-        return self.replications_needed <= MAX_REPLICATIONS
+    @classmethod
+    def of(cls, rows: pd.DataFrame) -> "BiasConclusion":
+        by_verdict = [rows[rows.verdict == each] for each in ("biased", "inconclusive", "unbiased")]
+        biased, undecided, unbiased = map(Shares.of, by_verdict)
+        first = rows.iloc[0]
+        bound = by_verdict[-1].bound.max()
+        return cls(first.estimator, first.get("metric"), _claim(rows), biased, undecided, unbiased, bound)
 
 
 def withhold(rows: pd.DataFrame) -> pd.DataFrame:
@@ -156,11 +121,6 @@ class BiasResult(Result):
         return with_shares(withhold(self.run.tables[self.name]))
 
     @cached_property
-    def conclusions(self) -> list[BiasConclusion]:
-        keys = ["estimator", "metric"] if "metric" in self.case else ["estimator"]
-        return [self._conclude(rows) for _, rows in self.rows.groupby(keys, sort=False)]
-
-    @cached_property
     def in_focus(self) -> list[str]:
         return self.run.named("focus", list(self.rows.estimator.unique()))
 
@@ -193,45 +153,21 @@ class BiasResult(Result):
                 found.append(f"Expected {label} to be {expected}, but it failed and has no verdict.")
         return found
 
-    def _conclude(self, rows: pd.DataFrame) -> BiasConclusion:
-        biased, undecided, unbiased = (rows[rows.verdict == each] for each in ("biased", "inconclusive", "unbiased"))
-        metric = parse_metric(rows.metric.iloc[0]) if "metric" in self.case else None
-        weight_error = rows.max_weight_error.max()
-        return BiasConclusion(
-            estimator=rows.estimator.iloc[0],
-            metric=metric,
-            claim=_claim(rows, biased),
-            biased=Shares.of(biased, "bias"),
-            inconclusive=Shares.of(undecided, "bias"),
-            unbiased=Shares.of(unbiased, "bias"),
-            figures=(Shares.of(rows, "bias"), Shares.of(rows, "deviation"), Shares.of(rows, "error")),
-            bound=unbiased.bound.max(),
-            weight_error=weight_error if weight_error > TOLERANCE else 0.0,
-            replications_needed=undecided.replications_needed.max(),
-            rankers=tuple(rows.ranker.unique()) if metric else (),
-            given=tuple(dict.fromkeys(filter(None, (Given(each).privileges for each in rows.given)))),
-            target=_other_target(rows, metric) if metric else None,
-            reads_impressions=any(Given(each).impressions for each in rows.given),
-            imputed_on_same_draw="imputed_from" in rows and bool((rows.imputed_from == "same_draw").any()),
-            by_point={int(point): _at_one_point(here) for point, here in rows.groupby("point")},
-        )
+
+def verdict_on(rows: pd.DataFrame) -> str:
+    """Judge one estimator over several cases. If it is biased in one, it is biased."""
+    claim = _claim(rows)
+    if claim == "inconclusive" and (rows.max_weight_error < TOLERANCE).all():
+        # Its closed form has no bias, but the draws are too few to show it.
+        return "unconfirmed"
+    return VERDICT_OF_CLAIM.get(claim, claim)
 
 
-def _at_one_point(rows: pd.DataFrame) -> str:
-    """An estimator that is biased for one prediction is biased. `unconfirmed` has no bias by its closed form."""
-    claim = _claim(rows, rows[rows.verdict == "biased"])
-    if claim in ("overstates", "understates", "misses"):
-        return "biased"
-    if claim in ("unbiased", "unbiased_here", "wrong_weights"):
-        return claim
-    return "unconfirmed" if (rows.max_weight_error < TOLERANCE).all() else "unclear"
-
-
-def _claim(rows: pd.DataFrame, biased: pd.DataFrame) -> Claim:
-    if len(biased):
-        if (biased.bias > TOLERANCE).all():
+def _claim(rows: pd.DataFrame) -> Claim:
+    if len(biases := rows.bias[rows.verdict == "biased"]):
+        if (biases > TOLERANCE).all():
             return "overstates"
-        return "understates" if (biased.bias < -TOLERANCE).all() else "misses"
+        return "understates" if (biases < -TOLERANCE).all() else "misses"
     if (rows.verdict == "inconclusive").any():
         return "inconclusive"
     if (rows.max_weight_error > TOLERANCE).any():
@@ -239,13 +175,3 @@ def _claim(rows: pd.DataFrame, biased: pd.DataFrame) -> Claim:
     if rows.hidden.all():
         return "untested"
     return "unbiased" if rows.max_weight_error.notna().all() else "unbiased_here"
-
-
-def _other_target(rows: pd.DataFrame, metric: Metric) -> OtherTarget | None:
-    figures = tuple(rows.ideal), tuple(rows.true_metric.dropna())
-    match rows.estimator.iloc[0], metric.measure:
-        case "ips", "recall":
-            return OtherTarget("pooled", *figures)
-        case "snips", "dcg":
-            return OtherTarget("normalised", *figures)
-    return None

@@ -12,11 +12,11 @@ from testbed.display.blocks import Chart, Element, Heading, Panels, Table, Text
 from testbed.display.canvas import FAINT, INK, look
 from testbed.display.layout import paged
 from testbed.display.numbers import MISSING, number
-from testbed.display.sweeps import Along, Side
-from testbed.studies.benchmark.report.names import model_name, privileges_note
+from testbed.display.sweeps import FEWEST_ON_A_CURVE, Quantity, sweep_charts
+from testbed.studies.benchmark.report.names import model_name
 from testbed.studies.benchmark.result import BenchmarkResult
 
-SLICES = {"all": "All items", "head": "Head: the most clicked fifth", "tail": "Tail: the other items"}
+SLICES = {"head": "Head: the most clicked fifth", "tail": "Tail: the other items"}
 SPLIT = ("bias", "variance")
 INTRODUCTION = (
     "Fitted again on new clicks, a model gives other predictions. Its error against γ is the error of their average, "
@@ -29,12 +29,12 @@ def error_section(result: BenchmarkResult) -> Iterator[Element]:
     rows = result.run.at_focus("model_error")
     if rows.empty:
         return
-    yield from (Heading("What did the models learn?"), Text(INTRODUCTION))
+    yield from (Heading("The models' errors"), Text(INTRODUCTION))
     if rows.bias.notna().any():
-        yield from paged(rows[rows.loss == "squared"], "model", partial(_bars, result))
+        yield from paged(_squared(rows), "model", partial(_bars, result))
     yield from paged(result.run.at_focus("predicted_relevance"), "model", partial(_predicted_against_true, result))
     if rows.bias.notna().any():
-        yield from _along_floors(result, rows[(rows.loss == "squared") & (rows["slice"] == "all")])
+        yield from _along_floors(result, _squared(rows))
         yield from _along_sweep(result)
     for loss, loss_rows in rows[rows["slice"] == "all"].groupby("loss", sort=False):
         body = [
@@ -46,41 +46,40 @@ def error_section(result: BenchmarkResult) -> Iterator[Element]:
             for row in loss_rows.to_dict("records")
         ]
         caption = (
-            f"The {loss} loss against γ, above the least possible{result.run.where('model_error')}, ± one standard "
-            f"error. The split needs two replications, and its errors three.{privileges_note(result)}"
+            f"The {loss} loss against γ, above the least possible{result.run.where('model_error')}. ± is one standard "
+            "error. The split needs two replications, and its errors three."
         )
         if loss_rows.rough.any():
             caption += f" {ROUGH}"
-        yield Table(f"model_error_{loss}", caption, ["Model", "Bias", "Variance", "Error"], body, folded=True)
+        header = ["Model", "Bias", "Variance", "Error"]
+        yield Table(f"model_error_{loss}", caption, header, body, source="model_error", folded=True)
 
 
 def _figure(value: float, error: float) -> str:
     return f"{number(value)} ± {number(error, 1)}".removesuffix(f" ± {MISSING}")
 
 
+def _squared(rows: pd.DataFrame) -> pd.DataFrame:
+    return rows[(rows.loss == "squared") & (rows["slice"] == "all")]
+
+
 def _bars(result: BenchmarkResult, rows: pd.DataFrame) -> Chart:
-    labels = list(rows.model.unique())
-    slices = list(rows.groupby("slice", sort=False))
-    names = [model_name(result, label) for label in labels]
+    names = [model_name(result, label) for label in rows.model]
 
     def plot(grid: list[Axes]) -> None:
-        for axes, (part, slice_rows) in zip(grid, slices, strict=True):
-            for row in slice_rows.itertuples():
-                place = labels.index(row.model)
-                colour = look(result.run, row.model)["color"]
-                axes.barh(place, row.bias, 0.6, color=colour, edgecolor=colour)
-                axes.barh(place, row.variance, 0.6, row.bias, facecolor="white", edgecolor=colour)
-            axes.set(title=SLICES[str(part)], xlabel="Squared error against γ")
-            axes.locator_params("x", nbins=4)
-            canvas.name_rows(axes, names)
+        (axes,) = grid
+        colours = [look(result.run, label)["color"] for label in rows.model]
+        axes.barh(range(len(rows)), rows.bias, 0.6, color=colours, edgecolor=colours)
+        axes.barh(range(len(rows)), rows.variance, 0.6, rows.bias, facecolor="white", edgecolor=colours)
+        axes.set_xlabel("Squared error against γ")
+        axes.locator_params("x", nbins=4)
+        canvas.name_rows(axes, names)
 
     bar = {"marker": "s", "ls": "", "color": INK, "ms": 7}
-    caption = (
-        f"Each model's squared error, as bias and variance{result.run.where('model_error')}.{privileges_note(result)}"
-    )
-    panels = Panels(len(slices), 3, canvas.rows_height(names), 0.4, {"sharey": True, "sharex": True})
+    caption = f"Each model's squared error, as bias and variance{result.run.where('model_error')}."
+    panels = Panels(1, 1, canvas.rows_height(names), 0.2)
     legend = {"Bias": bar, "Variance": bar | {"markerfacecolor": "white"}}
-    return Chart("model_error", caption, "Bars of each model's bias and variance.", panels, plot, legend)
+    return Chart("model_error", caption, "Bars of each model's bias and variance.", panels, plot, "model_error", legend)
 
 
 def _predicted_against_true(result: BenchmarkResult, rows: pd.DataFrame) -> Chart:
@@ -89,16 +88,17 @@ def _predicted_against_true(result: BenchmarkResult, rows: pd.DataFrame) -> Char
 
     def plot(grid: list[Axes]) -> None:
         for axes, (part, slice_rows) in zip(grid, slices, strict=True):
-            axes.plot([0, 1], [0, 1], color=FAINT, ls="--", lw=1)
-            for label, curve in slice_rows.sort_values("gamma").groupby("model"):
-                axes.plot(curve.gamma, curve.predicted, **look(run, str(label)))
+            axes.plot([0, 1], [0, 1], color=FAINT, lw=1)
+            for place, (label, curve) in enumerate(slice_rows.sort_values("gamma").groupby("model")):
+                axes.plot(curve.gamma, curve.predicted, **look(run, str(label)), **canvas.layered(place))
             axes.set(title=SLICES[str(part)], xlabel="True relevance γ")
-        grid[0].set_ylabel("Mean prediction")
+        canvas.name_left_edge(grid, "Mean prediction")
 
-    caption = f"Predicted against true relevance{run.where('model_error')}. A perfect model follows the dashed line."
-    legend = {model_name(result, label): look(run, label) for label in rows.model.unique()}
-    panels = Panels(len(slices), 2, 2.5, options={"sharey": True})
-    return Chart("predicted_relevance", caption, "Each model's mean prediction against γ.", panels, plot, legend)
+    caption = f"Predicted against true relevance{run.where('model_error')}. A perfect model follows the grey diagonal."
+    legend = {model_name(result, label): look(run, label) | {"ls": ""} for label in rows.model.unique()}
+    panels = Panels(len(slices), 2, 2.3, options={"sharey": True})
+    alt = "Each model's mean prediction against γ."
+    return Chart("predicted_relevance", caption, alt, panels, plot, "predicted_relevance", legend)
 
 
 def _along_floors(result: BenchmarkResult, rows: pd.DataFrame) -> Iterator[Chart]:
@@ -112,35 +112,22 @@ def _along_floors(result: BenchmarkResult, rows: pd.DataFrame) -> Iterator[Chart
     def plot(grid: list[Axes]) -> None:
         for part, style in styles.items():
             grid[0].errorbar(range(len(rows)), rows[part], rows[f"{part}_se"].fillna(0), **style)
-        names = [canvas.clip(f"{row.floor:g}: {result.run.title(row.model)}", 20) for row in rows.itertuples()]
-        grid[0].set_xticks(range(len(rows)), names)
+        grid[0].set_xticks(range(len(rows)), [f"{floor:g}" for floor in rows.floor])
         grid[0].set(xlabel="Clipping floor", ylabel="Squared error against γ")
 
     if rows.floor.nunique() == len(rows) > 2:
-        caption = f"Clipping trades variance for bias{result.run.where('model_error')}. A floor of 1 is naive MF."
+        caption = (
+            f"Clipping trades variance for bias{result.run.where('model_error')}. Floor 0 is Rel-MF, and 1 naive MF."
+        )
         legend = {part.title(): style for part, style in styles.items()}
-        yield Chart("model_clipping", caption, "Bias and variance by clipping floor.", Panels(1, 1, 2.2), plot, legend)
+        alt = "Bias and variance by clipping floor."
+        yield Chart("model_clipping", caption, alt, Panels(1, 1, 2), plot, "model_error", legend)
 
 
 def _along_sweep(result: BenchmarkResult) -> Iterator[Chart]:
-    run = result.run
-    rows = result.run.tables["model_error"]
-    rows = rows[(rows.loss == "squared") & (rows["slice"] == "all")]
-
-    def plot(along: Along, *sides: Side) -> None:
-        for part, side in zip(SPLIT, sides, strict=True):
-            for axes, panel_rows in side:
-                bounded = panel_rows.assign(
-                    low=panel_rows[part] - panel_rows[f"{part}_se"], high=panel_rows[part] + panel_rows[f"{part}_se"]
-                )
-                along.draw(axes, bounded, "model", part, ("low", "high"))
-            side[0][0].set_ylabel(part.title())
-
-    def curves(along: Along, index: int, rows: pd.DataFrame) -> Chart:
-        legend = {model_name(result, label): look(run, label) for label in rows.model.unique()}
-        alt = f"Curves of each model's bias and variance along {along.title}."
-        caption = f"The two parts of the squared error along {along.title}, ± one standard error.{along.note()}"
-        return Chart(f"model_error_sweep_{index}", caption, alt, *along.chart(rows, plot), legend)
-
-    for index, key in enumerate(run.swept, 1):
-        yield from paged(rows, "model", partial(curves, Along(run, key), index))
+    rows = _squared(result.run.tables["model_error"])
+    for part in SPLIT if len(result.run.points) >= FEWEST_ON_A_CURVE else ():
+        bounded = rows.assign(low=rows[part] - rows[f"{part}_se"], high=rows[part] + rows[f"{part}_se"])
+        quantity = Quantity(part.title(), part, "model", partial(model_name, result), "model_error", ("low", "high"))
+        remark = ", as a part of the squared error against γ, ± one standard error"
+        yield from sweep_charts(result.run, f"model_{part}_sweep", bounded, quantity, remark)

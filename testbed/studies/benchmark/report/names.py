@@ -1,21 +1,12 @@
 """How the report names slices, gains and models."""
 
-from testbed.core.differences import Verdict
-from testbed.core.finished import Run
-from testbed.display.marks import marked, marks_key
-from testbed.display.numbers import fixed, metric_title
-from testbed.studies.benchmark.conclusions import Gap, ShiftShare
+from testbed.display.words import with_given
 from testbed.studies.benchmark.result import BenchmarkResult
 
 SLICE_TITLES = {"all": "all items", "rare": "rare items"}
-VERDICTS = {Verdict.BETTER: "better", Verdict.WORSE: "worse", Verdict.UNCLEAR: "no clear difference"}
-GAIN_CAPTIONS = {
+GAINS = {
     "fresh": "Items are scored by their true relevance.",
     "realised": "Items are scored by their chance of relevance, given no click.",
-}
-GAINS = {
-    "fresh": "the fresh gain: its relevance γ, as if relevance were drawn anew when the item is recommended",
-    "realised": "the realised gain: the chance that it is relevant, given that the user did not click it",
 }
 
 
@@ -26,30 +17,25 @@ def slice_titles(result: BenchmarkResult) -> dict[str, str]:
 
 
 def judged_on(result: BenchmarkResult, part: str) -> str:
-    """Name the protocol, for a caption."""
+    """Name the protocol at the point in focus, for a caption."""
     if not result.protocol:
         return SLICE_TITLES[part]
     caption = result.protocol["caption"]
     return caption if part == "all" else f"the rare ones among {caption}"
 
 
+def judged_throughout(result: BenchmarkResult) -> str:
+    """Name what the protocols of all points have in common."""
+    captions = set(result.run.tables.get("protocol", {}).get("caption", [SLICE_TITLES["all"]]))
+    shortest = min(captions, key=len)
+    return shortest if all(each.startswith(shortest) for each in captions) else "each setting's own test"
+
+
 def model_name(result: BenchmarkResult, label: str) -> str:
-    return marked(result.run.title(label), result.given[label])
+    return with_given(result.run.title(label), result.given[label])
 
 
-def privileges_note(result: BenchmarkResult) -> str:
-    return marks_key(set().union(*result.given.values()))
-
-
-def span(gap: Gap) -> str:
-    return f"{fixed(gap.low, True)} to {fixed(gap.high, True)}"
-
-
-def gap_in_words(gap: Gap) -> str:
-    return f"{VERDICTS.get(gap.verdict, 'no verdict')} ({fixed(gap.difference, True)})"
-
-
-def shift_share(run: Run, shift: ShiftShare) -> str:
-    share = "all" if shift.share >= 1 else "none" if shift.share <= 0 else f"{shift.share:.0%}"
-    gain = f"{run.title(shift.model)}'s gain in {metric_title(shift.metric)}"
-    return f"shifting {run.title(shift.plain)} to the estimated mean gets {share} of {gain}"
+def interval_is_over(result: BenchmarkResult) -> str:
+    if result.protocol:
+        return "users and replications"
+    return f"{result.run.worlds} worlds" if result.run.worlds > 1 else "draws of clicks in one world"

@@ -1,9 +1,10 @@
-"""Tables of the models' scores, differences and tuning."""
+"""Tables of the models' scores and tuning."""
 
 import json
 import math
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,26 +14,19 @@ from testbed.core.differences import Verdict
 from testbed.core.finished import Run, value_text
 from testbed.display.blocks import Table
 from testbed.display.numbers import fixed, listing, metric_title, number_range, sentences_if, with_margin
-from testbed.studies.benchmark.report.names import (
-    GAIN_CAPTIONS,
-    judged_on,
-    model_name,
-    privileges_note,
-    slice_titles,
-    span,
-)
+from testbed.studies.benchmark.report.names import GAINS, interval_is_over, judged_on, judged_throughout, model_name
 from testbed.studies.benchmark.result import BenchmarkResult
 
 METRICS_PER_TABLE = 5
 SETTINGS_PER_TABLE = 4
 SETTING_TABLES = 10
 MARKS = {Verdict.BETTER: "△", Verdict.WORSE: "▽"}
-HEAVY = "‡ The interval allows for heavily weighted clicks that are too rare to have been drawn."
+HEAVY = "An interval in brackets allows for heavily weighted clicks that are too rare to have been drawn."
 
 
 def _score_cell(row: Any) -> str:
     if row.heavy_weights:
-        return f"{fixed(row.mean)} ({fixed(row.ci_low)} to {fixed(row.ci_high)}) ‡"
+        return f"{fixed(row.mean)} ({fixed(row.ci_low)} to {fixed(row.ci_high)})"
     return with_margin(row.mean, max(row.ci_high - row.mean, row.mean - row.ci_low))
 
 
@@ -40,12 +34,7 @@ def score_tables(result: BenchmarkResult, part: str) -> Iterator[Table]:
     run = result.run
     rows = result.scores
     metrics = result.metrics
-    if result.protocol:
-        over = "users and replications"
-    elif run.worlds > 1:
-        over = "worlds"
-    else:
-        over = "replications"
+    over = interval_is_over(result)
     width = METRICS_PER_TABLE
     if len(metrics) > METRICS_PER_TABLE:
         width = 3 if len(result.lead_weightings) > 1 else 4
@@ -56,16 +45,15 @@ def score_tables(result: BenchmarkResult, part: str) -> Iterator[Table]:
             [model_name(result, str(label)), *map(_score_cell, model_rows.itertuples())]
             for label, model_rows in shown.groupby("model", sort=False)
         ]
-        caption = f"Models on {judged_on(result, part)}{run.where('benchmark')}, ± a 95% interval over {over}."
+        caption = f"Models on {judged_on(result, part)}{run.where('benchmark')}. ± is a 95% interval over {over}."
         if not result.protocol:
-            caption += f" {GAIN_CAPTIONS[result.gain]}"
-        caption += privileges_note(result)
+            caption += f" {GAINS[result.gain]}"
         if "heavy_weights" in shown and shown.heavy_weights.any():
             caption += f" {HEAVY}"
         if reasons := [note for note in shown[shown["mean"].isna()].note.unique() if note]:
             caption += f" – No value: {'; '.join(reason.removesuffix('.') for reason in reasons)}."
         name = f"models_{part}" + (f"_{start // width + 1}" if start else "")
-        table = Table(name, caption, ["Model", *titles], body)
+        table = Table(name, caption, ["Model", *titles], body, source="benchmark")
         yield _emphasised(result, table, shown, [metric_rows for _, metric_rows in shown.groupby("metric", sort=False)])
 
 
@@ -77,10 +65,8 @@ def setting_tables(result: BenchmarkResult) -> Iterator[Table]:
         return
     rows = rows[(rows.metric == result.lead.name) & (rows["slice"] == "all")]
     points = [point_rows for _, point_rows in rows.groupby("point")][: SETTINGS_PER_TABLE * SETTING_TABLES]
-    captions = set(run.tables.get("protocol", {}).get("caption", []))
-    shortest = min(captions, key=len, default="")
-    protocol = f" on {shortest}" if shortest and all(each.startswith(shortest) for each in captions) else ""
-    caption = f"{metric_title(result.lead)}{protocol} by {listing(map(run.key_title, run.swept))}, ± a 95% interval."
+    keys = listing(map(run.key_title, run.swept))
+    caption = f"{metric_title(result.lead)} on {judged_throughout(result)}, by {keys}. ± is a 95% interval."
     if len(points) < rows.point.nunique():
         caption += f" Only the first {len(points)} settings are here; benchmark.csv has all."
     for index, part in enumerate(np.array_split(range(len(points)), math.ceil(len(points) / SETTINGS_PER_TABLE))):
@@ -92,9 +78,10 @@ def setting_tables(result: BenchmarkResult) -> Iterator[Table]:
             for label in listed.model.unique()
         ]
         header = [", ".join(value_text(point_rows[key].iloc[0]) for key in run.swept) for point_rows in columns]
-        notes = privileges_note(result) + (f" {HEAVY}" if any("‡" in cell for row in body for cell in row) else "")
+        notes = f" {HEAVY}" if listed.heavy_weights.any() else ""
         name = "models_by_setting" + (f"_{index + 1}" if index else "")
-        table = Table(name, caption + notes, ["Model", *header], body, folded=len(points) > 2 * SETTINGS_PER_TABLE)
+        is_long = len(points) > 2 * SETTINGS_PER_TABLE
+        table = Table(name, caption + notes, ["Model", *header], body, source="benchmark", folded=is_long)
         yield _emphasised(result, table, listed, columns)
 
 
@@ -106,39 +93,19 @@ def _emphasised(result: BenchmarkResult, table: Table, rows: pd.DataFrame, colum
     for column, column_rows in enumerate(columns, 1):
         first = column_rows.iloc[0]
         metric = result.named_metrics[column_rows.metric.iloc[0]]
-        best, beats_all = result.best(column_rows, metric)
-        if best and beats_all:
+        verdict = partial(result.verdict, point=first.point, metric=metric, part=first["slice"])
+        best, *others = [*result.contestants(column_rows, metric, first["slice"]).model] or [""]
+        if others and all(verdict(best, label) == Verdict.BETTER for label in others):
             bold.add((labels.index(best), column))
-        if baseline := result.baseline or best:
-            verdicts = result.against(baseline, first.point, metric, first["slice"])
-            marks |= {(labels.index(label), column): MARKS[each] for label, each in verdicts.items() if each in MARKS}
+        verdicts = {place: verdict(label, result.baseline or best) for place, label in enumerate(labels)}
+        marks |= {(place, column): MARKS[each] for place, each in verdicts.items() if each in MARKS}
     rival = result.run.title(result.baseline) if result.baseline else "the best mean"
     yardsticks = any(each.is_reference for given in result.given.values() for each in given)
     notes = {
-        f"Bold: clearly better than every other{', apart from those marked **' if yardsticks else ''}.": bold,
+        f"Bold: clearly better than every other{' that did not see the truth' if yardsticks else ''}.": bold,
         f"△ ▽: clearly better or worse than {rival}, by a paired test with Holm's correction.": marks,
     }
     return replace(table, bold=bold, marks=marks, key=sentences_if(notes))
-
-
-def difference_table(result: BenchmarkResult) -> Table | None:
-    run = result.run
-    if result.lead is None or (best := result.leader(result.lead, "all")) is None or not best.rivals or best.withheld:
-        return None
-    body = []
-    for label in best.rivals:
-        cells = [model_name(result, label)]
-        for part in slice_titles(result):
-            gap = result.gap(label, best.model, best.metric, part)
-            cells.append("–" if gap is None else fixed(gap.difference, True))
-            if gap and np.isfinite(gap.low):
-                cells[-1] += f" ({span(gap)}) {MARKS.get(gap.verdict, '')}".rstrip()
-        body.append(cells)
-    caption = (
-        f"Paired differences in {metric_title(best.metric)} from {run.title(best.model)}{run.where('benchmark')}, "
-        "with 95% intervals. △ ▽: clearly better or worse, after Holm's correction. differences.csv has every pair."
-    )
-    return Table("differences", caption, ["Model", *map(str.capitalize, slice_titles(result).values())], body)
 
 
 def at_best_table(result: BenchmarkResult) -> Table | None:
@@ -152,9 +119,11 @@ def at_best_table(result: BenchmarkResult) -> Table | None:
     body = [[model_name(result, row.model), _score_cell(row), cells.get(row.model, "–")] for row in tuned.itertuples()]
     caption = (
         f"{metric_title(result.lead)}{result.run.where('benchmark')}, as tuned on clicks and at the best setting that "
-        f"a search by the true γ finds. That is privileged: no real system could choose so.{privileges_note(result)}"
+        "a search by the true γ finds. That is privileged: no real system could choose so."
     )
-    return Table("models_at_best", caption, ["Model", "Tuned on clicks", "Chosen by the true γ"], body)
+    return Table(
+        "models_at_best", caption, ["Model", "Tuned on clicks", "Chosen by the true γ"], body, 1, "benchmark_at_best"
+    )
 
 
 def tuning_table(run: Run) -> Table:
@@ -167,7 +136,7 @@ def tuning_table(run: Run) -> Table:
             [run.title(str(label)), max(fits.propensity) or "–", status, settings or "–", str(fits.trials.max())]
         )
     caption = f"What each model was given and what tuning chose{run.where('fits')}. Trials are fits spent on tuning."
-    return Table("tuning", caption, ["Model", "Propensity", "Fits", "Chosen settings", "Trials"], body, 4)
+    return Table("tuning", caption, ["Model", "Propensity", "Fits", "Chosen settings", "Trials"], body, 4, "fits")
 
 
 def _spread(values: pd.Series) -> str:

@@ -41,7 +41,7 @@ def diagnosis_table(result: DiagnosisResult) -> Table:
     )
     if result.is_withheld:
         caption = f"Not to be relied on: see the warning. {caption}"
-    return Table("diagnosis", caption, ["Exposure's share of the skew", *models], body)
+    return Table("diagnosis", caption, ["Exposure's share of the skew", *models], body, source="diagnosis")
 
 
 def gains_chart(run: Run) -> Chart:
@@ -54,13 +54,14 @@ def gains_chart(run: Run) -> Chart:
         for place, (label, style) in enumerate(legend.items()):
             curve = rows[rows.model == label]
             shares = curve[SHARE] + 0.008 * (place - (len(legend) - 1) / 2)
-            axes.plot(shares, curve.difference, **style)
+            axes.plot(shares, curve.difference, **style, **canvas.layered(place))
             axes.vlines(shares, curve.ci_low, curve.ci_high, color=style["color"], lw=1)
         axes.set(xlabel="Exposure's share of the skew in popularity", ylabel="Gain in nDCG@10 over naive MF")
         canvas.as_percent(axes.xaxis)
 
     caption = "What IPS gains under each hypothesis about the log, with 95% intervals."
-    return Chart("diagnosis", caption, "The gain from IPS along exposure's share.", Panels(1, 1, 2.4), plot, legend)
+    alt = "The gain from IPS along exposure's share."
+    return Chart("diagnosis", caption, alt, Panels(1, 1, 2.2), plot, "diagnosis", legend)
 
 
 def log_section(result: DiagnosisResult) -> Iterator[Element]:
@@ -89,4 +90,5 @@ def log_section(result: DiagnosisResult) -> Iterator[Element]:
         for row in run.at_focus("log_weights").itertuples()
     ]
     caption = "Weights of the log's clicks under θ̂ = (clicks / most clicks)^η. The effective sample is (Σw)²/Σw²."
-    yield Table("log_weights", caption, ["η", "Floor", "Median weight", "Largest weight", "Effective sample"], body, 2)
+    header = ["η", "Floor", "Median weight", "Largest weight", "Effective sample"]
+    yield Table("log_weights", caption, header, body, 2, "log_weights")

@@ -1,154 +1,157 @@
-"""Sentences about the loops."""
+"""The loops against each other, and what they do to the catalogue and to the log."""
 
 from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import pandas as pd
 
 from testbed.core.differences import Verdict
-from testbed.core.finished import Run
-from testbed.display.blocks import Finding
-from testbed.display.numbers import count, listing, number, percent, percent_range
-from testbed.display.words import failed_in_words, given_in_words, some_of
+from testbed.display.comparisons import compared, pair_of
+from testbed.display.findings import Finding, Question
+from testbed.display.numbers import count, listing, number, percent, percent_span, sentences_if
+from testbed.display.words import given_text
 from testbed.studies.feedback.audit import POOLED
-from testbed.studies.feedback.result import BestShare, FeedbackResult, LogBias, Race, TopEarner, Worth
+from testbed.studies.feedback.result import FeedbackResult
+from testbed.studies.feedback.tables import EXPLORATION
 
-DIRECTIONS = {-1: "narrows", 0: "shows no clear change", 1: "widens"}
-WORTH = {Verdict.BETTER: "pays", Verdict.WORSE: "loses clicks", Verdict.UNCLEAR: "makes no clear difference"}
+CLICKS = partial(number, digits=2, signed=True)
+DIFFERENCE = "Difference in clicks a user"
+NO_INTERVAL = "One replication cannot show whether a difference is chance. Raise `replications`."
+SEE_WARNING = "The warning says why."
 
 
-def answer(result: FeedbackResult) -> Iterator[str]:
+def questions(result: FeedbackResult) -> Iterator[Question]:
     run = result.run
+    here = run.where("feedback")
+    totals = partial(Question, figure=DIFFERENCE, source="feedback_total_differences")
+    pairs = result.races if result.in_focus else result.best_debiased_and_plain
+    leads = [(result.contestants[0], rival) for rival in result.contestants[1:]]
+    over = f"{run.worlds} worlds" if run.worlds > 1 else "replications in one world"
+    users = "Users never tire of an item" if result.repeats else "A clicked item is not shown again"
+    is_about_debiasing = pairs and not result.in_focus
+    chosen = f"The best model that corrects for exposure{here}, against the best that does not. "
+    yield totals(
+        "feedback_verdicts",
+        "Does debiasing pay in a loop?" if is_about_debiasing else "Which loop earns more?",
+        [*_failed(result), *(_in_all(result, pairs or leads) or _alone(result))],
+        caption=f"{chosen if is_about_debiasing else ''}{users}. Intervals are over {over}.",
+        is_main=True,
+        opening=f"By its clicks over {count(result.options['rounds'], 'round')} of learning from its own slates,",
+    )
+    first, *others = result.in_focus or result.contestants or [""]
+    shares = partial(Question, figure=DIFFERENCE, source="feedback_exploration")
+    text = "How many slates should be random?"
+    yield shares("best_exploration", text, list(_shares(result, [first])), is_main=True, opening="By the same clicks,")
+    text = "How many slates should be random for the other models?"
+    yield shares("best_exploration_others", text, list(_shares(result, others)))
+    if pairs:
+        caption = f"The model with the most clicks{here}, against each other."
+        yield totals("top_earner", "Which model earns most?", _in_all(result, leads), caption=caption)
+    text = f"Who is ahead in the last round{here}?"
+    yield Question("last_round", text, list(_races(result)), DIFFERENCE, source="feedback_differences")
+    caption = f"The share of items in a model's own slates{here}, in the last round less the first."
+    text = "Do the recommendations narrow?"
+    yield Question("narrowing", text, list(_narrowings(result)), "Change", caption=caption, source="feedback_totals")
+    caption = (
+        f"The largest bias on any model's log{here}, as a share of the ideal loss. The interval is from the draws."
+    )
+    text = "Are the losses unbiased on a loop's log?"
+    yield Question("loop_losses", text, list(_log_biases(result)), "Bias", caption=caption, source="feedback_audit")
+
+
+def _with_causes(gaps: pd.DataFrame) -> pd.DataFrame:
+    return gaps.assign(withheld=np.where(gaps.p_holm.isna(), NO_INTERVAL, SEE_WARNING))
+
+
+def _pair(result: FeedbackResult, model: str, rival: str) -> Finding:
+    title = result.run.title
+    ours, theirs = result.given[model], result.given[rival]
+    notes = {
+        f"{title(rival)} was given the {theirs}.": theirs,
+        f"Only {title(model if ours.impressions else rival)} saw what was shown and not clicked, which may "
+        "be the whole cause.": ours.impressions != theirs.impressions,
+    }
+    return Finding(title(model), given=given_text([ours]), rival=title(rival), note=sentences_if(notes))
+
+
+def _in_all(result: FeedbackResult, pairs: list[tuple[str, str]]) -> list[Finding]:
+    differences = _with_causes(result.table("feedback_total_differences"))
+    first_clicks = result.totals.set_index("model").first_clicks
+    found = []
+    for model, rival in pairs:
+        shared = _pair(result, model, rival)
+        lead = first_clicks[model] - first_clicks[rival]
+        if result.repeats and pd.notna(lead) and len(pairs) == 1:
+            note = f"In first-time clicks the difference is {CLICKS(lead)}{result.run.where('feedback')}."
+            shared = replace(shared, note=f"{shared.note} {note}".strip())
+        found += compared(result.run, pair_of(differences, model, rival), shared, CLICKS)
+    return found
+
+
+def _alone(result: FeedbackResult) -> list[Finding]:
+    where = result.run.where("feedback").strip()
+    return [
+        Finding(result.run.title(row.model), figure=number(row.clicks), where=where)
+        for row in result.totals.itertuples()
+    ]
+
+
+def _failed(result: FeedbackResult) -> Iterator[Finding]:
     for label, failed in result.failed_loops.items():
-        yield failed_in_words(run.title(label), failed, result.loops, "loop")
-    if top := result.top_earner:
-        rounds = count(result.options["rounds"], "round")
-        yield f"Over {rounds} of learning from its own recommendations{run.where('feedback')}, {_top(result, top)}"
-    if (worth := result.worth) and not result.in_focus:
-        yield f"Debiasing {_worth(result, worth)}"
-    for race in result.races[: 1 if result.in_focus else 0]:
-        standing = _standing(race, run.title(race.baseline))
-        yield f"Round by round, {run.title(race.model)} {standing}.{_head_start(result, race.model, race.baseline)}"
-    for best in (each for each in result.best_shares if each.model in (result.in_focus or result.contestants)[:1]):
-        yield f"{run.title(best.model)} {_share(best)}"
-    if len(changes := sorted(result.narrowings, key=lambda each: each.last)) > 1:
-        least, most = (f"{percent(each.last)} ({run.title(each.model)})" for each in (changes[0], changes[-1]))
-        span = percent(changes[0].last) if changes[0].last == changes[-1].last else f"from {least} to {most}"
-        narrow = [run.title(each.model) for each in changes if each.direction < 0]
-        trend = f"; that share has clearly narrowed under {some_of(narrow)}" if narrow else ""
-        yield f"In the end a model recommends {span} of all items{trend}."
+        note = f"{failed} of its {count(result.loops, 'loop')} failed. The problem above says why."
+        yield Finding(result.run.title(label), "failed", where=result.run.where("feedback").strip(), note=note)
 
 
-def findings(result: FeedbackResult) -> Iterator[Finding]:
-    run = result.run
-    where = result.run.where("feedback")
-    if top := result.top_earner:
-        yield Finding(f"Most clicks{where}", _top(result, top), value=top, background=True)
-    if worth := result.worth:
+def _shares(result: FeedbackResult, labels: list[str]) -> Iterator[Finding]:
+    rows = _with_causes(result.exploration)
+    for label in labels:
+        own = rows[rows.model == label]
+        gaps = own.assign(model=own.get(EXPLORATION), baseline=own.get("best"))
+        for share, best in zip(gaps.model, gaps.baseline, strict=True):
+            shared = Finding(f"{result.run.title(label)} with {percent(best)} random slates", rival=percent(share))
+            yield from compared(result.run, pair_of(gaps, best, share), shared, CLICKS, place=lambda _: "")
+
+
+def _races(result: FeedbackResult) -> Iterator[Finding]:
+    for model, rival in result.races:
+        rounds = pair_of(_with_causes(result.here("feedback_differences")), model, rival)
+        verdicts = rounds.verdict.to_numpy()
+        last = Verdict(verdicts[-1])
+        since = int(np.flatnonzero(np.append(True, verdicts != last))[-1]) + 1
+        for each in compared(result.run, rounds.tail(1), _pair(result, model, rival), CLICKS):
+            turned = "It was clearly the other way before." * (last.is_clear and last.reversed in verdicts)
+            where = f"from round {since} on" if since > 1 else "in every round"
+            yield replace(each, name=f"The loop of {each.name}", where=where, note=f"{turned} {each.note}".strip())
+
+
+def _narrowings(result: FeedbackResult) -> Iterator[Finding]:
+    """Without repeats there are none: users run out of clicked items, which changes any model's slates."""
+    rows = result.totals[result.totals.model.isin(result.contestants)]
+    for row in rows.itertuples() if result.repeats and result.options["rounds"] > 1 else ():
+        verdict = "narrows" if row.coverage_high < 0 else "widens" if row.coverage_low > 0 else "unclear"
+        figures = percent(row.coverage_change, signed=True), percent_span(row.coverage_low, row.coverage_high)
+        yield Finding(f"The slates of {result.run.title(row.model)}", verdict, *figures)
+
+
+def _log_biases(result: FeedbackResult) -> Iterator[Finding]:
+    title = result.run.title
+    for (estimator, form), rows in result.log_biases.groupby(["estimator", "form"], sort=False):
+        verdict = next(each for each in ("biased", "inconclusive", "unbiased") if each in set(rows.verdict))
+        logs = rows[rows.verdict == verdict]
+        worst = logs.sort_values("bias", key=abs).iloc[-1]
+        is_unsupported = verdict == "biased" and estimator != "naive"
+        notes = {
+            "Without random slates, a round gives most cells no chance at all.": not result.options["exploration"],
+            "A clicked cell has no chance in later rounds.": not result.repeats,
+        }
         yield Finding(
-            f"What debiasing is worth{where}",
-            f"it {_worth(result, worth)}",
-            value=worth,
-            background=not result.in_focus,
+            f"{title(estimator)} loss, {'pooled' if form == POOLED else 'averaged'} over a loop's rounds",
+            verdict,
+            percent(worst.bias, signed=True) + " (simulated)" * pd.isna(worst.expected_bias),
+            percent_span(worst.ci_low, worst.ci_high),
+            where=f"on the log of {listing(map(title, logs.model))}" if len(logs) < len(rows) else "",
+            note=sentences_if(notes) if is_unsupported else "",
+            value={"biased_in": list(rows.model[rows.verdict == "biased"])},
         )
-    if result.repeats and len(shares := result.repeated_shares):
-        parts = [f"{percent(share)} for {run.title(label)}" for label, share in shares.items()]
-        text = f"{listing(parts)}. With `repeats: false` a clicked item is not shown again."
-        yield Finding(f"Clicks that repeat an earlier one{where}", text, value=shares, background=True)
-    for race in result.races:
-        total, low, high = (number(each, signed=True) for each in race.total)
-        text = f"it {_standing(race, run.title(race.baseline))}. In all: {total} clicks a user ({low} to {high})."
-        text += _head_start(result, race.model, race.baseline)
-        yield Finding(f"The loop of {run.title(race.model)}{where}", text, value=race)
-    for best in result.best_shares:
-        yield Finding(f"Exploration for {run.title(best.model)}", f"it {_share(best)}", value=best)
-    if changes := result.narrowings:
-        parts = [
-            f"{run.title(each.model)} {DIRECTIONS[each.direction]} ({percent(each.first)} to {percent(each.last)})"
-            for each in changes
-        ]
-        yield Finding(
-            f"Share of items in a model's own slates{where}", f"{listing(parts)}.", value=changes, background=True
-        )
-    for found in result.log_biases:
-        how = "pooled over" if found.form == POOLED else "averaged over"
-        text, tone = _bias(run, found)
-        if tone == "biased" and not result.options["exploration"] and found.estimator != "naive":
-            text += " Without random slates, a round gives most cells no chance at all."
-        elif tone == "biased" and not result.repeats and found.estimator != "naive":
-            text += " A clicked cell has no chance in later rounds."
-        yield Finding(
-            f"{run.title(found.estimator)} loss, {how} a loop's rounds{where}", text, tone, found, background=True
-        )
-    over = f"{run.worlds} random worlds of this kind" if run.worlds > 1 else "one world; `worlds` adds more"
-    users = "users never tire of an item" if result.repeats else "a clicked item is not shown again"
-    text = f"{users}, and the log holds exact propensities. Intervals cover {over}."
-    yield Finding("Scope of the loops", text, background=True)
-
-
-def _worth(result: FeedbackResult, worth: Worth) -> str:
-    model, baseline = result.run.title(worth.model), result.run.title(worth.baseline)
-    difference, low, high = (number(each, 2, signed=True) for each in (worth.difference, worth.low, worth.high))
-    totals = result.totals.set_index("model")
-    first_time = ""
-    if result.repeats and totals.first_clicks.notna().any():
-        lead = totals.first_clicks[worth.model] - totals.first_clicks[worth.baseline]
-        first_time = f" In first-time clicks the difference is {number(lead, 2, signed=True)}."
-    return (
-        f"{WORTH[worth.verdict]}: {model} earns {difference} clicks a user ({low} to {high}) against {baseline}, "
-        f"the best model that corrects nothing.{_head_start(result, worth.model, worth.baseline)}{first_time}"
-    )
-
-
-def _head_start(result: FeedbackResult, model: str, rival: str) -> str:
-    """A sentence, if only one of the two saw the impressions."""
-    if result.given[model].impressions == result.given[rival].impressions:
-        return ""
-    name = result.run.title(model if result.given[model].impressions else rival)
-    return f" Only {name} saw what was shown and not clicked, which may be the whole cause."
-
-
-def _top(result: FeedbackResult, top: TopEarner) -> str:
-    run = result.run
-    name = run.title(top.model)
-    clicks = f"{number(top.clicks)} a user"
-    if given := result.given[top.model]:
-        name += f", given {given_in_words([given])},"
-    if not (top.ahead_of or top.level_with):
-        return f"{name} earns {number(top.clicks)} clicks a user."
-    text = f"{name} earns the most clicks ({clicks})"
-    if not top.has_intervals:
-        return f"{text}, but one replication cannot show whether that is chance."
-    if top.level_with:
-        return f"{text}, but not clearly more than {some_of(list(map(run.title, top.level_with)))}."
-    return f"{text}, clearly more than {some_of(list(map(run.title, top.ahead_of)))}."
-
-
-def _standing(race: Race, rival: str) -> str:
-    if race.verdict == Verdict.UNCLEAR:
-        return f"is neither clearly ahead of {rival} nor behind it in the last round"
-    if race.verdict == Verdict.BETTER and race.was_opposite:
-        return f"overtakes {rival}, and is clearly ahead from round {race.since} on"
-    if race.was_opposite:
-        return f"loses an early lead over {rival}, and is clearly behind from round {race.since} on"
-    relation = f"ahead of {rival}" if race.verdict == Verdict.BETTER else f"behind {rival}"
-    return f"is clearly {relation} " + ("in every round" if race.since == 1 else f"from round {race.since} on")
-
-
-def _share(best: BestShare) -> str:
-    text = f"earns most with {percent(best.share)} of its slates random"
-    if best.level_with:
-        return f"{text}, though not clearly more than with {listing(map(percent, best.level_with))}."
-    return f"{text}, clearly more than with any other share tried."
-
-
-def _bias(run: Run, found: LogBias) -> tuple[str, str]:
-    measured = percent_range(found.measured.values(), signed=True)
-    if not found.biased_in:
-        if len(found.expected) == len(found.measured):
-            return f"unbiased: each round's exact mean is the ideal loss. The draws gave {measured}.", "unbiased"
-        return f"the draws gave {measured}, but their intervals do not rule out zero bias.", "inconclusive"
-    sizes = percent_range((found.expected.get(each, found.measured[each]) for each in found.biased_in), signed=True)
-    if len(found.biased_in) == len(found.measured):
-        return f"biased by {sizes} on the log of every model.", "biased"
-    return (
-        f"biased by {sizes} on the log of {listing(map(run.title, found.biased_in))}; not clearly on others.",
-        "biased",
-    )

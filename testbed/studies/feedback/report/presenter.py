@@ -1,19 +1,22 @@
 """The report of the feedback loops."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 
 import pandas as pd
 from matplotlib.axes import Axes
 
+from testbed.core.differences import Verdict
 from testbed.display import canvas
-from testbed.display.blocks import Chart, Element, Finding, Heading, Panels, Table, Text
+from testbed.display.blocks import Chart, Element, Heading, Panels, Table, Text
+from testbed.display.findings import Question
 from testbed.display.layout import paged
-from testbed.display.marks import marked, marks_key
-from testbed.display.numbers import count, percent, sentences_if, with_margin
+from testbed.display.numbers import count, percent, with_margin
 from testbed.display.parts import parts_table
 from testbed.display.presenter import Presenter
-from testbed.display.sweeps import Along
+from testbed.display.sweeps import Quantity, sweep_charts
+from testbed.display.words import with_given
 from testbed.models import Model
 from testbed.studies.feedback.report import findings
 from testbed.studies.feedback.result import FeedbackResult
@@ -28,7 +31,6 @@ METRICS = {
     "gini": "Gini of exposure",
     "similarity": "Similarity of slates",
 }
-MAIN = ["clicks", "own_coverage"]
 AUDIT_PANELS = 6
 DEFINITIONS = (
     "Clicks are those that a round's policy expects, and first-time clicks those on an item that the user had not "
@@ -40,8 +42,6 @@ DEFINITIONS = (
 
 
 class FeedbackPresenter(Presenter[FeedbackResult]):
-    main_figures = ("feedback",)
-
     @property
     def has_focus(self) -> bool:
         return bool(self.result.in_focus)
@@ -49,13 +49,13 @@ class FeedbackPresenter(Presenter[FeedbackResult]):
     def subtitle(self) -> Iterator[str]:
         yield f"{count(self.result.options['rounds'], 'round')} of feedback"
 
-    def answer(self) -> Iterator[str]:
-        return findings.answer(self.result)
+    def main_figures(self) -> list[str]:
+        return ["feedback_sweep_1", "feedback"]
 
-    def findings(self) -> Iterator[Finding]:
-        return findings.findings(self.result)
+    def questions(self) -> Iterator[Question]:
+        return findings.questions(self.result)
 
-    def headline(self) -> Iterator[Table]:
+    def _table(self) -> Table:
         rows = self.result.here("feedback")
         totals = self.result.totals
         metrics = ["regret", "ndcg", "own_coverage", "gini"]
@@ -69,30 +69,25 @@ class FeedbackPresenter(Presenter[FeedbackResult]):
         ]
         caption = (
             f"Each loop{self.run.where('feedback')}: a user's clicks over all rounds, then figures of the last round, "
-            f"± a 95% interval over {'worlds' if self.run.worlds > 1 else 'replications'}.{self._note}"
+            f"± a 95% interval over {'worlds' if self.run.worlds > 1 else 'replications'}."
         )
         header = ["Model", "All clicks", *(["First-time"] if has_repeats else []), *map(METRICS.__getitem__, metrics)]
-        labels = list(totals.model)
-        if not (top := self.result.top_earner) or len(self.result.contestants) < 2:
-            yield Table("feedback", caption, header, body)
-            return
-        marks = {(labels.index(label), 1): "▽" for label in top.ahead_of}
-        bold = set() if top.level_with else {(labels.index(top.model), 1)}
-        notes = {
-            "Bold: clearly the most clicks.": bold,
-            "▽: clearly fewer than the most, by a paired test with Holm's correction.": marks,
-        }
-        yield Table("feedback", caption, header, body, bold=bold, marks=marks, key=sentences_if(notes))
+        best, *others = self.result.contestants or [""]
+        gaps = self.result.here("feedback_total_differences").query("model == @best")
+        table = Table("feedback", caption, header, body, source="feedback")
+        if others and set(others) <= set(gaps.baseline[gaps.verdict == Verdict.BETTER]):
+            return replace(table, bold={(list(totals.model).index(best), 1)}, key="Bold: clearly the most clicks.")
+        return table
 
     def section(self) -> Iterator[Element]:
         run = self.run
         rows = self.result.here("feedback")
-        yield from (Heading("What does the loop do?"), Text(DEFINITIONS))
-        details = [each for each in METRICS if each not in MAIN and each in set(rows.metric)]
-        for name, metrics in ("feedback", MAIN), ("feedback_details", details):
+        yield from (Heading("The loops"), self._table(), Text(DEFINITIONS))
+        details = [each for each in METRICS if each != "clicks" and each in set(rows.metric)]
+        for name, metrics in ("feedback", ["clicks"]), ("feedback_details", details):
             yield from paged(rows[rows.metric.isin(metrics)], "model", partial(self._metrics_chart, name, metrics))
-        for index, key in enumerate(run.swept, 1):
-            yield from paged(run.tables["feedback_totals"], "model", partial(self._sweep_chart, Along(run, key), index))
+        clicks = Quantity("All clicks a user", "clicks", "model", self._name, "feedback_totals", ("ci_low", "ci_high"))
+        yield from sweep_charts(run, "feedback_sweep", run.tables["feedback_totals"], clicks, ", with 95% intervals")
         if len(biases := self.result.here("feedback_audit").dropna(subset="relative_bias")):
             yield from paged(biases, "model", self._audit_chart)
 
@@ -110,21 +105,17 @@ class FeedbackPresenter(Presenter[FeedbackResult]):
             f"ever clicked. A model is tuned every {count(options['retune_every'], 'round')} and keeps those settings "
             f"in between{start}. All loops share their random numbers. An oracle here ranks by γ itself."
         )
-        yield parts_table(self.run, "feedback", "models", Model, "feedback_models")
+        yield parts_table(self.run, "feedback", "models", Model, "feedback_model_definitions")
 
     def _name(self, label: str) -> str:
-        return marked(self.run.title(label), [self.result.given[label]])
-
-    @property
-    def _note(self) -> str:
-        return marks_key(self.result.given.values())
+        return with_given(self.run.title(label), [self.result.given[label]])
 
     def _legend(self, rows: pd.DataFrame) -> dict[str, dict[str, object]]:
-        return {self._name(label): canvas.look(self.run, label) for label in rows.model.unique()}
+        return {self._name(label): canvas.look(self.run, label) | {"ls": ""} for label in rows.model.unique()}
 
     def _plot_rounds(self, axes: Axes, rows: pd.DataFrame, column: str, title: str) -> None:
-        for label, curve in rows.groupby("model", sort=False):
-            style = canvas.look(self.run, str(label))
+        for place, (label, curve) in enumerate(rows.groupby("model", sort=False)):
+            style = canvas.look(self.run, str(label)) | canvas.layered(place)
             axes.plot(curve["round"], curve[column], markevery=max(1, len(curve) // 5), **style)
             axes.fill_between(curve["round"], curve.ci_low, curve.ci_high, color=style["color"], alpha=0.15, lw=0)
         axes.set(title=canvas.clip(title, 34), xlabel="Round")
@@ -135,24 +126,10 @@ class FeedbackPresenter(Presenter[FeedbackResult]):
             for axes, metric in zip(grid, metrics, strict=True):
                 self._plot_rounds(axes, rows[rows.metric == metric], "mean", METRICS[metric])
 
-        what = "What each loop earns, and the share of items that it chooses" if metrics == MAIN else "Each loop"
-        caption = f"{what}, round by round{self.run.where('feedback')}, with 95% intervals.{self._note}"
-        panels = Panels(len(metrics), 2 if metrics == MAIN else 3, 2.5 if metrics == MAIN else 2)
-        return Chart(name, caption, "Curves of each model over the rounds.", panels, plot, self._legend(rows))
-
-    def _sweep_chart(self, along: Along, index: int, rows: pd.DataFrame) -> Chart:
-        columns = along.columns(rows)
-
-        def plot(grid: list[Axes]) -> None:
-            for axes, (title, panel_rows) in zip(grid, columns, strict=True):
-                along.draw(axes, panel_rows, "model", "clicks", ("ci_low", "ci_high"))
-                axes.set_title(canvas.clip(title, 32))
-            grid[0].set_ylabel("Clicks a user, over all rounds")
-
-        caption = f"All clicks along {along.title}, with 95% intervals.{along.note()}{self._note}"
-        panels = Panels(len(columns), 3, 2.5, options={"sharey": True})
-        alt = f"Each model's clicks along {along.title}."
-        return Chart(f"feedback_sweep_{index}", caption, alt, panels, plot, self._legend(rows))
+        caption = f"Each loop, round by round{self.run.where('feedback')}, with 95% intervals."
+        alt = "Curves of each model over the rounds."
+        panels = Panels(len(metrics), 3, 1.9 if metrics[1:] else 2.3, 0.2)
+        return Chart(name, caption, alt, panels, plot, "feedback", self._legend(rows))
 
     def _audit_chart(self, rows: pd.DataFrame) -> Chart:
         cases = list(rows.groupby(["estimator", "form"], sort=False))
@@ -163,7 +140,7 @@ class FeedbackPresenter(Presenter[FeedbackResult]):
                 axes.axhline(0, color=canvas.INK, lw=1, ls="--")
                 self._plot_rounds(axes, panel_rows, "relative_bias", f"{self.run.title(estimator)}, {form}")
                 canvas.as_percent(axes.yaxis)
-            grid[0].set_ylabel("Estimate − ideal loss")
+            canvas.name_left_edge(grid, "Estimate − ideal loss")
 
         caption = (
             f"Each estimator's error on a loop's log so far{self.run.where('feedback')}, as a share of the ideal loss, "
@@ -172,7 +149,8 @@ class FeedbackPresenter(Presenter[FeedbackResult]):
         if len(shown) < len(cases):
             caption += f" The first {len(shown)} of {len(cases)} panels are shown."
         alt = "Curves of each estimator's bias over the rounds."
-        return Chart("feedback_audit", caption, alt, Panels(len(shown), 3, 2.1), plot, self._legend(rows))
+        panels = Panels(len(shown), 3, 2)
+        return Chart("feedback_audit", caption, alt, panels, plot, "feedback_audit", self._legend(rows))
 
 
 def _last_round(metric: str, score: pd.Series) -> str:

@@ -14,7 +14,7 @@ def limits_table(run: Run) -> Table:
         "its bias, however large, does not hurt the ranking."
     )
     rows = [[run.title(row.estimator), fixed(row.limit_ndcg, like=1)] for row in run.at_focus("limits").itertuples()]
-    return Table("limits", caption, ["Estimator", "nDCG@10 in the limit"], rows)
+    return Table("limits", caption, ["Estimator", "nDCG@10 in the limit"], rows, source="limits")
 
 
 def propensity_table(run: Run) -> Table:
@@ -34,7 +34,7 @@ def propensity_table(run: Run) -> Table:
         "An estimated propensity is taken from one draw of clicks."
     )
     header = ["Estimator", "Propensity", "Mean error", "RMS error of log", "Largest weight", "Effective clicks"]
-    return Table("propensities", caption, header, body, 2)
+    return Table("propensities", caption, header, body, 2, "propensities")
 
 
 def best_floor_table(run: Run) -> Table:
@@ -47,4 +47,5 @@ def best_floor_table(run: Run) -> Table:
         body.append([prediction, loss, "none" if best.floor == 0 else number(best.floor, 2), *errors])
     caption = f"The clipping floor with the least exact MSE{run.where('clipping')}, given true propensities."
     caption += " Finding it takes the true γ, and it holds for that prediction only."
-    return Table("best_floor", caption, ["Prediction", "Loss", "Best floor", "RMSE there", "RMSE unclipped"], body, 2)
+    header = ["Prediction", "Loss", "Best floor", "RMSE there", "RMSE unclipped"]
+    return Table("best_floor", caption, header, body, 2, "clipping")

@@ -27,28 +27,22 @@ def bias_and_variance(run: Run, rows: pd.DataFrame, words: str) -> Chart:
         left = np.min(parts[parts > NEGLIGIBLE], initial=1) / 10
         for place, (label, pair) in enumerate(zip(rows.estimator, parts, strict=True)):
             colour = look(run, label)["color"]
-            for shift, value, face in zip((-0.18, 0.18), pair, (colour, "white"), strict=True):
+            for shift, value, face in zip((-0.2, 0.2), pair, (colour, "white"), strict=True):
                 axes.barh(place + shift, np.fmax(value - left, 0), 0.32, left, facecolor=face, edgecolor=colour)
                 text = "0" if value <= NEGLIGIBLE else number(value, 2)
-                axes.annotate(
-                    text,
-                    (np.fmax(value, left), place + shift),
-                    (3, 0),
-                    textcoords="offset points",
-                    va="center",
-                    size="small",
-                )
-        axes.set_xlim(left, 4 * np.nanmax(parts, initial=10 * left))
+                end = np.fmax(value, left), place + shift
+                axes.annotate(text, end, (3, 0), textcoords="offset points", va="center")
+        axes.set_xlim(left, 30 * np.nanmax(parts, initial=10 * left))
         canvas.plain_log(axes, "x")
         canvas.name_rows(axes, names)
-        axes.set_xlabel("Share of the squared ideal loss (logarithmic)")
+        axes.set_xlabel("Share of the squared ideal loss\n(logarithmic)")
 
     bar = {"marker": "s", "ls": "", "color": INK, "ms": 7}
     legend = {"Bias²": bar, "Variance": bar | {"markerfacecolor": "white"}}
     caption = f"The two parts of the mean squared error{run.where('audit')} ({words}), exact where a closed form holds."
     alt = "Bars of squared bias and variance for each estimator."
-    panels = Panels(1, 1, canvas.rows_height(names, 0.28), 0.3)
-    return Chart("bias_variance", caption, alt, panels, plot, legend)
+    panels = Panels(1, 1, canvas.rows_height(names, 0.32), 0.3)
+    return Chart("bias_variance", caption, alt, panels, plot, "audit", legend)
 
 
 def popularity_split(run: Run, rows: pd.DataFrame, words: str) -> Chart:
@@ -68,7 +62,7 @@ def popularity_split(run: Run, rows: pd.DataFrame, words: str) -> Chart:
                 range(values.shape[1]), range(len(labels)), values, cmap=shades, vmin=least, vmax=1.6 * largest
             )
             for (row, group), value in np.ndenumerate(values):
-                axes.text(group, row, percent(value, column == "bias"), ha="center", va="center", size="small")
+                axes.text(group, row, percent(round(value, 3), column == "bias"), ha="center", va="center")
             axes.set_xticks(range(values.shape[1]), [str(group + 1) for group in range(values.shape[1])])
             axes.set(title=title, xlabel="Items, from most to least clicked")
             axes.grid(False)
@@ -76,7 +70,8 @@ def popularity_split(run: Run, rows: pd.DataFrame, words: str) -> Chart:
 
     caption = f"Where exact bias and variance come from{run.where('audit')} ({words}), in equal groups of items."
     panels = Panels(2, 2, canvas.rows_height(names, 0.26), 0.4, {"sharey": True})
-    return Chart("popularity_split", caption, "A grid of bias and variance by item popularity.", panels, plot)
+    alt = "A grid of bias and variance by item popularity."
+    return Chart("popularity_split", caption, alt, panels, plot, "popularity_split")
 
 
 def clipping_curve(run: Run, rows: pd.DataFrame) -> Chart:
@@ -99,7 +94,7 @@ def clipping_curve(run: Run, rows: pd.DataFrame) -> Chart:
         for values, style in lines.values():
             axes.plot(curve.floor, (values / ideal).where(values / ideal > least / 30), **style)
         axes.plot(max(best.floor, curve.floor.min()), least, "o", color=INK, ms=7, mfc="white")
-        axes.set(xlabel="Clipping floor", ylabel="Share of the ideal loss")
+        axes.set(xlabel="Clipping floor (logarithmic)", ylabel="Share of the ideal loss\n(logarithmic)")
         canvas.plain_log(axes, "x")
         canvas.plain_log(axes, "y", shares=True)
 
@@ -107,7 +102,7 @@ def clipping_curve(run: Run, rows: pd.DataFrame) -> Chart:
     legend = {name: style for name, (_, style) in lines.items()} | {"Least RMSE": ring}
     caption = f"Clipped IPS, given true θ, at every floor{run.where('clipping')} ({prediction}, {loss} loss)."
     alt = "Exact bias, deviation and RMSE against the clipping floor."
-    return Chart("clipping", caption, alt, Panels(1, 1, 2.2), plot, legend)
+    return Chart("clipping", caption, alt, Panels(1, 1, 2), plot, "clipping", legend)
 
 
 def break_even_map(run: Run, rmses: pd.DataFrame, chosen: pd.DataFrame) -> Chart | None:
@@ -152,7 +147,7 @@ def break_even_map(run: Run, rmses: pd.DataFrame, chosen: pd.DataFrame) -> Chart
     caption += along.held_note()
     alt = "A map over two swept keys, coloured by the best estimator."
     panels = Panels(1, 1, min(5, 1.6 + 0.3 * len(ys)))
-    return Chart("break_even", caption, alt, panels, plot, legend)
+    return Chart("break_even", caption, alt, panels, plot, "lowest_rmse", legend)
 
 
 def bias_map(run: Run, audit: pd.DataFrame, chosen: pd.DataFrame, words: str) -> Chart:
@@ -174,7 +169,7 @@ def bias_map(run: Run, audit: pd.DataFrame, chosen: pd.DataFrame, words: str) ->
         for axes, (label, values) in zip(grid, maps.items(), strict=True):
             axes.pcolormesh(range(len(xs)), range(len(ys)), values, cmap="PuOr_r", vmin=-largest, vmax=largest)
             for (row, column), value in np.ndenumerate(values) if max(values.shape) <= 7 else ():
-                axes.text(column, row, percent(round(value, 3), True), ha="center", va="center", size="small")
+                axes.text(column, row, percent(round(value, 3), True), ha="center", va="center")
             axes.set_title(canvas.clip(run.title(str(label)), 32))
             _name_axes(run, axes, keys)
             axes.label_outer()
@@ -184,7 +179,7 @@ def bias_map(run: Run, audit: pd.DataFrame, chosen: pd.DataFrame, words: str) ->
         f"Orange overstates it.{along.held_note()}"
     )
     panels = Panels(len(maps), 3 if len(maps) != 4 else 2, min(3, 1.2 + 0.22 * len(ys)), 0.4)
-    return Chart("bias_map", caption, "A map of each estimator's bias over two swept keys.", panels, plot)
+    return Chart("bias_map", caption, "A map of each estimator's bias over two swept keys.", panels, plot, "audit")
 
 
 def _in_order(run: Run, key: str) -> list[Any]:
@@ -194,7 +189,7 @@ def _in_order(run: Run, key: str) -> list[Any]:
 def _name_axes(run: Run, axes: Axes, keys: list[str]) -> None:
     for axis, key in zip((axes.xaxis, axes.yaxis), keys, strict=True):
         values = _in_order(run, key)
-        step = -(-len(values) // 12)
+        step = -(-len(values) // 7)
         axis.set_ticks(range(0, len(values), step), [canvas.clip(value_text(value), 14) for value in values[::step]])
         axis.set_label_text(canvas.clip(run.key_title(key), 32))
     axes.grid(False)
