@@ -25,7 +25,8 @@ CORNERS_OF_FORMULAS = """[...document.querySelectorAll('.formula')].map(image =>
     return [...context.getImageData(1, 1, 1, 1).data];
 })"""
 # In pixels on the screen.
-SMALLEST_TYPE_IN_CHARTS = r"""[...document.querySelectorAll('picture img')].filter(image => image.offsetWidth).map(image => {
+SMALLEST_TYPE_IN_CHARTS = r"""[...document.querySelectorAll('picture img')]
+.filter(image => image.offsetWidth).map(image => {
     const svg = atob(image.currentSrc.split(',')[1]);
     const sizes = [...svg.matchAll(/font(?:-size)?: ([\d.]+)px/g)].map(found => +found[1]);
     return Math.min(...sizes) * image.width / +svg.match(/viewBox="0 0 ([\d.]+)/)[1];
