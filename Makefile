@@ -40,7 +40,7 @@ example: torch
 	cp reports/quickstart/report.* reports/quickstart/figures/distributions.png reports/example
 	sed -n '/^# tail.yaml/,/^```/{/^```/!p;}' docs/tutorial.md >reports/tail.yaml
 	$(BIN)/testbed run reports/tail.yaml
-	cp reports/tail/figures/audit_sweep_1.png reports/quickstart/figures/models.png docs/figures
+	cp reports/tail/figures/audit_rmse_sweep_1.png reports/quickstart/figures/models.png docs/figures
 	cd reports && sed -n '/^import torch/,/savefig/p' ../docs/training-code.md | ../$(BIN)/python -
 	cp reports/balanced.png docs/figures/steps.png
 

@@ -12,7 +12,7 @@ from testbed.studies.benchmark.result import BenchmarkResult
 
 # The test's own reading of the page's words. The longer phrases come first.
 PHRASES = {
-    "unbiased in theory, but too noisy to confirm": "inconclusive",
+    "unbiased in theory but unconfirmed": "inconclusive",
     "unconfirmed": "inconclusive",
     "without a firm verdict": "inconclusive",
     "inconclusive": "inconclusive",

@@ -1,4 +1,7 @@
-"""Write the tables of docs/results.md. Name some to write only those. Repeat the command to resume."""
+"""Print each table, and refresh what docs/results.md keeps of it. Name some to get only those.
+
+Repeat the command to resume.
+"""
 
 import argparse
 from functools import cache

@@ -33,4 +33,17 @@ def names_in(page: str) -> list[str]:
 
 
 def with_table(page: str, name: str, text: str) -> str:
-    return TABLE.sub(lambda found: f"{found[1]}{text}\n{found[3]}" if found[2] == name else found[0], page)
+    """Refresh the rows and columns that the page keeps of this table. Rows are known by their first cell."""
+
+    def refreshed(found: re.Match[str]) -> str:
+        kept, whole = _frame(found[0]), _frame(text)
+        rows = whole[whole.iloc[:, 0].isin(kept.iloc[:, 0])]
+        return f"{found[1]}{table(rows[kept.columns])}\n{found[3]}"
+
+    return TABLE.sub(lambda found: refreshed(found) if found[2] == name else found[0], page)
+
+
+def _frame(text: str) -> pd.DataFrame:
+    lines = [line[1:-1].split("|") for line in text.splitlines() if line.startswith("| ")]
+    header, *body = ([cell.strip() for cell in line] for line in lines)
+    return pd.DataFrame(body, columns=header)

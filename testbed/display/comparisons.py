@@ -11,7 +11,7 @@ from testbed.display.conditions import conditions
 from testbed.display.findings import Finding
 from testbed.display.numbers import fixed, sentence, span
 
-NOT_ENOUGH = "The interval leaves out 0, but among so many comparisons that can be chance, or too small to matter."
+NOT_ENOUGH = "Its interval leaves out 0, but among this many comparisons that can be chance, or too small to matter."
 NO_TEST = "There are too few observations to test the difference."
 COLUMNS = ["point", "model", "baseline", "difference", "ci_low", "ci_high", "verdict"]
 

@@ -24,7 +24,7 @@ VERDICTS = {
     "unbiased here": Wording(Tone.GOOD, "unbiased in the cases tried"),
     "biased": Wording(Tone.BAD, "biased"),
     "biased for other predictions": Wording(Tone.BAD, "within the margin only for these predictions"),
-    "unconfirmed": Wording(Tone.UNSURE, "unbiased in theory, but too noisy to confirm"),
+    "unconfirmed": Wording(Tone.UNSURE, "unbiased in theory but unconfirmed"),
     "untested": Wording(Tone.UNSURE, "untested"),
     "inconclusive": Wording(Tone.UNSURE, "without a firm verdict"),
     "debiased": Wording(Tone.GOOD, "free of exposure bias"),

@@ -1,6 +1,6 @@
 """A question's findings as one sentence and as a table. Both read the same rows."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 
 from testbed.display.blocks import Table
 from testbed.display.findings import VERDICTS, Finding, Question, Tone
@@ -82,15 +82,6 @@ def table_of(question: Question) -> Table:
     }
     numbers = {question.figure: [each.figure for each in rows], question.interval: [each.interval for each in rows]}
     columns = {title: cells for title, cells in (words | numbers).items() if any(cells)}
-    subjects: dict[str, list[str]] = defaultdict(list)
-    for each in rows:
-        subjects[each.note] += [each.subject] if each.note and each.subject not in subjects[each.note] else []
-    everyone = set(words["Subject"])
-    notes = [
-        note if set(some) == everyone else f"{listing(map(quoted, some))}: {note}"
-        for note, some in subjects.items()
-        if some
-    ]
     return Table(
         question.name,
         f"{question.text} {question.caption}".strip(),
@@ -98,6 +89,15 @@ def table_of(question: Question) -> Table:
         [list(row) for row in zip(*columns.values(), strict=True)],
         len(words.keys() & columns.keys()),
         question.source,
-        notes,
+        _notes(rows),
         [each.tone for each in rows],
     )
+
+
+def _notes(rows: list[Finding]) -> list[str]:
+    """Give each note once, after the rows that it is about, unless those are all."""
+    times = Counter(each.subject for each in rows)
+    about = defaultdict(list)
+    for each in (each for each in rows if each.note):
+        about[each.note].append(quoted(each.subject) + f" {each.where}" * (times[each.subject] > 1))
+    return [note if len(some) == len(rows) else f"{listing(some)}: {note}" for note, some in about.items()]

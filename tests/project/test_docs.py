@@ -1,7 +1,6 @@
 """Every command and snippet in the manual runs, in the order in which its page gives them."""
 
 import glob
-import html
 import json
 import os
 import re
@@ -18,6 +17,7 @@ from unittest import mock
 import pytest
 from examples_in_docs import RESULTS_OF_PAGE
 from helpers import ROOT, TESTBED, case, command, require_program, without_workers
+from page_reader import Page
 from small_sizes import SMALL
 
 from benchmarks import tuning
@@ -136,7 +136,7 @@ def test_the_page_runs(page, here, stand_ins, monkeypatch, capsys):
 
 def test_the_readme_quotes_the_example_report():
     quoted = " ".join(re.findall(r"^> (.*)", (ROOT / "README.md").read_text("utf-8"), re.M))
-    assert f'"answer">{quoted}<' in html.unescape((ROOT / "reports/example/report.html").read_text("utf-8"))
+    assert quoted == " ".join(Page((ROOT / "reports/example/report.html").read_text("utf-8")).answers)
 
 
 def test_the_scenario_reference_is_true_to_the_schema():
@@ -148,7 +148,7 @@ def test_the_scenario_reference_is_true_to_the_schema():
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
 def test_links_lead_somewhere(page):
-    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
+    for target, anchor in re.findall(r'(?:\]\(|<img src=")(?!http)([^)#"]*)#?([^)"]*)[)"]', page.read_text("utf-8")):
         path = page.parent / target if target else page
         assert path.exists()
         if anchor:
@@ -158,8 +158,15 @@ def test_links_lead_somewhere(page):
 
 def test_every_table_of_the_results_is_written_by_a_command():
     page = (ROOT / "docs/results.md").read_text("utf-8")
-    assert sorted(markdown.names_in(page)) == sorted(FROM_SCENARIOS | CALIBRATIONS)
+    assert set(markdown.names_in(page)) <= set(FROM_SCENARIOS | CALIBRATIONS)
     assert "|---" not in markdown.TABLE.sub("", page)
+
+
+def test_refreshing_a_table_keeps_the_pages_rows_and_columns():
+    page = "<!-- table: t -->\n| Model | A |\n|---|---|\n| y | 1 |\n<!-- end -->"
+    whole = markdown.table([{"Model": "x", "A": 2, "B": 3}, {"Model": "y", "A": 4, "B": 5}])
+    assert markdown.with_table(page, "t", whole) == page.replace("| 1 |", "| 4 |")
+    assert markdown.with_table(page, "other", whole) == page
 
 
 def test_the_table_on_tuning_has_the_models_that_its_command_would_fit():

@@ -26,7 +26,7 @@ def named(label, row=()):
         ([TRUE_THETA | biased(0.3)], "clicks, IPS is biased."),
         ([biased(-0.3), {"loss": "squared"}], "IPS is biased."),
         ([undecided(0.3) | {"max_weight_error": 0.5}], "IPS is without a firm verdict."),
-        ([undecided(0)], "IPS is unbiased in theory, but too noisy to confirm."),
+        ([undecided(0)], "IPS is unbiased in theory but unconfirmed."),
         ([{"max_weight_error": 0.5}], "IPS is within the margin only for these predictions."),
         ([SIMULATED], "IPS is unbiased in the cases tried."),
         ([named("a", biased(-0.5)), {}], "IPS is unbiased; a is biased."),
