@@ -9,6 +9,7 @@ from typing import Any
 import matplotlib
 from matplotlib import font_manager
 from matplotlib.figure import Figure
+from matplotlib.layout_engine import TightLayoutEngine
 from matplotlib.lines import Line2D
 
 from testbed.display.blocks import Chart
@@ -30,6 +31,8 @@ def house_style(width: float) -> Iterator[None]:
         "text.parse_math": False,
         "axes.titlesize": size,
         "axes.titlelocation": "left",
+        # With a fixed place, Matplotlib need not measure the axes for each title.
+        "axes.titley": 1.0,
         "axes.spines.top": False,
         "axes.spines.right": False,
         "axes.edgecolor": FAINT,
@@ -76,20 +79,20 @@ def draw(chart: Chart, width: float = WIDTH) -> StyledFigure:
     rows, columns = grid_of(chart, width)
     count = chart.panels.count
     with house_style(width):
-        figure = StyledFigure((width, height_of(chart, width)), layout="constrained")
+        figure = StyledFigure((width, height_of(chart, width)))
         axes = list(figure.subplots(rows, columns, squeeze=False, **chart.panels.options).flat)
         for place in range(count, len(axes)):
             axes[place].remove()
             axes[place - columns].tick_params(labelbottom=True)
         chart.plot(axes[:count])
+        bottom = 0.0
         if chart.legend:
             labels, legend_columns = legend_of(chart, width)
             handles = [Line2D([], [], **style) for style in chart.legend.values()]
-            figure.legend(handles, labels, loc="outside lower center", ncols=legend_columns)
-        # Laid out once, since with any engine, even `none`, each saving would draw the figure twice.
-        if engine := figure.get_layout_engine():
-            engine.execute(figure)
-        figure.set_layout_engine(None)
+            legend = figure.legend(handles, labels, loc="lower center", ncols=legend_columns, borderaxespad=0)
+            bottom = legend.get_window_extent().y1 / figure.bbox.height
+        # Once, and not as the figure's engine, with which each saving would draw it twice.
+        TightLayoutEngine(pad=0.6, rect=(0, bottom, 1, 1)).execute(figure)
     return figure
 
 
