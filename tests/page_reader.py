@@ -124,15 +124,34 @@ def disagreements(page, run):
     about_verdicts = [each for each in page.answers if each.startswith("As an") or re.match("By (?!the same)", each)]
     claims += [claim for answer in about_verdicts for claim in claims_in_words(answer)]
     claims = [each for each in claims if each[2] is not None and not re.fullmatch(r"\d+ others|the metric", each[0])]
+    leaders = _leaders(run)
     wrong = []
     for name, rival, verdict, condition in (each for each in claims if not re.fullmatch(r"\d+ others", each[1])):
         points = [point for point, own in stored.get((name, rival), {}).items() if own == verdict]
         # One stored verdict can have two wordings, each for some of its points.
         is_part = not rival and verdict != "biased" and condition
-        if not points or not (is_part or condition == "elsewhere" or condition == where(run, points)):
+        # The model with the best mean is compared only where it has that.
+        leading = [point for point in points if leaders.get(point) == name]
+        allowed = {"elsewhere", *(where(run, some) for some in (points, leading) if some)}
+        if not points or not (is_part or condition in allowed):
             wrong.append((name, rival, verdict, condition))
     marked = list(_marks(page, run))
     return wrong + [cell for cell, is_right in marked if not is_right], len(claims) + len(marked)
+
+
+def _leaders(run):
+    if run.has("differences"):
+        result = BenchmarkResult(run)
+        rows = result.contestants(run.tables["benchmark"], result.lead)
+    elif run.has("feedback_totals"):
+        rows = (
+            run.tables["feedback_totals"]
+            .query("model != 'oracle'")
+            .sort_values("clicks", ascending=False, kind="stable")
+        )
+    else:
+        return {}
+    return rows.groupby("point").model.first().map(run.title).to_dict()
 
 
 def _marks(page, run):

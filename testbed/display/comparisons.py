@@ -19,12 +19,21 @@ COLUMNS = ["point", "model", "baseline", "difference", "ci_low", "ci_high", "ver
 def pair_of(differences: pd.DataFrame, model: str, baseline: str) -> pd.DataFrame:
     """Return the rows of model minus baseline. Some tables have each pair only one way round."""
     rows = differences[(differences.model == model) & (differences.baseline == baseline)]
-    if len(rows):
+    if len(rows) or differences.empty:
         return rows
     rows = differences[(differences.model == baseline) & (differences.baseline == model)]
     verdicts = [Verdict(each).reversed.value for each in rows.verdict]
     turned = {"difference": -rows.difference, "ci_low": -rows.ci_high, "ci_high": -rows.ci_low}
     return rows.assign(model=model, baseline=baseline, verdict=verdicts, **turned)
+
+
+def leads(differences: pd.DataFrame, ranked: pd.DataFrame) -> list[pd.DataFrame]:
+    """For each pair, its rows at the points where the first has the best mean. `ranked` has the best rows first."""
+    if differences.empty:
+        return []
+    entrants = ranked[["point", "model"]]
+    rows = entrants.rename(columns={"model": "baseline"}).merge(differences.merge(entrants.drop_duplicates("point")))
+    return [pair for _, pair in rows.groupby(["model", "baseline"], sort=False)]
 
 
 def compared(

@@ -15,6 +15,8 @@ class Presenter(Generic[AnyResult]):
 
     # Whether the run's folder gets its scenario as diagnosis.yaml, to edit.
     leaves_scenario: ClassVar[bool] = False
+    # If its questions are about one setting: the table whose points they are asked at, each in turn.
+    asks_at_points_of: ClassVar[str] = ""
 
     def __init__(self, result: AnyResult, run: Run) -> None:
         self.result, self.run = result, run

@@ -78,7 +78,7 @@ def table_of(question: Question) -> Table:
         "Verdict" if any(each.verdict for each in rows) else "Setting": [
             f"{each.verdict} {each.where}".strip() for each in rows
         ],
-        "Given": [(each.given or "data only") * has_given for each in rows],
+        "Given": [each.given or "data only" * (has_given and each.verdict != "failed") for each in rows],
     }
     numbers = {question.figure: [each.figure for each in rows], question.interval: [each.interval for each in rows]}
     columns = {title: cells for title, cells in (words | numbers).items() if any(cells)}

@@ -4,8 +4,6 @@ import re
 from dataclasses import replace
 from functools import partial
 
-import numpy as np
-
 from testbed.core.finished import Run
 from testbed.core.parallel import in_forks, ordered_map, use_threads
 from testbed.display.blocks import Chart, Element, Table
@@ -14,6 +12,7 @@ from testbed.report import pages
 from testbed.report.drawing import chart_svgs
 from testbed.report.latex import latex_bytes
 from testbed.report.outline import first_screen, outline, score_tables, sections, subtitle
+from testbed.report.overview import offered_settings
 from testbed.report.pages import Shown
 from testbed.report.typesetting import converted
 from testbed.studies.registry import without_csv
@@ -27,7 +26,7 @@ Files = dict[str, bytes]
 def report_files(run: Run, cores: int = 1) -> Files:
     """Return each file's content, by its path within the run's folder."""
     elements = outline(run)
-    settings = _offered_settings(run)
+    settings = offered_settings(run)
     others = {point: _at_other_setting(run, point, elements) for point in list(settings)[:-1]} if elements else {}
     suffixes = _suffixes(settings)
     placed = [(element, "") for element in elements]
@@ -76,12 +75,6 @@ def _rendered(run: Run, element: Element, suffix: str, drawn: list[bytes]) -> tu
     png = converted(svg, "png", PNG_PIXELS / width_of(element))
     files = {f"{stem}.pdf": converted(for_paper, "pdf"), f"{stem}.svg": svg, f"{stem}.png": png}
     return pages.shown(element, {path[-3:].upper(): path for path in files} | data, svg, narrow), files
-
-
-def _offered_settings(run: Run) -> dict[int, str]:
-    """Name the settings that a reader can choose, by point. The last is the one that the report shows anyway."""
-    spread = np.linspace(len(run.points) - 1, 0, run.report_option("settings", 6)).round().astype(int)
-    return {int(point): run.setting(point) for point in np.unique(spread)}
 
 
 def _suffixes(settings: dict[int, str]) -> dict[int, str]:

@@ -19,7 +19,8 @@ def subtitle(run: Run) -> str:
     parts = [part for presenter in presenters(run) for part in presenter.subtitle()]
     parts += [f"{run.worlds} worlds"] if run.worlds > 1 else []
     parts += [f"{run.key_title(key)}: {_values(run, key)}" for key in run.swept]
-    return " · ".join(dict.fromkeys([*parts, f"seed {run.points[-1]['scenario']['seed']}"]))
+    parts += [] if "seed" in run.swept else [f"seed {run.points[-1]['scenario']['seed']}"]
+    return " · ".join(dict.fromkeys(parts))
 
 
 def first_screen(run: Run) -> list[Element]:

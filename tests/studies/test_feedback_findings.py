@@ -83,10 +83,10 @@ def test_exploration_pays_only_for_a_model_that_learns_from_it(tmp_path):
     sweep = {"feedback.exploration": [0, 0.1, 0.6]}
     results = run({"world": world, "sweep": sweep, "feedback": options, "report": {"settings": 1}}, out=tmp_path)
     assert {(each.name, each.rival, each.verdict) for each in results.findings if "random slates" in each.name} == {
-        ("Click rate with 10% random slates", "0%", "better"),
-        ("Click rate with 10% random slates", "60%", "better"),
-        ("scores with 0% random slates", "10%", "better"),
-        ("scores with 0% random slates", "60%", "better"),
+        ("Click rate with 10% random slates", "itself with 0%", "better"),
+        ("Click rate with 10% random slates", "itself with 60%", "better"),
+        ("scores with 0% random slates", "itself with 10%", "better"),
+        ("scores with 0% random slates", "itself with 60%", "better"),
     }
     assert (tmp_path / "feedback.csv").read_text().startswith("feedback.exploration,model,round,metric,mean,ci_low,ci")
     assert {"feedback", "feedback_sweep_1", "feedback_audit"} <= {path.stem for path in tmp_path.glob("figures/*.pdf")}
@@ -174,7 +174,7 @@ def test_each_debiased_model_races_a_baseline_that_saw_as_much():
 
 def test_a_focus_whose_loops_failed_opens_the_answer():
     with pytest.warns(UserWarning, match="Broken"):
-        assert "mine is not judged. 1 of its 2 loops failed." in race([3, -2], [1, 1]).answer
+        assert "mine is not judged. One of its loops failed." in race([3, -2], [1, 1]).answer
 
 
 @pytest.mark.parametrize("kind", ["mfdu", "joint_mf", "expomf"])
@@ -192,7 +192,7 @@ def test_the_share_of_repeated_clicks_follows_from_the_relevance_of_what_was_sho
     assert shares == pytest.approx({label: 1 - share for label, share in first.items()}, abs=0.04)
 
 
-def test_a_second_swept_key_is_held_at_its_last_value_for_the_best_share():
+def test_the_best_share_is_named_for_each_value_of_a_second_swept_key():
     world = World.from_arrays(np.tile([1, 1, 0, 0, 0], (200, 1)), np.tile([0.1, 0.5, 0.9, 0.01, 0.01], (200, 1)))
     options = {"models": [{"kind": "click_rate", "prior": 1e-3}], "slate": 1, "replications": 3}
     sweep = {"feedback.exploration": [0, 0.1], "feedback.rounds": [8, 6, 1]}
@@ -200,6 +200,6 @@ def test_a_second_swept_key_is_held_at_its_last_value_for_the_best_share():
     # One round leaves no time to use what exploring found.
     best = results.feedback_exploration.groupby("feedback.rounds").best.first()
     assert best.to_dict() == {1: 0, 6: 0.1, 8: 0.1}
-    assert [each.name for each in results.findings if "random slates" in each.name] == [
-        "Click rate with 0% random slates"
-    ]
+    named = {each.name: each.where for each in results.findings if "random slates" in each.name}
+    assert named["Click rate with 0% random slates"] == "where feedback rounds = 1"
+    assert "rounds = 1" not in named["Click rate with 10% random slates"]

@@ -85,4 +85,5 @@ def test_overtaking_is_named_where_it_happens():
     models = [Constant(label="grows", logit=2.9, slope=-0.05), Constant(label="steady", logit=0.3)]
     benchmark = {"models": models, "metrics": "log_loss", "replications": 3}
     results = run({"world": {"items": 30}, "sweep": {"world.users": [20, 60, 40, 80]}, "benchmark": benchmark})
-    assert verdicts(results, "grows against steady") == {"better": "where users = 60 or 80", "worse": "elsewhere"}
+    assert verdicts(results, "grows against steady") == {"better": "where users = 60 or 80"}
+    assert verdicts(results, "steady against grows") == {"better": "where users = 20 or 40"}

@@ -26,6 +26,7 @@ RULE = (
 
 class AdvicePresenter(Presenter[AdviceResult]):
     leaves_scenario = True
+    asks_at_points_of = "advice"
 
     def main_figures(self) -> list[str]:
         return ["advice"]
@@ -45,12 +46,17 @@ class AdvicePresenter(Presenter[AdviceResult]):
             caption=f"It is estimated from {self._rows}, {self._among}." if self._is_judged else "",
             source="advice_differences",
             is_main=True,
-            opening=f"{self._for_whom}{self.run.where('advice')},",
+            opening=f"{self._for_whom},",
             conclusion=self._what_to_do(found),
         )
         text = "How much of the traffic should be random?"
         yield Question(
-            "exploration_verdict", text, list(self._exploration()), "Clicks lost", source="exploration", is_main=True
+            "exploration_verdict",
+            text,
+            list(self._exploration()),
+            "Clicks that it costs",
+            source="exploration",
+            is_main=True,
         )
 
     def _against_rivals(self, found: Answer) -> Iterator[Finding]:
@@ -84,12 +90,15 @@ class AdvicePresenter(Presenter[AdviceResult]):
         if self.result.withheld:
             verdict, note = "", "That is the price of randomising as this log does."
         elif row.is_enough:
-            verdict, note = "enough", f"{RULE} This is the least share tried that has one: ±{percent(row.margin)}."
+            verdict, note = (
+                "enough",
+                f"{RULE} This share gives ±{percent(row.margin)}, and no smaller one that was tried would do.",
+            )
         else:
             longer = number((row.margin / MARGIN_NEEDED) ** 2, 2)
             verdict, note = (
                 "too little",
-                f"{RULE} No share tried has one: this would need a log {longer} times as long.",
+                f"{RULE} No share tried gives that: this one would need a log {longer} times as long.",
             )
         if self.result.by_random_rows:
             log = self.run.at_focus("impressions").iloc[0]

@@ -20,7 +20,7 @@ CAPPED = (*OF_ORDER, "log_loss", "mse")
 # As a share of the ceiling's score.
 NEAR_CEILING = 0.03
 PAIR_KEYS = ["model", "baseline", "point", "metric", "slice"]
-NO_GAPS = pd.DataFrame(columns=["point", "model", "baseline", "difference", "verdict", "withheld"])
+NO_GAPS = pd.DataFrame(columns=[*PAIR_KEYS, "difference", "verdict", "withheld"])
 
 
 class BenchmarkResult(Result):
@@ -93,18 +93,21 @@ class BenchmarkResult(Result):
 
     @cached_property
     def _verdicts(self) -> dict[tuple[Any, ...], Verdict]:
-        rows = self.run.tables.get("differences", NO_GAPS).reindex(columns=[*PAIR_KEYS, "verdict"])
+        rows = self.run.tables.get("differences", NO_GAPS)[[*PAIR_KEYS, "verdict"]]
         return {tuple(keys): Verdict(verdict) for *keys, verdict in rows.itertuples(index=False)}
 
     def verdict(self, model: str, baseline: str, point: int, metric: Reported, part: str) -> Verdict:
         return self._verdicts.get((model, baseline, point, metric.name, part), Verdict.WITHHELD)
 
+    def differences(self, metric: Reported) -> pd.DataFrame:
+        """The rows of that table for this metric, on all items."""
+        rows = self.run.tables.get("differences", NO_GAPS)
+        return rows[(rows.metric == metric.name) & (rows["slice"] == "all")]
+
     def gaps(self, model: str, baseline: str, metric: Reported) -> pd.DataFrame:
-        """The pair's rows of `differences` on all items, one for each sweep point."""
-        if (rows := self.run.tables.get("differences")) is None:
-            return NO_GAPS
-        is_pair = (rows.model == model) & (rows.baseline == baseline)
-        return rows[is_pair & (rows.metric == metric.name) & (rows["slice"] == "all")]
+        """The pair's rows, one for each sweep point."""
+        rows = self.differences(metric)
+        return rows[(rows.model == model) & (rows.baseline == baseline)]
 
     def gap(self, model: str, baseline: str, metric: Reported) -> pd.DataFrame:
         """That row at the point in focus, if there is one."""
@@ -156,10 +159,8 @@ class BenchmarkResult(Result):
         if self.lead is None:
             return []
         rows = self.contestants(self.run.tables["benchmark"], self.lead).sort_index()
-        if (gaps := self.run.tables.get("differences")) is not None:
-            gaps = gaps[(gaps.metric == self.lead.name) & (gaps["slice"] == "all")]
-            is_withheld = (gaps.withheld != "").groupby(gaps.point).all()
-            rows = rows[~rows.point.isin(is_withheld.index[is_withheld])]
+        gaps = self.differences(self.lead)
+        rows = rows[rows.point.isin(gaps.point[gaps.withheld == ""]) | ~rows.point.isin(gaps.point)]
         return find_idle_factors(rows, self.kinds)
 
     @cached_property
@@ -203,12 +204,16 @@ class BenchmarkResult(Result):
         choices += self.ranking if self.in_focus else []
         return next((label for label in choices if label not in self.in_focus), None)
 
+    @property
+    def baselines(self) -> list[str]:
+        return self.run.named("baseline", self.given) or ([self.baseline] if self.baseline else [])
+
     @cached_property
     def challengers(self) -> list[str]:
         """The models to set against the baseline: those in focus, or else the debiased ones."""
         debiased = ("mf", "relmf") if self.plain_mf else ("relmf",)
         wanted = self.in_focus or [label for label, kind in self.kinds.items() if kind in debiased]
-        return [label for label in wanted if label != self.baseline]
+        return [label for label in wanted if label not in self.baselines]
 
     @cached_property
     def at_best(self) -> "BenchmarkResult | None":

@@ -19,8 +19,8 @@ SHADE = "#5B6B7F"
 
 class DescriptionPresenter(Presenter[Result]):
     def subtitle(self) -> Iterator[str]:
-        for world in self.run.at_focus("world").to_dict("records"):
-            yield f"{count(int(world['users']), 'user')} × {count(int(world['items']), 'item')}"
+        if self.run.has("world") and len(sizes := self.run.tables["world"][["users", "items"]].drop_duplicates()) == 1:
+            yield f"{count(int(sizes.users.item()), 'user')} × {count(int(sizes['items'].item()), 'item')}"
 
     def notes(self) -> list[str]:
         return list(self.run.at_focus("data").get("note", []))

@@ -9,7 +9,6 @@ from testbed.core.finished import label_of
 from testbed.core.given import Given
 from testbed.core.intervals import LEVEL
 from testbed.studies.base import Result
-from testbed.studies.feedback.tables import EXPLORATION
 
 # As a share of the ideal loss, less is rounding.
 TOLERANCE = 1e-9
@@ -53,27 +52,28 @@ class FeedbackResult(Result):
         return self.options["repeats"]
 
     @property
-    def failed_loops(self) -> dict[str, int]:
-        """For each model that has no figures here: how many of its loops failed."""
-        listed = list(map(label_of, self.options["models"]))
-        finished = self.here("feedback_fits").query("round == 1").model
-        lacking = [label for label in listed if label not in set(self.totals.model)]
-        return {label: self.loops - int((finished == label).sum()) for label in lacking}
+    def failed_at(self) -> dict[str, list[int]]:
+        """For each model with a loop that failed, the sweep points at which it therefore has no figures."""
+        finished = set(self.table("feedback_totals")[["point", "model"]].itertuples(index=False))
+        found = dict[str, list[int]]()
+        for point, options in self.run.sections("feedback").items():
+            for label in (label for label in map(label_of, options["models"]) if (point, label) not in finished):
+                found.setdefault(label, []).append(point)
+        return found
 
-    @property
-    def loops(self) -> int:
-        """The number of loops that each model runs."""
-        return self.options["replications"] * self.run.worlds
+    @cached_property
+    def ranked(self) -> pd.DataFrame:
+        """The totals at every point of the models that did not see γ, the best first."""
+        rows = self.run.tables["feedback_totals"].sort_values("clicks", ascending=False, kind="stable")
+        return rows[~rows.model.isin(self.yardsticks)]
 
     @cached_property
     def contestants(self) -> list[str]:
-        """The models that did not see γ, the best first."""
-        ranked = self.totals.sort_values("clicks", ascending=False, kind="stable").model
-        return [label for label in ranked if label not in self.yardsticks]
+        return list(self.ranked.model[self.ranked.point == self.run.focus("feedback")])
 
     @property
     def in_focus(self) -> list[str]:
-        return self.run.named("focus", list(self.totals.model))
+        return self.run.named("focus", self.given)
 
     @cached_property
     def debiased(self) -> list[str]:
@@ -91,27 +91,19 @@ class FeedbackResult(Result):
     @property
     def races(self) -> list[tuple[str, str]]:
         """Pair each model in focus with its baseline. Without a focus, pair the debiased ones, the best first."""
-        baselines = {label: self._baseline_for(label) for label in self.in_focus or self.debiased}
-        return [(label, baseline) for label, baseline in baselines.items() if baseline and baseline != label]
+        named = self.run.named("baseline", self.given)
+        baselines = {label: named or self._baseline_for(label) for label in self.in_focus or self.debiased}
+        return [(label, baseline) for label, own in baselines.items() for baseline in own if baseline != label]
 
-    def _baseline_for(self, model: str) -> str | None:
-        """Pick the baseline named, or else one that corrects nothing and has impressions just if the model does."""
+    def _baseline_for(self, model: str) -> list[str]:
+        """Pick one that corrects nothing and has impressions just if the model does."""
 
         def unlikeness(label: str) -> tuple[bool, bool]:
             return self.given[label].impressions != self.given[model].impressions, self.kinds[label] != "naive_mf"
 
-        choices = self.run.named("baseline", list(self.totals.model))
-        choices += sorted((label for label in self.contestants if label not in self.debiased), key=unlikeness)
+        choices = sorted((label for label in self.contestants if label not in self.debiased), key=unlikeness)
         choices += self.contestants if self.in_focus else []
-        return next((label for label in choices if label not in self.in_focus), None)
-
-    @property
-    def exploration(self) -> pd.DataFrame:
-        """Each share of random slates against a contestant's best, with any other swept key at its last value."""
-        rows = self.table("feedback_exploration")
-        for key in (key for key in self.run.swept if key != EXPLORATION and len(rows)):
-            rows = rows[rows[key] == self.run.values_of(key)[-1]]
-        return rows[~rows.model.isin(self.yardsticks)]
+        return [label for label in choices if label not in self.in_focus][:1]
 
     @property
     def log_biases(self) -> pd.DataFrame:

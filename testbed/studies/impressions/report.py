@@ -33,13 +33,15 @@ WHAT_TO_LOG = (
 
 
 class ImpressionsPresenter(Presenter[ImpressionsResult]):
+    asks_at_points_of = "impressions"
+
     def questions(self) -> Iterator[Question]:
         rows = [*self._propensities(), *map(self._assumption, self.run.at_focus("assumptions").to_dict("records"))]
         caption = (
             f"A check fails if its figure is past its limit by {CLEARLY} standard errors, and is unchecked if the rows "
             "could not show even a gross breach. Methods says what each figure measures."
         )
-        text = f"Do the log's rows bear out what the answers assume{self.run.where('impressions')}?"
+        text = "Do the log's rows bear out what the answers assume?"
         doubts = [each for each in rows if each.verdict in ("fails", "withheld")]
         others = [each for each in rows if each not in doubts]
         tally = [
@@ -77,7 +79,7 @@ class ImpressionsPresenter(Presenter[ImpressionsResult]):
             note = f"The logged ones {FAULTS[check.fit].format(percent(check.inverse))}"
             yield Finding("Propensities", "fails", note=note, value=check)
         elif check and check.fit == Fit.CONSISTENT:
-            yield Finding("Propensities", "holds", value=check)
+            yield Finding("Propensities", "holds", note="The logged ones fit the rows.", value=check)
         elif log.propensities == "estimated":
             note = "None are logged, so they are estimated from the policy's and the random rows."
             yield Finding("Propensities", "unchecked", note=note)

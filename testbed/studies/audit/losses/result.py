@@ -38,10 +38,10 @@ class AuditResult(BiasResult):
         return contested[keys].drop_duplicates().merge(best, how="left")
 
     @property
-    def baseline(self) -> str | None:
-        """The one named, else IPS, else the first that is not in focus."""
+    def baselines(self) -> list[str]:
+        """Those named, else IPS, else the first that is not in focus."""
         others = [label for label in self.rows.estimator.unique() if label not in self.in_focus]
-        return next(iter(self.run.named("baseline", others) + sorted(others, key=lambda label: label != "ips")), None)
+        return self.run.named("baseline", others) or sorted(others, key=lambda label: label != "ips")[:1]
 
     def error_ratios(self, estimator: str, baseline: str) -> pd.DataFrame:
         """For each case: the `ratio` of the two RMSEs, whether it is `exact`, and the verdict.

@@ -28,6 +28,8 @@ SECOND_KIND = {"linestyle": "--", "markerfacecolor": "white"}
 
 
 class StepPresenter(Presenter[StepResult]):
+    asks_at_points_of = "step_audit"
+
     @property
     def has_focus(self) -> bool:
         """Whoever lists their own code came for its verdict."""
@@ -50,7 +52,7 @@ class StepPresenter(Presenter[StepResult]):
         ]
         caption = (
             "A gap is the difference in score between equally relevant items that differ in exposure or in their "
-            f"user, as a share of the range of all scores{self.run.where('step_audit')}."
+            "user, as a share of the range of all scores."
         )
         text = "Do the training steps remove exposure bias?"
         opening = "Trained on unlimited data,"

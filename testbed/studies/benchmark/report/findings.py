@@ -9,7 +9,7 @@ import pandas as pd
 
 from testbed.core.differences import Verdict
 from testbed.core.given import Given
-from testbed.display.comparisons import compared
+from testbed.display.comparisons import compared, leads
 from testbed.display.conditions import where
 from testbed.display.findings import Finding, Question
 from testbed.display.numbers import count, fixed, metric_title, number, number_range, sentence, span
@@ -46,11 +46,13 @@ def questions(result: BenchmarkResult) -> Iterator[Question]:
     metric = metric_title(lead)
     direction = "lower" if lead.metric.lower_is_better else "higher"
     ask = partial(Question, figure=f"Difference in {metric}", source="differences")
-    pairs = [(label, result.baseline) for label in result.challengers if result.baseline]
-    pairs = [pair for pair in pairs if len(result.gaps(*pair, lead))]
-    leads = [(result.ranking[0], rival) for rival in result.ranking[1:]]
-    main = _compared(result, pairs or leads, lead)
-    winning = {(model, point) for model, rival in pairs or leads[:1] for point in _wins(result, model, rival, lead)}
+    named = [result.gaps(label, baseline, lead) for label in result.challengers for baseline in result.baselines]
+    named = [gaps for gaps in named if len(gaps)]
+    best = leads(result.differences(lead), result.contestants(run.tables["benchmark"], lead))
+    main = [each for gaps in named or best for each in _pair(result, gaps, lead)]
+    winning = {
+        (gap["model"], gap["point"]) for each in main if each.verdict == Verdict.BETTER for gap in each.value["gaps"]
+    }
     idle = {each.model: (each, any((each.model, at) in winning for at in each.points)) for each in result.idle_factors}
     shifts = [each for shift in result.shift_shares for each in _shifted(result, shift)]
     main += [_idle(result, found) for found, explains in idle.values() if explains]
@@ -65,25 +67,17 @@ def questions(result: BenchmarkResult) -> Iterator[Question]:
         is_main=True,
         opening=f"By {metric},",
     )
-    if pairs and set(leads) - set(pairs):
-        caption = f"The model with the best mean{run.where('benchmark')}, against each other."
-        yield ask("best_model", "Which model is best?", _compared(result, leads, lead), caption=caption)
+    rows = [each for gaps in best for each in _pair(result, gaps, lead)]
+    if not set(rows) <= set(main):
+        caption = f"{'In each setting, the' if run.swept else 'The'} model with the best mean against all its rivals."
+        yield ask("best_model", "Which model is best?", rows, caption=caption)
     rows = [_idle(result, found) for found, explains in idle.values() if not explains]
     rows += [each for each in shifts if each.value["metric"] != lead]
     yield ask("simpler_models", "Does a simpler model do as well?", rows, figure="Difference")
     yield ask("ceiling", "How far is the best that the data allow?", list(_ceilings(result, lead)))
     if result.at_best:
         text = "Would the verdicts stand, had the true γ chosen the settings?"
-        yield ask("verdicts_at_best", text, list(_at_best(result, pairs or leads, lead)), source="differences_at_best")
-
-
-def _wins(result: BenchmarkResult, model: str, rival: str, metric: Reported) -> list[int]:
-    gaps = result.gaps(model, rival, metric)
-    return list(gaps.point[gaps.verdict == Verdict.BETTER])
-
-
-def _compared(result: BenchmarkResult, pairs: list[tuple[str, str]], metric: Reported) -> list[Finding]:
-    return [each for pair in pairs for each in _pair(result, result.gaps(*pair, metric), metric)]
+        yield ask("verdicts_at_best", text, list(_at_best(result, named or best, lead)), source="differences_at_best")
 
 
 def _pair(
@@ -132,7 +126,7 @@ def _unsound_fits(result: BenchmarkResult) -> Iterator[Finding]:
     for label, fits in result.fits.groupby("model", sort=False):
         for status, unsound in fits[fits.status != "ok"].groupby("status"):
             note = sentence(f"{len(unsound)} of its {count(len(fits), 'fit')} {UNSOUND[str(status)]}")
-            is_named = label in (*result.challengers, result.baseline) or not result.metrics
+            is_named = label in (*result.challengers, *result.baselines) or not result.metrics
             place = where(result.run, set(unsound.point))
             yield Finding(result.run.title(str(label)), "failed", where=place, note=note, in_answer=is_named)
 
@@ -171,10 +165,10 @@ def _ceilings(result: BenchmarkResult, metric: Reported) -> Iterator[Finding]:
         yield Finding(result.run.title(label), "withheld", note=UNMATCHED)
 
 
-def _at_best(result: BenchmarkResult, pairs: list[tuple[str, str]], metric: Reported) -> Iterator[Finding]:
+def _at_best(result: BenchmarkResult, pairs: list[pd.DataFrame], metric: Reported) -> Iterator[Finding]:
     assert result.at_best
-    for pair in pairs:
-        tuned, best = (each.gaps(*pair, metric) for each in (result, result.at_best))
+    for tuned in pairs:
+        best = result.at_best.differences(metric).merge(tuned[["point", "model", "baseline"]])
         both = tuned.merge(best, on="point")
         changed = list(both.point[both.verdict_x != both.verdict_y])
         note = (

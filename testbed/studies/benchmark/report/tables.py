@@ -99,11 +99,13 @@ def _emphasised(result: BenchmarkResult, table: Table, rows: pd.DataFrame, colum
             bold.add((labels.index(best), column))
         verdicts = {place: verdict(label, result.baseline or best) for place, label in enumerate(labels)}
         marks |= {(place, column): MARKS[each] for place, each in verdicts.items() if each in MARKS}
-    rival = result.run.title(result.baseline) if result.baseline else "the best mean"
+    key = "▽: clearly worse than the best mean"
+    if result.baseline or "△" in marks.values():
+        key = f"△ ▽: clearly better or worse than {result.run.title(result.baseline or 'the best mean')}"
     yardsticks = any(each.is_reference for given in result.given.values() for each in given)
     notes = {
         f"Bold: clearly better than every other{' that did not see the truth' if yardsticks else ''}.": bold,
-        f"△ ▽: clearly better or worse than {rival}, by a paired test with Holm's correction.": marks,
+        f"{key}, by a paired test with Holm's correction.": marks,
     }
     return replace(table, bold=bold, marks=marks, key=sentences_if(notes))
 

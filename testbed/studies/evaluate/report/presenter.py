@@ -29,6 +29,8 @@ TRUSTED = "It is taken on trust that the scores were made without this log's cli
 
 
 class EvaluatePresenter(Presenter[EvaluateResult]):
+    asks_at_points_of = "ranker_value"
+
     def main_figures(self) -> list[str]:
         return ["ranker_value", "ranker_audit"]
 
@@ -40,7 +42,7 @@ class EvaluatePresenter(Presenter[EvaluateResult]):
         pairs = [(given[0], rival) for rival in given[1:]] + [(ranker, POLICY) for ranker in given]
         gains = [each for pair in pairs for each in self._gain(*pair)]
         values = list(self._values())
-        opening = f"{self._for_whom()}{self.run.where('ranker_value')},"
+        opening = f"{self._for_whom()},"
         yield Question(
             "ranker_verdicts",
             "Which ranker earns more clicks?",
@@ -81,7 +83,9 @@ class EvaluatePresenter(Presenter[EvaluateResult]):
         fit = [ranker for ranker, each in zip(level, against_policy, strict=True) if each == Verdict.BETTER]
         if not fit:
             return "The log gives no reason to replace the logging policy."
-        return f"Ship {fit[0]}." if len(fit) == 1 else f"Of {listing(fit)}, {'any' if fit[2:] else 'either'} may ship."
+        if fit[1:]:
+            return f"Of {listing(fit)}, {'any' if fit[2:] else 'either'} may ship."
+        return f"Ship {fit[0]}." if len(given) == len(self.result.values) else f"Of those judged, ship {fit[0]}."
 
     def _values(self) -> Iterator[Finding]:
         for ranker, row in self.result.values.set_index("ranker").loc[self.result.given].iterrows():

@@ -1,6 +1,6 @@
 """The loops against each other, and what they do to the catalogue and to the log."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 from functools import partial
 
@@ -8,9 +8,11 @@ import numpy as np
 import pandas as pd
 
 from testbed.core.differences import Verdict
-from testbed.display.comparisons import compared, pair_of
+from testbed.core.finished import Run
+from testbed.display.comparisons import compared, leads, pair_of
+from testbed.display.conditions import where
 from testbed.display.findings import Finding, Question
-from testbed.display.numbers import count, listing, number, percent, percent_span, sentences_if
+from testbed.display.numbers import count, listing, number, percent, percent_span, sentences_if, span
 from testbed.display.words import given_text
 from testbed.studies.feedback.audit import POOLED
 from testbed.studies.feedback.result import FeedbackResult
@@ -19,6 +21,7 @@ from testbed.studies.feedback.tables import EXPLORATION
 CLICKS = partial(number, digits=2, signed=True)
 DIFFERENCE = "Difference in clicks a user"
 NO_INTERVAL = "One replication cannot show whether a difference is chance. Raise `replications`."
+LOOP_FAILED = "One of its loops failed. The problem above says why."
 SEE_WARNING = "The warning says why."
 
 
@@ -26,19 +29,26 @@ def questions(result: FeedbackResult) -> Iterator[Question]:
     run = result.run
     here = run.where("feedback")
     totals = partial(Question, figure=DIFFERENCE, source="feedback_total_differences")
+    differences = _with_causes(result.table("feedback_total_differences"))
     pairs = result.races if result.in_focus else result.best_debiased_and_plain
-    leads = [(result.contestants[0], rival) for rival in result.contestants[1:]]
+    named = _in_all(result, [pair_of(differences, *pair) for pair in pairs])
+    best = _in_all(result, leads(differences, result.ranked))
+    is_about_debiasing = named and not result.in_focus
     over = f"{run.worlds} worlds" if run.worlds > 1 else "replications in one world"
-    users = "Users never tire of an item" if result.repeats else "A clicked item is not shown again"
-    is_about_debiasing = pairs and not result.in_focus
-    chosen = f"The best model that corrects for exposure{here}, against the best that does not. "
+    rounds = "all rounds" if "feedback.rounds" in run.swept else count(result.options["rounds"], "round")
+    notes = {
+        f"The best model that corrects for exposure{here}, against the best that does not.": is_about_debiasing,
+        "Users never tire of an item.": all(each["repeats"] for each in run.sections("feedback").values()),
+        f"Intervals are over {over}.": True,
+    }
     yield totals(
         "feedback_verdicts",
         "Does debiasing pay in a loop?" if is_about_debiasing else "Which loop earns more?",
-        [*_failed(result), *(_in_all(result, pairs or leads) or _alone(result))],
-        caption=f"{chosen if is_about_debiasing else ''}{users}. Intervals are over {over}.",
+        [*_failed(result), *(named or best or _alone(result))],
+        figure=DIFFERENCE if named or best else "Clicks a user",
+        caption=sentences_if(notes),
         is_main=True,
-        opening=f"By its clicks over {count(result.options['rounds'], 'round')} of learning from its own slates,",
+        opening=f"By its clicks over {rounds} of learning from its own slates,",
     )
     first, *others = result.in_focus or result.contestants or [""]
     shares = partial(Question, figure=DIFFERENCE, source="feedback_exploration")
@@ -46,10 +56,10 @@ def questions(result: FeedbackResult) -> Iterator[Question]:
     yield shares("best_exploration", text, list(_shares(result, [first])), is_main=True, opening="By the same clicks,")
     text = "How many slates should be random for the other models?"
     yield shares("best_exploration_others", text, list(_shares(result, others)))
-    if pairs:
-        caption = f"The model with the most clicks{here}, against each other."
-        yield totals("top_earner", "Which model earns most?", _in_all(result, leads), caption=caption)
-    text = f"Who is ahead in the last round{here}?"
+    if named and not set(best) <= set(named):
+        caption = f"{'In each setting, the' if run.swept else 'The'} model with the most clicks against all its rivals."
+        yield totals("top_earner", "Which model earns most?", best, caption=caption)
+    text = f"Is a model ahead of its baseline in the last round{here}?"
     yield Question("last_round", text, list(_races(result)), DIFFERENCE, source="feedback_differences")
     caption = f"The share of items in a model's own slates{here}, in the last round less the first."
     text = "Do the recommendations narrow?"
@@ -76,54 +86,66 @@ def _pair(result: FeedbackResult, model: str, rival: str) -> Finding:
     return Finding(title(model), given=given_text([ours]), rival=title(rival), note=sentences_if(notes))
 
 
-def _in_all(result: FeedbackResult, pairs: list[tuple[str, str]]) -> list[Finding]:
-    differences = _with_causes(result.table("feedback_total_differences"))
+def _in_all(result: FeedbackResult, pairs: list[pd.DataFrame]) -> list[Finding]:
     first_clicks = result.totals.set_index("model").first_clicks
     found = []
-    for model, rival in pairs:
+    for gaps in (each for each in pairs if len(each)):
+        model, rival = gaps.model.iloc[0], gaps.baseline.iloc[0]
         shared = _pair(result, model, rival)
-        lead = first_clicks[model] - first_clicks[rival]
+        lead = first_clicks.get(model, np.nan) - first_clicks.get(rival, np.nan)
         if result.repeats and pd.notna(lead) and len(pairs) == 1:
-            note = f"In first-time clicks the difference is {CLICKS(lead)}{result.run.where('feedback')}."
+            note = f"Without repeated clicks, the difference is {CLICKS(lead)}{result.run.where('feedback')}."
             shared = replace(shared, note=f"{shared.note} {note}".strip())
-        found += compared(result.run, pair_of(differences, model, rival), shared, CLICKS)
+        found += compared(result.run, gaps, shared, CLICKS)
     return found
 
 
-def _alone(result: FeedbackResult) -> list[Finding]:
-    where = result.run.where("feedback").strip()
-    return [
-        Finding(result.run.title(row.model), figure=number(row.clicks), where=where)
-        for row in result.totals.itertuples()
-    ]
+def _alone(result: FeedbackResult) -> Iterator[Finding]:
+    """A lone model has no rival, so give its best and its worst setting."""
+    run, rows = result.run, result.ranked
+    for row in pd.concat([rows.head(1), rows.tail(1)]).drop_duplicates(["model", "point"]).itertuples():
+        figures = number(row.clicks), span(row.ci_low, row.ci_high, number)
+        yield Finding(run.title(row.model), "", *figures, where=where(run, [row.point]))
 
 
 def _failed(result: FeedbackResult) -> Iterator[Finding]:
-    for label, failed in result.failed_loops.items():
-        note = f"{failed} of its {count(result.loops, 'loop')} failed. The problem above says why."
-        yield Finding(result.run.title(label), "failed", where=result.run.where("feedback").strip(), note=note)
+    for label, points in result.failed_at.items():
+        yield Finding(result.run.title(label), "failed", where=where(result.run, points), note=LOOP_FAILED)
 
 
 def _shares(result: FeedbackResult, labels: list[str]) -> Iterator[Finding]:
-    rows = _with_causes(result.exploration)
+    """Set a model's best share against each other, in every setting of the other swept keys."""
+    run = result.run
+    others = [key for key in run.swept if key != EXPLORATION]
+    rows = _with_causes(result.table("feedback_exploration"))
     for label in labels:
         own = rows[rows.model == label]
         gaps = own.assign(model=own.get(EXPLORATION), baseline=own.get("best"))
-        for share, best in zip(gaps.model, gaps.baseline, strict=True):
-            shared = Finding(f"{result.run.title(label)} with {percent(best)} random slates", rival=percent(share))
-            yield from compared(result.run, pair_of(gaps, best, share), shared, CLICKS, place=lambda _: "")
+        for (share, best), pair in gaps.groupby(["model", "baseline"], sort=False):
+            shared = Finding(
+                f"{run.title(label)} with {percent(best)} random slates", rival=f"itself with {percent(share)}"
+            )
+            yield from compared(run, pair_of(pair, best, share), shared, CLICKS, partial(_in_settings, run, others))
+
+
+def _in_settings(run: Run, keys: list[str], points: Collection[int]) -> str:
+    settings = [run.setting(point, keys) for point in points]
+    is_everywhere = set(settings) == {run.setting(point, keys) for point in range(len(run.points))}
+    return "" if is_everywhere else f"where {', or where '.join(settings)}"
 
 
 def _races(result: FeedbackResult) -> Iterator[Finding]:
     for model, rival in result.races:
         rounds = pair_of(_with_causes(result.here("feedback_differences")), model, rival)
+        if rounds.empty:
+            continue
         verdicts = rounds.verdict.to_numpy()
         last = Verdict(verdicts[-1])
         since = int(np.flatnonzero(np.append(True, verdicts != last))[-1]) + 1
         for each in compared(result.run, rounds.tail(1), _pair(result, model, rival), CLICKS):
             turned = "It was clearly the other way before." * (last.is_clear and last.reversed in verdicts)
-            where = f"from round {since} on" if since > 1 else "in every round"
-            yield replace(each, name=f"The loop of {each.name}", where=where, note=f"{turned} {each.note}".strip())
+            place = f"from round {since} on" if since > 1 else "in every round"
+            yield replace(each, name=f"The loop of {each.name}", where=place, note=f"{turned} {each.note}".strip())
 
 
 def _narrowings(result: FeedbackResult) -> Iterator[Finding]:

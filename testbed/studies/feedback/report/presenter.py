@@ -47,7 +47,8 @@ class FeedbackPresenter(Presenter[FeedbackResult]):
         return bool(self.result.in_focus)
 
     def subtitle(self) -> Iterator[str]:
-        yield f"{count(self.result.options['rounds'], 'round')} of feedback"
+        if "feedback.rounds" not in self.run.swept:
+            yield f"{count(self.result.options['rounds'], 'round')} of feedback"
 
     def main_figures(self) -> list[str]:
         return ["feedback_sweep_1", "feedback"]

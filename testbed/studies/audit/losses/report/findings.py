@@ -1,6 +1,7 @@
 """Which estimator has the least error, and whether naive-Bayes propensities suit the world."""
 
 from collections.abc import Iterator
+from itertools import product
 
 import pandas as pd
 
@@ -25,8 +26,8 @@ BREACHES = {
 def accuracy(result: AuditResult) -> Question:
     """With a focus, set it against the baseline. Otherwise name the winner."""
     text = "Which has the least error?"
-    if result.in_focus and result.baseline:
-        rows = [each for label in result.in_focus for each in _against(result, label, result.baseline)]
+    if result.in_focus and result.baselines:
+        rows = [each for pair in product(result.in_focus, result.baselines) for each in _against(result, *pair)]
         figure = "Largest ratio of RMSEs"
     else:
         rows = list(_winners(result))

@@ -44,8 +44,8 @@ def distributions(run: Run, rows: pd.DataFrame, words: str) -> Chart:
         axes.grid(False, axis="y")
 
     caption = (
-        f"Each estimator over {len(errors[0]):,} draws of clicks{run.where('audit')} ({words}), with its bias ± its "
-        "standard deviation. An unbiased one is centred on the dashed line."
+        f"One case{run.where('audit')} ({words}): each estimator over {len(errors[0]):,} draws of clicks, with its "
+        "bias ± its standard deviation. An unbiased one is centred on the dashed line."
     )
     if rare := [run.title(label) for label in rows.estimator[rows.too_rare]]:
         caption += f" These draws miss the rare, huge values of {listing(rare)}."

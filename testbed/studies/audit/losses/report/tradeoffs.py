@@ -57,9 +57,9 @@ def popularity_split(run: Run, rows: pd.DataFrame, words: str) -> Chart:
         for axes, column, title in zip(grid, ("bias", "variance"), titles, strict=True):
             values = split.pivot(index="estimator", columns="group", values=column).loc[labels].to_numpy()
             largest = np.nanmax(np.abs(values), initial=1e-3)
-            shades, least = ("PuOr_r", -1.6 * largest) if column == "bias" else ("Greys", 0)
+            shades, least = ("PuOr_r", -2.2 * largest) if column == "bias" else ("Greys", 0)
             axes.pcolormesh(
-                range(values.shape[1]), range(len(labels)), values, cmap=shades, vmin=least, vmax=1.6 * largest
+                range(values.shape[1]), range(len(labels)), values, cmap=shades, vmin=least, vmax=2.2 * largest
             )
             for (row, group), value in np.ndenumerate(values):
                 axes.text(group, row, percent(round(value, 3), column == "bias"), ha="center", va="center")
@@ -165,7 +165,7 @@ def bias_map(run: Run, audit: pd.DataFrame, chosen: pd.DataFrame, words: str) ->
     }
 
     def plot(grid: list[Axes]) -> None:
-        largest = 1.5 * np.nanmax(np.abs(list(maps.values())), initial=0.01)
+        largest = 2.2 * np.nanmax(np.abs(list(maps.values())), initial=0.01)
         for axes, (label, values) in zip(grid, maps.items(), strict=True):
             axes.pcolormesh(range(len(xs)), range(len(ys)), values, cmap="PuOr_r", vmin=-largest, vmax=largest)
             for (row, column), value in np.ndenumerate(values) if max(values.shape) <= 7 else ():

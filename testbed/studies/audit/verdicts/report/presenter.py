@@ -53,7 +53,8 @@ class BiasPresenter(Presenter[AnyAudit]):
         return f"{100 - 200 * self.rows.alpha.iloc[0]:.10g}% interval"
 
     def subtitle(self) -> Iterator[str]:
-        yield f"{count(int(self.rows.replications.iloc[0]), 'draw')} of clicks"
+        if self.result.rows.replications.nunique() == 1:
+            yield f"{count(int(self.rows.replications.iloc[0]), 'draw')} of clicks"
 
     def questions(self) -> Iterator[Question]:
         name = self.result.name
