@@ -48,7 +48,7 @@ class Fold:
         return Fold(self.column_group, self.row_group, tuple(-diagonal % GROUPS for diagonal in self.diagonals))
 
     def contains(self, rows: Array, columns: Array) -> Array:
-        inside = np.isin(np.arange(GROUPS), self.diagonals)
+        inside = np.array([diagonal in self.diagonals for diagonal in range(GROUPS)])
         return inside[(self.row_group[rows] - self.column_group[columns]) % GROUPS]
 
     def rectangles(self) -> list[Rectangle]:

@@ -45,6 +45,7 @@ class ExposureEM:
         self.observed = self.fold.clicks_of(self.observed)
         self.pattern = Pattern(self.observed.clicks)
         self.tiles = self.fold.tiles()
+        self.user_rectangles, self.item_rectangles = self.fold.rectangles(), self.fold.transposed().rectangles()
 
     def iterations(self, model: Factored, exposure: Array) -> Iterator[tuple[Factored, Array]]:
         """Yield the factors and each item's μ after each iteration. An E-step precedes each of the three updates."""
@@ -77,7 +78,7 @@ class ExposureEM:
         pull = times(arrange(targets), other)
         for tile, part in zip(self.tiles, ordered_map(tile_pull, self.tiles), strict=True):
             add_rows(pull, tile[0 if for_users else 1], part)
-        rectangles = (self.fold if for_users else self.fold.transposed()).rectangles()
+        rectangles = self.user_rectangles if for_users else self.item_rectangles
         by_row, by_column = (None, bound) if for_users else (bound, None)
         extra = arrange(1 - bound[clicked_items])
         problems = RowProblems(rectangles, self.l2, extra, by_row, by_column, CONJUGATE_GRADIENT_STEPS)
