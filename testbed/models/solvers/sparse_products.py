@@ -1,5 +1,6 @@
 """Products of factors with values that sit on the clicks."""
 
+from copy import copy
 from functools import cached_property
 
 import numpy as np
@@ -23,15 +24,21 @@ class Pattern:
         return sparse.csr_array((places, self.clicks.indices, self.clicks.indptr), self.clicks.shape).T.tocsr()
 
     def by_user(self, values: Array) -> sparse.csr_array:
-        return sparse.csr_array((values, self.clicks.indices, self.clicks.indptr), self.clicks.shape)
+        return _with_values(self.clicks, values)
 
     def by_item(self, values: Array) -> sparse.csr_array:
-        turned = self._by_column
-        return sparse.csr_array((values[turned.data], turned.indices, turned.indptr), turned.shape)
+        return _with_values(self._by_column, values[self._by_column.data])
 
     def gradients(self, slopes: Array, model: Factored) -> tuple[Array, Array]:
         """Return the gradients for the user and item factors of a loss with these slopes, one per click."""
         return times(self.by_user(slopes), model.item_factors), times(self.by_item(slopes), model.user_factors)
+
+
+def _with_values(layout: sparse.csr_array, values: Array) -> sparse.csr_array:
+    """SciPy's constructor would check the layout again, which takes longer than a small product."""
+    matrix = copy(layout)
+    matrix.data = values
+    return matrix
 
 
 def times(matrix: sparse.csr_array, factors: Array) -> Array:
