@@ -19,14 +19,25 @@ def discounts(k: int, convention: Convention = "standard") -> Array:
     return 1 / np.log2(np.maximum(ranks, 2) if convention == "saito2020" else ranks + 1)
 
 
+def rank_ranges(values: Array) -> tuple[Array, Array]:
+    """The first and last rank, from 1, that each value shares with its ties in its row. SciPy's is slow to import."""
+    order = np.argsort(values, axis=1)
+    ordered = np.take_along_axis(values, order, axis=1)
+    edges = np.pad(ordered[:, 1:] != ordered[:, :-1], [(0, 0), (1, 1)], constant_values=True)
+    ranks = np.arange(1, values.shape[1] + 1)
+    first, last = np.empty_like(order), np.empty_like(order)
+    np.put_along_axis(first, order, np.maximum.accumulate(np.where(edges[:, :-1], ranks, 0), axis=1), axis=1)
+    from_the_end = np.where(edges[:, 1:], ranks, len(ranks))[:, ::-1]
+    np.put_along_axis(last, order[:, ::-1], np.minimum.accumulate(from_the_end, axis=1), axis=1)
+    return first, last
+
+
 def rank_credit(scores: Array, metric: Metric) -> Array:
     """What each cell's gain counts for at its rank, as users × items. Tied cells share their ranks' credit equally."""
-    from scipy.stats import rankdata
-
     k = min(metric.k, scores.shape[1])
     credits = {"recall": np.ones(k), "precision": np.full(k, 1 / metric.k)}.get(metric.measure, discounts(k))
     cumulated = np.cumsum(np.append(0, credits))
-    first, last = (rankdata(-scores, method, axis=1).astype(int) for method in ("min", "max"))
+    first, last = rank_ranges(-scores)
     return (cumulated[np.minimum(last, k)] - cumulated[np.minimum(first - 1, k)]) / (last - first + 1)
 
 

@@ -6,12 +6,13 @@ import pytrec_eval
 from helpers import rating_matrices, run, triples
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.stats import rankdata
 
 from testbed.core.intervals import interval
 from testbed.core.seeds import Seed
 from testbed.metrics.lists import top_items
 from testbed.metrics.names import BY_GAIN, Metric, UserMetric, as_metric
-from testbed.metrics.ranking import Ranking, rank_credit
+from testbed.metrics.ranking import Ranking, rank_credit, rank_ranges
 from testbed.metrics.weighted import Reported
 from testbed.models import RelMF
 from testbed.protocols.scoring import rare_items
@@ -140,3 +141,9 @@ def test_every_metric_is_reported_on_held_out_clicks(tmp_path, svg_only):
     names = ["naive_precision@3", "ips_precision@3", "naive_auc", "gini@3", "popularity@50", "naive_a/b"]
     assert list(results.benchmark.metric.unique()) == names
     assert results.benchmark.ci_low.notna().all()
+
+
+@pytest.mark.parametrize("items", [1, 2, 30])
+def test_the_ranks_of_ties_are_those_of_scipy(items):
+    values = np.random.default_rng(0).choice([-np.inf, -1, -0.0, 0, 0.5, 2, np.inf], (50, items))
+    assert np.array_equal(rank_ranges(values), [rankdata(values, method, axis=1) for method in ("min", "max")])

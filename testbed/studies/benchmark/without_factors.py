@@ -7,6 +7,7 @@ from testbed.core.arrays import Array, row_blocks
 from testbed.data.cells import CellValues, Factored, Stored
 from testbed.data.observed import Observed
 from testbed.metrics.names import BY_GAIN
+from testbed.metrics.ranking import rank_ranges
 from testbed.models.fitted import Learned
 from testbed.protocols.scoring import Scoring, evaluate
 from testbed.protocols.splits import Split
@@ -61,8 +62,6 @@ def _average_ranking(scores: CellValues, observed: Observed) -> Array | None:
         return scores.item_factors @ scores.user_factors.mean(axis=0, dtype=float)
     if isinstance(scores, Stored) and len(scores.matrix) == 1:
         return None
-    from scipy.stats import rankdata
-
     users = np.arange(0, observed.shape[0], 1 + observed.shape[0] // SAMPLE_USERS)
     items = np.arange(observed.shape[1])
     sums = np.zeros(len(items))
@@ -71,7 +70,7 @@ def _average_ranking(scores: CellValues, observed: Observed) -> Array | None:
         unclicked = observed.clicks[users[rows]].toarray() == 0
         values = np.broadcast_to(scores.grid(users[rows], items), unclicked.shape)
         is_scored = np.isfinite(values)
-        ranks = rankdata(np.where(is_scored, values, -np.inf), axis=1)
-        sums += ranks.sum(axis=0, where=is_scored & unclicked)
+        first, last = rank_ranges(np.where(is_scored, values, -np.inf))
+        sums += (first + last).sum(axis=0, where=is_scored & unclicked) / 2
         counts += (is_scored & unclicked).sum(axis=0)
     return sums / np.maximum(counts, 1)
