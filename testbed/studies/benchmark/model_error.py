@@ -136,13 +136,13 @@ class _Predictions:
                 bias = error * np.nan
             parts = np.array([bias, error - bias, error])
             by_cell += parts / count
-            by_replication.append([parts[:, cells].mean(axis=1) for cells in self.slices.values()])
+            by_replication.append([parts.compress(cells, axis=1).mean(axis=1) for cells in self.slices.values()])
         for (part, cells), samples in zip(self.slices.items(), np.swapaxes(by_replication, 0, 1), strict=True):
             _, variance, error = samples.T
             # These are now the jackknife's pseudo-values for the corrected estimates; two fits give none.
             variance = variance * ((count - 1) / (count - 2) if count > 2 else np.nan)
             squares = pd.DataFrame([error - variance, variance, error]).var(axis=1).to_numpy() / count
-            squares = squares + (1 - self.sampled_share) * by_cell[:, cells].var(axis=1) / cells.sum()
+            squares = squares + (1 - self.sampled_share) * by_cell.compress(cells, axis=1).var(axis=1) / cells.sum()
             figures = dict(zip(PARTS, samples.mean(axis=0), strict=True))
             errors = {f"{name}_se": np.sqrt(square) for name, square in zip(PARTS, squares, strict=True)}
             yield {"loss": loss, "slice": part} | figures | errors
