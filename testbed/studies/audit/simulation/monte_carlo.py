@@ -150,16 +150,22 @@ def _add_jumps(totals: Array, jump: Array, cells: Array, replications: Array) ->
 
 @compiled()
 def _add_many_jumps(totals: Array, jumps: Array, cells: Array, replications: Array) -> None:
-    cell_jumps = np.empty(len(jumps))
-    losses = np.uint64(len(jumps))
+    distinct, places = np.empty_like(cells), np.empty_like(cells)
+    count = 0
     for click in range(len(cells)):
         # The clicks of one cell are adjacent.
-        if click == 0 or cells[click] != cells[click - 1]:
-            for loss in range(losses):
-                cell_jumps[loss] = jumps[loss, cells[click]]
-        replication = replications[click]
+        count += click == 0 or cells[click] != cells[click - 1]
+        distinct[count - 1], places[click] = cells[click], count - 1
+    # These reads miss the cache. In a loop of their own, many of them wait at once.
+    by_cell = np.empty((count, len(jumps)))
+    losses = np.uint64(len(jumps))
+    for loss in range(losses):
+        for place in range(np.uint64(count)):
+            by_cell[place, loss] = jumps[loss, distinct[place]]
+    for click in range(len(cells)):
+        replication, place = replications[click], places[click]
         for loss in range(losses):
-            totals[replication, loss] += cell_jumps[loss]
+            totals[replication, loss] += by_cell[place, loss]
 
 
 @compiled()
