@@ -55,19 +55,28 @@ def _binned_sums(
 ) -> Array:
     """Return six sums × bins from arrays of users × items. `bins` and `theta` may be one row for all users."""
     sums = np.zeros((size, 6))
-    for user in range(len(chance)):
-        row = user % len(theta)
-        for item in range(chance.shape[1]):
-            p = chance[user, item]
-            gap = if_relevant[user, item] - if_irrelevant[user, item]
+    users, items = chance.shape
+    sharing = users // len(theta)
+    by_item = np.empty((4, items))
+    for row in range(len(theta)):
+        # Users who share a row of θ share its bins, so they are summed first, in a loop that can be vectorised.
+        by_item[:] = 0
+        for user in range(row * sharing, (row + 1) * sharing):
+            for item in range(items):
+                p = chance[user, item]
+                gap = if_relevant[user, item] - if_irrelevant[user, item]
+                by_item[0, item] += p * gap
+                by_item[1, item] += p * (1 - p) * gap**2
+                by_item[2, item] += gamma[user, item] * gap
+                by_item[3, item] += if_irrelevant[user, item]
+        for item in range(items):
             place = bins[row, item]
-            gain = p * gap
-            spread = p * (1 - p) * gap**2
+            gain, spread = by_item[0, item], by_item[1, item]
             weight = 1 / theta[row, item]
             sums[place, 0] += gain
             sums[place, 1] += gain * weight
             sums[place, 2] += spread
             sums[place, 3] += spread * weight * weight
-            sums[place, 4] += gamma[user, item] * gap
-            sums[place, 5] += if_irrelevant[user, item]
+            sums[place, 4] += by_item[2, item]
+            sums[place, 5] += by_item[3, item]
     return sums.T
