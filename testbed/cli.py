@@ -3,6 +3,7 @@
 import atexit
 import gc
 import json
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib import resources
@@ -48,6 +49,8 @@ def _before_any_command() -> None:
     # Libraries make a great many objects that live to the end. Searching them for cycles takes a second of each run.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
+    # Tasks give BLAS one thread. It would still start one for each core, here and in every fork, and let them spin.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 
 @app.command()
