@@ -1,15 +1,21 @@
 """Run tasks in this process or in workers."""
 
+import faulthandler
+import multiprocessing
 import os
 import sys
 import warnings
 from collections import Counter, deque
 from collections.abc import Generator
-from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import suppress
+from functools import partial
+from multiprocessing.connection import Connection, wait
+from multiprocessing.process import BaseProcess
+from typing import cast
 
 import cloudpickle
-from joblib.externals.loky import BrokenProcessPool, ProcessPoolExecutor
+from joblib.externals.loky.backend.process import LokyProcess
+from joblib.externals.loky.backend.utils import kill_process_tree
 
 from testbed.core.errors import InputError
 from testbed.core.kinds import plugins_in
@@ -82,57 +88,71 @@ def in_this_process(tasks: list[Planned], threads: int) -> Finished:
         yield task, perform(task, threads)
 
 
-def in_workers(tasks: list[Planned], allocation: Allocation) -> Finished:
-    """Each worker is a pool of its own.
+def in_workers(tasks: list[Planned], allocation: Allocation, may_fork: bool) -> Finished:
+    """Each worker has a pipe of its own, and one task at a time.
 
     Under `joblib.Parallel` one death fails every running task and hides which was to blame. With one job it also runs
     in this process, where a plug-in that crashes would end the run.
     """
-    # Importing PyTorch looks like a leak to loky, which then swaps the worker between two tasks and loses nothing.
-    warnings.filterwarnings("ignore", "A worker stopped while some jobs", module="joblib")
+    # A fork need import nothing. It is safe only on Linux, and only if no plug-in or PyTorch has started threads.
+    forks = may_fork and sys.platform == "linux" and "torch" not in sys.modules and not any(map(_plugins, tasks))
     waiting = deque(tasks)
     deaths = Counter[str]()
-    idle = [_start_worker(allocation) for _ in range(allocation.workers)]
-    running: dict[Future[TaskResult], tuple[Planned, ProcessPoolExecutor]] = {}
+    workers: dict[Connection, BaseProcess] = {}
+    running: dict[Connection, Planned] = {}
     try:
         while waiting or running:
-            while waiting and idle:
-                task = waiting.popleft()
-                payload = pack(task)
-                worker = idle.pop()
-                running[_submit(worker, payload, allocation.threads)] = task, worker
-            for future in wait(running, return_when=FIRST_COMPLETED).done:
-                task, worker = running.pop(future)
-                died = isinstance(future.exception(), BrokenProcessPool)
-                idle.append(_start_worker(allocation) if died else worker)
-                deaths[task.key] += died
-                if died and deaths[task.key] < ATTEMPTS:
-                    waiting.append(task)
-                else:
-                    yield task, WORKER_DIED if died else future.result()
+            while waiting and len(workers) < allocation.workers:
+                workers.update([_start_worker(allocation, forks)])
+            for pipe in [pipe for pipe in workers if pipe not in running][: len(waiting)]:
+                running[pipe] = waiting.popleft()
+                payload = pack(running[pipe])
+                # If it died while idle, reading from it will tell.
+                with suppress(OSError):
+                    pipe.send_bytes(payload)
+            for pipe in cast(list[Connection], wait(list(running))):
+                task = running.pop(pipe)
+                try:
+                    result = pipe.recv()
+                except (EOFError, OSError):
+                    _stop_worker(pipe, workers.pop(pipe))
+                    deaths[task.key] += 1
+                    if deaths[task.key] < ATTEMPTS:
+                        waiting.append(task)
+                        continue
+                    result = WORKER_DIED
+                yield task, result
     finally:
-        for worker in idle + [worker for _, worker in running.values()]:
-            worker.shutdown(kill_workers=True)
+        for worker in workers.items():
+            _stop_worker(*worker)
 
 
-def _submit(worker: ProcessPoolExecutor, payload: bytes, threads: int) -> Future[TaskResult]:
-    try:
-        return worker.submit(perform, payload, threads)
-    except BrokenProcessPool as error:
-        # It died while idle.
-        broken: Future[TaskResult] = Future()
-        broken.set_exception(error)
-        return broken
+def _start_worker(allocation: Allocation, forks: bool) -> tuple[Connection, BaseProcess]:
+    ours, theirs = multiprocessing.Pipe()
+    # Unlike Python's own fresh processes, loky's do not run the caller's script again.
+    create = multiprocessing.get_context("fork").Process if forks else partial(LokyProcess, env=ONE_BLAS_THREAD)
+    process = create(target=_serve_parent, args=(theirs, os.getpid(), allocation))
+    with theirs, warnings.catch_warnings():
+        # The only other threads are libraries' idle ones.
+        warnings.filterwarnings("ignore", ".*multi-threaded", DeprecationWarning)
+        process.start()
+    return ours, process
 
 
-def _start_worker(allocation: Allocation) -> ProcessPoolExecutor:
-    alone = allocation.workers == 1
-    return ProcessPoolExecutor(1, initializer=_serve_parent, initargs=(os.getpid(), alone), env=ONE_BLAS_THREAD)
+def _stop_worker(pipe: Connection, process: BaseProcess) -> None:
+    kill_process_tree(process)
+    pipe.close()
 
 
-def _serve_parent(parent: int, alone: bool) -> None:
-    if alone:
+def _serve_parent(pipe: Connection, parent: int, allocation: Allocation) -> None:
+    follow_parent(parent)
+    if allocation.workers == 1:
         # So that `breakpoint()` in a plug-in reads the terminal.
         with suppress(OSError):
             sys.stdin = os.fdopen(0, closefd=False)
-    follow_parent(parent)
+    # A crash in compiled code then says where it happened.
+    with suppress(OSError):
+        faulthandler.enable(2)
+    with suppress(EOFError, ConnectionError):
+        while True:
+            pipe.send_bytes(cloudpickle.dumps(perform(pipe.recv_bytes(), allocation.threads)))

@@ -163,16 +163,16 @@ def manifest_of(sweep: Sweep) -> dict[str, Any]:
     }
 
 
-def _start(tasks: list[Planned], jobs: int, scheduler: str | None, isolate_plugins: bool) -> execute.Finished:
+def _start(tasks: list[Planned], jobs: int, scheduler: str | None, as_command: bool) -> execute.Finished:
     if scheduler:
         from testbed.runs.cluster import on_cluster
 
         return on_cluster(tasks, scheduler)
     allocation = allocate(tasks, jobs)
     # A lone worker would only import everything again.
-    if allocation.workers == 1 and not ((isolate_plugins or jobs > 1) and execute.worth_isolating(tasks)):
+    if allocation.workers == 1 and not ((as_command or jobs > 1) and execute.worth_isolating(tasks)):
         return execute.in_this_process(tasks, allocation.threads)
-    return execute.in_workers(tasks, allocation)
+    return execute.in_workers(tasks, allocation, may_fork=as_command)
 
 
 def assemble(sweep: Sweep, tasks: list[Planned], store: TaskStore, manifest: dict[str, Any]) -> Run:

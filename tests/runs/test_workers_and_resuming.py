@@ -111,6 +111,36 @@ def test_workers_threads_and_a_dead_worker_change_nothing(in_blocks, here):
     assert_same_tables(run(in_blocks, jobs=2, overrides=one_task), run(in_blocks, overrides=one_task))
 
 
+# Only a fork inherits the change to `perform`.
+DIES_ONCE_IN_A_FORK = """
+import contextlib, os
+from testbed.cli import app
+from testbed.runs import execute
+
+def perform(*arguments, original=execute.perform):
+    with contextlib.suppress(FileNotFoundError):
+        os.unlink("die once")
+        os._exit(1)
+    return original(*arguments)
+
+execute.perform = perform
+app()
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux forks")
+def test_forked_workers_and_the_death_of_one_change_nothing(scenario, here):
+    content = json.loads(scenario.read_text())
+    del content["benchmark"]["models"][-1]
+    scenario.write_text(json.dumps(content))
+    (here / "die once").touch()
+    subprocess.run([sys.executable, "-c", DIES_ONCE_IN_A_FORK, "run", "s.yaml", "--out=out", "--jobs=2"], check=True)
+    assert not (here / "die once").exists()
+    assert counts()[1] == 0
+    assert_same_tables(run(scenario, out="out"), run(scenario))
+
+
 @pytest.mark.slow
 def test_a_task_that_always_kills_its_worker_is_reported_and_the_others_finish(scenario, here):
     (here / "always die").touch()
