@@ -27,6 +27,8 @@ app = typer.Typer(
 )
 
 MAX_REQUESTS = 10**6
+# Just under 32 MiB, which is the most that glibc's `malloc` adapts to.
+KEPT_BYTES = 2**25 - 2**16
 
 ScenarioPath = Annotated[Path, typer.Argument(help="A scenario YAML file.")]
 Out = Annotated[Path | None, typer.Option(help="The run's folder. [default: reports/<name>]", metavar="DIR")]
@@ -51,6 +53,8 @@ def _before_any_command() -> None:
     atexit.register(gc.freeze)
     # Tasks give BLAS one thread. It would still start one for each core, here and in every fork, and let them spin.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # Once glibc has freed so much at once, it keeps a block's memory for the next and need not fault it in again.
+    bytes(KEPT_BYTES)
 
 
 @app.command()

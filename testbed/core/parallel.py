@@ -14,14 +14,10 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, TypeVar
 
-import numpy as np
 from threadpoolctl import threadpool_limits
 
 Piece = TypeVar("Piece")
 Result = TypeVar("Result")
-
-# Just under 32 MiB, which is the most that glibc's `malloc` adapts to.
-KEPT_BYTES = 2**25 - 2**16
 
 _pool: ContextVar[tuple[ThreadPoolExecutor, int] | None] = ContextVar("pool", default=None)
 _inherited: list[Callable[[], Any]] = []
@@ -30,8 +26,6 @@ _inherited: list[Callable[[], Any]] = []
 @contextmanager
 def use_threads(count: int) -> Iterator[None]:
     """Spread `ordered_map` over `count` threads. BLAS gets one, as its last bits vary with its thread count."""
-    # Once glibc has freed so large an array, it keeps a block's memory for the next and need not fault it in again.
-    np.empty(KEPT_BYTES, np.uint8)
     with threadpool_limits(1), ThreadPoolExecutor(count) as pool:
         token = _pool.set((pool, count) if count > 1 else None)
         try:
