@@ -3,6 +3,7 @@
 import atexit
 import gc
 import json
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib import resources
@@ -26,6 +27,8 @@ app = typer.Typer(
 )
 
 MAX_REQUESTS = 10**6
+# Just under 32 MiB, which is the most that glibc's `malloc` adapts to.
+KEPT_BYTES = 2**25 - 2**16
 
 ScenarioPath = Annotated[Path, typer.Argument(help="A scenario YAML file.")]
 Out = Annotated[Path | None, typer.Option(help="The run's folder. [default: reports/<name>]", metavar="DIR")]
@@ -48,6 +51,10 @@ def _before_any_command() -> None:
     # Libraries make a great many objects that live to the end. Searching them for cycles takes a second of each run.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
+    # Tasks give BLAS one thread. It would still start one for each core, here and in every fork, and let them spin.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # Once glibc has freed so much at once, it keeps a block's memory for the next and need not fault it in again.
+    bytes(KEPT_BYTES)
 
 
 @app.command()
