@@ -21,7 +21,7 @@ from benchmarks import (
 )
 
 PARTS = {
-    "command": command.default_audit,
+    "command": command.against_release,
     "quickstart": command.quickstart,
     "audit": audit.rows,
     "least_squares": least_squares.rows,

@@ -11,7 +11,8 @@ from pathlib import Path
 
 from benchmarks.common import Row
 
-ROOT, EARLIER_RELEASE = Path(__file__).parents[1], "f73e40c"
+ROOT, EARLIER_RELEASE = Path(__file__).parents[1], "6096455"
+TURNS = 7
 STANDARD = "world: {users: 15400, items: 1000, relevance: {mean: 0.137}}\naudit: {replications: 1000}\n"
 
 
@@ -25,22 +26,22 @@ def seconds(source: Path, scenario: Path, cores: int, *flags: str, **environment
         return time.perf_counter() - start
 
 
-def default_audit(cores: int) -> Iterator[Row]:
-    """The two releases take turns, after a small run each that compiles."""
+def against_release(cores: int) -> Iterator[Row]:
+    """The two releases take turns, after a run each that compiles."""
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         archive = subprocess.run(
             ["git", "archive", EARLIER_RELEASE, "testbed"], cwd=ROOT, capture_output=True, check=True
         )
         subprocess.run(["tar", "x"], cwd=folder, input=archive.stdout, check=True)
-        (scenario := folder / "standard.yaml").write_text(STANDARD)
-        for source in folder, ROOT:
-            seconds(source, scenario, cores, "--set=world.users=300")
-        turns = [[seconds(source, scenario, cores) for source in (folder, ROOT)] for _ in range(5)]
-    theirs, ours = map(statistics.median, zip(*turns, strict=True))
-    work, ratio = "`testbed run`: the default audit, 1,000 replications, with reports", ours / theirs
-    target = f"≤ 0.75× the {theirs:.3g} s of commit {EARLIER_RELEASE}, and it took {ratio:.2f}×"
-    yield Row(work, "", f"{ours:.3g} s", "", target, ratio <= 0.75, "the median of five")
+        (standard := folder / "standard.yaml").write_text(STANDARD)
+        runs = ("the default audit", standard, 0.75), ("the quickstart", ROOT / "scenarios/quickstart.yaml", 0.7)
+        for work, scenario, most in runs:
+            _, *turns = ([seconds(source, scenario, cores) for source in (folder, ROOT)] for _ in range(1 + TURNS))
+            theirs, ours = map(statistics.median, zip(*turns, strict=True))
+            figures = f"{theirs:.3g} s", f"{ours:.3g} s", f"{ours / theirs:.2f}× its time"
+            check = f"commit {EARLIER_RELEASE}; the median of {TURNS}"
+            yield Row(f"`testbed run`: {work}, with reports", *figures, f"≤ {most}×", ours / theirs <= most, check)
 
 
 def quickstart(cores: int) -> Iterator[Row]:

@@ -17,7 +17,7 @@ from testbed.report.pages import Shown
 from testbed.report.typesetting import converted
 from testbed.studies.registry import without_csv
 
-PNG_PIXELS = 1200
+PNG_PIXELS_PER_INCH = 220
 LONGEST_SUFFIX = 60
 
 Files = dict[str, bytes]
@@ -72,7 +72,7 @@ def _rendered(run: Run, element: Element, suffix: str, drawn: list[bytes]) -> tu
         return pages.shown(element, {"LaTeX": path} | data), {path: drawn[0]}
     svg, narrow, for_paper = drawn
     stem = f"figures/{element.name}{suffix}"
-    png = converted(svg, "png", PNG_PIXELS / width_of(element))
+    png = converted(svg, "png", PNG_PIXELS_PER_INCH)
     files = {f"{stem}.pdf": converted(for_paper, "pdf"), f"{stem}.svg": svg, f"{stem}.png": png}
     return pages.shown(element, {path[-3:].upper(): path for path in files} | data, svg, narrow), files
 
