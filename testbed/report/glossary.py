@@ -13,7 +13,7 @@ TERMS = {
     r"\bfloor\b": "A floor is the least propensity that IPS uses.",
     r"ideal loss": "The ideal loss is a model's error against what users truly like.",
     r"\d predictions|prediction:": "A prediction is a fixed guess at relevance, whose error is to be estimated.",
-    r"\(simulated\)": "Figures that are not marked as simulated are exact.",
+    r"\(simulated\)": "A bias that is not marked as simulated is exact.",
     r"repeated pairs": "Repeated pairs are test items that the user also has in training.",
     r"Click rate": "The model Click rate ranks items by their clicks per impression.",
     r"Shown IPS": "Shown IPS weights every impression, clicked or not.",
