@@ -276,9 +276,9 @@ def test_diagnose_uses_the_random_rows_whatever_their_order_or_names(here, no_fi
     first = command("diagnose", "log.csv", "--out", "a", *quick)
     command("diagnose", "log.parquet", "--out", "b", "--column", "random=bucket", *quick)
     assert first.exit_code == 0
-    assert "beats naive training" in first.stdout
+    assert "is better than naive training" in first.stdout
     assert (here / "a/advice.csv").read_text() == (here / "b/advice.csv").read_text()
-    assert first.stdout.lower().count("how to train") == 1
+    assert first.stdout.lower().count("how should a model be trained") == 1
     assert "How much to clip" not in first.stdout
     # At a floor of 1, IPS is naive again.
     gaps = pd.read_csv("a/advice_differences.csv").query("question == 'overall'").set_index(["model", "baseline"])

@@ -73,7 +73,7 @@ def leaks(folder="out"):
 
 
 @pytest.mark.slow
-def test_failed_plugins_tell_the_terminal_and_the_log_but_not_the_reports(home, svg_only):
+def test_failed_plugins_tell_the_terminal_and_the_log_but_not_the_reports(home):
     Path("leaky.py").write_text(PLUGINS)
     models = [f"leaky:{name}" for name in ("InSource", "InMessage", "Garbled", "Opens", "Explains", "InDefaults")]
     scenario = {"data": {"train": "log.csv"}, "benchmark": {"replications": 1, "models": models}}

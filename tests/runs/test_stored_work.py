@@ -3,6 +3,7 @@
 import ast
 import io
 import json
+import re
 import runpy
 import shutil
 import zipfile
@@ -53,7 +54,7 @@ def reopen(name, tmp_path, status=0):
 
 @pytest.mark.slow
 def test_a_run_of_format_1(tmp_path, svg_only):
-    assert "WMF is biased, by up to 164%" in reopen("run-1", tmp_path).stdout
+    assert re.search(r"WMF +biased +data only +\+164", reopen("run-1", tmp_path).stdout)
 
 
 @pytest.mark.parametrize("name", ["run-1-test-file", "run-1-held-out"])

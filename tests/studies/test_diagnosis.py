@@ -72,7 +72,10 @@ def test_the_command_writes_a_scenario_that_repeats_it(here, no_figures):
     small = "--set", f"sweep.{SHARE}=[0, 1]", "--set", "sweep.world.draw=[0, 1]", "--set", "audit=false", "--jobs", 1
     result = command("diagnose", "log.csv", "--column", "user=who", "--out", "out", *small)
     assert (result.exit_code, "effective sample" in result.stdout) == (0, True)
-    assert ("simulated true θ" in result.stdout, "logged" in result.stdout) == (True, False)
+    assert ("the true θ is the simulated one" in " ".join(result.stdout.split()), "logged" in result.stdout) == (
+        True,
+        False,
+    )
     again = run(here / "out/diagnosis.yaml")
     assert list(again.diagnosis.difference) == pytest.approx(list(pd.read_csv("out/diagnosis.csv").difference))
     weights = np.sqrt(log.item.value_counts().max() / log.item.map(log.item.value_counts()))

@@ -18,6 +18,7 @@ from testbed.models.fitted import Learned
 from testbed.models.folds import Fold
 from testbed.studies.benchmark.report.tables import score_tables
 from testbed.studies.benchmark.result import BenchmarkResult
+from testbed.studies.benchmark.without_factors import NEGLIGIBLE
 from testbed.worlds import Synthetic
 
 # Item quality is strong and has nothing to do with exposure, so true propensities must help.
@@ -177,7 +178,7 @@ def test_a_model_that_personalises_nothing_is_said_to(spread, twins):
     results = run({"world": world, "benchmark": benchmark})
     idle = {each.value["model"]: each.value["twin"] for each in results.findings if each.verdict == "no gain"}
     assert idle == ({} if spread else dict(zip(["naive_mf", "relmf"], twins or [None, None], strict=True)))
-    assert ("less than 2% better than" in results.answer) == (not spread)
+    assert (f"less than {NEGLIGIBLE:.0%} better than" in results.answer) == (not spread)
 
 
 def test_scores_that_mask_their_clicks_are_still_found_to_personalise_nothing():

@@ -169,8 +169,8 @@ def test_a_log_without_skew_gets_no_claim_of_a_gain(here, svg_only):
     pd.DataFrame({"user": np.arange(60) % 3, "item": range(60)}).to_csv("flat.csv", index=False)
     quick = ["sweep.world.exposure_share=[0, 1]", "sweep.world.draw=[0, 1]", "audit=false"]
     printed = command("diagnose", "flat.csv", "--jobs", 1, *(f"--set={key}" for key in quick)).stdout
-    assert printed.startswith("This log shows no skew")
-    assert "helps" not in printed
+    assert printed.startswith("On this log, IPS is not judged. The items' clicks differ no more than chance")
+    assert "better" not in printed
 
 
 @pytest.mark.parametrize("stops", [False, True])

@@ -81,7 +81,7 @@ def test_the_exposures_given_are_the_only_ones_tried():
     def clipped(scores, clicks, theta):
         return ips(scores, clicks, theta.clamp(min=0.02))
 
-    assert "debiased for θ from 0.05 to 1" in str(audit_step(clipped, theta=[0.05, 1]))
+    assert "debiased. For θ from 0.05 to 1" in str(audit_step(clipped, theta=[0.05, 1]))
     with pytest.raises(AssertionError, match=r"at θ = 0\.01 and"):
         assert_debiased(clipped, theta=np.array([1, 0.01]))
 
@@ -291,9 +291,9 @@ def test_a_scenarios_steps_reach_the_report_and_an_edit_repeats_only_them(here, 
         second = command("run", "s.yaml", "--jobs=1", "--out=out")
     assert (first.exit_code, second.exit_code) == (1, 0)
     assert "Expected <b>plain to be debiased, but it is biased." in first.stderr
-    assert "my_steps:ips would give equally liked items equal scores" in page
-    assert "&lt;b&gt;plain would learn biased scores" in page
-    assert "What do the training steps learn?" in page
+    assert "my_steps:ips is free of exposure bias" in page
+    assert "&lt;b&gt;plain is biased" in page
+    assert "Do the training steps remove exposure bias?" in page
     assert "2 to compute" in second.stderr
     assert "torch" in json.loads((here / "out/manifest.json").read_text("utf-8"))["versions"]
     jsonschema.validate(
