@@ -29,8 +29,11 @@
   let wordy = entry.text_columns == entry.header.len()
   let columns = range(entry.header.len()).map(x => if x == int(wordy) { 1fr } else if wordy { 22% } else { auto })
   if not wordy and longest > 24 { columns.at(0) = 24% }
-  // Findings: a verdict with its condition takes the room that the figures leave.
-  if not wordy and entry.tones != () and entry.text_columns > 1 { columns.at(0) = 24%; columns.at(1) = 1fr }
+  // The subject of a finding, and any verdict with a condition, share the room that the figures leave.
+  if not wordy and entry.header.at(0) == "Subject" and entry.text_columns > 1 {
+    columns.at(0) = 1fr
+    columns.at(1) = if entry.cells.any(row => row.at(1).at(0).len() > 16) { 1fr } else { auto }
+  }
   figure(caption: caption(entry), text(size: 9pt, table(
     columns: columns,
     inset: (x: 5pt, y: 3.5pt),
