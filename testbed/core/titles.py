@@ -57,7 +57,7 @@ KEY_TITLES = {
     "world.click_noise.irrelevant": "chance of an accidental click",
     "world.click_noise.relevant": "chance that a liked item is clicked",
     "exploration": "exploration",
-    "data.keep_repeated": "repeated pairs in the test",
+    "data.keep_repeated": "repeated pairs kept",
     "feedback.repeats": "repeats",
     "examination": "position bias",
 }
