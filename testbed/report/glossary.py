@@ -1,6 +1,7 @@
-"""Spell out the terms that a first screen uses, and no others."""
+"""Spell out the terms that a text uses, and no others."""
 
 import re
+from itertools import compress
 
 # By the pattern that finds it.
 TERMS = {
@@ -44,5 +45,7 @@ TERMS = {
 }
 
 
-def glossary(text: str) -> str:
-    return " ".join(meaning for pattern, meaning in TERMS.items() if re.search(pattern, text))
+def glossary(text: str, earlier: str = "") -> str:
+    """Terms that the `earlier` text has were explained there."""
+    is_new = (re.search(pattern, text) and not re.search(pattern, earlier) for pattern in TERMS)
+    return " ".join(compress(TERMS.values(), is_new))

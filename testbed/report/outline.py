@@ -1,6 +1,6 @@
 """The report's elements, in order."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import Any
 
@@ -25,13 +25,19 @@ def subtitle(run: Run) -> str:
 
 def first_screen(run: Run) -> list[Element]:
     """The answer, any alerts, the main findings, one picture, and the terms that these use."""
-    answers = overview.answers(run)
-    tables = main_tables(run)
-    pictures = [chart for name, chart in charts_of(run).items() if name in _main_figures(run)][:1]
     alerts = [Alert(each.name, each.note, each.tone) for each in overview.alerts(run)]
-    drawn = [words for chart in pictures for words in (chart.caption, *chart.legend)]
-    terms = glossary(" ".join([*answers, *map(_words_of, tables), *drawn]))
-    return [*map(Answer, answers), *alerts, *tables, *pictures, *([Aside(terms)] if terms else [])]
+    pictures = [chart for name, chart in charts_of(run).items() if name in _main_figures(run)][:1]
+    return _with_terms([*map(Answer, overview.answers(run)), *alerts, *main_tables(run), *pictures])
+
+
+def _with_terms(elements: list[Element], earlier: Sequence[Element] = ()) -> list[Element]:
+    """End each section with the terms that it is the first to use."""
+    starts = [place for place, element in enumerate(elements) if isinstance(element, Heading) and place]
+    explained: list[Element] = []
+    for start, stop in pairwise([0, *starts, len(elements)]):
+        terms = glossary(_words_of(elements[start:stop]), _words_of([*earlier, *elements[:start]]))
+        explained += [*elements[start:stop], *([Aside(terms)] if terms else [])]
+    return explained
 
 
 def main_tables(run: Run) -> list[Table]:
@@ -44,8 +50,16 @@ def score_tables(run: Run) -> list[Table]:
     return [element for element in elements if isinstance(element, Table) and not element.folded]
 
 
-def _words_of(table: Table) -> str:
-    return " ".join([table.caption, *table.header, *(cell for row in table.rows for cell in row), *table.notes])
+def _words_of(elements: Sequence[Element]) -> str:
+    words = []
+    for each in elements:
+        if isinstance(each, Table):
+            words += [each.caption, *each.header, *(cell for row in each.rows for cell in row), *each.notes]
+        elif isinstance(each, Chart):
+            words += [each.caption, *each.legend]
+        elif isinstance(each, Answer | Text):
+            words.append(each.text)
+    return " ".join(words)
 
 
 def charts_of(run: Run) -> dict[str, Chart]:
@@ -73,7 +87,7 @@ def outline(run: Run) -> list[Element]:
     rest: list[Element] = [Heading("Further findings")]
     rest += [table_of(question) for question in overview.questions(run) if not question.is_main]
     rest += [element for element in sections(run) if not any(element is shown for shown in opening)]
-    rest += [*_failures(run), Heading("Methods")]
+    rest = [*_with_terms(rest, opening), *_failures(run), Heading("Methods")]
     for study in presenters(run):
         rest += [element for element in study.methods() if element not in rest]
     rest += _reproduction(run)

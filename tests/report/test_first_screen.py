@@ -4,7 +4,9 @@ import numpy as np
 import pandas as pd
 import pytest
 from helpers import rating_matrices, run
+from quirky_logs import shop
 
+from testbed import evaluate
 from testbed.display.blocks import Answer, Aside, Chart, Table
 from testbed.report.outline import charts_of, first_screen, outline
 from testbed.report.terminal import summary
@@ -29,6 +31,20 @@ def test_the_terms_in_use_are_spelled_out_and_no_others(both):
     for text in " ".join(summary(both._run).split()), first_screen(both._run)[-1].text:
         assert all(words in text for words in ("inverse propensity", "matrix factorisation", "normalised discounted"))
         assert "doubly robust" not in text
+
+
+def test_a_term_is_explained_once_in_the_section_that_first_uses_it():
+    blocks = outline(evaluate(shop().log, shop().rankers)._run)
+    terms = [(place, each.text) for place, each in enumerate(blocks) if isinstance(each, Aside)]
+    said = " ".join(text for _, text in terms)
+    assert [said.count(words) for words in ("The logging policy is", "A slate is", "A propensity is", "θ", "γ")] == [
+        1,
+        1,
+        1,
+        0,
+        0,
+    ]
+    assert ("logging policy" in terms[0][1], "slate" in terms[0][1]) == (True, False)
 
 
 def test_methods_has_only_the_formulas_in_use_and_tells_two_losses_apart():
