@@ -9,7 +9,7 @@ import testbed
 from benchmarks.common import each_case
 from benchmarks.results.markdown import table
 from testbed.runs.results import Results
-from testbed.studies.diagnosis.result import WORTHWHILE, Conclusion, Recommendation, conclude
+from testbed.studies.diagnosis.result import WORTHWHILE, Recommendation, conclude
 from testbed.studies.diagnosis.scenario import BASELINE, IDEAL, PRACTICAL, scenario_for
 from testbed.worlds import Synthetic
 
@@ -61,7 +61,12 @@ def true_share(options: dict[str, Any], seed: int) -> float:
     return float(np.polyfit(np.log(world.item_click_rates), np.log(world.theta().mean(axis=0)), 1)[0])
 
 
-def judge(found: Conclusion, gains: pd.Series, share: float) -> dict[str, bool]:
+def judge(diagnosis: pd.DataFrame, gains: pd.Series, share: float) -> dict[str, bool]:
+    found = conclude(diagnosis)
+    estimated_range, true_theta_range = (
+        (rows.range_low.min(), rows.range_high.max())
+        for rows in (diagnosis[diagnosis.practical], diagnosis[~diagnosis.practical])
+    )
     practical = gains[list(PRACTICAL)]
     helps = practical.max() > WORTHWHILE
     use, avoid, depends = (
@@ -69,11 +74,10 @@ def judge(found: Conclusion, gains: pd.Series, share: float) -> dict[str, bool]:
     )
     hypothesis = min(found.standing, key=lambda each: abs(each - share))
     said_helps, said_hurts = depends and hypothesis in found.helps, depends and hypothesis in found.hurts
-    assert found.true_theta_range
     return {
         "IPS with estimated θ truly helps": helps,
-        "The range holds the truth, estimated θ": practical.between(*found.estimated_range).all(),
-        "The range holds the truth, true θ": found.true_theta_range[0] <= gains[IDEAL] <= found.true_theta_range[1],
+        "The range holds the truth, estimated θ": practical.between(*estimated_range).all(),
+        "The range holds the truth, true θ": true_theta_range[0] <= gains[IDEAL] <= true_theta_range[1],
         "Decides: use IPS": use,
         "Decides: do not use IPS": avoid,
         "Decides wrongly": (use and gains[found.model] <= 0) or (avoid and helps),
@@ -85,7 +89,7 @@ def judge(found: Conclusion, gains: pd.Series, share: float) -> dict[str, bool]:
 
 def trial(seed: int) -> dict[str, bool]:
     options = random_world(seed)
-    return judge(conclude(diagnosed(options, seed).diagnosis), true_gains(options, seed), true_share(options, seed))
+    return judge(diagnosed(options, seed).diagnosis, true_gains(options, seed), true_share(options, seed))
 
 
 def markdown_table() -> str:

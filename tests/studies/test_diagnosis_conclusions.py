@@ -8,6 +8,7 @@ import pytest
 from scipy import stats
 from statsmodels.stats.multitest import multipletests
 
+from benchmarks import diagnosis_calibration
 from testbed.core.finished import Run
 from testbed.report.answer import answers_to
 from testbed.studies.diagnosis.report.evidence import diagnosis_table
@@ -134,6 +135,14 @@ def test_the_answer_and_the_table_count_every_hypothesis():
     assert [row[:2] for row in rows] == [["0%", "−0.050 hurts"], ["50%", "+0.000"], ["100%", "+0.040 helps"]]
     texts = " ".join(each.text for each in presenter(run).section() if each.type == "text")
     assert "deviation of 2.5. The last world drawn has 910, 41% and 2.6" in texts
+
+
+@pytest.mark.parametrize(("estimated", "ideal", "inside"), [(0.039, 0.2, True), (0.041, 0.21, False)])
+def test_the_calibration_takes_its_ranges_over_every_floor_and_hypothesis(estimated, ideal, inside):
+    run = finished([-0.05, 0, 0.04], noise=1e-6, by_model={HIGH_FLOOR: [-0.01, -0.02, 0.01]})
+    truth = pd.Series(dict.fromkeys(PRACTICAL, -0.049) | {UNCLIPPED: estimated, IDEAL: ideal})
+    found = diagnosis_calibration.judge(run.tables["diagnosis"], truth, share=1)
+    assert [found[f"The range holds the truth, {theta} θ"] for theta in ("estimated", "true")] == [inside] * 2
 
 
 def test_each_value_of_a_second_key_has_its_own_advice():
