@@ -89,6 +89,10 @@ CASES = {
         "another prediction",
     ),
     "one half, right weights": ([{"ideal": 0.25, "loss": "squared"}], "unbiased", "0%", ""),
+    "too rare in one case": (
+        [SIMULATED | {"verdict": "biased", "mc_bias": 0.5}, SIMULATED | {"test": "none", "verdict": "inconclusive"}],
+        *("biased", "", "heaviest weights"),
+    ),
     "too rare": ([SIMULATED | {"test": "none", "verdict": "inconclusive"}], "inconclusive", "", "heaviest weights"),
 }
 

@@ -8,7 +8,6 @@ import pandas as pd
 from testbed.display.conditions import conditions, where
 from testbed.display.findings import VERDICTS, Finding
 from testbed.display.numbers import (
-    MISSING,
     digits_between,
     metric_title,
     number,
@@ -38,15 +37,10 @@ def bias_findings(result: BiasResult) -> Iterator[Finding]:
             points[verdict_on(here)].append(point)
         for verdict, condition in conditions(run, {each: points[each] for each in VERDICTS if each in points}).items():
             cases = rows[rows.point.isin(points[verdict])]
-            # An exact bias of 0 is the same everywhere, and then the widest interval matters.
-            sizes = cases.assign(size=cases.bias.abs().round(9)).sort_values(["size", "bound"], na_position="first")
-            worst = sizes.iloc[-1]
-            ends = worst.bias_low / worst.scale, worst.bias_high / worst.scale
             yield Finding(
-                subject_of(result, worst),
+                subject_of(result, cases.iloc[0]),
                 verdict,
-                share_of(worst.bias, pd.notna(worst.exact_bias), True, digits_between(*ends)).replace(MISSING, ""),
-                percent_span(*ends),
+                *_worst_bias(cases),
                 given_text(cases.given.unique()),
                 where=condition,
                 note=_caveats(cases, verdict),
@@ -56,6 +50,17 @@ def bias_findings(result: BiasResult) -> Iterator[Finding]:
     for label in dict.fromkeys(label for _, label in result.unjudged):
         failed = [point for point, own in result.unjudged if own == label]
         yield Finding(run.title(label), "failed", where=where(run, failed), note="Its task failed.")
+
+
+def _worst_bias(cases: pd.DataFrame) -> tuple[str, str]:
+    """Give the figure and its interval. There are none if the draws withhold one case's, since it may be the worst."""
+    cases = cases[cases.scale.notna()]
+    if cases.empty or cases.bias.isna().any():
+        return "", ""
+    # An exact bias of 0 is the same everywhere, and then the widest interval matters.
+    worst = cases.assign(size=cases.bias.abs().round(9)).sort_values(["size", "bound"], na_position="first").iloc[-1]
+    ends = worst.bias_low / worst.scale, worst.bias_high / worst.scale
+    return share_of(worst.bias, pd.notna(worst.exact_bias), True, digits_between(*ends)), percent_span(*ends)
 
 
 def subject_of(result: BiasResult, row: pd.Series) -> str:
