@@ -51,6 +51,8 @@ def house_style(width: float) -> Iterator[None]:
         "svg.fonttype": "none",
         # TrueType: publishers refuse the default, Type 3.
         "pdf.fonttype": 42,
+        # Matplotlib reads this one for PDFs too. At 3 it embeds a font twice if a text has θ or a minus, which is slow.
+        "ps.fonttype": 42,
     }
     with matplotlib.rc_context(), warnings.catch_warnings():
         matplotlib.rcdefaults()
