@@ -26,7 +26,8 @@ def subtitle(run: Run) -> str:
 def first_screen(run: Run) -> list[Element]:
     """The answer, any alerts, the main findings, one picture, and the terms that these use."""
     alerts = [Alert(each.name, each.note, each.tone) for each in overview.alerts(run)]
-    pictures = [chart for name, chart in charts_of(run).items() if name in _main_figures(run)][:1]
+    charts = charts_of(run)
+    pictures = [charts[name] for name in _main_figures(run) if name in charts][:1]
     return _with_terms([*map(Answer, overview.answers(run)), *alerts, *main_tables(run), *pictures])
 
 
@@ -68,6 +69,7 @@ def charts_of(run: Run) -> dict[str, Chart]:
     return {name: charts[name] for name in _main_figures(run) if name in charts} | charts
 
 
+@once_a_run
 def _main_figures(run: Run) -> list[str]:
     return [name for presenter in overview.on_first_screen(run) for name in presenter.main_figures()]
 

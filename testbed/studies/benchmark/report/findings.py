@@ -49,7 +49,8 @@ def questions(result: BenchmarkResult) -> Iterator[Question]:
     named = [result.gaps(label, baseline, lead) for label in result.challengers for baseline in result.baselines]
     named = [gaps for gaps in named if len(gaps)]
     best = leads(result.differences(lead), result.contestants(run.tables["benchmark"], lead))
-    main = [each for gaps in named or best for each in _pair(result, gaps, lead)]
+    of_named, of_best = ([each for gaps in pairs for each in _pair(result, gaps, lead)] for pairs in (named, best))
+    main = list(of_named or of_best)
     winning = {
         (gap["model"], gap["point"]) for each in main if each.verdict == Verdict.BETTER for gap in each.value["gaps"]
     }
@@ -67,10 +68,9 @@ def questions(result: BenchmarkResult) -> Iterator[Question]:
         is_main=True,
         opening=f"By {metric},",
     )
-    rows = [each for gaps in best for each in _pair(result, gaps, lead)]
-    if not set(rows) <= set(main):
+    if not set(of_best) <= set(main):
         caption = f"{'In each setting, the' if run.swept else 'The'} model with the best mean against all its rivals."
-        yield ask("best_model", "Which model is best?", rows, caption=caption)
+        yield ask("best_model", "Which model is best?", of_best, caption=caption)
     rows = [_idle(result, found) for found, explains in idle.values() if not explains]
     rows += [each for each in shifts if each.value["metric"] != lead]
     yield ask("simpler_models", "Does a simpler model do as well?", rows, figure="Difference")
