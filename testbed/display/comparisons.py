@@ -36,6 +36,11 @@ def leads(differences: pd.DataFrame, ranked: pd.DataFrame) -> list[pd.DataFrame]
     return [pair for _, pair in rows.groupby(["model", "baseline"], sort=False)]
 
 
+def best_and_worst(ranked: pd.DataFrame) -> pd.DataFrame:
+    """A lone model has no rival, so give its best and its worst setting. `ranked` has the best rows first."""
+    return pd.concat([ranked.head(1), ranked.tail(1)]).drop_duplicates(["model", "point"])
+
+
 def compared(
     run: Run,
     gaps: pd.DataFrame,

@@ -31,7 +31,7 @@ class Quantity:
     label: Callable[[str], str]
     source: str
     band: tuple[str, str] | None = None
-    finish: Callable[[Axes], None] | None = None
+    finish: Callable[[Axes], None] = lambda axes: None
 
 
 def sweep_charts(run: Run, name: str, rows: pd.DataFrame, quantity: Quantity, remark: str) -> Iterator[Chart]:
@@ -70,8 +70,9 @@ class Along:
             for axes, (title, panel_rows) in zip(grid, panels.items(), strict=True):
                 self.draw(axes, panel_rows, quantity.method, quantity.column, quantity.band)
                 axes.set_title(canvas.clip(title, 32))
-            for axes in grid if quantity.finish else ():
-                quantity.finish(axes)  # type: ignore[misc]
+            # Only now, since the panels share a scale that must fit them all.
+            for axes in grid:
+                quantity.finish(axes)
             canvas.name_left_edge(grid, quantity.title)
 
         caption = f"{quantity.title} along {self.run.key_title(self.key)}{remark}.{self.held_note()}"

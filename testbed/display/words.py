@@ -22,6 +22,12 @@ def given_text(given: Iterable[int]) -> str:
     return " or ".join(alternatives(Given(int(each)) for each in given))
 
 
+def rival_was_given(title: str, given: Iterable[int]) -> str:
+    """A finding's column has only what its subject was given, so a note has the rival's."""
+    told = given_text(given)
+    return f"{title} was given the {told}." if told else ""
+
+
 def with_given(title: str, given: Iterable[int]) -> str:
     """Name a model in a chart or a table of scores, so that a reader sees who knew more."""
     told = given_text(given).replace("outcomes of a ", "")

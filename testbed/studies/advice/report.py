@@ -10,7 +10,7 @@ from testbed.display.intervals import Mark, interval_chart
 from testbed.display.numbers import number, percent, percent_span, sentence, with_margin
 from testbed.display.parts import parts_table
 from testbed.display.presenter import Presenter
-from testbed.display.words import given_text, with_given
+from testbed.display.words import given_text, rival_was_given, with_given
 from testbed.models import Model
 from testbed.protocols.assumptions import Assumption, Obstacle
 from testbed.protocols.causes import cause
@@ -61,11 +61,11 @@ class AdvicePresenter(Presenter[AdviceResult]):
 
     def _against_rivals(self, found: Answer) -> Iterator[Finding]:
         title = self.run.title
-        given = {row.model: given_text([row.given]) for row in self.result.scores.itertuples()}
+        given = {row.model: [row.given] for row in self.result.scores.itertuples()}
         first = found.leader if found.outcome == Decision.BEATEN else found.baseline
         for rival in (label for label in given if label != first):
-            note = f"{title(rival)} was given the {given[rival]}." if given[rival] else ""
-            shared = Finding(title(first), given=given[first], rival=title(rival), note=note)
+            note = rival_was_given(title(rival), given[rival])
+            shared = Finding(title(first), given=given_text(given[first]), rival=title(rival), note=note)
             yield from compared(self.run, pair_of(self.result.gaps, first, rival), shared, place=lambda _: "")
 
     def _what_to_do(self, found: Answer) -> str:

@@ -9,11 +9,11 @@ import pandas as pd
 
 from testbed.core.differences import Verdict
 from testbed.core.given import Given
-from testbed.display.comparisons import compared, leads
+from testbed.display.comparisons import best_and_worst, compared, leads
 from testbed.display.conditions import where
 from testbed.display.findings import Finding, Question
 from testbed.display.numbers import count, fixed, metric_title, number, number_range, sentence, span
-from testbed.display.words import given_text
+from testbed.display.words import given_text, rival_was_given
 from testbed.metrics.names import ERRORS, OF_ORDER
 from testbed.metrics.weighted import Reported
 from testbed.studies.benchmark.conclusions import IdleFactors, Limit, ShiftShare
@@ -87,8 +87,7 @@ def _pair(
         return []
     run = result.run
     model, rival = gaps.model.iloc[0], gaps.baseline.iloc[0]
-    theirs = given_text(result.given[rival])
-    notes = [note, f"{run.title(rival)} was given the {theirs}." if theirs else ""]
+    notes = [note, rival_was_given(run.title(rival), result.given[rival])]
     if run.worlds > 1 and len(gaps) == 1:
         notes.append(f"It is ahead in {number(gaps.win_share.item() * run.worlds)} of {run.worlds} worlds.")
     fits = result.fits[(result.fits.model == model) & result.fits.point.isin(gaps.point[gaps.verdict == Verdict.WORSE])]
@@ -112,12 +111,11 @@ def _given(result: BenchmarkResult, model: str) -> str:
 
 
 def _alone(result: BenchmarkResult, metric: Reported) -> Iterator[Finding]:
-    """A lone model has no rival, so give its best and its worst setting."""
     run = result.run
     rows = result.contestants(run.tables["benchmark"], metric)
     if rows.empty:
         yield Finding("the metric", "withheld", note=ONLY_YARDSTICKS)
-    for row in pd.concat([rows.head(1), rows.tail(1)]).drop_duplicates(["model", "point"]).itertuples():
+    for row in best_and_worst(rows).itertuples():
         figures = fixed(row.mean), span(row.ci_low, row.ci_high, fixed)
         yield Finding(run.title(row.model), "", *figures, _given(result, row.model), where=where(run, [row.point]))
 

@@ -9,18 +9,18 @@ import pandas as pd
 
 from testbed.core.differences import Verdict
 from testbed.core.finished import Run
-from testbed.display.comparisons import compared, leads, pair_of
+from testbed.display.comparisons import best_and_worst, compared, leads, pair_of
 from testbed.display.conditions import where
 from testbed.display.findings import Finding, Question
 from testbed.display.numbers import count, listing, number, percent, percent_span, sentences_if, span
-from testbed.display.words import given_text
+from testbed.display.words import given_text, rival_was_given
+from testbed.studies.benchmark.comparison import NO_INTERVAL
 from testbed.studies.feedback.audit import POOLED
 from testbed.studies.feedback.result import FeedbackResult
 from testbed.studies.feedback.tables import EXPLORATION
 
 CLICKS = partial(number, digits=2, signed=True)
 DIFFERENCE = "Difference in clicks a user"
-NO_INTERVAL = "One replication cannot show whether a difference is chance. Raise `replications`."
 LOOP_FAILED = "One of its loops failed. The problem above says why."
 SEE_WARNING = "The warning says why."
 
@@ -79,7 +79,7 @@ def _pair(result: FeedbackResult, model: str, rival: str) -> Finding:
     title = result.run.title
     ours, theirs = result.given[model], result.given[rival]
     notes = {
-        f"{title(rival)} was given the {theirs}.": theirs,
+        rival_was_given(title(rival), [theirs]): theirs,
         f"Only {title(model if ours.impressions else rival)} saw what was shown and not clicked, which may "
         "be the whole cause.": ours.impressions != theirs.impressions,
     }
@@ -101,9 +101,8 @@ def _in_all(result: FeedbackResult, pairs: list[pd.DataFrame]) -> list[Finding]:
 
 
 def _alone(result: FeedbackResult) -> Iterator[Finding]:
-    """A lone model has no rival, so give its best and its worst setting."""
-    run, rows = result.run, result.ranked
-    for row in pd.concat([rows.head(1), rows.tail(1)]).drop_duplicates(["model", "point"]).itertuples():
+    run = result.run
+    for row in best_and_worst(result.ranked).itertuples():
         figures = number(row.clicks), span(row.ci_low, row.ci_high, number)
         yield Finding(run.title(row.model), "", *figures, where=where(run, [row.point]))
 
