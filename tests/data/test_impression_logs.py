@@ -256,6 +256,8 @@ def test_too_few_rows_give_the_number_that_would_do_and_exploration_has_its_pric
     few, many = (advice_on(simulated(requests)[1], models, exploration=[0.2, 0.05]) for requests in (20, 400))
     small, large = (AdviceResult(results._run).answer() for results in (few, many))
     assert (small.outcome, large.outcome) == (Decision.TOO_FEW_ROWS, Decision.LEVEL)
+    assert ("too few to tell" in few.answer, "Keep" in few.answer) == (True, False)
+    assert many.answer.endswith("Keep a: a gain of 5% over it should have shown.")
     assert small.rows < small.rows_needed < large.rows
     assert 0.5 < small.rows_needed / large.rows_needed < 2
     world, policy = simulated()[0], simulated(exploration=0)[0]

@@ -55,3 +55,12 @@ def test_every_baseline_that_is_named_is_used_and_the_subtitle_states_no_swept_s
     results = run({"world": WORLD, "benchmark": benchmark, "report": report, "sweep": {"world.users": [300, 200]}})
     assert "is better than Popularity and Random." in results.answer
     assert subtitle(results._run) == "users: 300, 200 · seed 0"
+
+
+def test_a_lone_model_is_shown_at_its_best_and_its_worst_setting():
+    benchmark = {"models": "popularity", "metrics": "ndcg@10"}
+    results = run({"world": WORLD, "benchmark": benchmark, "sweep": {"world.exposure.power": [1, 0, 2]}})
+    means = results.benchmark.query("slice == 'all'").set_index("world.exposure.power")["mean"]
+    assert [(each.where, each.figure) for each in results.findings] == [
+        (f"where exposure skew = {power}", f"{means[power]:.3f}") for power in (means.idxmax(), means.idxmin())
+    ]

@@ -17,6 +17,7 @@ from testbed.protocols.options import Data
 from testbed.protocols.ranker_value import Jackknife, Lists
 from testbed.protocols.weighted_rows import WeightedRows
 from testbed.runs.plan import allocate, plan
+from testbed.runs.results import Results
 from testbed.scenario.sweep import load
 from testbed.studies.evaluate.audit import audit_table
 from testbed.studies.evaluate.valuation import value_rankers
@@ -239,6 +240,7 @@ def test_each_ranker_without_grounds_is_named_and_the_others_are_valued():
     assert rows.slots_left_empty["short"] == pytest.approx(0.75)
     said = " ".join(finding.text for finding in results.findings)
     assert "They cover 10%." in said
+    assert results.answer.endswith("Of those judged, ship good.")
 
 
 def test_rankers_are_compared_on_the_users_whom_all_score():
@@ -303,6 +305,14 @@ def test_what_to_ship_follows_from_the_verdicts_alone(between, against_policy, a
     assert list(gaps.ranker) == ["poor", "good", "poor"]
     gaps["verdict"] = ["worse" if between == "clear" else between, *against_policy]
     assert type(results)(replace(results._run)).answer.endswith(advice)
+
+
+@pytest.mark.parametrize(("between", "either"), [("unclear", True), ("worse", False)])
+def test_without_the_policys_clicks_the_only_advice_on_what_to_ship_is_that_of_a_tie(between, either):
+    finished = evaluate(shop().log, shop().rankers)._run
+    gaps = finished.tables["ranker_differences"].head(1).assign(verdict=between)
+    answer = Results(replace(finished, tables=finished.tables | {"ranker_differences": gaps})).answer
+    assert ("Either may ship" in answer, "ship" in answer.lower()) == (either, either)
 
 
 def test_an_assumptions_figure_comes_with_its_limit_or_not_at_all():

@@ -16,6 +16,7 @@ from testbed.data.cells import Stored
 from testbed.models import Model, NaiveMF
 from testbed.models.fitted import Learned
 from testbed.models.folds import Fold
+from testbed.report.outline import main_tables
 from testbed.studies.benchmark.report.tables import score_tables
 from testbed.studies.benchmark.result import BenchmarkResult
 from testbed.studies.benchmark.without_factors import NEGLIGIBLE
@@ -39,6 +40,7 @@ def test_true_propensities_win_and_the_finding_says_what_was_given(metric, title
     results = run({"world": STEEP, "benchmark": {"models": PAIR, "metrics": metric, "replications": 3}})
     found = by_subject(results)["Rel-MF against Naive MF"]
     assert (found.verdict, found.figure[0], found.given) == ("better", sign, "true θ")
+    assert f"{'higher' if sign == '+' else 'lower'} is better" in main_tables(results._run)[0].caption
     assert results.answer.startswith(f"By {title}, Rel-MF (given the true chance of exposure) is better than Naive MF")
 
 
