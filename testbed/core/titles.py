@@ -36,6 +36,8 @@ TITLES = {
     "mfdu": "MF-DU",
     "shifted_mf": "Shifted MF",
     "Shifted MF, naive_bayes": "Shifted MF, naive Bayes",
+    "sample_means": "Sample means",
+    "rescaled_mf": "Rescaled MF",
     "neural": "Neural",
     "dr_jl": "DR-JL",
     "mrdr": "MRDR",

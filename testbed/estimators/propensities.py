@@ -1,4 +1,4 @@
-"""Where an estimator's θ comes from: the truth, a distortion of it, or the clicks."""
+"""Where an estimator's θ comes from: the truth, a distortion of it, the clicks, or a random sample."""
 
 import math
 from abc import abstractmethod
@@ -18,12 +18,15 @@ from testbed.core.seeds import Seed
 from testbed.data.cells import CellValues, Factored, Listed, Mapped, Stored, as_cell_values, cell_keys
 from testbed.data.observed import Observed, item_clicks
 from testbed.data.ratings import Ratings, Scale
+from testbed.estimators.popularity_line import PopularityLine
 
 SampleShare = Annotated[float, Field(gt=0, le=0.9)]
 
 
 class Propensity(Part, family="propensity"):
     given: ClassVar[Given] = Given.NOTHING
+    # Whether it falls by itself when some of the clicks are taken away.
+    _measures_level: ClassVar[bool] = False
 
     @abstractmethod
     def resolve(self, observed: Observed, seed: Seed) -> CellValues:
@@ -179,8 +182,8 @@ class LowRankEstimate(EstimatedPropensity, kind="low_rank"):
         return _floored(Factored(clicks @ basis / self.relevance, basis), self.floor)
 
 
-class NaiveBayes(Propensity, kind="naive_bayes"):
-    """θ̂ = P(outcome given shown) × P(shown) / P(outcome), the last from a random sample (Schnabel et al. 2016)."""
+class FromSample(Propensity):
+    """θ measured with the outcomes of randomly exposed cells."""
 
     share: SampleShare = 0.05
     """The sample's share of the random test, which is then not scored; in a world, of all cells."""
@@ -189,14 +192,36 @@ class NaiveBayes(Propensity, kind="naive_bayes"):
     def random_share(self) -> float:
         return self.share
 
+    def _sample(self, observed: Observed) -> Ratings:
+        if observed.random_sample is None:
+            raise InputError(f"`{self.kind}` needs a random sample, which only an audit or a benchmark provides.")
+        return observed.random_sample.first(self.share).ratings
+
+
+class SampleEstimate(FromSample, kind="random_sample"):
+    """θ̂ = an item's click rate / its mean in a random sample, shrunk towards a power of popularity."""
+
+    _measures_level = True
+
+    def line(self, observed: Observed) -> PopularityLine:
+        line = PopularityLine.of(observed.clicks, self._sample(observed))
+        if not line.liked.any():
+            raise InputError(f"None of the {line.rows.sum():,} cells of the random sample is liked. Raise its `share`.")
+        return line
+
+    def resolve(self, observed: Observed, seed: Seed) -> CellValues:
+        return Stored(self.line(observed).theta[None, :])
+
+
+class NaiveBayes(FromSample, kind="naive_bayes"):
+    """θ̂ = P(outcome given shown) × P(shown) / P(outcome), the last from a random sample (Schnabel et al. 2016)."""
+
     def _reads_clicks(self, observed: Observed) -> bool:
         return False
 
     def resolve(self, observed: Observed, seed: Seed) -> CellValues:
         """Cells whose outcome is unknown take the θ of the best outcome, which is the one that weights a click."""
-        if observed.random_sample is None:
-            raise InputError("`naive_bayes` needs a random sample, which only an audit or a benchmark provides.")
-        sample = observed.random_sample.first(self.share).ratings
+        sample = self._sample(observed)
         if rows := observed.impressions:
             shown = Ratings.of(rows)
             # A position that is seldom looked at hides clicks, and shows less of the irrelevant.

@@ -14,6 +14,7 @@ from testbed.models.neural.joint_learning import DRJL, MRDR  # noqa: F401  A sce
 from testbed.models.neural.kinds import Neural
 from testbed.models.pairwise import BPR, UBPR, UPL
 from testbed.models.pointwise import MF, WMF, ClippedRelMF, NaiveMF, RelMF
+from testbed.models.sample_rivals import RescaledMF, SampleMeans  # noqa: F401  A scenario names them by their kinds.
 from testbed.models.scores import Scores
 from testbed.models.shifted import ShiftedMF  # noqa: F401  A scenario names it by its kind.
 

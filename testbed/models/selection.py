@@ -118,7 +118,7 @@ class RandomSampleRule(Rule, kind="random_sample"):
     metric: Literal["pooled_auc", "mse", "mae"] = "pooled_auc"
     """The last two suit only models that predict outcomes."""
     share: SampleShare = 0.05
-    """The sample's share of the random test; in a world, of all cells. `naive_bayes` reads the same sample."""
+    """The sample's share of the random test; in a world, of all cells. Propensities read the same sample."""
 
     def needs(self) -> Needs:
         return Needs(sample_share=self.share)

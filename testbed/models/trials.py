@@ -80,22 +80,22 @@ class Trial:
         observed = self.observed
         further = {"fold": self.fold} if "fold" in inspect.signature(self.model.learn).parameters else {}
         if not further and self.fold.share < 1:
-            observed = self._estimated_anew(self.fold.clicks_of(observed)).thinned(self.fold.share)
+            observed = self._thinned(self.fold.clicks_of(observed))
         result = self.model.learn(self.model.own_copy(observed), self.seed, **further)
         source = f"Model '{self.model.name}'"
         for scores in islice(result, self.rounds) if isinstance(result, Iterator) else [result]:
             yield scores if isinstance(scores, Learned) else Learned(as_cell_values(scores, observed.shape, source))
 
-    def _estimated_anew(self, observed: Observed) -> Observed:
+    def _thinned(self, observed: Observed) -> Observed:
         """A θ that was estimated from all clicks would tell of those that are held out."""
         source = self.model.needs().propensity
         if not (source and observed.theta_is_estimated):
-            return observed
+            return observed.thinned(self.fold.share)
         theta = source.resolve(source.own_copy(replace(observed, theta=None)), Seed(self.seed.root))
         rows = observed.impressions
-        return replace(
-            observed, theta=theta, impressions=rows and replace(rows, theta=theta.pairs(rows.users, rows.items))
-        )
+        rows = rows and replace(rows, theta=theta.pairs(rows.users, rows.items))
+        observed = replace(observed, theta=theta, impressions=rows)
+        return observed if source._measures_level else observed.thinned(self.fold.share)
 
     def _has_run_away(self, learned: Learned) -> bool:
         if isinstance(self.model, FactorModel):

@@ -73,7 +73,7 @@ class Dataset:
     @property
     def can_spare_random_rows(self) -> bool:
         """Whether some of the test can show how often each outcome occurs among all cells."""
-        return self.tested is not None and not self.log
+        return (self.tested is not None or self.complete is not None) and not self.log
 
     @cached_property
     def assumptions(self) -> Assumptions:

@@ -126,8 +126,14 @@ class Complete(Protocol):
     caption = "all pairs of a fully observed test"
 
     def split(self, seed: Seed, set_aside: float = 0.0) -> Split:
-        assert self.dataset.complete
-        return self._with_ratings(self.dataset.complete.split(self.dataset.observed, self.dataset.relevant))
+        observed, complete = self.dataset.observed, self.dataset.complete
+        assert complete
+        if set_aside:
+            sample = complete.sample(set_aside, seed.generator("set aside"))
+            observed = replace(observed, random_sample=sample)
+            sampled = click_matrix(sample.ratings.users, sample.ratings.items, observed.shape)
+            complete = replace(complete, left_out=complete.left_out + sampled)
+        return self._with_ratings(complete.split(observed, self.dataset.relevant))
 
     def note(self) -> str:
         assert self.dataset.complete

@@ -40,6 +40,8 @@ def why_unusable(model: Model, source: Source) -> str | None:
         return f"'{model.name}' needs the true relevance, which real data lack. Remove it."
     if needs.impressions and source.dataset.observed.impressions is None:
         return f"'{model.name}' needs impressions. {NAME_THEM}"
+    if needs.sample_share and not source.dataset.can_spare_random_rows:
+        return NO_RANDOM_ROWS
     return why_no_imputation(needs, None) or why_no_propensity(needs.propensity, source.dataset)
 
 

@@ -8,8 +8,10 @@ from scipy import sparse
 
 from testbed.core.arrays import Array, row_blocks
 from testbed.core.errors import InputError
+from testbed.data.cells import cell_keys
 from testbed.data.logs import Pairs
 from testbed.data.observed import Observed
+from testbed.data.ratings import RandomSample, Ratings
 from testbed.protocols.options import Data
 from testbed.protocols.splits import LOG_BLOCK_CELLS, Judgements, Split
 from testbed.readers.columns import CONTEXT, plain
@@ -72,6 +74,7 @@ class CompleteTest:
     items: Array
     left_out: sparse.csr_array
     note: str
+    listed: Pairs
 
     @classmethod
     def of(cls, events: Events, test: Pairs, train: Pairs, observed: Observed, keep_repeated: bool) -> Self:
@@ -96,7 +99,7 @@ class CompleteTest:
                 raise InputError(
                     f"{events.name} lists all of its {size} as positives. Name its feedback as `columns.value`."
                 )
-            return cls(users, items, left_out, f"Of its {size}, each pair that is not listed is a negative.")
+            return cls(users, items, left_out, f"Of its {size}, each pair that is not listed is a negative.", test)
         if len(test.keys) < (1 - MOST_GAPS) * cells:
             raise InputError(
                 f"{events.name} cannot be complete: it lists negatives too, yet only {len(test.keys) / cells:.1%} of "
@@ -105,7 +108,21 @@ class CompleteTest:
         block = sparse.csr_array(users[:, None] * 1.0) @ sparse.csr_array(items[None, :] * 1.0)
         gaps = block - test.matrix(np.ones(len(test.keys), bool), observed.shape)
         note = f"Of its {size}, {cells - len(test.keys):,} pairs are not listed, and are left out."
-        return cls(users, items, left_out + gaps, note)
+        return cls(users, items, left_out + gaps, note, test)
+
+    def sample(self, share: float, generator: np.random.Generator) -> RandomSample:
+        """Draw this share of the pairs whose outcome is known."""
+
+        def places(count: int) -> Array:
+            return generator.choice(count, max(round(share * count), 1), replace=False)
+
+        width = len(self.items)
+        if not self.listed.clicked.all():
+            return RandomSample(self.listed.ratings(width).only(places(len(self.listed.keys))), share)
+        users, items = np.flatnonzero(self.users), np.flatnonzero(self.items)
+        rows, columns = np.divmod(places(len(users) * len(items)), len(items))
+        is_positive = np.isin(cell_keys(users[rows], items[columns], width), self.listed.keys)
+        return RandomSample(Ratings(users[rows], items[columns], 1.0 * is_positive), share)
 
     def split(self, observed: Observed, relevant: sparse.csr_array) -> Split:
         items = np.flatnonzero(self.items)

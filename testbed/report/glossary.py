@@ -11,6 +11,8 @@ TERMS = {
     r"\bNaive\b|naive (MF|training)": "Naive methods ignore exposure: no click means no interest.",
     r"\bCeiling\b": "The ceiling is the best that any method could expect from the same data.",
     r"Shifted MF": "Shifted MF is plain MF, moved to the estimated mean of all ratings.",
+    r"Rescaled MF": "Rescaled MF is naive MF, with its scores divided by the chance of exposure.",
+    r"Sample means": "Sample means ranks the items for everyone by how much a random sample liked them.",
     r"\bfloor\b": "A floor is the least propensity that IPS uses.",
     r"ideal loss": "The ideal loss is a model's error against what users truly like.",
     r"\d predictions|prediction:": "A prediction is a fixed guess at relevance, whose error is to be estimated.",

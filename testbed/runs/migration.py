@@ -49,7 +49,7 @@ DEFAULTS: dict[str, dict[str, Any]] = {
     "differences": {"heavy_weights": False},
     "feedback_fits": {"impressions": False},
     "feedback_totals": dict.fromkeys(["first_clicks", "first_clicks_low", "first_clicks_high"], np.nan),
-    "fits": {"propensity_log_rmse": np.nan, "impressions": False},
+    "fits": {"propensity_log_rmse": np.nan, "impressions": False, "sample_rows": 0},
     "impressions": {"pool_size": np.nan},
     "log": dict.fromkeys(["skew_p_value", "user_clicks_sd", "fitted_user_clicks_sd"], np.nan),
     "metric_audit": {"true_metric": np.nan},

@@ -103,7 +103,8 @@ class Scenario(Options):
                 yield ("data",), str(error)
                 return
             if self.data.propensity.random_share:
-                yield ("data", "propensity"), "This key weights held-out clicks. Give `naive_bayes` to a model."
+                kind = self.data.propensity.kind
+                yield ("data", "propensity"), f"This key weights held-out clicks. Give `{kind}` to a model."
                 return
             if loaded.lacks(self.data.propensity) and loaded.test_theta is None:
                 yield ("data", "propensity"), NO_PROPENSITIES

@@ -11,7 +11,7 @@ from testbed.core.given import Given
 from testbed.core.seeds import Seed
 from testbed.data.observed import Observed
 from testbed.estimators.needs import Needs
-from testbed.estimators.propensities import Auto, KnownPropensity, Propensity
+from testbed.estimators.propensities import Auto, KnownPropensity, NaiveBayes, Propensity
 from testbed.models import Model
 from testbed.models.fitted import Learned
 from testbed.models.scores import scores_to_rank
@@ -25,6 +25,7 @@ from testbed.protocols.splits import Split, world_split
 from testbed.studies.base import Output
 from testbed.studies.benchmark.given_scores import require_coverage
 from testbed.studies.benchmark.model_error import sampled_predictions
+from testbed.studies.benchmark.rivals import measured_share
 from testbed.studies.benchmark.without_factors import scores_without_factors
 from testbed.worlds.world import World
 
@@ -50,6 +51,7 @@ def fit(
         "trials": learned.trials,
         "chosen": json.dumps(learned.chosen),
         "propensity_log_rmse": _propensity_error(winner, split.observed, world, seed) if world else np.nan,
+        "sample_rows": _sample_rows(winner, split.observed),
     }
     runs = metric_rows(scores, learned, split)
     alike = scores_without_factors(learned, split, scoring)
@@ -106,6 +108,12 @@ def _given(needs: Needs, rule: Rule | None, real_data: bool) -> Given:
     return given & ~Given.THETA if real_data else given
 
 
+def _sample_rows(model: Model, observed: Observed) -> int:
+    """The random rows on which its θ, or its item means, were measured."""
+    share = measured_share(model)
+    return len(observed.random_sample.first(share).ratings.users) if share and observed.random_sample else 0
+
+
 def _status(learned: Learned) -> str:
     if learned.diverged:
         return "diverged"
@@ -125,7 +133,7 @@ def _propensity_used(propensity: Propensity | None, observed: Observed, real_dat
 def _propensity_error(model: Model, observed: Observed, world: World, seed: Seed) -> float:
     """The root mean square of log(θ̂/θ) over the cells that can be exposed; NaN unless the model has a θ̂."""
     propensity = model.needs().propensity
-    if propensity is None or propensity.kind in ("auto", "true") or propensity.random_share:
+    if propensity is None or propensity.kind in ("auto", "true") or isinstance(propensity, NaiveBayes):
         return np.nan
     estimate = propensity.resolve(propensity.own_copy(observed), Seed(seed.root))
     squares = 0.0

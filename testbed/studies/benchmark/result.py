@@ -19,6 +19,7 @@ from testbed.studies.benchmark.without_factors import find_idle_factors
 CAPPED = (*OF_ORDER, "log_loss", "mse")
 # As a share of the ceiling's score.
 NEAR_CEILING = 0.03
+SAMPLE_RIVALS = ("sample_means", "rescaled_mf")
 PAIR_KEYS = ["model", "baseline", "point", "metric", "slice"]
 NO_GAPS = pd.DataFrame(columns=[*PAIR_KEYS, "difference", "verdict", "withheld"])
 
@@ -186,6 +187,17 @@ class BenchmarkResult(Result):
                         share = 1 - rest.difference.item() / gain.difference.item()
                         found.append(ShiftShare(label, plain, shifted, metric, share))
         return found
+
+    @cached_property
+    def sample_rivals(self) -> list[tuple[str, str]]:
+        """Each model whose θ was measured on a random sample, with each trivial rival that got the same rows."""
+        is_rival = self.fits.model.map(self.kinds).isin(SAMPLE_RIVALS)
+        if not is_rival.any():
+            return []
+        measured = self.fits[["point", "sample_rows", "model"]].query("sample_rows > 0")
+        pairs = measured[~is_rival[measured.index]].drop_duplicates()
+        pairs = pairs.merge(measured[is_rival[measured.index]].drop_duplicates(), on=["point", "sample_rows"])
+        return list(dict.fromkeys(zip(pairs.model_x, pairs.model_y, strict=True)))
 
     @property
     def in_focus(self) -> list[str]:

@@ -12,14 +12,12 @@ from testbed.core.errors import InputError
 from testbed.core.finished import Run, Tables
 from testbed.core.given import Given
 from testbed.core.kinds import Distinct
-from testbed.estimators import ShownOnly
 from testbed.estimators.needs import Needs
-from testbed.estimators.propensities import Auto, KnownPropensity
+from testbed.estimators.propensities import KnownPropensity
 from testbed.metrics.names import ERRORS, AnyMetric, Metric
-from testbed.models import MF, WMF, ExpoMF, IPSPopularity, Model, NaiveMF, Popularity, Random, RelMF, Scores
+from testbed.models import WMF, ExpoMF, IPSPopularity, Model, NaiveMF, Popularity, Random, RelMF, Scores
 from testbed.models.costs import fitting_cost
 from testbed.models.selection import Rule
-from testbed.models.shifted import ShiftedMF
 from testbed.models.tuning import is_tuned
 from testbed.protocols.log_protocols import TestedItems, WeightedClicks
 from testbed.protocols.model_inputs import NO_RANDOM_ROWS, why_no_propensity, why_unusable
@@ -33,6 +31,7 @@ from testbed.studies.benchmark.given_scores import why_no_scores
 from testbed.studies.benchmark.model_error import error_tables
 from testbed.studies.benchmark.replication import fit
 from testbed.studies.benchmark.result import BenchmarkResult
+from testbed.studies.benchmark.rivals import with_sample_rivals, with_shifted_rivals
 
 FAILED_FIT = {
     "status": "failed",
@@ -41,8 +40,8 @@ FAILED_FIT = {
     "trials": 0,
     "chosen": "{}",
     "propensity_log_rmse": math.nan,
+    "sample_rows": 0,
 }
-PLAIN_MF = MF(estimator=ShownOnly(), link="identity", label="Plain MF")
 FAILED: Output = {"fits": pd.DataFrame([FAILED_FIT])}
 
 
@@ -66,7 +65,7 @@ class Benchmark(Scoring, Study):
     """Each redraws the clicks (in a world), the held-out cells and the initial factors."""
     models: Annotated[list[Model], Distinct] = [Popularity(), IPSPopularity(), NaiveMF(), WMF(), ExpoMF(), RelMF()]
     """What to fit. On real data `random` and `popularity` are always added, and on ratings
-    [plain and shifted MF](real-data.md#ratings)."""
+    [plain and shifted MF](real-data.md#ratings). A θ from `random_sample` adds `sample_means` and `rescaled_mf`."""
 
     select: Rule | None = None
     """One rule by which all models choose their settings, in place of each one's own."""
@@ -123,12 +122,13 @@ class Benchmark(Scoring, Study):
 
     def completed(self, source: Source) -> Self:
         if not source.data:
-            return self
+            return self.model_copy(update={"models": with_sample_rivals(self.models)})
         taken = {name for model in self.models for name in (model.kind, model.name)}
         baselines = [model for model in (Random(), Popularity()) if model.kind not in taken]
         models = [*baselines, *self.models]
         if source.data.has_ratings and any(metric.measure in ERRORS for metric in self.named):
-            models = with_trivial_rivals(models)
+            models = with_shifted_rivals(models)
+        models = with_sample_rivals(models)
         metrics = _with_dcg(self.metrics) if isinstance(source.protocol, WeightedClicks) else self.metrics
         return self.model_copy(update={"models": models, "metrics": metrics, "gain": source.protocol.gain})
 
@@ -183,23 +183,3 @@ def _with_dcg(metrics: list[AnyMetric]) -> list[AnyMetric]:
             found.append(Metric("dcg", metric.k))
         found.append(metric)
     return found
-
-
-def with_trivial_rivals(models: list[Model]) -> list[Model]:
-    """Add plain MF, and for each propensity in use that same model shifted by it, unless they are listed."""
-    shifted = [model.needs().propensity for model in models if isinstance(model, ShiftedMF)]
-    in_use = dict.fromkeys(model.needs().propensity for model in models)
-    propensities = [each for each in in_use if each] or [Auto()]
-    listed = [model for model in models if type(model) is MF and type(model.estimator) is ShownOnly]
-    plain = listed[0] if listed else PLAIN_MF
-    added: list[Model] = [] if listed else [plain]
-    given = (plain.model_fields_set | {"loss", "link"}) - {"estimator", "label"}
-    options = {name: getattr(plain, name) for name in given}
-    for propensity in (each for each in propensities if each not in shifted):
-        label = "Shifted MF" + ("" if propensity == Auto() else f", {propensity.name}")
-        added.append(ShiftedMF(**options, propensity=propensity, label=label))
-    for model in added:
-        taken = {each.name for each in models}
-        label = next(name for number in range(len(taken) + 1) if (name := model.name + "′" * number) not in taken)
-        models = [*models, model.model_copy(update={"label": label})]
-    return models

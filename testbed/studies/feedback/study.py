@@ -112,7 +112,7 @@ def _why_unusable(model: Model, source: Source) -> str | None:
     if model.needs().prior:
         return "The ceiling is for one draw of clicks. In a loop, `oracle` shows the most that could be earned."
     if model.needs().random_share:
-        return "A loop logs its own θ, and sets no random sample aside. Remove `naive_bayes`."
+        return "A loop logs its own θ, and sets no random sample aside. Remove what reads one."
     if isinstance(model, Scores) and model.is_by_draw:
         return "A loop's draws cannot be exported. Give one file of scores, or make the model a plug-in."
     return why_unusable(model, source)

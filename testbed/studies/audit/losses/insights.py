@@ -10,6 +10,7 @@ from testbed.core.arrays import Array
 from testbed.core.parallel import ordered_map
 from testbed.core.seeds import Seed
 from testbed.estimators.base import NEVER_EXPOSED, Estimator, PointwiseEstimator, WeightedEstimator
+from testbed.estimators.propensities import FromSample, NaiveBayes
 from testbed.metrics.names import Metric
 from testbed.metrics.ranking import Ranking
 from testbed.studies.audit.losses.options import AuditOptions
@@ -36,7 +37,7 @@ def insights(world: World, audit: AuditOptions, seed: Seed) -> dict[str, pd.Data
         "limits": pd.DataFrame({"estimator": [each.name for each in exact], "limit_ndcg": limits}),
         "propensities": pd.DataFrame(qualities),
     }
-    if by_outcome := [each.name for each in weighted if each.propensity.random_share]:
+    if by_outcome := [each.name for each in weighted if isinstance(each.propensity, NaiveBayes)]:
         tables["outcome_propensities"] = pd.DataFrame({"estimator": by_outcome, "breach": _beyond_outcomes(world)})
     return {name: table for name, table in tables.items() if len(table)}
 
@@ -79,8 +80,8 @@ def _finite(weights: Array, estimator: Estimator) -> Array:
 
 
 def _propensity_sums(inputs: EstimatorInputs, estimator: Estimator, block: Block) -> list[float]:
-    # Naive Bayes aims at the θ of a relevant cell.
-    aim = block.clicked_if_relevant if estimator.propensity.random_share else block.theta
+    # A θ from a random sample aims at the θ of a relevant cell.
+    aim = block.clicked_if_relevant if isinstance(estimator.propensity, FromSample) else block.theta
     truth, used = np.broadcast_arrays(aim, inputs.cells(estimator, block).theta)
     weight = inputs.weights(estimator, block).relevant_clicked if isinstance(estimator, WeightedEstimator) else 1 / used
     # Where one row stands for all users, so can their sum.

@@ -16,6 +16,7 @@ from testbed.core.seeds import Seed
 from testbed.data.cells import Stored
 from testbed.data.observed import Observed
 from testbed.estimators.base import NEVER_EXPOSED
+from testbed.estimators.needs import Needs
 from testbed.estimators.propensities import Auto, KnownPropensity, Propensity
 from testbed.metrics.names import Metric, NamedMetric
 from testbed.metrics.ranking import Ranking, rank_credit
@@ -77,7 +78,8 @@ def held_out_draws(
     def one_draw(entry: tuple[int, Array]) -> list[tuple[float, float, float]]:
         number, clicks = entry
         log = Observed(sparse.csr_array(clicks, dtype=np.float32), numbered_ids(world.users), numbered_ids(world.items))
-        split = hold_out(log, Stored(thetas.of(audit.propensity, clicks)), share, seed.child("split", number))
+        theta = thetas.of_draw(audit.propensity, clicks, seed.child(number))
+        split = hold_out(log, Stored(theta), share, seed.child("split", number))
         trained = split.observed.clicks.toarray() > 0
         users = trained.any(axis=1)
         found = []
@@ -108,9 +110,11 @@ def audit_metrics(source: Source, audit: MetricAuditOptions) -> dict[str, pd.Dat
     }
     keys = [(ranker, metric, weighting) for ranker, metric in credits for weighting in audit.estimators]
 
-    def on_fresh_clicks(clicks: Array) -> list[float]:
+    def on_fresh_clicks(entry: tuple[int, Array]) -> list[float]:
+        number, clicks = entry
         users, items = np.nonzero(clicks)
-        inverse = 1 / np.maximum(thetas.of(audit.propensity, clicks)[users, items], NEVER_EXPOSED)
+        used = thetas.of_draw(audit.propensity, clicks, seed.child(number))
+        inverse = 1 / np.maximum(used[users, items], NEVER_EXPOSED)
         values = []
         for ranker, metric, weighting in keys:
             gains = np.ones(len(users)) if weighting == "naive" else inverse
@@ -122,7 +126,7 @@ def audit_metrics(source: Source, audit: MetricAuditOptions) -> dict[str, pd.Dat
     if audit.test_share:
         draws, ideals, true_metrics = held_out_draws(world, audit, thetas, drawn, seed)
     else:
-        draws = np.array(list(ordered_map(on_fresh_clicks, drawn))).T
+        draws = np.array(list(ordered_map(on_fresh_clicks, enumerate(drawn)))).T
         gamma = world.gamma()
         truths = {key: ((credit * gamma).sum(axis=1), gamma.sum(axis=1)) for key, credit in credits.items()}
         ideals = np.array([average(metric, weighting, *truths[ranker, metric]) for ranker, metric, weighting in keys])
@@ -146,7 +150,7 @@ def audit_metrics(source: Source, audit: MetricAuditOptions) -> dict[str, pd.Dat
                 "lyapunov"
             ]
         facts |= {"ideal": ideal, "true_metric": true_metric}
-        given = Given.NOTHING if weighting == "naive" else audit.propensity.given
+        given = Given.NOTHING if weighting == "naive" else Needs(audit.propensity).given
         names = {"ranker": ranker, "metric": str(metric), "estimator": weighting}
         rows.append(Row(names, {**facts, **given.columns()}, values))
     tables = row_tables(rows, "metric_audit")

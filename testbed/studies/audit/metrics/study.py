@@ -5,6 +5,7 @@ from typing import Self
 
 from testbed.core.costs import Cost, Size
 from testbed.core.finished import Run, Tables
+from testbed.estimators.propensities import NaiveBayes
 from testbed.protocols.source import Source
 from testbed.studies.audit.metrics.draws import MetricAuditOptions, audit_metrics
 from testbed.studies.audit.simulation.monte_carlo import REPLAY_BYTES
@@ -30,7 +31,7 @@ class MetricAudit(MetricAuditOptions):
     large_tables = without_csv = ("metric_audit_draws",)
 
     def mistakes(self, source: Source) -> Iterator[Mistake]:
-        if self.propensity.random_share:
+        if isinstance(self.propensity, NaiveBayes):
             yield ("propensity",), "This gives every click one weight, which changes no order of rankers. Remove it."
         yield from prediction_mistakes(source, "rankers", self.rankers, takes_logs=False)
 

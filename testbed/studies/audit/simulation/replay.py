@@ -53,6 +53,11 @@ class DenseTheta:
         theta = values.grid(np.arange(world.users), np.arange(world.items))
         return np.broadcast_to(theta, world.shape)
 
+    def of_draw(self, propensity: Propensity, clicks: Array, seed: Seed) -> Array:
+        """The same, with any random sample that it reads drawn from `seed`."""
+        sample = self.inputs.world.random_sample(propensity.random_share, seed)
+        return self.of(propensity, clicks, sample and replace(_clicks_alone(clicks), random_sample=sample))
+
 
 @dataclass(frozen=True)
 class DenseCells:

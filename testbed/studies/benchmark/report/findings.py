@@ -51,6 +51,8 @@ def questions(result: BenchmarkResult) -> Iterator[Question]:
     best = leads(result.differences(lead), result.contestants(run.tables["benchmark"], lead))
     of_named, of_best = ([each for gaps in pairs for each in _pair(result, gaps, lead)] for pairs in (named, best))
     main = list(of_named or of_best)
+    of_samples = (each for pair in result.sample_rivals for each in _pair(result, result.gaps(*pair, lead), lead))
+    main += [each for each in of_samples if each not in main]
     winning = {
         (gap["model"], gap["point"]) for each in main if each.verdict == Verdict.BETTER for gap in each.value["gaps"]
     }
@@ -105,7 +107,7 @@ def _pair(
 
 def _given(result: BenchmarkResult, model: str) -> str:
     given = result.given[model]
-    named = set(result.fits.propensity[result.fits.model == model]) - {"", "naive_bayes"}
+    named = set(result.fits.propensity[result.fits.model == model]) - {"", "naive_bayes", "random_sample"}
     theta = "" if not named or any(each & Given.THETA for each in given) else "estimated θ"
     return " and ".join(filter(None, ["logged θ" if theta and named == {"logged"} else theta, given_text(given)]))
 
