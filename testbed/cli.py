@@ -79,6 +79,9 @@ def run(
 @app.command()
 def diagnose(
     log: Annotated[Path, typer.Argument(help="A log of clicks or impressions, or a rating file.")],
+    sample: Annotated[
+        Path | None, typer.Option("--random", help="Randomly exposed user,item,click rows.", metavar="FILE")
+    ] = None,
     threshold: Threshold = None,
     columns: Column = None,
     separator: Separator = None,
@@ -89,14 +92,12 @@ def diagnose(
     """Should I use IPS on this log? Writes the reports, and the scenario that it ran as diagnosis.yaml."""
     with _exit_statuses():
         from testbed.scenario.sweep import parse_overrides
-        from testbed.studies.diagnose import plan_diagnosis
+        from testbed.studies.diagnose import diagnosis_scenario
 
         reading = _reading(threshold, columns, separator)
         overrides = parse_overrides(assignments or [])
-        plan = plan_diagnosis(f"diagnosis of {log.stem}", str(log), reading, overrides)
-        if plan.warning:
-            say(f"Warning: {plan.warning}")
-        _run_on_log(plan.scenario, plan.overrides, plan.section, out, jobs)
+        scenario = diagnosis_scenario(f"diagnosis of {log.stem}", str(log), str(sample or ""), reading, overrides)
+        _run_on_log(scenario, overrides, out, jobs)
 
 
 @app.command()
@@ -122,7 +123,7 @@ def evaluate(
 
         further = {key: value for key, value in {"reward": reward, "by": by, "since": since}.items() if value}
         scenario = scenario_for(log, scores, _reading(threshold, columns, separator) | further)
-        _run_on_log(scenario, parse_overrides(assignments or []), "data", out, jobs)
+        _run_on_log(scenario, parse_overrides(assignments or []), out, jobs)
 
 
 @app.command()
@@ -227,18 +228,16 @@ def _reading(threshold: float | None, columns: list[str] | None, separator: str 
     return {key: value for key, value in flags.items() if value is not None}
 
 
-def _run_on_log(
-    scenario: dict[str, Any], overrides: dict[str, Any], section: str, out: Path | None, jobs: int | None
-) -> None:
-    """Run a scenario that the user has not seen, so that a message about its `section` must name flags."""
+def _run_on_log(scenario: dict[str, Any], overrides: dict[str, Any], out: Path | None, jobs: int | None) -> None:
+    """Run a scenario that the user has not seen, so that a message about its `data` must name flags."""
     from testbed.runs.runner import default_folder, run_sweep
     from testbed.scenario.sweep import load
 
     try:
         sweep = load(scenario, overrides)
     except InputError as error:
-        hint = f"Here those keys are --threshold, --separator, --column ROLE=NAME and --set {section}.KEY=VALUE."
-        text = str(error).replace(f"scenario: {section}: ", "")
+        hint = "Here those keys are --threshold, --separator, --column ROLE=NAME and --set data.KEY=VALUE."
+        text = str(error).replace("scenario: data: ", "").replace("scenario: diagnosis: ", "")
         raise InputError(f"{text}\n{hint}" if "`" in text else text) from None
     folder = out.expanduser() if out else default_folder(sweep.name)
     _conclude(run_sweep(sweep, folder, jobs, as_command=True), folder)

@@ -50,7 +50,7 @@ class Observed:
     | `uses_impressions = True` | `impressions`, whose arrays have an entry for each row of what was shown |
     | `uses_imputation = True` | `impressions`, and a guess at γ as `imputed` |
     | `uses_relevance = True` | The true γ as `gamma`, in a world |
-    | `propensity: random_sample` or `naive_bayes` | `random_sample`, whose `ratings` have `users`, `items` and `outcomes` |
+    | A `propensity` with a `share` | `random_sample`, whose `ratings` have `users`, `items` and `outcomes` |
 
     >>> observed = read_log(pd.DataFrame({"user": ["ann", "bob"], "item": ["tea", "jam"]}))
     >>> list(observed.user_ids), list(observed.item_ids), observed.clicks.toarray().tolist()

@@ -11,8 +11,6 @@ AnyResult = TypeVar("AnyResult")
 
 
 class Presenter(Generic[AnyResult]):
-    """If one `leads`, the first screen is its own, and its section comes first."""
-
     # Whether the run's folder gets its scenario as diagnosis.yaml, to edit.
     leaves_scenario: ClassVar[bool] = False
     # If its questions are about one setting: the table whose points they are asked at, each in turn.
@@ -20,10 +18,6 @@ class Presenter(Generic[AnyResult]):
 
     def __init__(self, result: AnyResult, run: Run) -> None:
         self.result, self.run = result, run
-
-    @property
-    def leads(self) -> bool:
-        return False
 
     @property
     def has_focus(self) -> bool:

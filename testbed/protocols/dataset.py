@@ -255,8 +255,11 @@ def _with_test(dataset: Dataset, data: Data, train: Pairs, test: Pairs, seen: Ev
         repeated &= np.isin(test.keys, train.keys[train.clicked])
     kept = ~repeated | data.keep_repeated
     if not (kept & test.clicked).any():
-        raise InputError(f"{events.name} holds no click outside {seen.name}. Check `threshold` and the two files.")
-    fate = "were kept, so a model can score them from memory" if data.keep_repeated else "were dropped"
+        raise InputError(
+            f"{events.name} holds no click outside {seen.name}. Check `threshold`, and that the second file does not "
+            "include the rows of the first."
+        )
+    fate = "were kept, so a model can score them from memory" if data.keep_repeated else "are not scored"
     unseen = [len(events.user_ids.difference(seen.user_ids)), len(events.item_ids.difference(seen.item_ids))]
     notes = [*dataset.notes, test.note, f"{repeated.sum():,} test pairs repeat a training pair and {fate}."]
     if any(unseen):

@@ -105,14 +105,19 @@ def _are_too_small(clicks: sparse.csr_array, theta: CellValues | None) -> bool:
 def looks_random(tested: sparse.csr_array, clicks: sparse.csr_array) -> bool:
     """Random exposure gives each item about as many rows, and the training `clicks` cannot predict its pairs."""
     counts = item_clicks(tested)
-    is_listed = counts > 0
-    items = np.flatnonzero(is_listed | (counts.sum() < ROWS_TO_LIST_ALL * is_listed.sum()))
+    items = tested_items(counts)
     users = np.flatnonzero(np.diff(tested.indptr))
     users = users[:: 1 + len(users) // SAMPLE_USERS]
     pairs, liked = tested[users][:, items], clicks[users][:, items]
     return not any(
         check.fails for check in (_collisions(counts[items]), _affinity(pairs, liked), _repeats(pairs, liked))
     )
+
+
+def tested_items(counts: Array) -> Array:
+    """From each item's rows in a random test, the items that it could have drawn."""
+    is_listed = counts > 0
+    return np.flatnonzero(is_listed | (counts.sum() < ROWS_TO_LIST_ALL * is_listed.sum()))
 
 
 def _collisions(counts: Array) -> Check:

@@ -20,18 +20,15 @@ NOTHING = Finding("Nothing was compared", "warning", note="Add a study's section
 
 @once_a_run
 def presenters(run: Run) -> list[Presenter[Any]]:
-    found = [
+    return [
         pkgutil.resolve_name(study.presenter)(result, run)
         for study, result in results_of(run).items()
         if result.has_rows
     ]
-    return sorted(found, key=lambda presenter: not presenter.leads)
 
 
 def on_first_screen(run: Run) -> list[Presenter[Any]]:
-    everyone = presenters(run)
-    shown = [presenter for presenter in everyone if presenter.leads] or everyone
-    return sorted(shown, key=lambda presenter: not presenter.has_focus)
+    return sorted(presenters(run), key=lambda presenter: not presenter.has_focus)
 
 
 @once_a_run

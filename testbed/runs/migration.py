@@ -22,12 +22,12 @@ from testbed.protocols.propensity_checks import Fit, judge
 from testbed.protocols.validity import GUESSED_THETA
 from testbed.runs.redaction import by_name, with_inputs_by_name
 from testbed.studies.benchmark.comparison import why_withheld, with_causes
-from testbed.studies.diagnosis.result import EFFECTS
 
 AGAIN = "Run the scenario again."
 BIASED_WEIGHT = f"an earlier version stored this run, and gave held-out clicks a biased weight. {AGAIN}"
 UNCLICKED_ONLY = f"an earlier version stored this run, and left the clicked cells out of this error. {AGAIN}"
 DIVERGED = f"an earlier version stored this run, and kept fits that diverged in the means. {AGAIN}"
+FAULTY_WORLDS = "an earlier version stored this run, and fitted faulty worlds to the log. Diagnose it again."
 DIVERGED_IN_LOOP = (
     "This run was stored by an earlier version, which showed the slates of fits that diverged. "
     "The differences of '{model}' have no verdict. " + AGAIN
@@ -51,7 +51,6 @@ DEFAULTS: dict[str, dict[str, Any]] = {
     "feedback_totals": dict.fromkeys(["first_clicks", "first_clicks_low", "first_clicks_high"], np.nan),
     "fits": {"propensity_log_rmse": np.nan, "impressions": False, "sample_rows": 0},
     "impressions": {"pool_size": np.nan},
-    "log": dict.fromkeys(["skew_p_value", "user_clicks_sd", "fitted_user_clicks_sd"], np.nan),
     "metric_audit": {"true_metric": np.nan},
     "model_error": {"rough": False},
     "protocol": {"propensity": "", "estimated": False, "trained_on": "clicks", "no_verdict": ""},
@@ -148,7 +147,6 @@ def _with_verdicts(run: Run) -> Tables:
         "feedback_exploration": _of_shares,
         "ranker_differences": _of_pairs,
         "advice_differences": _of_advice,
-        "diagnosis": _of_diagnosis,
     }
     lacking = {name: rows for name, rows in run.tables.items() if name in deciders and "verdict" not in rows}
     return {name: deciders[name](rows, run) for name, rows in lacking.items()}
@@ -202,13 +200,6 @@ def _of_advice(rows: pd.DataFrame, run: Run) -> pd.DataFrame:
     return _decided(rows, rows.p_holm, negligible=negligible)
 
 
-def _of_diagnosis(rows: pd.DataFrame, run: Run) -> pd.DataFrame:
-    verdicts = rows.effect.map({word: verdict.value for verdict, word in EFFECTS.items()})
-    return _filled(
-        rows, p_holm=np.nan, verdict=Verdict.WITHHELD.value if _has_faulty_click_model(run.tables) else verdicts
-    )
-
-
 def _of_benchmark(rows: pd.DataFrame, run: Run) -> pd.DataFrame:
     listed = [text for section in run.sections("benchmark").values() for text in section["metrics"]]
     metrics = reported_by_name(list(map(stored_metric, listed)))
@@ -218,6 +209,8 @@ def _of_benchmark(rows: pd.DataFrame, run: Run) -> pd.DataFrame:
 
     def cause(row: Any) -> str:
         scenario, metric = run.points[row.point]["scenario"], metrics[row.metric]
+        if _has_faulty_click_model(run.tables):
+            return FAULTY_WORLDS
         if diverged & {(row.point, row.model), (row.point, row.baseline)}:
             return DIVERGED
         if "data" not in scenario:

@@ -186,9 +186,8 @@ def assemble(sweep: Sweep, tasks: list[Planned], store: TaskStore, manifest: dic
     swept = pd.DataFrame(values, index=range(len(values)))
     large = {}
 
-    def with_swept(table: pd.DataFrame, pooled: str | None = None) -> pd.DataFrame:
-        keys = [key for key in swept if key != pooled]
-        return table.reset_index(drop=True).join(swept[keys], on="point")[[*keys, *table.columns]]
+    def with_swept(table: pd.DataFrame) -> pd.DataFrame:
+        return table.reset_index(drop=True).join(swept, on="point")[[*swept, *table.columns]]
 
     for name, study in STUDIES.items():
         by_task = []
@@ -208,5 +207,4 @@ def assemble(sweep: Sweep, tasks: list[Planned], store: TaskStore, manifest: dic
                     large[table] = spooled
     if failures:
         tables["failures"] = pd.DataFrame(failures, columns=["point", "task", "message", "traceback"])
-    pooled = {table: key for study in STUDIES.values() for table, key in study.pooled_keys.items()}
-    return Run({name: with_swept(table, pooled.get(name)) for name, table in tables.items()}, manifest, large)
+    return Run({name: with_swept(table) for name, table in tables.items()}, manifest, large)

@@ -143,8 +143,6 @@ class Study(Options):
     without_csv: ClassVar[tuple[str, ...]] = ()
     # Options within its own that the scenario reference describes, by heading.
     inner_options: ClassVar[dict[str, type[Options]]] = {}
-    # By table, a swept key whose values its rows pool.
-    pooled_keys: ClassVar[dict[str, str]] = {}
     # By table, what `testbed.compare` sets side by side.
     estimates: ClassVar[dict[str, Estimate]] = {}
 

@@ -59,8 +59,8 @@ def _from_log(file: InputFile, form: ClickFormat, may_have_gaps: bool) -> Array:
     if users * items > MOST_OBSERVED_CELLS:
         raise InputError(
             f"{file} spans {users:,} users × {items:,} items, and a fully observed matrix may have at most "
-            f"{MOST_OBSERVED_CELLS:,} pairs. If every pair was indeed judged, keep a sample of its users. If not, fit "
-            "a world to the log with `kind: from_log`."
+            f"{MOST_OBSERVED_CELLS:,} pairs. If every pair was indeed judged, keep a sample of its users. If not, "
+            "it is a log: give it to `testbed diagnose`."
         )
     matrix = np.zeros((users, items), bool)
     if not (pairs.clicked.all() or may_have_gaps) and len(pairs.keys) < matrix.size:

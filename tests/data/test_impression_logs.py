@@ -24,7 +24,7 @@ from testbed.protocols.source import training_clicks
 from testbed.report.outline import charts_of
 from testbed.scenario.sweep import load
 from testbed.studies.advice.result import AdviceResult, Decision
-from testbed.studies.diagnose import plan_diagnosis
+from testbed.studies.diagnose import diagnosis_scenario
 from testbed.studies.impressions.study import ImpressionsResult
 from testbed.worlds import Synthetic
 from testbed.worlds.traffic import impression_tables
@@ -357,17 +357,14 @@ def test_each_exported_draw_has_its_own_impressions(here):
 
 
 @pytest.mark.parametrize(
-    ("overrides", "section", "placed", "warned"),
+    ("sample", "overrides", "study"),
     [
-        ({}, "data", {}, False),
-        ({"world.clicks": 1}, "data", {"data.clicks": 1}, False),
-        ({"data.columns.random": "none", "data.columns.propensity": "none"}, "data", None, False),
-        ({"data.impressions": False}, "world", None, False),
-        ({"world.max_users": 9, "data.clicks": 1}, "world", {"world.max_users": 9, "world.clicks": 1}, True),
+        ("", {}, "advice"),
+        ("", {"data.columns.random": "none", "data.columns.propensity": "none"}, "benchmark"),
+        ("", {"data.impressions": False}, "diagnosis"),
+        ("random.csv", {}, "diagnosis"),
     ],
 )
-def test_an_override_never_changes_the_study_of_a_diagnosis_in_silence(here, overrides, section, placed, warned):
+def test_diagnose_chooses_its_study_by_the_evidence_that_is_read(here, sample, overrides, study):
     simulated()[1].head(50).to_csv("log.csv", index=False)
-    plan = plan_diagnosis("d", "log.csv", {}, overrides)
-    assert (section in plan.scenario, "random and propensity column goes unused" in plan.warning) == (True, warned)
-    assert placed is None or plan.overrides == placed
+    assert study in diagnosis_scenario("d", "log.csv", sample, {}, overrides)

@@ -22,8 +22,9 @@ from testbed.worlds import Synthetic
 
 
 def every_kind_of(family):
-    # Only a benchmark can fit the ceiling.
-    parts = {kind: part for kind, part in Model.kinds.items() if issubclass(part, family) and kind != "ceiling"}
+    # Only a benchmark can give these what they need.
+    left_out = "ceiling", "sample_means"
+    parts = {kind: part for kind, part in Model.kinds.items() if issubclass(part, family) and kind not in left_out}
     return pytest.mark.parametrize("kind", [case(kind, needs_torch=part._packages) for kind, part in parts.items()])
 
 

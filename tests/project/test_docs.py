@@ -47,8 +47,6 @@ def run_command(line):
     arguments = [(glob.glob(word) or [word])[0] for word in shlex.split(line)[1:]]  # noqa: PTH207
     if arguments[1:] and arguments[1].startswith("scenarios/"):
         arguments += [f"--set={key}={json.dumps(value)}" for key, value in SMALL[Path(arguments[1]).stem].items()]
-    if arguments[0] == "diagnose" and arguments[1].startswith("data/"):
-        arguments += ["--set=sweep.world.exposure_share=[0, 1]", "--set=sweep.world.draw=[0, 1]"]
     if arguments[0] in ("run", "diagnose"):
         arguments.append("--jobs=1")
     outline = build.outline if {"mine.yaml", "paper.yaml"} & set(arguments) else lambda run: []

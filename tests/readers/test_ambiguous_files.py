@@ -197,8 +197,8 @@ def test_the_new_keys_work_in_scenarios():
     keys = {"clicks": "buy", "where": {"arm": 1}}
     jsonschema.validate({"data": {"train": "log.csv"} | keys}, json.loads(command("schema").stdout))
     assert "2 users, 2 items, 2 clicks" in run({"data": {"train": "log.csv"} | keys}).data.note[0]
-    world = {"world": {"kind": "from_log", "log": "log.csv"}}
-    assert load(world, {"world.clicks": "buy", "world.where.arm": 1}).points[0].scenario.source.shape() == (2, 2)
+    plain = {"data": {"train": "log.csv"}}
+    assert load(plain, {"data.clicks": "buy", "data.where.arm": 1}).points[0].scenario.source.shape() == (2, 2)
 
 
 def test_lists_and_pivots():
@@ -350,7 +350,6 @@ def test_a_world_of_zeros_and_ones_gets_a_report_without_absurd_shares(theta, no
     "source",
     [
         {"data": {"train": "log.csv"}},
-        {"world": {"kind": "from_log", "log": "log.csv"}},
         {"world": {"kind": "semi_synthetic", "ratings": "log.csv", "rank": 1, "min_item_ratings": 1}},
     ],
 )

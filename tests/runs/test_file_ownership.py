@@ -16,7 +16,6 @@ from testbed.studies.registry import STUDIES
 pytestmark = pytest.mark.usefixtures("here", "no_figures")
 
 WORLD = {"world": {"users": 6, "items": 5}, "audit": {"replications": 5}}
-QUICK = "sweep.world.exposure_share=[0, 1]", "sweep.world.draw=[0]", "audit=false", "benchmark.models=[popularity]"
 
 
 def contents(folder="out"):
@@ -30,7 +29,7 @@ def stored_and_computed(result):
 
 def diagnose(*arguments):
     triples(rating_matrices()[0] > 2)[["user", "item"]].to_csv("log.csv", index=False)
-    return command("diagnose", "log.csv", "--jobs", 1, *(f"--set={each}" for each in QUICK), *arguments)
+    return command("diagnose", "log.csv", "--jobs", 1, *arguments)
 
 
 def test_a_log_saved_over_one_of_our_tables_survives_a_run_on_it():
@@ -118,9 +117,9 @@ def test_the_edited_diagnosis_runs_in_its_own_folder_and_is_never_reset():
     first = diagnose()
     scenario = Path("reports/diagnosis-of-log/diagnosis.yaml")
     as_written = scenario.read_text()
-    assert command("run", scenario, "--jobs", 1, "--set", "benchmark.replications=2").exit_code == 0
+    assert command("run", scenario, "--jobs", 1, "--set", "diagnosis.factors=2").exit_code == 0
     assert scenario.read_text() == as_written
-    scenario.write_text(edited := as_written.replace("popularity", "popularity, random"))
+    scenario.write_text(edited := as_written + "benchmark: {replications: 1, models: popularity}\n")
     again = command("run", scenario, "--jobs", 1)
     assert stored_and_computed(again) == (sum(stored_and_computed(first)), 2)
     assert set(pd.read_csv(scenario.with_name("benchmark.csv")).model) == {"popularity", "random"}

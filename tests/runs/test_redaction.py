@@ -108,8 +108,7 @@ def test_an_error_that_the_audit_of_steps_quotes_is_cut_too(home, no_figures):
 
 
 def test_a_diagnosis_holds_no_folder_that_the_user_did_not_write(home, no_figures):
-    quick = "sweep.world.exposure_share=[0]", "sweep.world.draw=[0]", "audit=false", "benchmark=false"
-    command("diagnose", "log.csv", "--out", "out", "--jobs", 1, *(f"--set={each}" for each in quick))
+    command("diagnose", "log.csv", "--out", "out", "--jobs", 1)
     assert (Path("out/diagnosis.yaml").exists(), leaks()) == (True, set())
 
 

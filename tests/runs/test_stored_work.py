@@ -69,8 +69,8 @@ def test_a_sweep_with_failed_tasks_of_format_1(tmp_path, no_figures):
 @pytest.mark.slow
 def test_a_diagnosis_of_format_1(tmp_path, svg_only):
     printed = reopen("run-1-diagnosis", tmp_path).stdout
-    # The first release's click model was faulty, so its figures are shown but its advice is withdrawn.
-    assert "+0.045" in printed
+    # The first release's click model was faulty, so its tables are kept but no verdict rests on them.
+    assert set(pd.read_parquet(tmp_path / "run/results/differences.parquet").verdict) == {""}
     assert "Run `testbed diagnose` again" in printed
 
 

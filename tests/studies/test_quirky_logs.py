@@ -14,7 +14,7 @@ from testbed.models import IPSPopularity, Model
 from testbed.protocols import dataset
 from testbed.protocols.click_checks import clicks_below_clicks
 from testbed.protocols.options import Data
-from testbed.studies.diagnose import plan_diagnosis
+from testbed.studies.diagnose import diagnosis_scenario
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -156,21 +156,10 @@ def test_a_diagnosis_uses_unclicked_rows_and_asks_only_for_random_ones(here, no_
     log = shop(users=60, requests=4).log[["request", "user", "item", "click"]]
     log.to_csv("shown.csv", index=False)
     log[log.click == 1].to_csv("clicks.csv", index=False)
-    assert "world" in plan_diagnosis("d", "clicks.csv", {}, {}).scenario
-    assert "unclicked rows" in plan_diagnosis("d", "shown.csv", {}, {"world.max_users": 9}).warning
+    assert "diagnosis" in diagnosis_scenario("d", "clicks.csv", "", {}, {})
     printed = command("diagnose", "shown.csv", "--jobs", 1).stdout
     assert "logistic MF" in printed
     assert "Give a few percent of requests a random slate" in printed
-    assert "log what was shown" not in printed
-
-
-@pytest.mark.slow
-def test_a_log_without_skew_gets_no_claim_of_a_gain(here, svg_only):
-    pd.DataFrame({"user": np.arange(60) % 3, "item": range(60)}).to_csv("flat.csv", index=False)
-    quick = ["sweep.world.exposure_share=[0, 1]", "sweep.world.draw=[0, 1]", "audit=false"]
-    printed = command("diagnose", "flat.csv", "--jobs", 1, *(f"--set={key}" for key in quick)).stdout
-    assert printed.startswith("On this log, IPS is not judged. The items' clicks differ no more than chance")
-    assert "better" not in printed
 
 
 @pytest.mark.parametrize("stops", [False, True])

@@ -1,1 +1,1 @@
-"""Should I use IPS on my log? Worlds that all match the log, and what follows in each."""
+"""Should I use IPS on my log of clicks? A random sample measures exposure, and judges the ways to train."""

@@ -1,23 +1,28 @@
-"""The study that a `from_log` world implies. It rests on the tables of the scenario's benchmark."""
+"""The `diagnosis` section: its options, checks and tasks."""
 
 from collections.abc import Iterator
+from typing import Annotated
 
 import numpy as np
 import pandas as pd
-from scipy.optimize import brentq
-from scipy.special import bdtrc, chdtrc
+from pydantic import Field
 
 from testbed.core.arrays import Array
 from testbed.core.costs import Size
 from testbed.core.finished import Run, Tables
 from testbed.data.observed import item_clicks
+from testbed.estimators.popularity_line import PopularityLine
 from testbed.estimators.propensities import PopularityEstimate
 from testbed.metrics.lists import gini
+from testbed.models import RelMF
+from testbed.models.costs import fitting_cost
+from testbed.models.tuning import Settings
 from testbed.protocols.source import Source
-from testbed.studies.base import Estimate, Outputs, Study, Task
-from testbed.studies.diagnosis.result import DiagnosisResult, diagnose
-from testbed.studies.diagnosis.scenario import DRAW
-from testbed.worlds.from_log import FromLog
+from testbed.studies.base import Estimate, Mistake, Outputs, Study, Task
+from testbed.studies.diagnosis.comparison import compare
+from testbed.studies.diagnosis.result import DiagnosisResult
+from testbed.studies.diagnosis.sample_checks import why_no_sample
+from testbed.studies.diagnosis.share import exposure_share, popularity_groups
 from testbed.worlds.profile import top_tenth_share
 
 ETAS = 0.5, 1.0
@@ -25,77 +30,82 @@ FLOORS = 0.0, 0.1, 0.3
 
 
 class Diagnosis(Study):
-    presenter = "testbed.studies.diagnosis.report.presenter:DiagnosisPresenter"
-    csv_tables = ("diagnosis", "log", "log_weights", "log_fit")
-    estimates = {"diagnosis": Estimate(("model",), "difference", verdict="effect")}
-    has_section = False
-    private_tables = ("log_notes",)
-    pooled_keys = {"diagnosis": DRAW}
+    """On a log of clicks, with a random sample as its `test`: how much of the skew is exposure, and does IPS help?"""
 
-    @classmethod
-    def applies_to(cls, source: Source) -> bool:
-        return isinstance(source.origin, FromLog)
+    presenter = "testbed.studies.diagnosis.report:DiagnosisPresenter"
+    csv_tables = (
+        "log",
+        "log_weights",
+        "exposure_share",
+        "popularity_groups",
+        "item_propensities",
+        "diagnosis_scores",
+        "diagnosis_differences",
+    )
+    estimates = {"diagnosis_scores": Estimate(("model",), "dcg")}
+
+    factors: Annotated[int, Field(ge=1, le=2000)] = 16
+    """The factors of the MF that is trained with and without IPS."""
+    rounds: Annotated[int, Field(ge=1, le=1000)] = 15
+    """Its most sweeps."""
+
+    @property
+    def _of_models(self) -> Settings:
+        # Least squares, so that the cost follows the clicks and not users × items.
+        return {"link": "identity", "factors": self.factors, "rounds": self.rounds}
+
+    def mistakes(self, source: Source) -> Iterator[Mistake]:
+        if not source.data or source.data.needs_times:
+            yield (), "A diagnosis needs `data`, with the whole log as `train` and any random sample as `test`."
+        elif source.data.test and (text := why_no_sample(source.dataset)):
+            yield (), text
 
     def tasks(self, source: Source, size: Size) -> Iterator[Task]:
-        yield Task(profile_log, (source,), size.one_pass, "log")
+        yield Task(measure, (source,), size.one_pass, "log")
+        if source.dataset.test_rows:
+            cost = fitting_cost(RelMF(**self._of_models), size)
+            yield Task(judge_training, (source, self._of_models), cost, "ways to train")
 
     @classmethod
     def summarise(cls, outputs: Outputs) -> Tables:
-        tables = outputs.joined("log", "log_weights", "log_fit", "log_notes")
-        diagnosis = diagnose(outputs.earlier | tables, outputs.swept)
-        return tables | ({"diagnosis": diagnosis} if len(diagnosis) else {})
+        return outputs.joined(*cls.csv_tables)
 
     @classmethod
     def result(cls, run: Run) -> DiagnosisResult | None:
-        fitted = any(world["kind"] == FromLog.kind for world in run.sections("world").values())
-        return DiagnosisResult(run) if fitted else None
+        return DiagnosisResult(run) if "log" in run.tables else None
 
 
-def profile_log(source: Source) -> dict[str, pd.DataFrame]:
-    recipe = source.origin
-    world = source.world()
-    assert isinstance(recipe, FromLog)
-    observed, notes = recipe.read()
+def measure(source: Source) -> Tables:
+    observed, sample = source.dataset.observed, source.dataset.test_rows
     counts = item_clicks(observed.clicks)
-    simulated = np.diff(world.observe(world.seed, with_theta=False).clicks.indptr)
-    summary = {
-        "users": observed.shape[0],
-        "items": observed.shape[1],
-        "clicks": counts.sum(),
-        "top_tenth_share": top_tenth_share(counts),
-        "gini": gini(counts),
-        "skew_p_value": _skew_p_value(counts, observed.shape[0]),
-        "fitted_clicks": world.item_click_rates.sum() * world.users,
-        "fitted_top_tenth_share": top_tenth_share(world.item_click_rates),
-        "user_clicks_sd": np.diff(observed.clicks.indptr).std(),
-        # As in the log, users without a click go unseen.
-        "fitted_user_clicks_sd": simulated[simulated > 0].std(),
-    }
-    held_out_fit = recipe.click_model(world.seed).held_out_fit
-    weights = []
-    for eta in ETAS:
-        for floor in FLOORS:
-            weight = 1 / PopularityEstimate(eta=eta, floor=floor).from_counts(counts)
-            per_click = np.repeat(weight, counts)
-            effective = per_click.sum() ** 2 / (per_click @ per_click)
-            row = {"eta": eta, "floor": floor, "median_weight": np.median(per_click), "largest_weight": weight.max()}
-            weights.append(row | {"effective_clicks": effective, "effective_share": effective / counts.sum()})
-    return {
-        "log": pd.DataFrame([summary]),
+    sizes = {"users": observed.shape[0], "items": observed.shape[1], "clicks": counts.sum()}
+    weights = [
+        {"eta": eta, "floor": floor} | _weights(PopularityEstimate(eta=eta, floor=floor).from_counts(counts), counts)
+        for eta in ETAS
+        for floor in FLOORS
+    ]
+    tables = {
+        "log": pd.DataFrame([sizes | {"top_tenth_share": top_tenth_share(counts), "gini": gini(counts)}]),
         "log_weights": pd.DataFrame(weights),
-        "log_fit": pd.DataFrame({"group": range(len(held_out_fit)), "log_likelihood": held_out_fit}),
-        "log_notes": pd.DataFrame({"note": notes}),
+    }
+    if not sample:
+        return tables
+    line = PopularityLine.of(observed.clicks, sample)
+    sampled = {"rows": line.rows.sum(), "liked": int(line.liked.sum()), "items": np.count_nonzero(line.rows)}
+    by_item = {"item": observed.item_ids, "clicks": counts, "rows": line.rows, "liked": line.liked.astype(int)}
+    return tables | {
+        "exposure_share": pd.DataFrame([exposure_share(line, source.stream("diagnosis")) | sampled]),
+        "popularity_groups": popularity_groups(line),
+        "item_propensities": pd.DataFrame(by_item | {"relevance": line.relevance, "propensity": line.theta}),
     }
 
 
-def _skew_p_value(counts: Array, users: int) -> float:
-    """Test whether the items' clicks differ by more than they would if all items were alike."""
-    if counts.var() == 0:
-        return 1.0
-    mean = counts.mean()
-    rate = mean / users
-    if counts.all():
-        # A log lists only the items that were clicked, so on a sparse one their mean overstates the rate.
-        rate = brentq(lambda rate: users * rate / bdtrc(0, users, rate) - mean, 1e-15, 1, xtol=1e-18)
-    variance = mean * (1 + (users - 1) * rate - mean)
-    return float(chdtrc(len(counts) - 1, len(counts) * counts.var() / variance))
+def _weights(theta: Array, counts: Array) -> dict[str, float]:
+    weights = np.repeat(1 / theta, counts)
+    effective = weights.sum() ** 2 / (weights @ weights)
+    spread = {"median_weight": np.median(weights), "largest_weight": weights.max()}
+    return spread | {"effective_clicks": effective, "effective_share": effective / len(weights)}
+
+
+def judge_training(source: Source, options: Settings) -> Tables:
+    return compare(source.dataset, options, source.stream("diagnosis"))

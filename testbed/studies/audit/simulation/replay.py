@@ -56,7 +56,7 @@ class DenseTheta:
     def of_draw(self, propensity: Propensity, clicks: Array, seed: Seed) -> Array:
         """The same, with any random sample that it reads drawn from `seed`."""
         sample = self.inputs.world.random_sample(propensity.random_share, seed)
-        return self.of(propensity, clicks, sample and replace(_clicks_alone(clicks), random_sample=sample))
+        return self.of(propensity, clicks, replace(_clicks_alone(clicks), random_sample=sample) if sample else None)
 
 
 @dataclass(frozen=True)

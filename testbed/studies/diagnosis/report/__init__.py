@@ -1,1 +1,0 @@
-"""Its findings, tables and figures."""
