@@ -55,7 +55,8 @@ class Ceiling(Model, kind="ceiling"):
             exposure = observed.require_impressions().by_cell(observed.require_impressions().seen, len(items))
         # Click noise lowers the chance that a relevant item is clicked, just as exposure does.
         theta = observed.click_noise.relevant * exposure.grid(users, items)
-        posterior = Posterior(observed.clicks.astype(np.int8).toarray(), Stored(theta.astype(np.float32)), None, True)
+        outcomes = observed.clicks.astype(np.int8).toarray()
+        posterior = Posterior(outcomes, Stored(theta.astype(np.float32)), fixed_scales=True)
 
         def gains(start: State, steps: int, burn_in: int, name: str) -> tuple[Array, float]:
             draws = relevance_draws(posterior, start, steps, burn_in, seed.generator(name))

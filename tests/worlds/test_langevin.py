@@ -5,26 +5,21 @@ import pytest
 from scipy.special import expit
 
 from testbed.data.cells import Stored
-from testbed.worlds.posterior import HIDDEN, ExposurePrior, Posterior, State, random_state
+from testbed.worlds.posterior import Posterior, State, random_state
 
 
 def test_the_gradient_matches_differences_of_the_literal_likelihood():
     generator = np.random.default_rng(0)
-    outcomes, given = generator.integers(-1, 2, (7, 5), dtype=np.int8), generator.uniform(0.1, 0.5, (7, 5))
-    given[0] = 9  # Capped at 1.
-    settled = np.full((5, 1), 5**-0.5)
+    outcomes, given = generator.integers(0, 2, (7, 5), dtype=np.int8), generator.uniform(0.1, 0.5, (7, 5))
     state = random_state((7, 5), np.array([0.9, 0.4, 0.7, 0.5]), -0.3, generator)
-    state = state._replace(user_exposure_scale=np.float32([0.3]), level=np.float32([-0.2]))
 
     def log_likelihood(s):
         logits = np.einsum("uk,k,ik->ui", s.users[:, :2], s.scales[:2], s.items[:, :2])
         logits += s.offset + s.scales[2] * s.users[:, 2:] + s.scales[3] * s.items[:, 2]
-        by_item = 0.4 * (s.item_exposure - s.item_exposure.mean()) - abs(s.level)
-        theta = np.minimum(given * np.exp(s.user_exposure_scale * s.user_exposure[:, None] + by_item), 1)
-        chance = theta * expit(logits)
-        return np.log(np.where(outcomes == 1, chance, 1 - chance))[outcomes != HIDDEN].sum()
+        chance = given * expit(logits)
+        return np.log(np.where(outcomes == 1, chance, 1 - chance)).sum()
 
-    gradient = Posterior(outcomes, Stored(given), ExposurePrior(0.4, settled)).gradient(state)
+    gradient = Posterior(outcomes, Stored(given)).gradient(state)
     exact = State(*(part.astype(float) for part in state))
     for name, part in exact._asdict().items():
         nudge = 1e-6 * generator.normal(size=part.shape)
@@ -34,10 +29,10 @@ def test_the_gradient_matches_differences_of_the_literal_likelihood():
 
 def test_draws_match_importance_sampling_from_the_prior():
     generator = np.random.default_rng(0)
-    outcomes, theta = np.int8([[1, 0, 1], [1, 0, HIDDEN]]), np.array([[0.3, 1, 0.8]])
+    outcomes, theta = np.int8([[1, 0, 1], [1, 0, 0]]), np.array([[0.3, 1, 0.8]])
     users, items = generator.normal(size=(200_000, 2, 1, 2)), generator.normal(size=(200_000, 1, 3, 2))
     gamma = expit(1.5 * users[..., 0] * items[..., 0] + 0.5 * users[..., 1] + items[..., 1] - 0.5)
-    weights = np.where(outcomes == 1, theta * gamma, 1 - theta * gamma)[:, outcomes != HIDDEN].prod(axis=1)
+    weights = np.where(outcomes == 1, theta * gamma, 1 - theta * gamma).prod(axis=(1, 2))
 
     posterior = Posterior(outcomes, Stored(theta), fixed_scales=True)
     chain = posterior.draws(random_state((2, 3), np.array([1.5, 0.5, 1]), -0.5, generator), 200, generator)
