@@ -23,6 +23,8 @@ EM_STEPS = 60
 UNSAMPLED_WEIGHT = 0.02
 # The line counts for this many random rows of an item, at least and at most.
 LINE_WEIGHTS = 1.0, 1000.0
+# With a row or two for each item the likelihood is flat in that weight, and a log-normal prior settles it.
+USUAL_WEIGHT, WEIGHT_SPREAD = 20.0, 1.5
 MEANS = 1e-6, 0.99
 # One over the prior variances of the level, the slope and the bend that are added to the line.
 BEND_PENALTIES = np.array([0, 1, 10.0])
@@ -121,7 +123,8 @@ class PopularityLine:
 
         def loss(log_weight: float) -> float:
             yes, no = np.exp(log_weight) * mean, np.exp(log_weight) * (1 - mean)
-            return float(np.sum(betaln(yes, no) - betaln(yes + liked, no + rows - liked)))
+            of_prior = ((log_weight - np.log(USUAL_WEIGHT)) / WEIGHT_SPREAD) ** 2 / 2
+            return float(np.sum(betaln(yes, no) - betaln(yes + liked, no + rows - liked)) + of_prior)
 
         return float(np.exp(minimize_scalar(loss, bounds=np.log(LINE_WEIGHTS), options={"xatol": 0.01}).x))
 
