@@ -1,5 +1,8 @@
 """Why a file cannot serve as the random sample of a log."""
 
+from dataclasses import replace
+
+from testbed.data.observed import click_matrix
 from testbed.data.ratings import LIKED
 from testbed.protocols.dataset import Dataset
 from testbed.protocols.validity import is_random_test
@@ -25,10 +28,12 @@ def why_no_sample(dataset: Dataset) -> str | None:
             f"{is_in_log.mean():.0%} of the clicks in {file} are in {log} too, so the sample would measure itself. "
             "Export the log without the random rows."
         )
-    if not is_random_test(dataset):
+    # Pairs that repeat the log are not scored, but they are part of θ̂.
+    every_pair = click_matrix(sample.users, sample.items, dataset.observed.shape)
+    if not is_random_test(replace(dataset, tested=every_pair)):
         return (
             f"{file} does not look randomly exposed: it has requests or positions, or some items far more often than "
             f"others, or pairs that {log} predicts. Give only rows whose item was drawn uniformly at random, or mark "
-            "those in a `random` column. If all were, say so with `candidates: test`."
+            "those in a `random` column, and keep them out of the log. If that is done, say so with `candidates: test`."
         )
     return None
