@@ -47,6 +47,17 @@ class PopularityLine:
         return cls(users, item_clicks(clicks), rows, liked)
 
     @cached_property
+    def _is_on_line(self) -> Array:
+        """An item without a click may be new, or filtered out of the log. A few such would decide the slope."""
+        has_clicks = self.clicks > 0
+        return has_clicks if self.liked[has_clicks].any() else np.ones(len(has_clicks), bool)
+
+    @cached_property
+    def _on_line(self) -> tuple[Array, Array]:
+        """The rows, and the liked ones, that the line is fitted to."""
+        return self.rows * self._is_on_line, self.liked * self._is_on_line
+
+    @cached_property
     def _by_count(self) -> tuple[Array, Array]:
         """The distinct counts of clicks, and each item's place among them."""
         return np.unique(self.clicks, return_inverse=True)
@@ -83,7 +94,7 @@ class PopularityLine:
         """For each of SLOPES, the mean log count of the liked rows' items, less what that slope expects. It falls."""
         counts, places = self._by_count
         rates, posterior = self._posterior
-        rows, liked = (np.bincount(places, each) for each in (self.rows, self.liked))
+        rows, liked = (np.bincount(places, each) for each in self._on_line)
         expected = rows[:, None] * (posterior @ rates[:, None] ** SLOPES)
         popularity = np.log(counts + 0.5)
         return popularity @ liked / liked.sum() - popularity @ expected / expected.sum(axis=0)
@@ -96,25 +107,31 @@ class PopularityLine:
     def line(self) -> Array:
         """Each item's mean relevance according to the slope alone."""
         shape = self._expected_rate(self.slope)
-        return shape * self.liked.sum() / (shape @ self.rows)
+        rows, liked = self._on_line
+        return shape * liked.sum() / (shape @ rows)
 
     @cached_property
     def fitted(self) -> Array:
         """The line, bent as far as the sample shows.
 
-        Along a flat tail of exposure more clicks mean more relevance, and at the head they do not.
+        Along a flat tail of exposure more clicks mean more relevance, and at the head they do not. Items
+        without a click share a mean of their own.
         """
-        is_sampled = self.rows > 0
-        logs = np.log(self.rates / np.exp(np.average(np.log(self.rates), weights=self.rows)))
-        terms = np.vander(logs.clip(logs[is_sampled].min(), logs[is_sampled].max()), 3, increasing=True)
+        rows, liked = self._on_line
+        logs = np.log(self.rates) - np.average(np.log(self.rates), weights=rows)
+        terms = np.vander(logs.clip(logs[rows > 0].min(), logs[rows > 0].max()), 3, increasing=True)
         coefficients = np.zeros(3)
         for _ in range(NEWTON_STEPS):
-            expected = self.rows * self.line * np.exp(terms @ coefficients)
-            gradient = (self.liked - expected) @ terms - BEND_PENALTIES * coefficients
+            expected = rows * self.line * np.exp(terms @ coefficients)
+            gradient = (liked - expected) @ terms - BEND_PENALTIES * coefficients
             step = np.linalg.solve(terms.T * expected @ terms + np.diag(BEND_PENALTIES), gradient)
             # A full step can overshoot at items with extreme counts.
             coefficients += step / max(np.abs(terms @ step).max(), 1)
-        return np.clip(self.line * np.exp(terms @ coefficients), *MEANS)
+        means = self.line * np.exp(terms @ coefficients)
+        others = ~self._is_on_line
+        pooled = self.liked[others].sum() + USUAL_WEIGHT * means[others]
+        means[others] = pooled / (self.rows[others].sum() + USUAL_WEIGHT)
+        return np.clip(means, *MEANS)
 
     @cached_property
     def line_weight(self) -> float:

@@ -173,6 +173,16 @@ def test_a_sample_of_part_of_the_catalogue_speaks_of_that_part():
     assert results.diagnosis_scores.matches.min() > 0.2 * share.rows
 
 
+@pytest.mark.parametrize("kept", ["item >= 3", "item.map(item.value_counts()) >= 30"])
+def test_new_items_and_those_filtered_out_of_the_log_leave_the_share_alone(kept):
+    log, sample = files(fixed_case("logistic", 0, 0), 40)
+    results = diagnosed(log.query(kept, engine="python"), sample)
+    share = results.exposure_share.iloc[0]
+    assert share.ci_low < 0 < share.ci_high < 0.25
+    absent = results.item_propensities.query("clicks == 0")
+    assert absent.relevance.mean() == pytest.approx(absent.liked.sum() / absent.rows.sum(), rel=0.1)
+
+
 def by_popularity(log, sample):
     return log, sample[np.random.default_rng(0).random(len(sample)) < (sample.item + 1) ** -0.5]
 
@@ -195,6 +205,7 @@ def left_in(share):
         (lambda log, sample: (log, sample.assign(position=1)), "does not look randomly exposed"),
         (lambda log, sample: (log, sample.query("click == 1")[["user", "item"]]), "clicked or not"),
         (lambda log, sample: (log, sample.query("click == 1")), "is a click"),
+        (lambda log, sample: (log, sample.query("item < 2")), "at least 10 are needed"),
         (left_in(1), "include the rows"),
         (left_in(0.95), "without the random rows"),
         (left_in(0.5), "does not look randomly exposed"),

@@ -149,8 +149,7 @@ class DiagnosisPresenter(Presenter[DiagnosisResult]):
 
         def plot(grid: list[Axes]) -> None:
             (axes,) = grid
-            # An axis of logarithms has no place for 0.
-            clicks = groups.mean_clicks.clip(lower=0.5)
+            clicks = groups.mean_clicks
             for column, (_, style) in lines.items():
                 axes.plot(clicks, groups[column], **style)
             axes.vlines(clicks, groups.ci_low, groups.ci_high, color=canvas.INK, lw=1)
@@ -192,7 +191,8 @@ class DiagnosisPresenter(Presenter[DiagnosisResult]):
             return
         yield Text(
             "The share is one less the slope of a Poisson regression of the random rows' outcomes on the logarithm of "
-            "their items' click rates, allowing for the noise in small counts. Its interval is over items. An item's "
+            "their items' click rates, allowing for the noise in small counts. Items without a click are left out, "
+            "and its interval is over items. An item's "
             "propensity is its click rate over its mean in the sample, which is shrunk towards that fit."
         )
         yield Text(

@@ -2,10 +2,13 @@
 
 from dataclasses import replace
 
-from testbed.data.observed import click_matrix
+import numpy as np
+
+from testbed.data.observed import click_matrix, item_clicks
 from testbed.data.ratings import LIKED
 from testbed.protocols.dataset import Dataset
 from testbed.protocols.validity import is_random_test
+from testbed.studies.diagnosis.share import FEWEST_ITEMS
 
 # A sample whose clicks are nearly all in the log too was most likely left in it.
 MOST_IN_LOG = 0.9
@@ -22,6 +25,12 @@ def why_no_sample(dataset: Dataset) -> str | None:
     liked = sample.only(sample.outcomes >= LIKED)
     if not len(liked.users):
         return f"{file} has no rating that is high enough to count as a click. Set `threshold`."
+    items = np.unique(sample.items)
+    if (count := np.count_nonzero(item_clicks(dataset.observed.clicks)[items])) < FEWEST_ITEMS:
+        return (
+            f"{file} has rows for only {count} of the items that are clicked in {log}, and at least {FEWEST_ITEMS} are "
+            "needed. Draw its items from the whole catalogue."
+        )
     is_in_log = dataset.observed.clicks[liked.users, liked.items] > 0
     if len(is_in_log) >= FEWEST_TO_TELL and is_in_log.mean() > MOST_IN_LOG:
         return (

@@ -24,7 +24,7 @@ def exposure_share(line: PopularityLine, seed: Seed) -> dict[str, float]:
     estimate, from its standard error, is far too narrow on a sparse log.
     """
     unknown = dict.fromkeys(["share", "ci_low", "ci_high"], np.nan)
-    if np.count_nonzero(line.liked) < FEWEST_ITEMS:
+    if np.count_nonzero(line.liked * line.clicks) < FEWEST_ITEMS:
         return unknown
     margin = _margin(line, seed)
     too_flat = np.flatnonzero((line.misfit > margin) & (line.slope > SLOPES))
@@ -38,7 +38,7 @@ def exposure_share(line: PopularityLine, seed: Seed) -> dict[str, float]:
 
 def _margin(line: PopularityLine, seed: Seed) -> Array:
     # Items with a liked row are dealt first, so that no group has them all.
-    shuffled = seed.generator("groups").permutation(np.flatnonzero(line.rows))
+    shuffled = seed.generator("groups").permutation(np.flatnonzero(line.rows * line.clicks))
     dealt = shuffled[np.argsort(line.liked[shuffled] == 0, kind="stable")]
     count = min(JACKKNIFE_GROUPS, len(dealt))
     misfits = []
@@ -55,16 +55,12 @@ def _crossing(values: Array, place: int) -> float:
 
 
 def popularity_groups(line: PopularityLine) -> pd.DataFrame:
-    """Group the sampled items by their clicks, and give each group's liked share beside what a slope predicts."""
-    overall = line.liked.sum() / line.rows.sum()
-    predictions = {
-        "fitted": line.line,
-        "if_all_exposure": np.full(len(line.rows), overall),
-        "if_no_exposure": overall * line.rates / np.average(line.rates, weights=line.rows),
-    }
-    items = pd.DataFrame({"clicks": line.clicks, "rows": line.rows, "liked": line.liked} | predictions).query(
-        "rows > 0"
-    )
+    """Group the items by their clicks, and give each group's liked share beside what a slope predicts."""
+    columns = {"clicks": line.clicks, "rows": line.rows, "liked": line.liked, "fitted": line.line, "rate": line.rates}
+    items = pd.DataFrame(columns).query("rows > 0 and clicks > 0")
+    items["if_all_exposure"] = items.liked.sum() / items.rows.sum()
+    items["if_no_exposure"] = items.rate * items.liked.sum() / (items.rate @ items.rows)
+    predictions = "fitted", "if_all_exposure", "if_no_exposure"
     groups = np.floor(POPULARITY_GROUPS * (items.clicks.rank(method="min") - 1) / len(items))
     found = []
     for _, group in items.groupby(groups):
