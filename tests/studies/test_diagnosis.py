@@ -169,7 +169,8 @@ def test_a_sample_of_part_of_the_catalogue_speaks_of_that_part():
     log, sample = files(world, 60)
     results = diagnosed(log, sample[sample.item < 40])
     share = results.exposure_share.iloc[0]
-    assert (share["items"], share.ci_low < 0 < share.ci_high) == (40, True)
+    assert (share.catalogue, share.ci_low < 0 < share.ci_high) == (40, True)
+    assert [DiagnosisResult(each._run).is_partial for each in (results, diagnosed(log, sample))] == [True, False]
     assert results.diagnosis_scores.matches.min() > 0.2 * share.rows
 
 

@@ -20,13 +20,11 @@ from testbed.studies.diagnosis.result import ASSUMED_LIKED_SHARE, DiagnosisResul
 SHARE = "Exposure's share of the skew"
 USES = {
     IPS: "Use IPS, with each item's propensity from item_propensities.csv.",
-    "rescaled_mf": "Train naively, and divide each score by its item's propensity in item_propensities.csv.",
+    "rescaled_mf": "Train naively, and divide each predicted chance of a click, not its logit, by the item's "
+    "propensity in item_propensities.csv.",
     "sample_means": "Rank the items by their relevance in item_propensities.csv.",
 }
-NO_SHARE = (
-    "The sample cannot bound that share: too few of its rows are clicked, or the items' clicks in the log differ too "
-    "little. Collect more of both."
-)
+NO_SHARE = "Too few random rows are clicked, or the items' clicks in the log differ too little. Collect more of both."
 LINES: dict[str, tuple[str, dict[str, Any]]] = {
     "fitted": ("Fitted", {"color": canvas.COLOURS[0], "ls": "-"}),
     "if_all_exposure": ("If all were exposure", {"color": canvas.COLOURS[1], "ls": "--"}),
@@ -58,9 +56,15 @@ class DiagnosisPresenter(Presenter[DiagnosisResult]):
                 caption="It is estimated from the random rows, among the items that each user has not clicked.",
                 source="diagnosis_differences",
                 is_main=True,
-                opening="On this log," if any(self.result.gaps.verdict) else "",
+                opening=self._scope if any(self.result.gaps.verdict) else "",
                 conclusion=self._what_to_do(found),
             )
+
+    @property
+    def _scope(self) -> str:
+        if self.result.share is None or not self.result.is_partial:
+            return "On this log,"
+        return f"Among the {count(int(self.result.share.catalogue), 'item')} that the sample covers, and no others,"
 
     def _ask_for_sample(self, found: Recommendation) -> str:
         return (
@@ -74,7 +78,7 @@ class DiagnosisPresenter(Presenter[DiagnosisResult]):
         assert row is not None
         interval = span(row.ci_low, row.ci_high, _whole_percent)
         if not interval:
-            finding, conclusion = Finding(SHARE, "withheld", note=NO_SHARE), ""
+            finding, conclusion = Finding(SHARE, "withheld", note=NO_SHARE), "The sample cannot bound exposure's share."
         else:
             notes = {
                 "Below 0%, exposure favours the items that are liked less.": row.share < 0,
@@ -82,9 +86,7 @@ class DiagnosisPresenter(Presenter[DiagnosisResult]):
             }
             note = "".join(text for text, holds in notes.items() if holds)
             finding = Finding(SHARE, "", _whole_percent(row.share), interval, note=note, value=dict(row))
-            conclusion = (
-                f"Exposure explains {finding.figure} of the skew in popularity ({interval}), and quality the rest."
-            )
+            conclusion = f"{self._scope} exposure explains {finding.figure} of the skew in popularity ({interval})."
         sample = f"{count(int(row.rows), 'random row')} of {count(int(row['items']), 'item')}"
         return Question(
             "exposure_share",
@@ -112,9 +114,7 @@ class DiagnosisPresenter(Presenter[DiagnosisResult]):
         rows, log = self.result.gaps.rows.iloc[0], self.result.log
         too_few = f"{number(rows)} random rows are too few to tell whether to use IPS."
         if rows + found.more_rows > log.users * log["items"]:
-            return (
-                f"{too_few} It would take about {_roughly(found.more_rows)} more, and so more users than the log has."
-            )
+            return f"{too_few} It would take about {_roughly(found.more_rows)} more, from more users than the log has. Until then, nothing speaks for a change."
         return f"{too_few} About {_roughly(found.more_rows)} more should decide."
 
     def section(self) -> Iterator[Element]:
@@ -144,7 +144,7 @@ class DiagnosisPresenter(Presenter[DiagnosisResult]):
     def _share_chart(self) -> Chart:
         groups = self.run.at_focus("popularity_groups")
         lines = dict(LINES)
-        if not self._share().conclusion:
+        if not self._share().findings[0].figure:
             del lines["fitted"]
 
         def plot(grid: list[Axes]) -> None:

@@ -12,6 +12,8 @@ from testbed.studies.diagnosis.comparison import IPS, NAIVE, first_sample
 
 # The size of a first sample is given for random rows of which this share is clicked.
 ASSUMED_LIKED_SHARE = 0.2
+# A sample of the whole catalogue may miss a few items by chance.
+WHOLE_CATALOGUE = 0.98
 
 
 class Outcome(Enum):
@@ -42,6 +44,11 @@ class DiagnosisResult(Result):
     def share(self) -> pd.Series | None:
         rows = self._here("exposure_share")
         return rows.iloc[0] if len(rows) else None
+
+    @property
+    def is_partial(self) -> bool:
+        """Whether the sample was drawn from only a part of the catalogue."""
+        return self.share is not None and self.share.catalogue < WHOLE_CATALOGUE * self.log["items"]
 
     @property
     def scores(self) -> pd.DataFrame:

@@ -18,6 +18,7 @@ from testbed.models import RelMF
 from testbed.models.costs import fitting_cost
 from testbed.models.tuning import Settings
 from testbed.protocols.source import Source
+from testbed.protocols.validity import tested_items
 from testbed.studies.base import Estimate, Mistake, Outputs, Study, Task
 from testbed.studies.diagnosis.comparison import compare
 from testbed.studies.diagnosis.result import DiagnosisResult
@@ -92,6 +93,7 @@ def measure(source: Source) -> Tables:
         return tables
     line = PopularityLine.of(observed.clicks, sample)
     sampled = {"rows": line.rows.sum(), "liked": int(line.liked.sum()), "items": np.count_nonzero(line.rows)}
+    sampled["catalogue"] = len(tested_items(line.rows))
     by_item = {"item": observed.item_ids, "clicks": counts, "rows": line.rows, "liked": line.liked.astype(int)}
     return tables | {
         "exposure_share": pd.DataFrame([exposure_share(line, source.stream("diagnosis")) | sampled]),
