@@ -10,6 +10,7 @@ from scipy import sparse
 from testbed.core.arrays import Array
 from testbed.core.errors import InputError, printable
 from testbed.core.kinds import validated
+from testbed.core.seeds import Seed
 from testbed.data.cells import Listed
 from testbed.data.impression_log import ImpressionLog
 from testbed.data.observed import Observed
@@ -30,7 +31,7 @@ class Pairs:
     clicked: Array
     propensities: Array | None
     note: str
-    # Set for ratings.
+    # Set for ratings, and for a test that repeats pairs.
     outcomes: Array | None = None
 
     def ratings(self, item_count: int) -> Ratings:
@@ -109,12 +110,12 @@ def to_impressions(
     return log, printable(f"{_note(events, threshold, clicks.sum())} {note}")
 
 
-def to_pairs(events: Events, form: ClickFormat, user_ids: pd.Index, item_ids: pd.Index) -> Pairs:
+def to_pairs(events: Events, form: ClickFormat, user_ids: pd.Index, item_ids: pd.Index, is_test: bool = False) -> Pairs:
     threshold = threshold_of(events, form)
     keys = user_ids.get_indexer(events.user_ids)[events.users] * len(item_ids)
     keys += item_ids.get_indexer(events.item_ids).astype(np.int32)[events.items]
     rows = len(keys)
-    propensities = None
+    propensities = outcomes = None
     if events.values is None and events.propensities is None:
         keys.sort()
         keys = keys[np.append(True, keys[1:] != keys[:-1])]
@@ -126,6 +127,8 @@ def to_pairs(events: Events, form: ClickFormat, user_ids: pd.Index, item_ids: pd
         passed = np.ones(rows, bool) if events.values is None else events.values >= events.precision(threshold)
         keys = keys[starts]
         clicked = np.logical_or.reduceat(passed[order], starts)
+        if is_test and len(keys) < rows:
+            outcomes = _of_one_showing(passed[order], starts, has_words=bool(events.rule))
         if events.propensities is not None:
             propensities = np.maximum.reduceat(events.propensities[order], starts)
     note = _note(events, threshold, clicked.sum())
@@ -138,4 +141,15 @@ def to_pairs(events: Events, form: ClickFormat, user_ids: pd.Index, item_ids: pd
             )
         kept = "" if propensities is None else ", keeping the largest propensity"
         note += f" {repeats:,} rows repeat a pair and were merged{kept}."
-    return Pairs(keys, clicked, propensities, printable(note))
+    return Pairs(keys, clicked, propensities, printable(note), outcomes)
+
+
+def _of_one_showing(passed: Array, starts: Array, has_words: bool) -> Array | None:
+    """Draw one row's outcome for each pair. "A click in any row" would overstate a random sample's click rate.
+
+    Where each click is an event beside its impression's row, those rows are one showing, and the merged pairs stand.
+    """
+    rates = np.add.reduceat(passed, starts, dtype=float) / np.diff(starts, append=len(passed))
+    if has_words and rates.max() < 1:
+        return None
+    return 1.0 * (Seed(0).generator("repeated rows").random(len(rates)) < rates)

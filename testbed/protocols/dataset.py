@@ -119,7 +119,7 @@ def load(data: Data) -> Dataset:
     def pairs_of(events: Events, form: Data) -> Pairs:
         if data.has_ratings:
             return to_ratings(events, form, scale, user_ids, item_ids)
-        return to_pairs(events, form, user_ids, item_ids)
+        return to_pairs(events, form, user_ids, item_ids, is_test=events is not sources[0])
 
     if sources[0].context:
         late: Late = "last" if data.candidates == "request" else data.test_share if data.needs_times else None

@@ -184,6 +184,19 @@ def test_new_items_and_those_filtered_out_of_the_log_leave_the_share_alone(kept)
     assert absent.relevance.mean() == pytest.approx(absent.liked.sum() / absent.rows.sum(), rel=0.1)
 
 
+@pytest.mark.parametrize("form", ["repeated", "events"])
+def test_rows_that_repeat_a_pair_leave_the_click_rate_alone(form):
+    world = tailed()
+    log, sample = files(world, 100)
+    if form == "repeated":
+        rows = pd.concat([sample] * 4)
+        rows["click"] = np.random.default_rng(0).random(len(rows)) < world.gamma()[rows.user, rows.item]
+    else:
+        rows = pd.concat([sample.assign(click="impression"), sample.query("click == 1").assign(click="click")])
+    share = diagnosed(log, rows).exposure_share.iloc[0]
+    assert share.liked / share.rows == pytest.approx(world.gamma().mean(), abs=0.02)
+
+
 def by_popularity(log, sample):
     return log, sample[np.random.default_rng(0).random(len(sample)) < (sample.item + 1) ** -0.5]
 
