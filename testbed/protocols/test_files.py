@@ -16,6 +16,7 @@ from testbed.protocols.options import Data
 from testbed.protocols.splits import LOG_BLOCK_CELLS, Judgements, Split
 from testbed.readers.columns import CONTEXT, plain
 from testbed.readers.events import Events, read_events
+from testbed.readers.files import InputFile
 from testbed.readers.grids import MOST_OBSERVED_CELLS
 from testbed.readers.lists import json_lists
 from testbed.readers.tables import column_names
@@ -38,12 +39,20 @@ def is_marked_random(data: Data) -> bool:
 def read_test(data: Data) -> Events:
     data = data.model_copy(update={"keep_requests": False})
     assert data.test
+    if _has_usual_names(data.test) and not _has_usual_names(data.train, data.separator):
+        # Such a file explains itself, and the keys that name columns and clicks are the log's.
+        columns = data.columns.model_copy(update={"user": None, "item": None, "value": "click"})
+        data = data.model_copy(update={"columns": columns, "clicks": None})
     if is_marked_random(data):
         others = {role: "none" for role in (*CONTEXT, "time") if role != "random"}
         form = data.model_copy(update={"impressions": True, "columns": data.columns.model_copy(update=others)})
         return _random_rows(read_events(data.test, form, clicks=data.clicks or (), is_test=True))
     form = data.model_copy(update={"impressions": False})
     return read_events(data.test, form, clicks=data.clicks or (), is_test=True)
+
+
+def _has_usual_names(file: InputFile, separator: str | None = None) -> bool:
+    return not json_lists(file) and {"user", "item", "click"} <= set(map(plain, column_names(file, separator)))
 
 
 def _has_column(data: Data, role: str) -> bool:

@@ -197,6 +197,21 @@ def test_rows_that_repeat_a_pair_leave_the_click_rate_alone(form):
     assert share.liked / share.rows == pytest.approx(world.gamma().mean(), abs=0.02)
 
 
+@pytest.mark.parametrize(
+    "keys",
+    [
+        {"columns": {"value": "none"}},
+        {"columns": {"value": "action"}, "clicks": "buy"},
+        {"columns": {"value": "watched"}, "threshold": 2},
+    ],
+)
+def test_a_sample_with_the_usual_names_goes_with_a_log_that_has_its_own(keys):
+    log, sample = files(tailed(), 20)
+    own = log.set_axis(["acct", "sku"], axis=1).assign(action="buy", watched=2.5)
+    keys = keys | {"columns": keys["columns"] | {"user": "acct", "item": "sku"}}
+    pd.testing.assert_frame_equal(diagnosed(own, sample, **keys).exposure_share, diagnosed(log, sample).exposure_share)
+
+
 def by_popularity(log, sample):
     return log, sample[np.random.default_rng(0).random(len(sample)) < (sample.item + 1) ** -0.5]
 
