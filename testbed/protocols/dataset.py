@@ -206,6 +206,12 @@ def _require_known_ids(train: Events, test: Events) -> None:
     confirm = "If its new users and items are meant, confirm with `cold_start: true`."
     if text := test.lost_zeros(train.user_ids, train.item_ids, train.name):
         raise InputError(f"{text} {confirm}")
+    for role, ours, theirs in ("user", train.user_ids, test.user_ids), ("item", train.item_ids, test.item_ids):
+        if _are_one_apart(ours, theirs):
+            raise InputError(
+                f"{train.name} has {role}s {ours[0]} to {ours[-1]}, but {test.name} has {theirs[0]} to {theirs[-1]}. "
+                f"Count both from 0, or both from 1. {confirm}"
+            )
     known = share_known(train.user_ids, train.item_ids)
     swapped = share_known(train.item_ids, train.user_ids)
     if known < 0.5 or swapped > known + 0.1:
@@ -214,6 +220,14 @@ def _require_known_ids(train: Events, test: Events) -> None:
             f"{test.name}: only {known:.0%} of its rows have a user and an item that occur in {train.name}{hint}. "
             f"Check its ids and the order of its columns. {confirm}"
         )
+
+
+def _are_one_apart(left: pd.Index, right: pd.Index) -> bool:
+    """Whether one file counts from 0 and the other from 1, at both ends. The ids are sorted."""
+    ends = left[0], right[0], left[-1], right[-1]
+    if {left[0], right[0]} != {"0", "1"} or not all(end.isdecimal() for end in ends):
+        return False
+    return int(left[-1]) - int(left[0]) == int(right[-1]) - int(right[0])
 
 
 def _require_shared_ids(train: Events, test: Events) -> None:

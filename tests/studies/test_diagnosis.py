@@ -235,6 +235,7 @@ def left_in(share):
         (lambda log, sample: (log, sample.query("click == 1")[["user", "item"]]), "clicked or not"),
         (lambda log, sample: (log, sample.query("click == 1")), "is a click"),
         (lambda log, sample: (log, sample.query("item < 2")), "at least 10 are needed"),
+        (lambda log, sample: (log, sample.assign(item=sample.item + 1)), "Count both from 0"),
         (left_in(1), "include the rows"),
         (left_in(0.95), "without the random rows"),
         (left_in(0.5), "does not look randomly exposed"),
