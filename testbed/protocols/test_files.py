@@ -14,9 +14,8 @@ from testbed.data.observed import Observed
 from testbed.data.ratings import RandomSample, Ratings
 from testbed.protocols.options import Data
 from testbed.protocols.splits import LOG_BLOCK_CELLS, Judgements, Split
-from testbed.readers.columns import CONTEXT, plain
+from testbed.readers.columns import CONTEXT, Columns, plain
 from testbed.readers.events import Events, read_events
-from testbed.readers.files import InputFile
 from testbed.readers.grids import MOST_OBSERVED_CELLS
 from testbed.readers.lists import json_lists
 from testbed.readers.tables import column_names
@@ -24,6 +23,7 @@ from testbed.readers.tables import column_names
 EVALUATE = "To learn what rankers would earn from a production log, use `testbed evaluate LOG SCORES…`."
 # A file that lists negatives too may lack this share of its pairs, which are then left out.
 MOST_GAPS = 0.1
+USUAL_NAMES = {"user": "user", "item": "item", "value": "click"}
 
 
 def has_slates(data: Data) -> bool:
@@ -37,12 +37,8 @@ def is_marked_random(data: Data) -> bool:
 
 
 def read_test(data: Data) -> Events:
-    data = data.model_copy(update={"keep_requests": False})
+    data = _by_usual_names(data).model_copy(update={"keep_requests": False})
     assert data.test
-    if _has_usual_names(data.test) and not _has_usual_names(data.train, data.separator):
-        # Such a file explains itself, and the keys that name columns and clicks are the log's.
-        columns = data.columns.model_copy(update={"user": None, "item": None, "value": "click"})
-        data = data.model_copy(update={"columns": columns, "clicks": None})
     if is_marked_random(data):
         others = {role: "none" for role in (*CONTEXT, "time") if role != "random"}
         form = data.model_copy(update={"impressions": True, "columns": data.columns.model_copy(update=others)})
@@ -51,8 +47,21 @@ def read_test(data: Data) -> Events:
     return read_events(data.test, form, clicks=data.clicks or (), is_test=True)
 
 
-def _has_usual_names(file: InputFile, separator: str | None = None) -> bool:
-    return not json_lists(file) and {"user", "item", "click"} <= set(map(plain, column_names(file, separator)))
+def _by_usual_names(data: Data) -> Data:
+    """A test of `user`, `item` and `click` needs no keys, so those that describe another kind of log are left out."""
+    assert data.test
+    if data.columns == Columns() and not data.clicks:
+        return data
+    test, train = (
+        set() if json_lists(file) else set(map(plain, column_names(file, data.separator)))
+        for file in (data.test, data.train)
+    )
+    usual = set(USUAL_NAMES.values())
+    if not usual <= test or usual <= train:
+        return data
+    named = {role: name for role, name in data.columns if name and not name.isdecimal() and plain(name) in test}
+    columns = data.columns.model_copy(update=USUAL_NAMES | named)
+    return data.model_copy(update={"columns": columns, "clicks": data.clicks if "value" in named else None})
 
 
 def _has_column(data: Data, role: str) -> bool:

@@ -100,7 +100,7 @@ def test_edge_cases_by_hand():
     assert value(results, "popularity", "recall@3") == 1
     assert [value(results, "popularity", "ndcg@3", column) for column in ("users", "users_left_out")] == [3, 1]
     notes = " ".join(results.data.note)
-    assert "1 test pairs repeat a training pair and were dropped" in notes
+    assert "1 test pairs repeat a training pair and are not scored" in notes
     assert "1 test users and 1 test items never occur in training" in notes
 
 

@@ -25,7 +25,13 @@ def test_a_test_file_need_not_have_the_columns_that_describe_the_log(named):
     dataset = load(Data(train=LOG.assign(chance=0.5), test=test, columns=named, cold_start=True))
     assert (dataset.tested.nnz, dataset.relevant.nnz, dataset.observed.theta is None) == (4, 2, "time" in named)
     with pytest.raises(InputError, match="no column 'liked'"):
-        load(Data(train=LOG.rename(columns={"click": "liked"}), test=test, columns={"value": "liked"}))
+        seen = test.rename(columns={"click": "seen"})
+        load(Data(train=LOG.rename(columns={"click": "liked"}), test=seen, columns={"value": "liked"}))
+
+
+def test_a_test_file_with_the_named_feedback_is_not_read_by_its_clicks():
+    train, test = LOG.rename(columns={"click": "liked"}), LOG.assign(item=["c", "d", "b", "a"], liked=[0, 0, 0, 1])
+    assert load(Data(train=train, test=test, columns={"value": "liked"}, cold_start=True)).relevant.nnz == 1
 
 
 @pytest.mark.parametrize("threshold", [None, 1])

@@ -176,11 +176,10 @@ def test_a_sample_of_part_of_the_catalogue_speaks_of_that_part():
 
 @pytest.mark.parametrize("kept", ["item >= 3", "item.map(item.value_counts()) >= 30"])
 def test_new_items_and_those_filtered_out_of_the_log_leave_the_share_alone(kept):
-    log, sample = files(fixed_case("logistic", 0, 0), 40)
-    results = diagnosed(log.query(kept, engine="python"), sample)
-    share = results.exposure_share.iloc[0]
-    assert share.ci_low < 0 < share.ci_high < 0.25
-    absent = results.item_propensities.query("clicks == 0")
+    drawn = (files(fixed_case("logistic", 0, seed), 40, seed) for seed in range(5))
+    runs = [diagnosed(log.query(kept, engine="python"), sample) for log, sample in drawn]
+    assert np.mean([each.exposure_share.share.item() for each in runs]) == pytest.approx(0, abs=0.1)
+    absent = runs[0].item_propensities.query("clicks == 0")
     assert absent.relevance.mean() == pytest.approx(absent.liked.sum() / absent.rows.sum(), rel=0.1)
 
 

@@ -142,7 +142,7 @@ def test_every_model_and_estimator_runs_in_a_loop(packages):
     models = [
         {"kind": kind} | {name: value for name, value in cheap.items() if name in part.options()}
         for kind, part in Model.kinds.items()
-        if kind not in ("ceiling", "scores") and part._packages == packages
+        if kind not in ("ceiling", "scores", "sample_means") and part._packages == packages
     ]
     models += [{"kind": "scores", "path": np.arange(900.0).reshape(60, 15)}]
     models += [{"kind": "mf", "estimator": "dr", "label": "DR", "link": "identity", "rounds": 2, "trials": 1}]

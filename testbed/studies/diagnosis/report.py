@@ -113,9 +113,10 @@ class DiagnosisPresenter(Presenter[DiagnosisResult]):
             return f"Keep naive training: a gain of {WORTH_SEEING:.0%} from IPS would have shown."
         rows, log = self.result.gaps.rows.iloc[0], self.result.log
         too_few = f"{number(rows)} random rows are too few to tell whether to use IPS."
+        more = _roughly(found.more_rows)
         if rows + found.more_rows > log.users * log["items"]:
-            return f"{too_few} It would take about {_roughly(found.more_rows)} more, from more users than the log has. Until then, nothing speaks for a change."
-        return f"{too_few} About {_roughly(found.more_rows)} more should decide."
+            return f"{too_few} That would take about {more} more, and more users too. Until then, change nothing."
+        return f"{too_few} About {more} more should decide."
 
     def section(self) -> Iterator[Element]:
         if self.result.share is not None:
