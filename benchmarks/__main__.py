@@ -38,6 +38,7 @@ PARTS = {
     "small": small.rows,
     "growth": scale.growth,
     "scale": scale.rows,
+    "diagnosis": scale.diagnosis_rows,
 }
 
 parser = argparse.ArgumentParser(description=__doc__)

@@ -58,7 +58,7 @@ def whole_run(work: str, scenario: Path, folder: Path, cores: int, gigabytes: fl
     return measured_run(scenario, folder, cores).row(work, gigabytes, seconds)
 
 
-def random_pairs(users: int, items: int, count: int, skew: float) -> pd.DataFrame:
+def random_pairs(users: int, items: int, count: int, skew: float, tastes: float = 0.3) -> pd.DataFrame:
     """Distinct pairs with long-tailed items and twenty groups of taste, ids from 1."""
     generator = np.random.default_rng(count)
     chances = np.arange(1.0, items + 1) ** -skew
@@ -66,7 +66,7 @@ def random_pairs(users: int, items: int, count: int, skew: float) -> pd.DataFram
         generator.integers(users, size=int(1.3 * count)),
         generator.choice(items, int(1.3 * count), p=chances / chances.sum()),
     )
-    item = np.where(generator.random(len(item)) < 0.3, item - item % 20 + user % 20, item)
+    item = np.where(generator.random(len(item)) < tastes, item - item % 20 + user % 20, item)
     user, item = np.divmod(generator.permutation(np.unique(user * items + item))[:count], items)
     return pd.DataFrame({"user": user + 1, "item": item + 1})
 
@@ -113,6 +113,17 @@ def rows(cores: int) -> Iterator[Row]:
 
         scenario = on_a_large_log(folder, [{"kind": "wmf", "weight": 5}, {"kind": "relmf", "link": "identity"}])
         yield whole_run("20 million clicks: read, tune WMF and squared-loss Rel-MF", scenario, folder, cores, 4)
+
+
+def diagnosis_rows(cores: int) -> Iterator[Row]:
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        scenario = on_a_large_log(folder, [])
+        sample = random_pairs(200_000, 30_000, 600_000, 0, tastes=0)
+        sample.assign(click=1 * (np.arange(len(sample)) % 5 == 0)).to_csv(folder / "random.csv", index=False)
+        for work, test in ("alone", {}), ("with 600,000 random rows", {"test": "random.csv"}):
+            scenario.write_text(json.dumps({"data": {"train": "log.csv"} | test, "diagnosis": {}}))
+            yield whole_run(f"20 million clicks: diagnose them {work}", scenario, folder, cores, 4)
 
 
 def on_a_large_log(folder: Path, models: list) -> Path:

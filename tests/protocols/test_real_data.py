@@ -125,7 +125,7 @@ def test_tied_scores_get_what_random_rankings_get():
 def test_every_model_runs_on_a_ten_by_ten_log(packages):
     train, test = rating_matrices(10, 10)
     train[0], train[:, 0] = 1, 1
-    needs_more = ("oracle", "ceiling", "scores", "click_rate", "shifted_mf", "dr_jl", "mrdr")
+    needs_more = ("oracle", "ceiling", "scores", "click_rate", "shifted_mf", "dr_jl", "mrdr", "sample_means")
     kinds = [kind for kind, part in Model.kinds.items() if kind not in needs_more and part._packages == packages]
     results = evaluate(triples(train), triples(test), list(dict.fromkeys(["random", *kinds])))
     assert results.benchmark.query("slice == 'all'")["mean"].notna().all()
