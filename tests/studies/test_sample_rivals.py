@@ -16,6 +16,7 @@ from testbed.models.sample_rivals import RescaledMF, SampleMeans
 from testbed.protocols.dataset import load
 from testbed.protocols.log_protocols import protocol_of
 from testbed.protocols.options import Data
+from testbed.studies.benchmark.result import BenchmarkResult
 from testbed.studies.benchmark.rivals import with_sample_rivals
 from testbed.worlds import Synthetic
 
@@ -60,6 +61,13 @@ def test_the_first_screen_sets_a_model_against_the_rivals_that_got_its_rows():
     assert list(verdicts(results, "Rel-MF against Naive MF")) == ["better"]
     rivals = {each.rival for each in results.findings if each.name == "thin"}
     assert {each for each in rivals if "%" in each} == {"Sample means, 1%", "Rescaled MF, 1%"}
+
+
+def test_the_ceiling_is_not_set_against_models_that_saw_a_sample():
+    world = {"users": 60, "items": 20, "exposure": {"power": 1.5}}
+    models = ["popularity", measured(0.9, "ips_popularity"), {"kind": "ceiling", "steps": 600}]
+    results = run({"world": world, "benchmark": {"replications": 2, "metrics": "ndcg@5", "models": models}})
+    assert [room.model for room in BenchmarkResult(results._run).headrooms] == ["popularity"]
 
 
 def real_data(candidates):
