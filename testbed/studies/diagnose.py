@@ -38,7 +38,9 @@ def diagnosis_scenario(
         return start | {"data": data | {"impressions": True}, "advice": {}}
     if roles and _has_unclicked_requests(log, form):
         return start | {"data": data | {"impressions": True, "candidates": "request"}, "benchmark": WITHIN_REQUESTS}
-    return start | {"data": data | {"impressions": False} | ({"test": sample} if sample else {}), "diagnosis": {}}
+    # No propensity of the log is used, so merging them changes nothing.
+    data |= {"impressions": False, "repeats": "merge"} | ({"test": sample} if sample else {})
+    return start | {"data": data, "diagnosis": {}}
 
 
 def _says_how_to_read(key: str) -> bool:
