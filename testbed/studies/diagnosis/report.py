@@ -48,6 +48,7 @@ class DiagnosisPresenter(Presenter[DiagnosisResult]):
             return
         yield self._share()
         if found:
+            opening = self._scope if self.result.is_partial else "By DCG@10,"
             yield Question(
                 "diagnosis_verdicts",
                 "Should I use IPS?",
@@ -56,7 +57,7 @@ class DiagnosisPresenter(Presenter[DiagnosisResult]):
                 caption="It is estimated from the random rows, among the items that each user has not clicked.",
                 source="diagnosis_differences",
                 is_main=True,
-                opening=self._scope if any(self.result.gaps.verdict) else "",
+                opening=opening if any(self.result.gaps.verdict) else "",
                 conclusion=self._what_to_do(found),
             )
 
