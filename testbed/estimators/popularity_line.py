@@ -152,7 +152,9 @@ class PopularityLine:
 
     @cached_property
     def theta(self) -> Array:
+        # An item's own rate cancels the luck in its clicks, but an unlucky item's would give them heavy weights.
+        rates = np.maximum(self.clicks / self.users, self.rates)
         error = np.sqrt(self.relevance * (1 - self.relevance) / (self.rows + self.line_weight + 1))
         # A random slot may get fewer clicks than the log's. A cap at 1 would then leave the top items uncorrected.
-        excess = max(np.max(self.rates / (self.relevance + 3 * error)), 1)
-        return np.minimum(self.rates / self.relevance / excess, 1)
+        excess = max(np.max(rates / (self.relevance + 3 * error)), 1)
+        return np.minimum(rates / self.relevance / excess, 1)
