@@ -70,6 +70,7 @@ def test_a_sweep_with_failed_tasks_of_format_1(tmp_path, no_figures):
 def test_a_diagnosis_of_format_1(tmp_path, svg_only):
     printed = reopen("run-1-diagnosis", tmp_path).stdout
     # The first release's click model was faulty, so its tables are kept but no verdict rests on them.
+    assert "+0.045" in printed
     assert set(pd.read_parquet(tmp_path / "run/results/differences.parquet").verdict) == {""}
     assert "Run `testbed diagnose` again" in printed
 
@@ -87,7 +88,8 @@ def test_each_study_as_each_release_wrote_it_opens_whole(archive, study, tmp_pat
     with zipfile.ZipFile(archive) as files:
         files.extractall(tmp_path, [name for name in files.namelist() if name.startswith(f"{study}/")])
     results = testbed.load(tmp_path / study)
-    for name in results:
+    # These notes named the log by its absolute path, which is taken out.
+    for name in set(results) - {"log_notes"}:
         stored = pd.read_parquet(tmp_path / study / f"results/{name}.parquet").drop(columns="point")
         pd.testing.assert_frame_equal(results[name][stored.columns], stored, obj=name)
     assert {path.stem for path in (tmp_path / study).glob("results/*")} - set(results) <= PARQUET_ONLY

@@ -14,6 +14,7 @@ from testbed.display.numbers import count, number, percent, span, with_margin
 from testbed.display.presenter import Presenter
 from testbed.display.words import given_text, with_given
 from testbed.studies.advice.tables import NEGLIGIBLE, WORTH_SEEING
+from testbed.studies.diagnosis import hypotheses
 from testbed.studies.diagnosis.comparison import FOLDS, IPS, NAIVE
 from testbed.studies.diagnosis.result import ASSUMED_LIKED_SHARE, DiagnosisResult, Outcome, Recommendation
 
@@ -34,10 +35,13 @@ LINES: dict[str, tuple[str, dict[str, Any]]] = {
 
 class DiagnosisPresenter(Presenter[DiagnosisResult]):
     leaves_scenario = True
-    asks_at_points_of = "log"
+    asks_at_points_of = "exposure_share"
 
     def main_figures(self) -> list[str]:
         return ["exposure_share"]
+
+    def warnings(self) -> list[str]:
+        return [hypotheses.WARNING] if self.run.has(hypotheses.TABLE) else []
 
     def questions(self) -> Iterator[Question]:
         found = self.result.recommendation
@@ -142,6 +146,8 @@ class DiagnosisPresenter(Presenter[DiagnosisResult]):
             "log",
         )
         yield self._weights()
+        if self.run.has(hypotheses.TABLE):
+            yield hypotheses.hypotheses_table(self.run.tables[hypotheses.TABLE])
 
     def _share_chart(self) -> Chart:
         groups = self.run.at_focus("popularity_groups")
