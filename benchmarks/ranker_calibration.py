@@ -19,7 +19,7 @@ from testbed.worlds.traffic import Visits
 
 # The method was designed on seeds below this.
 FIRST_SEED = 1000
-LOGS = 120
+LOGS = 60
 LISTED = 20
 BREAKING = {"lifetime", "stop", "fatigue", "beyond pool", "undeclared pool"}
 

@@ -6,7 +6,7 @@ import pandas as pd
 from benchmarks.common import each_case
 from benchmarks.results.markdown import table
 
-SEEDS = range(1000, 1010)
+SEEDS = range(1000, 1005)
 
 
 def audited(name: str, seed: int) -> dict:

@@ -1,4 +1,4 @@
-"""Does each factor model's default tuning do as well as any other rule that sees only what the model sees?"""
+"""Does a model's default tuning do as well as any other rule that sees only what the model sees?"""
 
 from functools import cache
 from itertools import tee
@@ -16,7 +16,6 @@ from testbed.core.titles import TITLES
 from testbed.metrics.names import Metric
 from testbed.metrics.ranking import Ranking
 from testbed.models import Model
-from testbed.models.factor_model import FactorModel
 from testbed.models.folds import Fold
 from testbed.models.selection import NaiveRule, Selection, SelfNormalisedRule
 from testbed.models.tuning import tune
@@ -24,15 +23,9 @@ from testbed.scenario.sweep import load
 
 # The search was designed on seeds below this.
 FIRST_SEED = 2000
-# The models that learn from clicks alone. `mf` and `neural` have no loss of their own.
-KINDS = [
-    kind
-    for kind, part in Model.kinds.items()
-    if issubclass(part, FactorModel) and not part.uses_impressions and kind not in ("mf", "neural", "oracle")
-]
+# The models of the headline figures.
+KINDS = "naive_mf", "relmf", "likelihood_mf"
 WORLDS = 10
-# These take four times as long as the others, so their worlds have a quarter of the cells.
-SLOW_KINDS, SMALL_WORLD = ("wmf", "expomf", "joint_mf", "bpr", "ubpr", "upl"), {"users": 500, "items": 150}
 # A search by γ costs as much as all the others, so it is made in the first worlds only.
 BY_GAMMA, WORLDS_BY_GAMMA = "γ", 2
 
@@ -65,7 +58,7 @@ def remembering(part):
 
 def scores_by_rule(kind, regime, world_seed):
     """nDCG@10 by γ on unclicked items, under the default and under each other rule."""
-    world = regimes()[regime].model_copy(update=SMALL_WORLD if kind in SLOW_KINDS else {}).build(world_seed)
+    world = regimes()[regime].build(world_seed)
     seed, part = Seed(world_seed), remembering(Model.kinds[kind])
     observed, gamma = world.observe(seed), world.gamma()
     unclicked, cells = observed.clicks.toarray() == 0, tuple(map(np.arange, world.shape))

@@ -16,3 +16,5 @@ benchmark:
     - {kind: naive_mf, link: identity}
     - {kind: relmf, link: identity}
     - {kind: clipped_relmf, link: identity}
+    # About 20 random rows an item, on which no model is then scored.
+    - {kind: relmf, link: identity, propensity: {kind: random_sample, share: 0.014}, label: "Rel-MF, random sample"}

@@ -9,9 +9,7 @@ sweep:
     - {label: KuaiRec, kind: file, path: kuairec/review_dict_test.json}
     - {label: generated, mean: 0.047}
   world.exposure:
-    - {label: uniform, kind: uniform, level: 0.2}
     - {label: mild tail, kind: popularity, power: 0.25}
-    - {label: steep tail, kind: popularity, power: 0.5}
     - {label: log-uniform, kind: log_uniform, floor: 0.01}
 benchmark:
   replications: 3

@@ -59,9 +59,12 @@ SMALL = {
     | {"worlds": 2, "report": {}, "benchmark.models": {"kind": "likelihood_mf", "trials": 1}},
     "semi_synthetic": {"benchmark.replications": 1, "sweep.world.power": [0.5, 2]},
     "coat": ONE_TRIAL | {"benchmark.replications": 1, "benchmark.models.bayes_mf.steps": 20} | NEAR_ONE,
+    "coat_sample": {"benchmark.replications": 1},
+    "random_sample": SMALL_MODELS | {"benchmark.models.relmf.propensity.share": 0.2},
     "coat_ratings": {"benchmark.replications": 1},
     "coat_binary": {"benchmark.replications": 1},
-    "kuairec": {"benchmark.replications": 1, "benchmark.models.wmf.trials": 1},
+    "kuairec": {"benchmark.replications": 1, "benchmark.models.wmf.trials": 1}
+    | {"benchmark.models.Rel-MF, random sample.propensity.share": 0.2},
     "real_relevance": SMALL_MODELS
     | {"world.users": 20, "benchmark.models": "ips_popularity", "sweep.world.exposure": ["uniform", "log_uniform"]},
     "naive_bayes": {"world.users": 60, "world.items": 30, "audit.replications": 100},

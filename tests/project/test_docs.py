@@ -22,7 +22,7 @@ from small_sizes import SMALL
 
 from benchmarks import tuning
 from benchmarks.results import markdown
-from benchmarks.results.__main__ import CALIBRATIONS, FROM_SCENARIOS
+from benchmarks.results.__main__ import TABLES
 from testbed.core.titles import TITLES
 from testbed.report import build
 from testbed.scenario import documents, reference, sweep
@@ -156,7 +156,7 @@ def test_links_lead_somewhere(page):
 
 def test_every_table_of_the_results_is_written_by_a_command():
     page = (ROOT / "docs/results.md").read_text("utf-8")
-    assert set(markdown.names_in(page)) <= set(FROM_SCENARIOS | CALIBRATIONS)
+    assert set(markdown.names_in(page)) == set(TABLES)
     assert "|---" not in markdown.TABLE.sub("", page)
 
 
