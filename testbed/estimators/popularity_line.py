@@ -154,6 +154,9 @@ class PopularityLine:
     def theta(self) -> Array:
         # An item's own rate cancels the luck in its clicks, but an unlucky item's would give them heavy weights.
         rates = np.maximum(self.clicks / self.users, self.rates)
+        if (weights := self.relevance * self.clicks).any():
+            # The clicks keep the total weight that the posterior rates give them.
+            rates *= (weights / rates).sum() / (weights / self.rates).sum()
         error = np.sqrt(self.relevance * (1 - self.relevance) / (self.rows + self.line_weight + 1))
         # A random slot may get fewer clicks than the log's. A cap at 1 would then leave the top items uncorrected.
         excess = max(np.max(rates / (self.relevance + 3 * error)), 1)

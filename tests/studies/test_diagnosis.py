@@ -15,6 +15,7 @@ from testbed.estimators.popularity_line import PopularityLine
 from testbed.metrics.ranking import discounts
 from testbed.models import NaiveMF, RelMF
 from testbed.studies.diagnosis.comparison import MODELS, comparison_tables
+from testbed.studies.diagnosis.report import USES
 from testbed.studies.diagnosis.result import DiagnosisResult, Outcome, recommend
 from testbed.studies.diagnosis.share import exposure_share
 from testbed.worlds import Synthetic, World
@@ -49,6 +50,7 @@ def test_under_a_steep_tail_the_advice_is_to_correct_and_following_it_gains():
     log, sample = files(world, 150)
     results = diagnosed(log, sample)
     assert (advice(results).outcome, set(results.diagnosis_differences.verdict)) == (Outcome.GAIN, {"better"})
+    assert results.answer.endswith(USES[advice(results).model])
     theta = results.item_propensities.astype({"item": int})[["item", "propensity"]]
     observed = world.observe(0)
     everyone = pd.DataFrame({"user": range(world.users), "item": np.arange(world.users) % world.items, "click": 0})
