@@ -12,7 +12,7 @@ from benchmarks.results.markdown import table
 
 # The method was designed on seeds below this.
 FIRST_SEED = 1000
-LOGS = 200
+LOGS = 400
 
 
 def trial(seed: int) -> dict:

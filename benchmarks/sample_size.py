@@ -71,7 +71,8 @@ def summary(name, rows):
         at_size = rows[rows["size"] == size]
         return interval((at_size[model] - at_size[NAIVE]).to_numpy())
 
-    gains = {"Rel-MF, no sample": gain(NONE, "Rel-MF")} | {model: gain(QUOTED, model) for model in MODELS}
+    gains = {f"{model}, no sample": gain(NONE, model) for model in MODELS[:2]}
+    gains |= {model: gain(QUOTED, model) for model in MODELS}
     gains["Rel-MF, true θ"] = whole = gain(TRUE, "Rel-MF")
     cells = {title: with_margin(found.mean, found.ci_high, "+.3f") for title, found in gains.items()}
     share = number(gains["Rel-MF"].mean / whole.mean, ".0%") if whole.ci_low > 0.01 else ""
