@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from helpers import assert_no_missing_figure, command, run
+from statsmodels.stats.power import NormalIndPower
 
 import testbed
 from benchmarks.sample_worlds import fixed_case, ndcg_by_gamma, random_case
@@ -15,8 +16,7 @@ from testbed.estimators.popularity_line import PopularityLine
 from testbed.metrics.ranking import discounts
 from testbed.models import NaiveMF, RelMF
 from testbed.studies.diagnosis.comparison import MODELS, comparison_tables
-from testbed.studies.diagnosis.report import USES
-from testbed.studies.diagnosis.result import DiagnosisResult, Outcome, recommend
+from testbed.studies.diagnosis.result import DiagnosisResult, Outcome, Recommendation, recommend
 from testbed.studies.diagnosis.share import exposure_share
 from testbed.worlds import Synthetic, World
 
@@ -50,7 +50,6 @@ def test_under_a_steep_tail_the_advice_is_to_correct_and_following_it_gains():
     log, sample = files(world, 150)
     results = diagnosed(log, sample)
     assert (advice(results).outcome, set(results.diagnosis_differences.verdict)) == (Outcome.GAIN, {"better"})
-    assert results.answer.endswith(USES[advice(results).model])
     theta = results.item_propensities.astype({"item": int})[["item", "propensity"]]
     observed = world.observe(0)
     everyone = pd.DataFrame({"user": range(world.users), "item": np.arange(world.users) % world.items, "click": 0})
@@ -82,6 +81,40 @@ def test_scores_estimate_the_dcg_by_gamma_of_the_lists():
     truth = (np.take_along_axis(world.gamma(), top, axis=1) @ discounts(10)).mean()
     row = results.diagnosis_scores.set_index("model").loc["sample_means"]
     assert row.ci_low < truth < row.ci_high < row.ci_low + 0.15 * truth
+
+
+def test_dividing_scores_keeps_the_tastes_that_rel_mf_loses_under_a_steep_tail():
+    world = fixed_case("clusters", 0.5, 0)
+    dcg = run({"data": dict(zip(["train", "test"], files(world, 300), strict=True)), "diagnosis": {}}).diagnosis_scores
+    assert list(dcg.sort_values("dcg").model[-1:]) == ["rescaled_mf"]
+
+
+def test_the_rows_needed_are_those_of_a_power_calculation():
+    generator = np.random.default_rng(0)
+    credits = 1.0 * (generator.integers(4, size=4000) == np.arange(4)[:, None])
+    liked = 1.0 * (generator.random(4000) < 0.3)
+    tables = comparison_tables(credits, liked, np.arange(4000), 50)
+    gap = tables["diagnosis_differences"].iloc[0]
+    naive = liked[credits[0] > 0].mean()
+    effect = max(abs(gap.difference) / discounts(10).sum(), 0.05 * naive) / liked.std()
+    assert gap.rows_needed == pytest.approx(4 * NormalIndPower().solve_power(effect, None, 0.05 / 3, 0.8), rel=0.1)
+
+
+@pytest.mark.parametrize(
+    ("found", "words"),
+    [
+        (Recommendation(Outcome.GAIN, "relmf"), "Use IPS"),
+        (Recommendation(Outcome.GAIN, "rescaled_mf"), "divide each predicted chance"),
+        (Recommendation(Outcome.GAIN, "sample_means"), "Rank the items by their relevance"),
+        (Recommendation(Outcome.IPS_LOSES, "naive_mf"), "Do not use IPS"),
+        (Recommendation(Outcome.LEVEL, "naive_mf"), "Keep naive training"),
+        (Recommendation(Outcome.TOO_FEW_ROWS, more_rows=1234), "About 1,200 more should decide"),
+        (Recommendation(Outcome.TOO_FEW_ROWS, more_rows=10**6), "more users too"),
+    ],
+)
+def test_the_answer_says_what_was_recommended(found, words, monkeypatch):
+    monkeypatch.setattr(DiagnosisResult, "recommendation", found)
+    assert words in diagnosed(*files(tailed(), 1)).answer
 
 
 def test_no_row_judges_what_was_measured_on_it():
@@ -150,6 +183,7 @@ def test_the_share_at_either_end(options, truth):
     results = diagnosed(*files(Synthetic(users=500, items=60, **options).build(), 100))
     share = results.exposure_share.iloc[0]
     assert share.ci_low < truth < share.ci_high < share.ci_low + 0.25
+    assert share.ci_low < share.share < share.ci_high
     groups = results.popularity_groups
     errors = [(groups[line] - groups.liked_share).abs().mean() for line in ("if_no_exposure", "if_all_exposure")]
     assert np.argmin(errors) == truth
