@@ -49,4 +49,21 @@ def feedback(reports, variables):
     assert (clicks.click_rate > 1.1 * clicks.popularity).all()
 
 
-RESULTS_OF_PAGE = {"own-model": own_model, "extending": extending, "tutorial": tutorial, "feedback": feedback}
+def diagnose(reports, variables):
+    naive = variables["naive"]
+    gamma = variables["world"].gamma()[np.ix_(naive.user_ids.astype(int), naive.item_ids.astype(int))]
+
+    def relevance_of_top(scores):
+        return np.take_along_axis(gamma, np.argsort(-scores)[:, :10], axis=1).mean()
+
+    for scores in variables["weighted"].scores(), variables["rescaled"]:
+        assert relevance_of_top(scores) > 1.2 * relevance_of_top(naive.scores())
+
+
+RESULTS_OF_PAGE = {
+    "diagnose": diagnose,
+    "own-model": own_model,
+    "extending": extending,
+    "tutorial": tutorial,
+    "feedback": feedback,
+}
