@@ -28,6 +28,11 @@ def number(value: float, digits: int = 3, signed: bool = False) -> str:
     return text.replace("e-0", "e-").replace("-", "−")
 
 
+def roughly(value: float) -> str:
+    """Round to two significant digits, as for a number of rows that would be needed."""
+    return number(float(f"{value:.2g}"))
+
+
 def number_range(values: Iterable[float], digits: int = 3) -> str:
     """Write the range from the least to the most, or one number if they read the same."""
     ordered = sorted(values)

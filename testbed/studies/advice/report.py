@@ -7,7 +7,7 @@ from testbed.display.blocks import Chart, Element, Heading, Table, Text
 from testbed.display.comparisons import compared, pair_of
 from testbed.display.findings import Finding, Question
 from testbed.display.intervals import Mark, interval_chart
-from testbed.display.numbers import number, percent, percent_span, sentence, with_margin
+from testbed.display.numbers import number, percent, percent_span, roughly, sentence, with_margin
 from testbed.display.parts import parts_table
 from testbed.display.presenter import Presenter
 from testbed.display.words import given_text, rival_was_given, with_given
@@ -76,9 +76,7 @@ class AdvicePresenter(Presenter[AdviceResult]):
             rows = (
                 f"{number(found.rows)} {'random rows' if self.result.by_random_rows else 'rows'} are too few to tell."
             )
-            needed = (
-                f" About {number(float(f'{found.rows_needed:.2g}'))} would show a difference of {WORTH_SEEING:.0%}."
-            )
+            needed = f" About {roughly(found.rows_needed)} would show a difference of {WORTH_SEEING:.0%}."
             return rows + needed * bool(found.rows_needed > found.rows)
         if found.outcome == Decision.LEVEL:
             return f"Keep {title(found.baseline)}: a gain of {WORTH_SEEING:.0%} over it should have shown."

@@ -10,7 +10,7 @@ from testbed.display.blocks import Chart, Element, Heading, Panels, Table, Text
 from testbed.display.comparisons import compared
 from testbed.display.findings import Finding, Question
 from testbed.display.intervals import Mark, interval_chart
-from testbed.display.numbers import count, number, percent, span, with_margin
+from testbed.display.numbers import count, number, percent, roughly, span, with_margin
 from testbed.display.presenter import Presenter
 from testbed.display.words import given_text, with_given
 from testbed.studies.advice.tables import NEGLIGIBLE, WORTH_SEEING
@@ -73,7 +73,7 @@ class DiagnosisPresenter(Presenter[DiagnosisResult]):
 
     def _ask_for_sample(self, found: Recommendation) -> str:
         return (
-            f"About {_roughly(found.more_rows)} random rows would decide most large differences, if "
+            f"About {roughly(found.more_rows)} random rows would decide most large differences, if "
             f"{ASSUMED_LIKED_SHARE:.0%} of them are clicked; rarer clicks need as many times more. Show users items "
             "that are drawn uniformly at random, and give those user,item,click rows as --random."
         )
@@ -118,7 +118,7 @@ class DiagnosisPresenter(Presenter[DiagnosisResult]):
             return f"Keep naive training: a gain of {WORTH_SEEING:.0%} from IPS would have shown."
         rows, log = self.result.gaps.rows.iloc[0], self.result.log
         too_few = f"{number(rows)} random rows are too few to tell whether to use IPS."
-        more = _roughly(found.more_rows)
+        more = roughly(found.more_rows)
         if rows + found.more_rows > log.users * log["items"]:
             return f"{too_few} That would take about {more} more, and more users too. Until then, change nothing."
         return f"{too_few} About {more} more should decide."
@@ -214,7 +214,3 @@ class DiagnosisPresenter(Presenter[DiagnosisResult]):
 
 def _whole_percent(share: float) -> str:
     return f"{share:z.0%}".replace("-", "−")
-
-
-def _roughly(rows: float) -> str:
-    return number(float(f"{rows:.2g}"))

@@ -13,7 +13,7 @@ from testbed.display.blocks import Chart, Element, Heading, Table, Text
 from testbed.display.comparisons import compared
 from testbed.display.findings import Finding, Question
 from testbed.display.intervals import Mark, interval_chart
-from testbed.display.numbers import fixed, listing, number, percent, sentence, span
+from testbed.display.numbers import fixed, listing, number, percent, roughly, sentence, span
 from testbed.display.presenter import Presenter
 from testbed.protocols.assumptions import Obstacle
 from testbed.protocols.causes import cause
@@ -247,5 +247,5 @@ def _needed(gain: pd.Series) -> str:
     times = f"{number(gain.growth_needed, 2)} times"
     if pd.isna(gain.random_requests_needed):
         return f"About {times} these requests would show a {sought}."
-    requests = number(float(f"{gain.random_requests_needed:.2g}"))
+    requests = roughly(gain.random_requests_needed)
     return f"About {requests} random requests, {times} this log's, would show a {sought}."

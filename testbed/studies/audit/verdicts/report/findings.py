@@ -14,6 +14,7 @@ from testbed.display.numbers import (
     number_range,
     percent,
     percent_span,
+    roughly,
     sentences_if,
 )
 from testbed.display.words import given_text
@@ -81,7 +82,7 @@ def _caveats(cases: pd.DataFrame, verdict: str) -> str:
     needed = cases.replications_needed[cases.verdict == "inconclusive"].max()
     notes = {
         f"It is biased in {times.get('biased')} of these {len(cases)} cases.": 0 < times.get("biased", 0) < len(cases),
-        f"About {number(float(f'{needed:.2g}'))} replications would decide.": needed <= MAX_REPLICATIONS,
+        f"About {roughly(needed)} replications would decide.": needed <= MAX_REPLICATIONS,
         f"Even the limit of {MAX_REPLICATIONS:,} replications may not decide.": needed > MAX_REPLICATIONS,
         "A prediction of 0.5 everywhere hides wrong weights. Audit another prediction.": verdict == "untested",
         "No closed form covers other predictions or rankers, which may differ.": verdict == "unbiased here",
