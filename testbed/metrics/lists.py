@@ -1,9 +1,13 @@
 """The lists that users are recommended, and how they spread over the catalogue."""
 
+from collections.abc import Callable
+
 import numpy as np
 
-from testbed.core.arrays import Array
+from testbed.core.arrays import Array, row_blocks
 from testbed.core.compiling import compiled
+from testbed.core.parallel import ordered_map
+from testbed.data.cells import CellValues
 
 
 def top_items(scores: Array, k: int, generator: np.random.Generator) -> Array:
@@ -18,6 +22,23 @@ def top_items(scores: Array, k: int, generator: np.random.Generator) -> Array:
 def top_items_by_order(scores: Array, k: int) -> Array:
     """The same, but a tie goes to the earlier item. That spares a random number for every cell."""
     return _top_items(scores, np.broadcast_to(np.float32(0), scores.shape), min(k, scores.shape[1]))
+
+
+def top_of_catalogue(
+    scores: CellValues, users: Array, catalogue: Array, k: int, may_list: Callable[[Array], Array] | None = None
+) -> Array:
+    """List these users' best items of the catalogue, whose order breaks ties. −1 fills a gap.
+
+    `may_list` marks some users' candidates, as those users × all items.
+    """
+
+    def top(rows: slice) -> Array:
+        block = np.broadcast_to(scores.grid(users[rows], catalogue), (rows.stop - rows.start, len(catalogue)))
+        if may_list:
+            block = np.where(may_list(users[rows])[:, catalogue], block, -np.inf)
+        return np.append(catalogue, -1)[top_items_by_order(block, k)]
+
+    return np.vstack(list(ordered_map(top, row_blocks(len(users), len(catalogue), 2**19))))
 
 
 def gini(amounts: Array) -> float:

@@ -8,12 +8,11 @@ from dataclasses import replace
 import numpy as np
 from scipy import sparse
 
-from testbed.core.arrays import Array, row_blocks
-from testbed.core.parallel import ordered_map
+from testbed.core.arrays import Array
 from testbed.core.seeds import Seed
 from testbed.data.cells import CellValues
 from testbed.data.impression_log import FOLD_IDS, ImpressionLog
-from testbed.metrics.lists import top_items_by_order
+from testbed.metrics.lists import top_of_catalogue
 from testbed.metrics.ranking import discounts
 from testbed.models import Model
 from testbed.models.tuning import Settings, tune
@@ -135,12 +134,8 @@ def _lists(
 
     Where users have pools, that is the items which they were `shown`. Where a pair is listed once, it is the others.
     """
-
-    def top(rows: slice) -> Array:
-        block = np.broadcast_to(scores.grid(users[rows], catalogue), (rows.stop - rows.start, len(catalogue)))
-        if shown is not None:
-            is_known = shown[users[rows]].toarray()[:, catalogue] > 0
-            block = np.where(is_known != log.lists_pairs_once, block, -np.inf)
-        return np.append(catalogue, NO_ITEM)[top_items_by_order(block, DEPTH)]
-
-    return np.vstack(list(ordered_map(top, row_blocks(len(users), len(catalogue), 2**19))))
+    if shown is None:
+        return top_of_catalogue(scores, users, catalogue, DEPTH)
+    return top_of_catalogue(
+        scores, users, catalogue, DEPTH, lambda some: (shown[some].toarray() > 0) != log.lists_pairs_once
+    )

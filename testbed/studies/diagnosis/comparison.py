@@ -6,19 +6,18 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtri
 
-from testbed.core.arrays import Array, row_blocks
+from testbed.core.arrays import Array
 from testbed.core.differences import corrected
 from testbed.core.finished import Tables
 from testbed.core.given import Given
 from testbed.core.intervals import LEVEL, Interval, interval
-from testbed.core.parallel import ordered_map
 from testbed.core.seeds import Seed
 from testbed.data.cells import CellValues, Stored
 from testbed.data.observed import Observed
 from testbed.data.ratings import LIKED, RandomSample, Ratings
 from testbed.estimators.popularity_line import PopularityLine
 from testbed.estimators.propensities import SampleEstimate
-from testbed.metrics.lists import top_items_by_order
+from testbed.metrics.lists import top_of_catalogue
 from testbed.metrics.ranking import discounts
 from testbed.models import NaiveMF, RelMF
 from testbed.models.sample_rivals import rescaled
@@ -80,13 +79,7 @@ def _cross_fitted_credits(
 
 def _credits(scores: CellValues, observed: Observed, rows: Ratings, catalogue: Array) -> Array:
     users, places = np.unique(rows.users, return_inverse=True)
-
-    def lists(block: slice) -> Array:
-        is_clicked = observed.clicks[users[block]].toarray()[:, catalogue] > 0
-        top = top_items_by_order(np.where(is_clicked, -np.inf, scores.grid(users[block], catalogue)), DEPTH)
-        return np.append(catalogue, -1)[top]
-
-    top = np.vstack(list(ordered_map(lists, row_blocks(len(users), len(catalogue), 2**19))))
+    top = top_of_catalogue(scores, users, catalogue, DEPTH, lambda some: observed.clicks[some].toarray() == 0)
     return (top[places] == rows.items[:, None]) @ discounts(top.shape[1])
 
 
