@@ -134,10 +134,9 @@ class BenchmarkResult(Result):
     def _headroom(self, ceiling: str, impressions: bool, metric: Reported) -> Headroom | None:
         # An imputation that was not fitted to this very draw knows more than the ceiling does.
         imputed_from = self.fits.chosen.map(lambda text: json.loads(text).get("imputed_from"))
-        knew_more = set(self.fits.model[imputed_from.isin(["another_draw", "prediction"])])
         # So does a model that measured items' relevance on a random sample.
-        knew_more |= {label for pair in self.sample_rivals for label in pair}
-        knew_more |= {label for label, kind in self.kinds.items() if kind == "sample_means"}
+        has_sample = self.fits.get("sample_rows", 0) > 0
+        knew_more = set(self.fits.model[imputed_from.isin(["another_draw", "prediction"]) | has_sample])
         rows = self.contestants(self.scores, metric).itertuples()
         alike = (row for row in rows if Given(row.given).impressions == impressions and row.model not in knew_more)
         if (leader := next(alike, None)) is None or (gaps := self.gap(ceiling, leader.model, metric)).empty:
