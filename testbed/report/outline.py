@@ -47,7 +47,7 @@ def main_tables(run: Run) -> list[Table]:
 
 def score_tables(run: Run) -> list[Table]:
     """The tables behind the main findings, for the terminal and notebooks, which have no sections."""
-    elements = [element for presenter in overview.on_first_screen(run) for element in _sections(run)[presenter]]
+    elements = [element for presenter in overview.focus_first(run) for element in _sections(run)[presenter]]
     return [element for element in elements if isinstance(element, Table) and not element.folded]
 
 
@@ -71,7 +71,7 @@ def charts_of(run: Run) -> dict[str, Chart]:
 
 @once_a_run
 def _main_figures(run: Run) -> list[str]:
-    return [name for presenter in overview.on_first_screen(run) for name in presenter.main_figures()]
+    return [name for presenter in overview.focus_first(run) for name in presenter.main_figures()]
 
 
 def sections(run: Run) -> list[Element]:

@@ -27,14 +27,14 @@ def presenters(run: Run) -> list[Presenter[Any]]:
     ]
 
 
-def on_first_screen(run: Run) -> list[Presenter[Any]]:
+def focus_first(run: Run) -> list[Presenter[Any]]:
     return sorted(presenters(run), key=lambda presenter: not presenter.has_focus)
 
 
 @once_a_run
 def questions(run: Run) -> list[Question]:
     """The main ones come first."""
-    found = [each for presenter in on_first_screen(run) for each in _asked(presenter) if each.findings]
+    found = [each for presenter in focus_first(run) for each in _asked(presenter) if each.findings]
     return sorted(found, key=lambda question: not question.is_main)
 
 
