@@ -97,7 +97,8 @@ class DiagnosisPresenter(Presenter[DiagnosisResult]):
             "exposure_share",
             "Are popular items shown more, or liked more?",
             [finding],
-            caption=f"It is measured on {sample}, of which {int(row.liked):,} rows are clicked.",
+            caption=f"The sample has {sample}, and {int(row.liked):,} clicks. "
+            "Items never clicked in the log are left out.",
             source="exposure_share",
             is_main=True,
             conclusion=conclusion,
