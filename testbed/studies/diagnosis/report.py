@@ -122,7 +122,7 @@ class DiagnosisPresenter(Presenter[DiagnosisResult]):
         more = roughly(found.more_rows)
         if rows + found.more_rows > log.users * log["items"]:
             return f"{too_few} That would take about {more} more, and more users too. Until then, change nothing."
-        return f"{too_few} About {more} more should decide."
+        return f"{too_few} About {more} more should decide, if the difference is as large as it looks."
 
     def section(self) -> Iterator[Element]:
         if self.result.share is not None:
